@@ -1,0 +1,1 @@
+//! Kubernetes APIs for tests.

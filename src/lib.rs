@@ -1,0 +1,1 @@
+//! A NUMA resources operator.
