@@ -1,1 +1,67 @@
-//! Kubernetes APIs for tests.
+//! Kubernetes APIs for testing controllers.
+//!
+//! - [`Cluster::memory`] is an API in this process, which starts at once and follows tokio's paused time.
+//! - [`Launcher`] runs a real etcd and kube-apiserver on loopback, behind the same [`Cluster`] handle.
+//! - [`Proxy`] logs the requests of any `kube::Client` and injects a [`Fault`] into those you choose.
+//!
+//! ```
+//! use coppice_sandbox::{Cluster, Fault, Proxy, Verb};
+//! use k8s_openapi::api::core::v1::ConfigMap;
+//! use serde_json::json;
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let cluster = Cluster::memory();
+//! cluster.apply(&json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "settings"}})).await?;
+//!
+//! let proxy = Proxy::new(cluster.client());
+//! let _outage = proxy.inject(|request| request.verb == Verb::Get, Fault::Status(503)).times(1);
+//! let maps = kube::Api::<ConfigMap>::default_namespaced(proxy.client());
+//! assert!(maps.get("settings").await.is_err());
+//! assert!(maps.get("settings").await.is_ok());
+//! assert!(proxy.writes().is_empty());
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! # The in-memory API
+//!
+//! It serves the common built-in kinds, and custom kinds at every served version once their CRD exists. The crate's
+//! conformance tests hold it to the answers of kube-apiserver 1.34.
+//!
+//! | Area | Modelled |
+//! |---|---|
+//! | Reads | Get; lists whose pages show one moment; label selectors; `metadata.name` and `metadata.namespace` field selectors; `PartialObjectMetadata`; discovery; `/version` |
+//! | Watches | From any version in a kind's last 50,000 changes or 32 MiB, then 410; objects entering and leaving a selector; `timeoutSeconds`; a bookmark every 60 s; `sendInitialEvents` |
+//! | Writes | Create, update, merge patch, JSON patch, `dryRun`, `generateName`, the status subresource, conflicts, generations, writes that change nothing |
+//! | Deletes | Preconditions, finalizers, collections, background and orphan propagation |
+//! | Checks | Names, labels, namespaces, immutable selectors and role references, and the size limits of annotations, ConfigMaps, Secrets, etcd (1.5 MiB) and a request (3 MiB) |
+//! | Custom kinds | Pruning of unknown fields, and schema defaults, on write |
+//!
+//! It does **not** model the following, so run the tests that depend on them against a real server too:
+//!
+//! - Authentication, authorization, admission, quotas and rate limits.
+//! - Server-side apply and strategic merge patch (both get 415), and `managedFields`.
+//! - Defaults, pruning and other validation of built-in kinds: a pod template comes back as it was sent.
+//! - Validation against a CRD's schema (types, required fields, enums, CEL) and of the schema itself; defaults on
+//!   read; conversion, since versions differ only in `apiVersion`.
+//! - Subresources other than `status`, and metadata changes made through `status`.
+//! - Controllers other than the garbage collector, which acts at once and treats foreground deletion as background.
+//!   A DaemonSet gets no pods, a pod has no grace period, and a deleted namespace stays `Terminating`.
+//! - Finalizers on the objects of a deleted CRD, which go with it at once.
+//! - One store for the two Event APIs: each has its own.
+//! - Aggregated discovery, OpenAPI, tables and protobuf.
+//! - The exact point at which etcd's limit bites: the JSON is measured, without `managedFields`.
+
+mod cluster;
+mod error;
+mod memory;
+mod proxy;
+mod real;
+mod reply;
+mod route;
+
+pub use cluster::Cluster;
+pub use error::Error;
+pub use proxy::{Fault, Injected, Proxy, Request, Verb};
+pub use real::Launcher;

@@ -1,0 +1,129 @@
+//! Deletion, and the garbage collection that follows it.
+
+use std::sync::Arc;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{DeleteOptions, OwnerReference};
+use serde_json::json;
+
+use super::{
+    call::{Call, is_dry_run},
+    kinds::{Kind, Trait},
+    object::Object,
+    read,
+    store::{Address, Store},
+};
+use crate::reply::{self, Refusal, Reply};
+
+enum Outcome {
+    Gone,
+    /// It is marked for deletion, and waits for its finalizers.
+    Terminating(Arc<Object>),
+}
+
+pub(super) fn one(store: &mut Store, call: &Call) -> Result<Reply, Refusal> {
+    let (kind, object) = (&call.kind, read::find(store, call)?);
+    match delete_as_asked(store, call, &object)? {
+        Outcome::Terminating(object) => call.reply(200, &object),
+        Outcome::Gone if kind.has(Trait::EchoDelete) => call.reply(200, &object),
+        Outcome::Gone => {
+            let details =
+                json!({"name": object.key.name, "group": kind.group(), "kind": kind.plural(), "uid": object.uid});
+            let status =
+                json!({"kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Success", "details": details});
+            Ok(reply::json(200, status.to_string()))
+        }
+    }
+}
+
+pub(super) fn collection(store: &mut Store, call: &Call) -> Result<Reply, Refusal> {
+    let revision = store.revision;
+    let objects = store.table(&call.kind.id).page(revision, &call.filter()?, None, usize::MAX)?;
+    for key in objects.iter().map(|object| &object.key) {
+        // Orphaning an earlier object may have changed this one.
+        if let Some(object) = store.get(&call.kind.id, key) {
+            delete_as_asked(store, call, &object)?;
+        }
+    }
+    read::list_reply(call, &json!({"resourceVersion": revision.to_string()}), &objects)
+}
+
+fn delete_as_asked(store: &mut Store, call: &Call, object: &Arc<Object>) -> Result<Outcome, Refusal> {
+    let options: DeleteOptions = if call.body.is_empty() { DeleteOptions::default() } else { call.json()? };
+    let dry_run = call.dry_run || is_dry_run(options.dry_run.iter().flatten().next().map(String::as_str))?;
+    if let Some(wanted) = options.preconditions {
+        let meta = object.thaw()?.metadata;
+        let checks =
+            [("UID", wanted.uid, meta.uid), ("ResourceVersion", wanted.resource_version, meta.resource_version)];
+        for (field, wanted, actual) in checks {
+            if let Some((wanted, actual)) = wanted.zip(actual).filter(|(wanted, actual)| wanted != actual) {
+                let cause = format!(
+                    "the {field} in the precondition ({wanted}) does not match the {field} in record ({actual})"
+                );
+                return Err(call.kind.conflict(&object.key.name, &cause));
+            }
+        }
+    }
+    if options.propagation_policy.as_deref().or(call.query.get("propagationPolicy")) == Some("Orphan") && !dry_run {
+        for dependent in store.dependents_of(&object.uid) {
+            disown(store, &dependent, |owner| *owner.uid == *object.uid)?;
+        }
+    }
+    delete(store, &call.kind, object, dry_run)
+}
+
+fn delete(store: &mut Store, kind: &Kind, object: &Arc<Object>, dry_run: bool) -> Result<Outcome, Refusal> {
+    if object.terminating {
+        return Ok(Outcome::Terminating(object.clone()));
+    }
+    let mut draft = object.thaw()?;
+    if kind.is("", "Namespace") {
+        draft.set_field("status", Some(json!({"phase": "Terminating"})));
+    } else if draft.metadata.finalizers.is_none() {
+        if !dry_run {
+            store.remove(&kind.id, &object.key);
+        }
+        return Ok(Outcome::Gone);
+    }
+    let meta = &mut draft.metadata;
+    meta.deletion_timestamp = Some(store.now());
+    meta.deletion_grace_period_seconds = Some(0);
+    meta.generation = meta.generation.map(|generation| generation.saturating_add(1));
+    Ok(Outcome::Terminating(if dry_run { Arc::new(draft.freeze()?) } else { store.put(&kind.id, draft)? }))
+}
+
+fn disown(store: &mut Store, (kind, key): &Address, gone: impl Fn(&OwnerReference) -> bool) -> Result<(), Refusal> {
+    let Some(object) = store.get(kind, key) else { return Ok(()) };
+    let mut draft = object.thaw()?;
+    let owners = draft.metadata.owner_references.take().into_iter().flatten().filter(|owner| !gone(owner));
+    draft.metadata.owner_references = Some(owners.collect::<Vec<_>>()).filter(|owners| !owners.is_empty());
+    store.put(kind, draft).map(drop)
+}
+
+/// Deletes the objects whose owners are all gone, and takes the gone owners off the others.
+pub(super) fn collect_garbage(store: &mut Store) {
+    while let Some(address) = store.suspects.pop_front() {
+        // Marking an object can take it past the size limit. It then stays, as it would on a real server.
+        let _ = collect(store, &address);
+    }
+}
+
+fn collect(store: &mut Store, address: &Address) -> Result<(), Refusal> {
+    let (kind, key) = address;
+    let Some(object) = store.get(kind, key).filter(|object| !object.terminating) else { return Ok(()) };
+    let Some(kind) = store.catalog.versions(kind).first().cloned() else { return Ok(()) };
+    let owners = object.thaw()?.metadata.owner_references.unwrap_or_default();
+    let gone: Vec<_> = owners.iter().filter(|owner| is_gone(store, owner)).collect();
+    if gone.is_empty() {
+        Ok(())
+    } else if gone.len() == owners.len() {
+        delete(store, &kind, &object, false).map(drop)
+    } else {
+        disown(store, address, |owner| gone.contains(&owner))
+    }
+}
+
+/// An owner of a kind that was never served cannot be looked up, so the real collector leaves its dependents alone.
+fn is_gone(store: &Store, owner: &OwnerReference) -> bool {
+    let group = owner.api_version.split_once('/').map_or("", |(group, _)| group);
+    !store.exists(&owner.uid) && store.catalog.has_served(group, &owner.kind)
+}

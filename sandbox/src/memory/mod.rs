@@ -1,0 +1,112 @@
+//! The in-memory API: a service that answers each request under one lock, without a task of its own.
+
+mod call;
+mod defaults;
+mod delete;
+mod discovery;
+mod kinds;
+mod object;
+mod read;
+mod schema;
+mod selector;
+mod store;
+mod table;
+mod validation;
+mod watch;
+mod write;
+
+use std::{collections::HashSet, io, sync::Arc};
+
+use bytes::Bytes;
+use http::{Method, request::Parts};
+use kube::{Client, api::ObjectMeta, client::Body};
+use parking_lot::Mutex;
+use tower::BoxError;
+
+use crate::{
+    Verb,
+    reply::{self, Refusal, Reply},
+    route::Route,
+};
+use call::Call;
+use object::Draft;
+use store::Store;
+
+const REQUEST_LIMIT: usize = 3 << 20;
+
+pub(crate) struct Server(Arc<Mutex<Store>>);
+
+impl Server {
+    pub(crate) fn new() -> Self {
+        let mut store = Store::new();
+        if let Some(namespaces) = store.catalog.find(&kinds::kind_id("", "namespaces"), "v1") {
+            for name in ["default", "kube-node-lease", "kube-public", "kube-system"] {
+                let metadata = ObjectMeta { name: Some(name.to_owned()), ..ObjectMeta::default() };
+                let created =
+                    write::insert(&mut store, &namespaces, Draft { metadata, fields: Default::default() }, false);
+                debug_assert!(created.is_ok(), "the names are valid and the store is empty");
+            }
+        }
+        Self(Arc::new(Mutex::new(store)))
+    }
+
+    pub(crate) fn client(&self) -> Client {
+        let store = self.0.clone();
+        Client::new(tower::service_fn(move |request| serve(store.clone(), request)), "default")
+    }
+
+    pub(crate) fn reset(&self, kept_crds: &HashSet<String>) {
+        self.0.lock().reset(kept_crds);
+    }
+
+    pub(crate) fn cut_watches(&self) {
+        self.0.lock().cut_watches();
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let mut store = self.0.lock();
+        store.closed = true;
+        store.cut_watches();
+    }
+}
+
+async fn serve(shared: Arc<Mutex<Store>>, request: http::Request<Body>) -> Result<Reply, BoxError> {
+    let (head, body) = request.into_parts();
+    let body = body.collect_bytes().await?;
+    let mut store = shared.lock();
+    if store.closed {
+        return Err(io::Error::new(io::ErrorKind::ConnectionRefused, "the in-memory cluster was dropped").into());
+    }
+    let reply = dispatch(&shared, &mut store, &head, body).unwrap_or_else(|refusal| refusal.reply());
+    delete::collect_garbage(&mut store);
+    Ok(reply)
+}
+
+fn dispatch(shared: &Arc<Mutex<Store>>, store: &mut Store, head: &Parts, body: Bytes) -> Result<Reply, Refusal> {
+    if body.len() > REQUEST_LIMIT {
+        return Err(Refusal::new(413, format!("Request entity too large: limit is {REQUEST_LIMIT}")));
+    }
+    let not_allowed = || Refusal::new(405, "the server does not allow this method on the requested resource");
+    let Some(route) = Route::parse(head.uri.path()) else {
+        let document = discovery::document(&store.catalog, head.uri.path()).ok_or_else(call::no_such_path)?;
+        return if head.method == Method::GET {
+            Ok(reply::json(200, document.to_string()))
+        } else {
+            Err(not_allowed())
+        };
+    };
+    let call = Call::new(&store.catalog, route, head, body)?;
+    match (call.verb, &call.name) {
+        (Verb::Get, _) => call.reply(200, &*read::find(store, &call)?),
+        (Verb::List, _) => read::list(store, &call),
+        (Verb::Watch, _) => watch::open(shared, store, &call),
+        (Verb::Create, None) => write::create(store, &call),
+        (Verb::Update, Some(_)) => write::update(store, &call),
+        (Verb::Patch, Some(_)) => write::patch(store, &call),
+        (Verb::Delete, Some(_)) if !call.status => delete::one(store, &call),
+        (Verb::Delete, None) => delete::collection(store, &call),
+        _ => Err(not_allowed()),
+    }
+}

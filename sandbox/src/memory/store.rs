@@ -1,0 +1,176 @@
+//! All the state of the in-memory API, and the two operations that change it.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque},
+    sync::Arc,
+};
+
+use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
+use tokio::time::Instant;
+
+use super::{
+    kinds::{self, CRD_GROUP, Catalog, KindId, kind_id},
+    object::{Draft, Key, Object},
+    table::Table,
+};
+use crate::reply::Refusal;
+
+const ETCD_LIMIT: usize = 3 << 19;
+const ETCD_CLIENT_LIMIT: usize = 2 << 20;
+
+pub(super) type Address = (KindId, Key);
+
+pub(super) struct Store {
+    pub(super) catalog: Catalog,
+    /// The latest resource version, which all kinds share.
+    pub(super) revision: u64,
+    /// Rises when watches are cut. A watch lasts while it stays the same.
+    pub(super) epoch: u64,
+    pub(super) closed: bool,
+    /// Objects that may have lost an owner, for the garbage collector to look at.
+    pub(super) suspects: VecDeque<Address>,
+    tables: BTreeMap<KindId, Table>,
+    uids: HashSet<Box<str>>,
+    dependents: HashMap<Box<str>, BTreeSet<Address>>,
+    serial: u64,
+    started: (Timestamp, Instant),
+}
+
+impl Store {
+    pub(super) fn new() -> Self {
+        Self {
+            catalog: Catalog::built_in(),
+            revision: 0,
+            epoch: 0,
+            closed: false,
+            suspects: VecDeque::new(),
+            tables: BTreeMap::new(),
+            uids: HashSet::new(),
+            dependents: HashMap::new(),
+            serial: 0,
+            started: (Timestamp::now(), Instant::now()),
+        }
+    }
+
+    /// The time in whole seconds, which moves with tokio's clock.
+    pub(super) fn now(&self) -> Time {
+        let (wall, instant) = self.started;
+        let now = wall.checked_add(instant.elapsed()).and_then(|now| Timestamp::from_second(now.as_second()));
+        Time(now.unwrap_or(wall))
+    }
+
+    /// Uids and generated names come from a counter, so that a run can be repeated.
+    pub(super) fn next_serial(&mut self) -> u64 {
+        self.serial += 1;
+        self.serial
+    }
+
+    pub(super) fn table(&mut self, kind: &KindId) -> &mut Table {
+        self.tables.entry(kind.clone()).or_default()
+    }
+
+    pub(super) fn get(&self, kind: &KindId, key: &Key) -> Option<Arc<Object>> {
+        self.tables.get(kind)?.get(key).cloned()
+    }
+
+    pub(super) fn exists(&self, uid: &str) -> bool {
+        self.uids.contains(uid)
+    }
+
+    pub(super) fn dependents_of(&self, uid: &str) -> Vec<Address> {
+        self.dependents.get(uid).into_iter().flatten().cloned().collect()
+    }
+
+    /// Stores `draft` at a new resource version.
+    pub(super) fn put(&mut self, kind: &KindId, mut draft: Draft) -> Result<Arc<Object>, Refusal> {
+        draft.metadata.resource_version = Some((self.revision + 1).to_string());
+        let object = Arc::new(draft.freeze()?);
+        check_size(object.size())?;
+        if is_crd(kind) {
+            self.catalog.define(&object.value()?);
+        }
+        self.set(kind, &object.key, Some(object.clone()));
+        if object.owners.iter().any(|owner| !self.exists(owner)) {
+            self.suspects.push_back((kind.clone(), object.key.clone()));
+        }
+        Ok(object)
+    }
+
+    /// Removes an object whatever its finalizers. A CRD takes its objects along.
+    pub(super) fn remove(&mut self, kind: &KindId, key: &Key) {
+        let Some(object) = self.get(kind, key) else { return };
+        if is_crd(kind)
+            && let Ok(crd) = object.value()
+        {
+            let defined = kinds::defined_by(&crd);
+            for key in self.table(&defined).keys() {
+                self.remove(&defined, &key);
+            }
+            self.catalog.forget(&defined);
+            self.table(&defined).changed.send_replace(());
+        }
+        self.set(kind, key, None);
+        self.suspects.extend(self.dependents_of(&object.uid));
+    }
+
+    fn set(&mut self, kind: &KindId, key: &Key, after: Option<Arc<Object>>) {
+        self.revision += 1;
+        let revision = self.revision;
+        let address = (kind.clone(), key.clone());
+        if let Some(before) = self.table(kind).set(revision, key, after.clone()) {
+            self.uids.remove(&before.uid);
+            for owner in &before.owners {
+                if let Some(dependents) = self.dependents.get_mut(owner) {
+                    dependents.remove(&address);
+                    if dependents.is_empty() {
+                        self.dependents.remove(owner);
+                    }
+                }
+            }
+        }
+        if let Some(after) = after {
+            self.uids.insert(after.uid.clone());
+            for owner in &after.owners {
+                self.dependents.entry(owner.clone()).or_default().insert(address.clone());
+            }
+        }
+    }
+
+    pub(super) fn cut_watches(&mut self) {
+        self.epoch += 1;
+        for table in self.tables.values() {
+            table.changed.send_replace(());
+        }
+    }
+
+    pub(super) fn reset(&mut self, kept_crds: &HashSet<String>) {
+        let namespaces = kind_id("", "namespaces");
+        let kinds: Vec<_> = self.tables.keys().filter(|kind| **kind != namespaces).cloned().collect();
+        for kind in kinds {
+            for key in self.table(&kind).keys() {
+                if !(is_crd(&kind) && kept_crds.contains(&*key.name)) {
+                    self.remove(&kind, &key);
+                }
+            }
+        }
+        self.suspects.clear();
+    }
+}
+
+fn is_crd(kind: &KindId) -> bool {
+    kind.0 == CRD_GROUP && kind.1 == "customresourcedefinitions"
+}
+
+/// The API server passes both errors on as they are, with no reason.
+fn check_size(size: usize) -> Result<(), Refusal> {
+    let message = if size > ETCD_CLIENT_LIMIT {
+        format!(
+            "rpc error: code = ResourceExhausted desc = trying to send message larger than max ({size} vs. {ETCD_CLIENT_LIMIT})"
+        )
+    } else if size > ETCD_LIMIT {
+        "etcdserver: request is too large".to_owned()
+    } else {
+        return Ok(());
+    };
+    Err(Refusal::new(500, message).reason(""))
+}
