@@ -1,0 +1,176 @@
+//! Who read what: the index that turns a change into wake-ups.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+};
+
+use dashmap::DashMap;
+use parking_lot::Mutex;
+
+use super::{record::LabelId, store::Change};
+use crate::Key;
+
+/// A kind's number within one set of caches.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct KindId(pub(super) usize);
+
+/// Where a subscription is filed, so that a change is checked only against those that it could concern.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Topic {
+    Object(KindId, Key),
+    Label(KindId, LabelId),
+    Kind(KindId),
+    /// A list of the kind has completed.
+    Synced(KindId),
+}
+
+/// Tells whether a change under a topic matters to the reader. It runs under an index lock, so it must not read.
+pub(crate) type Interest = Arc<dyn Fn(&Change) -> bool + Send + Sync>;
+
+#[derive(Default)]
+pub(crate) struct Index {
+    topics: DashMap<Topic, HashMap<u64, Subscription>>,
+    next_id: AtomicU64,
+}
+
+struct Subscription {
+    listener: Arc<Listener>,
+    /// Any one of them suffices, and `None` takes every change.
+    interests: Vec<Option<Interest>>,
+}
+
+struct Listener {
+    wake: Box<dyn Fn() + Send + Sync>,
+    writes: Mutex<Vec<Write>>,
+}
+
+/// A write in flight, with the versions of its object that have appeared meanwhile (`None` for a deletion).
+struct Write {
+    id: u64,
+    object: (KindId, Key),
+    seen: Vec<Option<u64>>,
+}
+
+impl Index {
+    pub(crate) fn len(&self) -> usize {
+        self.topics.iter().map(|topic| topic.len()).sum()
+    }
+
+    pub(super) fn changed(&self, kind: KindId, change: &Change) {
+        let labels: HashSet<_> = change.records().flat_map(|record| record.label_ids()).collect();
+        let labels = labels.into_iter().map(|label| Topic::Label(kind, label));
+        for topic in [Topic::Object(kind, change.key.clone()), Topic::Kind(kind)].into_iter().chain(labels) {
+            let Some(subscriptions) = self.topics.get(&topic) else { continue };
+            for Subscription { listener, interests } in subscriptions.values() {
+                if interests.iter().any(|interest| interest.as_ref().is_none_or(|matters| matters(change))) {
+                    listener.changed(kind, change);
+                }
+            }
+        }
+    }
+
+    pub(super) fn synced(&self, kind: KindId) {
+        if let Some(subscriptions) = self.topics.get(&Topic::Synced(kind)) {
+            subscriptions.values().for_each(|subscription| (subscription.listener.wake)());
+        }
+    }
+}
+
+impl Listener {
+    fn changed(&self, kind: KindId, change: &Change) {
+        let mut writes = self.writes.lock();
+        match writes.iter_mut().find(|write| write.object.0 == kind && write.object.1 == change.key) {
+            Some(write) if change.records().next().is_some() => {
+                write.seen.push(change.new.as_ref().map(|record| record.version));
+            }
+            _ => (self.wake)(),
+        }
+    }
+}
+
+/// One actor's subscriptions: what its last pass read, and what the present one has read so far.
+pub(crate) struct Subscriber {
+    id: u64,
+    index: Arc<Index>,
+    listener: Arc<Listener>,
+    /// Each topic, and whether the present pass has read it.
+    topics: Mutex<HashMap<Topic, bool>>,
+}
+
+impl Subscriber {
+    pub(crate) fn new(index: &Arc<Index>, wake: impl Fn() + Send + Sync + 'static) -> Self {
+        Self {
+            id: index.next_id.fetch_add(1, Ordering::Relaxed),
+            index: index.clone(),
+            listener: Arc::new(Listener { wake: Box::new(wake), writes: Mutex::default() }),
+            topics: Mutex::default(),
+        }
+    }
+
+    /// Call this before the read, so that no change can fall between the two.
+    pub(crate) fn subscribe(&self, topic: Topic, interest: Option<Interest>) {
+        let read_in_this_pass = self.topics.lock().insert(topic.clone(), true) == Some(true);
+        let mut subscriptions = self.index.topics.entry(topic).or_default();
+        let fresh = || Subscription { listener: self.listener.clone(), interests: Vec::with_capacity(1) };
+        let interests = &mut subscriptions.entry(self.id).or_insert_with(fresh).interests;
+        if !read_in_this_pass || interest.is_none() {
+            interests.clear();
+        }
+        interests.push(interest);
+    }
+
+    /// Ends a pass, dropping the subscriptions that it did not renew.
+    pub(crate) fn end_pass(&self) {
+        self.topics.lock().retain(|topic, read| {
+            if !*read {
+                self.index.topics.remove_if_mut(topic, |_, subscriptions| {
+                    subscriptions.remove(&self.id);
+                    subscriptions.is_empty()
+                });
+            }
+            std::mem::take(read)
+        });
+    }
+
+    /// Holds back wake-ups for an object while this actor writes it, since its event may come before the answer.
+    pub(crate) fn writing(&self, kind: KindId, key: &Key) -> Writing<'_> {
+        let id = self.index.next_id.fetch_add(1, Ordering::Relaxed);
+        self.listener.writes.lock().push(Write { id, object: (kind, key.clone()), seen: Vec::new() });
+        Writing { listener: &self.listener, id, result: None }
+    }
+}
+
+impl Drop for Subscriber {
+    fn drop(&mut self) {
+        self.topics.get_mut().values_mut().for_each(|read| *read = false);
+        self.end_pass();
+    }
+}
+
+/// When dropped, wakes the writer if the object took any state other than the write's own result.
+pub(crate) struct Writing<'a> {
+    listener: &'a Listener,
+    id: u64,
+    result: Option<Option<u64>>,
+}
+
+impl Writing<'_> {
+    /// The write left the object at this version, or gone.
+    pub(crate) fn resulted_in(mut self, version: Option<u64>) {
+        self.result = Some(version);
+    }
+}
+
+impl Drop for Writing<'_> {
+    fn drop(&mut self) {
+        let mut writes = self.listener.writes.lock();
+        let mut seen = writes.extract_if(.., |write| write.id == self.id).flat_map(|write| write.seen);
+        if seen.any(|version| Some(version) != self.result) {
+            (self.listener.wake)();
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! One cached object.
+
+use std::{
+    collections::BTreeMap,
+    hash::{DefaultHasher, Hash, Hasher},
+    ops::Range,
+};
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::value::RawValue;
+
+use crate::{Error, Key, object::Kind};
+
+/// An object as JSON text, with the metadata that the caches go by.
+///
+/// Text is several times smaller than a decoded object, keeps the fields that no Rust type models, and lets one
+/// malformed object fail only those who read it. Managed fields are dropped.
+#[derive(Debug)]
+pub(crate) struct Record {
+    pub(crate) key: Key,
+    pub(crate) uid: String,
+    /// The resource version. Within one kind, a later state has a greater one.
+    pub(crate) version: u64,
+    pub(crate) labels: BTreeMap<String, String>,
+    pub(crate) owners: Vec<String>,
+    pub(crate) deleting: bool,
+    /// Laid out as type, metadata, body, status, so that each part can be sliced out.
+    json: Box<str>,
+    metadata: Range<usize>,
+    body_end: usize,
+}
+
+type Fields<'a> = BTreeMap<String, &'a RawValue>;
+
+const STATUS_KEY: &str = ",\"status\":";
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Identity {
+    name: String,
+    namespace: Option<String>,
+    uid: Option<String>,
+    resource_version: Option<String>,
+    labels: Option<BTreeMap<String, String>>,
+    owner_references: Option<Vec<Owner>>,
+    deletion_timestamp: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Owner {
+    uid: String,
+}
+
+impl Record {
+    pub(crate) fn parse(kind: &Kind, text: &str) -> Result<Self, Error> {
+        Self::lay_out(kind, text).map_err(|error| Error::Undecodable {
+            object: kind.object(&"".into()),
+            field: "metadata".into(),
+            problem: error.to_string(),
+        })
+    }
+
+    fn lay_out(kind: &Kind, text: &str) -> serde_json::Result<Self> {
+        let mut fields: Fields<'_> = serde_json::from_str(text)?;
+        let mut metadata: Fields<'_> = serde_json::from_str(fields.remove("metadata").map_or("{}", RawValue::get))?;
+        metadata.remove("managedFields");
+        let metadata = serde_json::to_string(&metadata)?;
+        let identity: Identity = serde_json::from_str(&metadata)?;
+        let status = fields.remove("status");
+
+        // Items of a built-in list come without their type, so it is always written afresh.
+        let mut json = format!(r#"{{"apiVersion":"{}","kind":"{}","metadata":"#, kind.api_version, kind.name);
+        json.reserve(text.len());
+        let metadata_start = json.len();
+        json.push_str(&metadata);
+        let metadata = metadata_start..json.len();
+        for (name, value) in fields.iter().filter(|(name, _)| !matches!(name.as_str(), "apiVersion" | "kind")) {
+            json.extend([",", &serde_json::to_string(name)?, ":", value.get()]);
+        }
+        let body_end = json.len();
+        json.extend(status.into_iter().flat_map(|status| [STATUS_KEY, status.get()]));
+        json.push('}');
+
+        Ok(Self {
+            key: Key::new(identity.namespace.as_deref().filter(|name| !name.is_empty()), &identity.name),
+            uid: identity.uid.unwrap_or_default(),
+            version: identity.resource_version.as_deref().map_or(0, parse_version),
+            labels: identity.labels.unwrap_or_default(),
+            owners: identity.owner_references.into_iter().flatten().map(|owner| owner.uid).collect(),
+            deleting: identity.deletion_timestamp.is_some(),
+            json: json.as_str().into(),
+            metadata,
+            body_end,
+        })
+    }
+
+    pub(crate) fn json(&self) -> &str {
+        &self.json
+    }
+
+    pub(crate) fn status(&self) -> Option<&str> {
+        self.json[self.body_end..].strip_prefix(STATUS_KEY)?.strip_suffix('}')
+    }
+
+    pub(crate) fn len_without_status(&self) -> usize {
+        self.body_end
+    }
+
+    pub(crate) fn decode<T: DeserializeOwned>(&self, kind: &Kind) -> Result<T, Error> {
+        decode(kind, &self.key, &self.json)
+    }
+
+    pub(crate) fn decode_without_status<T: DeserializeOwned>(&self, kind: &Kind) -> Result<T, Error> {
+        decode(kind, &self.key, &format!("{}}}", &self.json[..self.body_end]))
+    }
+
+    /// The metadata without the resource version, which also moves with the status.
+    pub(crate) fn metadata(&self) -> ObjectMeta {
+        let metadata = serde_json::from_str(&self.json[self.metadata.clone()]).unwrap_or_default();
+        ObjectMeta { resource_version: None, ..metadata }
+    }
+
+    /// Whether two states of an object differ in nothing but their status.
+    pub(crate) fn same_intent(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other) || (self.body() == other.body() && self.metadata() == other.metadata())
+    }
+
+    fn body(&self) -> &str {
+        &self.json[self.metadata.end..self.body_end]
+    }
+
+    pub(crate) fn label_ids(&self) -> impl Iterator<Item = LabelId> {
+        self.labels.iter().map(|(key, value)| LabelId::new(key, value))
+    }
+}
+
+/// A version that is no number counts as 0: every event is then taken, and writes wait for their event.
+pub(crate) fn parse_version(text: &str) -> u64 {
+    text.parse().unwrap_or(0)
+}
+
+fn decode<T: DeserializeOwned>(kind: &Kind, key: &Key, json: &str) -> Result<T, Error> {
+    // Tracking the path slows decoding down, so it is done only to explain a failure.
+    serde_json::from_str(json).or_else(|_| {
+        serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json)).map_err(|error| {
+            let problem = error.inner().to_string();
+            let place = format!(" at line {} column {}", error.inner().line(), error.inner().column());
+            let problem = problem.strip_suffix(&place).unwrap_or(&problem).to_owned();
+            Error::Undecodable { object: kind.object(key), field: error.path().to_string(), problem }
+        })
+    })
+}
+
+/// A label's key and value, hashed. It only narrows a search, so a collision costs a comparison and no more.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct LabelId(u64);
+
+impl LabelId {
+    pub(crate) fn new(key: &str, value: &str) -> Self {
+        let mut hasher = DefaultHasher::new();
+        (key, value).hash(&mut hasher);
+        Self(hasher.finish())
+    }
+}

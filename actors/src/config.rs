@@ -1,0 +1,45 @@
+//! A runtime's settings.
+
+use std::time::Duration;
+
+use crate::Election;
+
+/// The settings of a [`Runtime`](crate::Runtime). Start from `Config::default()` and set what you need.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Config {
+    /// Signs writes as their field manager, and Events as their source. Default: `coppice`.
+    pub name: String,
+    /// The lease to hold while writing. Default: none, so the runtime acts at once.
+    pub election: Option<Election>,
+    /// Whether to record Kubernetes Events, which needs `create` on `events.k8s.io`. Default: off.
+    pub events: bool,
+    /// How many prompt requests passes may have in flight. Status writes have as many again. Default: 32.
+    pub prompt_requests: usize,
+    /// How many more may be in flight that have taken over 250 ms, or follow one that did. Default: 128.
+    pub slow_requests: usize,
+    /// How long one request may take. Default: 30 s.
+    pub request_deadline: Duration,
+    /// How long one pass may take before its actor is restarted. Default: 5 min.
+    pub pass_deadline: Duration,
+    /// The longest delay between retries, which start at 100 ms and double. Default: 1 min.
+    pub max_backoff: Duration,
+    /// How long shutdown waits for running passes before it cancels them. Default: 5 s.
+    pub shutdown_grace: Duration,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            name: "coppice".into(),
+            election: None,
+            events: false,
+            prompt_requests: 32,
+            slow_requests: 128,
+            request_deadline: Duration::from_secs(30),
+            pass_deadline: Duration::from_secs(300),
+            max_backoff: Duration::from_secs(60),
+            shutdown_grace: Duration::from_secs(5),
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! Deleting and pruning.
+
+use std::{collections::HashSet, sync::Arc};
+
+use futures::StreamExt;
+use kube::core::Selector;
+use serde::Deserialize;
+
+use super::{Context, reader::Follow};
+use crate::{Error, Key, Object, PlannedWrite, api::Call, cache::Record, object::Kind};
+
+/// How many deletes one prune sends at a time.
+const PRUNE_WIDTH: usize = 8;
+
+impl Context {
+    /// Deletes an object if it exists, subscribes to it, and tells whether it did delete it.
+    ///
+    /// It calls [`confirm`](Self::confirm) first and names the uid that it read, so a stale cache deletes nothing.
+    pub async fn delete<K: Object>(&self, key: impl Into<Key>) -> Result<bool, Error> {
+        let (kind, key) = (Kind::of::<K>(), key.into());
+        match self.follow(&kind, &key).await?.get(&key) {
+            Some(record) if !record.deleting => Box::pin(self.remove(&kind, record)).await,
+            _ => Ok(false),
+        }
+    }
+
+    /// Deletes the objects of kind `K`, in `namespace` or anywhere, that the root owns and whose name is not in
+    /// `keep`. Returns those that it deleted, and subscribes to any that turn up later.
+    ///
+    /// It deletes as [`delete`](Self::delete) does. One failure does not stop the other deletes.
+    pub async fn prune<K: Object>(
+        &self,
+        namespace: Option<&str>,
+        keep: impl IntoIterator<Item = String>,
+    ) -> Result<Vec<Key>, Error> {
+        let (kind, uid, keep) = (Kind::of::<K>(), self.scope.uid.clone(), HashSet::<String>::from_iter(keep));
+        let is_stray = move |record: &Record| {
+            record.owners.contains(&uid) && !record.deleting && !keep.contains(record.key.name())
+        };
+        let namespace = namespace.or(self.root().namespace());
+        let strays = self.select(&kind, namespace, &Selector::default(), Follow::Contents, is_stray).await?;
+        let remove = async |stray: Arc<Record>| Ok(self.remove(&kind, stray.clone()).await?.then(|| stray.key.clone()));
+        if !strays.is_empty() {
+            self.confirm().await?;
+        }
+        let deletes: Vec<_> = strays.into_iter().map(|stray| Box::pin(remove(stray))).collect();
+        let results: Vec<Result<_, Error>> = futures::stream::iter(deletes).buffered(PRUNE_WIDTH).collect().await;
+        results.into_iter().filter_map(Result::transpose).collect()
+    }
+
+    async fn remove(&self, kind: &Kind, record: Arc<Record>) -> Result<bool, Error> {
+        let Record { key, uid, .. } = &*record;
+        let call = Call::Delete { uid: uid.clone() };
+        if let Some(preview) = &self.preview {
+            preview.lock().extend(PlannedWrite::new(kind.object(key), Some(&record), call));
+            return Ok(true);
+        }
+        self.confirm().await?;
+        let caches = &self.scope.services.caches;
+        let slot = self.slot().await?;
+        let writing = self.subscriber.writing(caches.id(kind), key);
+        match self.request(slot, kind, key, call).await {
+            Ok(answer) if lingers(&answer) => writing.resulted_in(Some(caches.answered(kind, &answer)?.version)),
+            Ok(_) => {
+                caches.answered_gone(kind, key, uid);
+                writing.resulted_in(None);
+            }
+            // It is gone already, or another object has its name. Either way the pass runs again on the news.
+            Err(error) if matches!(error.code(), Some(404 | 409)) => {
+                drop(writing);
+                let still_there = self.refresh(kind, key).await?.is_some_and(|live| live.uid == *uid);
+                return if still_there { Err(error) } else { Ok(false) };
+            }
+            Err(error) => return Err(error),
+        }
+        tracing::info!(verb = "delete", object = %kind.object(key), "wrote an object");
+        Ok(true)
+    }
+}
+
+/// Whether the answer to a delete is an object that finalizers or a grace period keep in being.
+fn lingers(answer: &str) -> bool {
+    #[derive(Deserialize)]
+    struct Answer {
+        metadata: Metadata,
+    }
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Metadata {
+        #[serde(default)]
+        finalizers: Vec<String>,
+        deletion_grace_period_seconds: Option<i64>,
+    }
+    serde_json::from_str(answer).is_ok_and(|Answer { metadata }| {
+        !metadata.finalizers.is_empty() || metadata.deletion_grace_period_seconds.is_some_and(|seconds| seconds > 0)
+    })
+}

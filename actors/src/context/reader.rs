@@ -1,0 +1,134 @@
+//! Cached reads, each of which subscribes the reader.
+
+use std::sync::Arc;
+
+use kube::core::{Expression, Selector, SelectorExt};
+
+use crate::{
+    Error, Key, Object,
+    cache::{Cache, Change, LabelId, Record, Subscriber, Topic},
+    object::Kind,
+    scope::Scope,
+};
+
+/// Reads from the watch caches, sending no request.
+///
+/// **Reading subscribes.** Whatever a plan or a pass reads, present or absent, runs it again when it changes.
+/// Each run's reads replace the last one's.
+pub struct Reader {
+    pub(super) scope: Arc<Scope>,
+    pub(super) subscriber: Arc<Subscriber>,
+}
+
+/// Which changes to the matching objects a listing cares about.
+#[derive(Clone, Copy)]
+pub(super) enum Follow {
+    Contents,
+    Membership,
+}
+
+impl Reader {
+    pub(crate) fn new(scope: Arc<Scope>, subscriber: Arc<Subscriber>) -> Self {
+        Self { scope, subscriber }
+    }
+
+    /// The root that this plan or pass belongs to.
+    pub fn root(&self) -> &Key {
+        &self.scope.key
+    }
+
+    /// Reads one object. `None` means that it does not exist; one that cannot be listed or decoded is an error.
+    pub async fn get<K: Object>(&self, key: impl Into<Key>) -> Result<Option<K>, Error> {
+        let (kind, key) = (Kind::of::<K>(), key.into());
+        self.follow(&kind, &key).await?.get(&key).map(|record| record.decode(&kind)).transpose()
+    }
+
+    /// Reads the objects that match `selector`, in `namespace` or anywhere, in order of their keys.
+    ///
+    /// One match that does not decode fails the call. To go on without it, use [`keys`](Self::keys) and
+    /// [`get`](Self::get).
+    pub async fn list<K: Object>(&self, namespace: Option<&str>, selector: &Selector) -> Result<Vec<K>, Error> {
+        let kind = Kind::of::<K>();
+        let records = self.select(&kind, namespace, selector, Follow::Contents, |_| true).await?;
+        records.iter().map(|record| record.decode(&kind)).collect()
+    }
+
+    /// Like [`list`](Self::list), but decodes nothing, and subscribes only to objects joining or leaving the list.
+    pub async fn keys<K: Object>(&self, namespace: Option<&str>, selector: &Selector) -> Result<Vec<Key>, Error> {
+        let records = self.select(&Kind::of::<K>(), namespace, selector, Follow::Membership, |_| true).await?;
+        Ok(records.iter().map(|record| record.key.clone()).collect())
+    }
+
+    /// Subscribes to one object and returns the cache to read it from.
+    pub(super) async fn follow(&self, kind: &Kind, key: &Key) -> Result<Arc<Cache>, Error> {
+        check_scope(kind, key)?;
+        let cache = self.synced(kind, key.namespace(), Some(key.name())).await?;
+        self.subscriber.subscribe(Topic::Object(cache.id, key.clone()), None);
+        Ok(cache)
+    }
+
+    pub(super) async fn select(
+        &self,
+        kind: &Kind,
+        namespace: Option<&str>,
+        selector: &Selector,
+        follow: Follow,
+        also: impl Fn(&Record) -> bool + Send + Sync + 'static,
+    ) -> Result<Vec<Arc<Record>>, Error> {
+        let namespace = namespace.filter(|_| kind.namespaced);
+        let cache = self.synced(kind, namespace, None).await?;
+        let anchors = anchors(selector);
+        let (selector, within) = (selector.clone(), namespace.map(str::to_owned));
+        let matches = Arc::new(move |record: &Record| {
+            within.as_deref().is_none_or(|within| record.key.namespace() == Some(within))
+                && selector.matches(&record.labels)
+                && also(record)
+        });
+        let interest = Arc::new({
+            let matches = matches.clone();
+            move |change: &Change| {
+                let [was, is] = [&change.old, &change.new].map(|state| state.as_deref().is_some_and(&*matches));
+                match follow {
+                    Follow::Contents => was || is,
+                    Follow::Membership => was != is,
+                }
+            }
+        });
+        let topics = match &anchors {
+            Some(labels) => labels.iter().map(|label| Topic::Label(cache.id, *label)).collect(),
+            None => vec![Topic::Kind(cache.id)],
+        };
+        topics.into_iter().for_each(|topic| self.subscriber.subscribe(topic, Some(interest.clone())));
+        let mut records = cache.store.read().candidates(namespace, anchors.as_deref());
+        records.retain(|record| matches(record));
+        Ok(records)
+    }
+
+    async fn synced(&self, kind: &Kind, namespace: Option<&str>, name: Option<&str>) -> Result<Arc<Cache>, Error> {
+        let cache = self.scope.services.caches.covering(kind, namespace, name);
+        if !cache.is_synced() && Box::pin(self.scope.term.during(cache.synced())).await?.is_err() {
+            self.subscriber.subscribe(Topic::Synced(cache.id), None);
+            // The list may have come between the failure and the subscription.
+            Box::pin(cache.synced()).await?;
+        }
+        Ok(cache)
+    }
+}
+
+pub(super) fn check_scope(kind: &Kind, key: &Key) -> Result<(), Error> {
+    let problem = match (kind.namespaced, key.namespace()) {
+        (true, None) => "this kind needs a namespace",
+        (false, Some(_)) => "this kind has no namespace",
+        _ => return Ok(()),
+    };
+    Err(Error::Invalid { object: kind.object(key), problem: problem.into() })
+}
+
+/// Labels of which every match has at least one, so that neither a listing nor a change looks at a whole kind.
+fn anchors(selector: &Selector) -> Option<Vec<LabelId>> {
+    selector.clone().into_iter().find_map(|expression| match expression {
+        Expression::Equal(key, value) => Some(vec![LabelId::new(&key, &value)]),
+        Expression::In(key, values) => Some(values.iter().map(|value| LabelId::new(&key, value)).collect()),
+        _ => None,
+    })
+}

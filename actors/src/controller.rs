@@ -1,0 +1,150 @@
+//! The trait that an embedder implements.
+
+use std::sync::Arc;
+
+use serde::{Serialize, de::DeserializeOwned};
+
+use crate::{Context, Object, Reader, Stop, Summary, Watch};
+
+/// A controller: how a root object splits into trees, how one tree is reconciled, and what the root's status says.
+///
+/// The runtime calls these methods from several actors at once. It never runs two passes of one tree together.
+pub trait Controller: Send + Sync + 'static {
+    /// The kind that users write. Each object of it gets a supervisor.
+    type Root: Object;
+    /// All that one actor needs to know of the root. A change to the root wakes only the trees whose value differs.
+    type Tree: PartialEq + Send + Sync + 'static;
+    /// What a tree's actor keeps from pass to pass and shows to [`status`](Self::status). Use `()` for nothing.
+    ///
+    /// It lives in memory, and starts from its default after a crash or a change of leader.
+    type State: Default + Clone + PartialEq + Send + Sync + 'static;
+    /// The root's `status`. Use `()` to write none.
+    type Status: Serialize + DeserializeOwned + PartialEq + Send + Sync + 'static;
+
+    /// Splits a root into trees. It runs when the root changes outside its status, or something it read changes.
+    ///
+    /// `root` comes without its status, which is an output; a tree that needs it can [`get`](Reader::get) the root.
+    /// An `Err` suspends every tree, prunes nothing, and is passed to [`status`](Self::status).
+    fn plan(&self, root: &Self::Root, cx: &Reader) -> impl Future<Output = Result<Plan<Self::Tree>, Stop>> + Send;
+
+    /// Makes one pass over one tree. It runs when the tree or something it read changes, or its timer ends.
+    ///
+    /// `state` is reported however the pass ends, errors included.
+    fn reconcile(
+        &self,
+        tree: &Self::Tree,
+        state: &mut Self::State,
+        cx: &Context,
+    ) -> impl Future<Output = Result<(), Stop>> + Send;
+
+    /// Deletes what none of `trees` produces, usually with [`Context::prune`].
+    ///
+    /// `trees` holds those of the current plan, the shared one included, and any whose actor is still finishing.
+    fn prune(&self, trees: &[Arc<Self::Tree>], cx: &Context) -> impl Future<Output = Result<(), Stop>> + Send {
+        let _ = (trees, cx);
+        async { Ok(()) }
+    }
+
+    /// Computes the root's status. It must be pure: the runtime writes the result whenever it differs.
+    fn status(&self, summary: &Summary<'_, Self>) -> Self::Status;
+
+    /// Watches to open before the first pass, and to keep warm on a standby.
+    ///
+    /// Any other read opens a cluster-wide watch on its kind, so declare a watch to narrow one to a namespace or a
+    /// name. Watches of the root's kind choose the roots; with none, every object of that kind is a root.
+    fn watches(&self) -> Vec<Watch> {
+        Vec::new()
+    }
+
+    /// The finalizer that holds a deleted root until [`clean_up`](Self::clean_up) is done. By default there is none.
+    ///
+    /// It is stored on the root before any tree's first pass.
+    fn finalizer(&self) -> Option<Finalizer> {
+        None
+    }
+
+    /// Tells whether a deleted root left anything to clean up. An `Err` keeps the finalizer.
+    ///
+    /// It runs after every tree's actor has exited, and not at all if the root has the skip annotation. Here and in
+    /// the two methods that follow, `root` has its status.
+    fn evidence(&self, root: &Self::Root, cx: &Context) -> impl Future<Output = Result<Evidence, Stop>> + Send {
+        let _ = (root, cx);
+        async { Ok(Evidence::Present) }
+    }
+
+    /// Cleans up after a deleted root for which there is [`Evidence::Present`]. An `Err` keeps the finalizer.
+    fn clean_up(&self, root: &Self::Root, cx: &Context) -> impl Future<Output = Result<(), Stop>> + Send {
+        let _ = (root, cx);
+        async { Ok(()) }
+    }
+
+    /// Runs just before the finalizer is removed, whether or not there was a clean-up. An `Err` keeps the finalizer.
+    fn release(&self, root: &Self::Root, cx: &Context) -> impl Future<Output = Result<(), Stop>> + Send {
+        let _ = (root, cx);
+        async { Ok(()) }
+    }
+}
+
+/// The trees of one root, in the order that its status lists them.
+#[derive(Debug)]
+#[must_use]
+pub struct Plan<T> {
+    pub(crate) shared: Option<T>,
+    pub(crate) trees: Vec<(String, T)>,
+    pub(crate) paused: bool,
+}
+
+impl<T> Plan<T> {
+    /// A plan of named trees. An actor lives as long as its name stays in the plan; a repeated name fails the plan.
+    pub fn trees(trees: impl IntoIterator<Item = (impl Into<String>, T)>) -> Self {
+        Self { shared: None, trees: trees.into_iter().map(|(name, tree)| (name.into(), tree)).collect(), paused: false }
+    }
+
+    /// A plan with one tree, named `main`, for a root that does not split.
+    pub fn single(tree: T) -> Self {
+        Self::trees([("main", tree)])
+    }
+
+    /// A plan that writes nothing at all: no pass, no pruning and no status.
+    pub fn paused() -> Self {
+        Self { shared: None, trees: Vec::new(), paused: true }
+    }
+
+    /// Adds the objects that all trees rely on, as one more tree.
+    ///
+    /// New and changed trees wait until it has been done once for its present value. If it fails later, they go on.
+    pub fn shared(mut self, tree: T) -> Self {
+        self.shared = Some(tree);
+        self
+    }
+}
+
+/// A finalizer for [`Controller::finalizer`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Finalizer {
+    pub(crate) name: String,
+    pub(crate) skip_annotation: Option<String>,
+}
+
+impl Finalizer {
+    /// A finalizer with this name, such as `example.com/deprovision`.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self { name: name.into(), skip_annotation: None }
+    }
+
+    /// Lets a root that has this annotation, with any value, go without an evidence check or a clean-up.
+    pub fn skip_annotation(mut self, key: impl Into<String>) -> Self {
+        self.skip_annotation = Some(key.into());
+        self
+    }
+}
+
+/// The answer of [`Controller::evidence`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Evidence {
+    /// Something may need cleaning up.
+    Present,
+    /// Nothing does, so the root goes at once.
+    Absent,
+}

@@ -1,0 +1,140 @@
+//! How objects and their kinds are named.
+
+use std::{any::TypeId, borrow::Cow, fmt, sync::Arc};
+
+use kube::{Resource, core::NamespaceResourceScope};
+use serde::{Serialize, de::DeserializeOwned};
+
+/// A Kubernetes type that the runtime can read and write: any `k8s-openapi` type or derived custom resource.
+///
+/// A type need only model the fields that its user cares about, and several types may view one kind.
+pub trait Object:
+    Resource<DynamicType = (), Scope: 'static> + Serialize + DeserializeOwned + Send + Sync + 'static
+{
+}
+
+impl<K> Object for K where
+    K: Resource<DynamicType = (), Scope: 'static> + Serialize + DeserializeOwned + Send + Sync + 'static
+{
+}
+
+/// The name of an object, with its namespace if it has one.
+///
+/// `"worker".into()` names a cluster-scoped object and `("default", "settings").into()` a namespaced one.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Key {
+    namespace: Option<Arc<str>>,
+    name: Arc<str>,
+}
+
+impl Key {
+    /// Names an object. `namespace` is `None` for a cluster-scoped kind.
+    pub fn new(namespace: Option<&str>, name: &str) -> Self {
+        Self { namespace: namespace.map(Arc::from), name: name.into() }
+    }
+
+    /// The key of an object at hand.
+    pub fn of(object: &impl Resource) -> Self {
+        let meta = object.meta();
+        Self::new(meta.namespace.as_deref(), meta.name.as_deref().unwrap_or_default())
+    }
+
+    /// The namespace, or `None` for a cluster-scoped object.
+    pub fn namespace(&self) -> Option<&str> {
+        self.namespace.as_deref()
+    }
+
+    /// The name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+}
+
+impl From<&str> for Key {
+    fn from(name: &str) -> Self {
+        Self::new(None, name)
+    }
+}
+
+impl From<&String> for Key {
+    fn from(name: &String) -> Self {
+        Self::new(None, name)
+    }
+}
+
+impl From<&Key> for Key {
+    fn from(key: &Key) -> Self {
+        key.clone()
+    }
+}
+
+impl<N: AsRef<str>, M: AsRef<str>> From<(N, M)> for Key {
+    fn from((namespace, name): (N, M)) -> Self {
+        Self::new(Some(namespace.as_ref()), name.as_ref())
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.namespace {
+            Some(namespace) => write!(f, "{namespace}/{}", self.name),
+            None => f.write_str(&self.name),
+        }
+    }
+}
+
+impl fmt::Debug for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// An object's kind and key, as errors and previews name it: `DaemonSet default/exporter`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub struct ObjectName {
+    /// The kind, such as `DaemonSet`.
+    pub kind: Cow<'static, str>,
+    /// The namespace and name. The name is empty for a whole collection.
+    pub key: Key,
+}
+
+impl fmt::Display for ObjectName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.key.namespace(), self.key.name()) {
+            (None, "") => f.write_str(&self.kind),
+            (Some(namespace), "") => write!(f, "{} in {namespace}", self.kind),
+            _ => write!(f, "{} {}", self.kind, self.key),
+        }
+    }
+}
+
+/// A kind with its Rust type erased. Two types that view the same resource have equal kinds.
+#[derive(Clone, Debug)]
+pub(crate) struct Kind {
+    pub(crate) api_version: Cow<'static, str>,
+    pub(crate) name: Cow<'static, str>,
+    pub(crate) namespaced: bool,
+    pub(crate) path: fn(Option<&str>) -> String,
+}
+
+impl Kind {
+    pub(crate) fn of<K: Object>() -> Self {
+        Self {
+            api_version: K::api_version(&()),
+            name: K::kind(&()),
+            namespaced: TypeId::of::<K::Scope>() == TypeId::of::<NamespaceResourceScope>(),
+            path: |namespace| K::url_path(&(), namespace),
+        }
+    }
+
+    pub(crate) fn object(&self, key: &Key) -> ObjectName {
+        ObjectName { kind: self.name.clone(), key: key.clone() }
+    }
+}
+
+impl PartialEq for Kind {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name && self.api_version == other.api_version
+    }
+}

@@ -1,0 +1,175 @@
+//! How a pass ends.
+
+use std::{borrow::Cow, time::Duration};
+
+use crate::error::describe;
+
+/// The outcome of a pass, as the aggregator and [`Controller::status`](crate::Controller::status) see it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Step {
+    /// The cluster matches the tree.
+    Done,
+    /// The pass waits for something.
+    #[non_exhaustive]
+    Ongoing {
+        /// One word for programs: the one given, or `<Phase>Pending`.
+        reason: Cow<'static, str>,
+        /// What it waits for.
+        message: String,
+        /// When it looks again unprompted. With `None`, only a change to something it read wakes it.
+        after: Option<Duration>,
+    },
+    /// The pass failed.
+    #[non_exhaustive]
+    Failed {
+        /// One word for programs: the one given, or `<Phase>Failed`.
+        reason: Cow<'static, str>,
+        /// What went wrong.
+        message: String,
+        /// When it runs again.
+        retry: Retry,
+    },
+}
+
+/// When a failed pass runs again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Retry {
+    /// After a delay that doubles with each failure in a row, or sooner if something it read changes.
+    WithBackoff,
+    /// Only when its tree, or something it read, changes.
+    OnChange,
+}
+
+impl Step {
+    /// Whether this is [`Step::Done`].
+    pub fn is_done(&self) -> bool {
+        matches!(self, Self::Done)
+    }
+
+    /// Whether this is [`Step::Failed`].
+    pub fn is_failed(&self) -> bool {
+        matches!(self, Self::Failed { .. })
+    }
+
+    /// The reason, which is `Done` for a finished pass.
+    pub fn reason(&self) -> &str {
+        match self {
+            Self::Done => "Done",
+            Self::Ongoing { reason, .. } | Self::Failed { reason, .. } => reason,
+        }
+    }
+
+    /// The message, which is empty for a finished pass.
+    pub fn message(&self) -> &str {
+        match self {
+            Self::Done => "",
+            Self::Ongoing { message, .. } | Self::Failed { message, .. } => message,
+        }
+    }
+
+    /// The step that holds the rest back: the first failure, else the wait with the shortest timer, else `Done`.
+    pub(crate) fn slowest<'a>(steps: impl IntoIterator<Item = &'a Step>) -> &'a Step {
+        let rank = |step: &&Step| match step {
+            Self::Failed { .. } => (0, Duration::ZERO),
+            Self::Ongoing { after, .. } => (1, after.unwrap_or(Duration::MAX)),
+            Self::Done => (2, Duration::ZERO),
+        };
+        steps.into_iter().min_by_key(rank).unwrap_or(&Self::Done)
+    }
+
+    /// The metric label.
+    pub(crate) fn label(&self) -> &'static str {
+        match self {
+            Self::Done => "done",
+            Self::Ongoing { .. } => "ongoing",
+            Self::Failed { .. } => "failed",
+        }
+    }
+}
+
+/// Ends a pass early. A pass returns `Ok(())` when it is done, and `Err(Stop)` to wait or to fail.
+///
+/// Any error converts with `?` into a failure that is retried with backoff.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Stop {
+    reason: Option<Cow<'static, str>>,
+    message: String,
+    next: Next,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Next {
+    Wait(Option<Duration>),
+    Fail(Retry),
+}
+
+impl Stop {
+    /// Waits until something that the pass read changes.
+    pub fn wait(message: impl Into<String>) -> Self {
+        Self::new(message, Next::Wait(None))
+    }
+
+    /// Waits for `delay`, or until something that the pass read changes. Use it for what no watch can see.
+    pub fn wait_for(delay: Duration, message: impl Into<String>) -> Self {
+        Self::new(message, Next::Wait(Some(delay)))
+    }
+
+    /// Fails, and tries again with backoff.
+    pub fn retry(message: impl Into<String>) -> Self {
+        Self::new(message, Next::Fail(Retry::WithBackoff))
+    }
+
+    /// Fails in a way that trying again cannot mend. The pass runs again when its input changes.
+    pub fn fail(message: impl Into<String>) -> Self {
+        Self::new(message, Next::Fail(Retry::OnChange))
+    }
+
+    /// Replaces the phase's default reason. It ends up in conditions, so write one word in `CamelCase`.
+    pub fn reason(mut self, reason: impl Into<Cow<'static, str>>) -> Self {
+        self.reason = Some(reason.into());
+        self
+    }
+
+    fn new(message: impl Into<String>, next: Next) -> Self {
+        Self { reason: None, message: message.into(), next }
+    }
+
+    pub(crate) fn into_step(self, phase: &str) -> Step {
+        let Self { reason, message, next } = self;
+        let reason = |suffix| reason.unwrap_or_else(|| format!("{phase}{suffix}").into());
+        match next {
+            Next::Wait(after) => Step::Ongoing { reason: reason("Pending"), message, after },
+            Next::Fail(retry) => Step::Failed { reason: reason("Failed"), message, retry },
+        }
+    }
+}
+
+impl<E: std::error::Error> From<E> for Stop {
+    fn from(error: E) -> Self {
+        Self::retry(describe(&error))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_phase_names_its_stops_unless_they_name_themselves() {
+        assert_eq!(Stop::wait("x").into_step("Image").reason(), "ImagePending");
+        assert_eq!(Stop::retry("x").into_step("Image").reason(), "ImageFailed");
+        assert_eq!(Stop::fail("x").reason("NoDisk").into_step("Image").reason(), "NoDisk");
+    }
+
+    #[test]
+    fn a_wait_without_a_timer_never_hides_one_with_a_timer() {
+        let wait = |seconds, text| Stop::wait_for(Duration::from_secs(seconds), text).into_step("");
+        let steps = [Step::Done, Stop::wait("event").into_step(""), wait(60, "slow"), wait(5, "a"), wait(5, "b")];
+        assert_eq!(Step::slowest(&steps).message(), "a");
+        let failures = [Stop::fail("first").into_step(""), Stop::retry("second").into_step("")];
+        assert_eq!(Step::slowest(steps.iter().chain(&failures)).message(), "first");
+        assert!(Step::slowest([]).is_done());
+    }
+}

@@ -1,0 +1,73 @@
+//! What a controller's `status` is computed from.
+
+use k8s_openapi::{
+    apimachinery::pkg::apis::meta::v1::{Condition, Time},
+    jiff::Timestamp,
+};
+use kube::Resource;
+
+use crate::{Controller, Step};
+
+/// The API server's limit on a condition's message, in characters.
+const MESSAGE_LIMIT: usize = 32_768;
+
+/// One root with the latest report of each of its trees.
+#[non_exhaustive]
+pub struct Summary<'a, C: Controller + ?Sized> {
+    /// The root as it was planned, without its status.
+    pub root: &'a C::Root,
+    /// The status as it stands, if there is one that decodes.
+    pub stored: Option<&'a C::Status>,
+    /// The slowest state of all: the first failure, else the wait with the shortest timer, else [`Step::Done`].
+    pub step: &'a Step,
+    /// The same for what belongs to no tree: the plan, the shared objects, pruning and the finalizer.
+    pub root_step: &'a Step,
+    /// The shared tree, if the plan has one.
+    pub shared: Option<TreeSummary<'a, C>>,
+    /// The trees, in the plan's order. There are none while the plan fails or the root is being deleted.
+    pub trees: Vec<TreeSummary<'a, C>>,
+    /// Set when the full status is too large to store. Leave out per-tree lists, and say so in a condition.
+    pub brief: bool,
+    /// The time for transitions, in whole seconds.
+    pub now: Timestamp,
+}
+
+/// One tree and its latest report.
+#[non_exhaustive]
+pub struct TreeSummary<'a, C: Controller + ?Sized> {
+    /// Its name in the plan.
+    pub name: &'a str,
+    /// Its value in the plan.
+    pub tree: &'a C::Tree,
+    /// How its last pass ended. Until a pass over this very value has ended, it is ongoing with the reason `Pending`.
+    pub step: &'a Step,
+    /// Its state after its last pass, which may have been over an earlier value.
+    pub state: &'a C::State,
+}
+
+impl<C: Controller + ?Sized> Summary<'_, C> {
+    /// Builds a condition for the root's generation. It keeps the transition time that it has in `stored` for as
+    /// long as its status stays the same, and a message too long to store is cut.
+    pub fn condition(&self, stored: &[Condition], type_: &str, holds: bool, reason: &str, message: &str) -> Condition {
+        let status = if holds { "True" } else { "False" };
+        let unchanged = stored.iter().find(|old| old.type_ == type_ && old.status == status);
+        let message = match message.char_indices().nth(MESSAGE_LIMIT - 1) {
+            Some((end, _)) => format!("{}…", &message[..end]),
+            None => message.to_owned(),
+        };
+        Condition {
+            type_: type_.to_owned(),
+            status: status.to_owned(),
+            reason: reason.to_owned(),
+            message,
+            observed_generation: self.root.meta().generation,
+            last_transition_time: unchanged.map_or(Time(self.now), |old| old.last_transition_time.clone()),
+        }
+    }
+}
+
+/// The wall clock at the precision that the API stores, so that a time reads back equal.
+pub(crate) fn now() -> Timestamp {
+    let now = Timestamp::now();
+    Timestamp::from_second(now.as_second()).unwrap_or(now)
+}

@@ -1,0 +1,3 @@
+//! A control plane with several controllers on one runtime.
+
+fn main() {}
