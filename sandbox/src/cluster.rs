@@ -88,6 +88,10 @@ impl Cluster {
         self.real_server().and_then(real::Server::kubectl)
     }
 
+    fn own_client(&self) -> Client {
+        self.real_server().map_or_else(|| self.client(), real::Server::reused_client)
+    }
+
     fn real_server(&self) -> Option<&real::Server> {
         match &self.backend {
             Backend::Memory(_) => None,
@@ -104,7 +108,7 @@ impl Cluster {
             self.installed.lock().insert(crd.name_any());
         }
         self.kinds.lock().clear();
-        let client = self.client();
+        let client = self.own_client();
         for crd in &crds {
             for version in crd.spec.versions.iter().filter(|version| version.served) {
                 let kind = GroupVersionKind::gvk(&crd.spec.group, &version.name, &crd.spec.names.kind);
@@ -123,7 +127,7 @@ impl Cluster {
             let request = kube::core::Request::new("/api/v1/namespaces")
                 .create(&PostParams::default(), namespace.to_string().into_bytes())
                 .map_err(kube::Error::BuildRequest)?;
-            self.client().request_text(request).await
+            self.own_client().request_text(request).await
         };
         match created.await {
             Ok(_) => Ok(()),
@@ -146,7 +150,7 @@ impl Cluster {
     }
 
     async fn create_or_replace(&self, kind: &GroupVersionKind, name: &str, object: &Value) -> kube::Result<Value> {
-        let client = self.client();
+        let client = self.own_client();
         let mut object: DynamicObject = serde::Deserialize::deserialize(object).map_err(kube::Error::SerdeError)?;
         let api = match self.resolve(&client, kind).await? {
             (resource, Scope::Cluster) => Api::all_with(client, &resource),

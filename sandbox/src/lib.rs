@@ -27,7 +27,8 @@
 //! # The in-memory API
 //!
 //! It serves the common built-in kinds, and custom kinds at every served version once their CRD exists. The crate's
-//! conformance tests hold it to the answers of kube-apiserver 1.34.
+//! conformance tests hold it to the answers of kube-apiserver 1.34, except for bookmarks, the length of the history
+//! and `sendInitialEvents`.
 //!
 //! | Area | Modelled |
 //! |---|---|

@@ -75,7 +75,7 @@ fn establish(crd: &mut Draft) {
         }
     }
     let since = &crd.metadata.creation_timestamp;
-    let holds = |condition: &str, reason: &str| json!({"type": condition, "status": "True", "reason": reason, "lastTransitionTime": since});
+    let holds = |kind, reason| json!({"type": kind, "status": "True", "reason": reason, "lastTransitionTime": since});
     let conditions = [holds("NamesAccepted", "NoConflicts"), holds("Established", "InitialNamesAccepted")];
     let status = json!({"acceptedNames": spec["names"], "storedVersions": stored, "conditions": conditions});
     crd.set_field("status", Some(status));

@@ -34,9 +34,9 @@ fn group(catalog: &Catalog, name: &str) -> Option<Value> {
     let versions: Vec<_> =
         versions.iter().map(|it| json!({"groupVersion": format!("{name}/{it}"), "version": it})).collect();
     let preferred = versions.first()?;
-    Some(
-        json!({"kind": "APIGroup", "apiVersion": "v1", "name": name, "preferredVersion": preferred, "versions": versions}),
-    )
+    Some(json!({
+        "kind": "APIGroup", "apiVersion": "v1", "name": name, "preferredVersion": preferred, "versions": versions,
+    }))
 }
 
 fn resources(catalog: &Catalog, group: &str, version: &str) -> Option<Value> {

@@ -165,7 +165,8 @@ fn is_crd(kind: &KindId) -> bool {
 fn check_size(size: usize) -> Result<(), Refusal> {
     let message = if size > ETCD_CLIENT_LIMIT {
         format!(
-            "rpc error: code = ResourceExhausted desc = trying to send message larger than max ({size} vs. {ETCD_CLIENT_LIMIT})"
+            "rpc error: code = ResourceExhausted desc = trying to send message larger than max \
+             ({size} vs. {ETCD_CLIENT_LIMIT})"
         )
     } else if size > ETCD_LIMIT {
         "etcdserver: request is too large".to_owned()

@@ -187,7 +187,8 @@ fn with_content(kind: &Kind, old: &Draft, mut new: Draft) -> Draft {
 
 fn starts_generation(kind: &Kind, old: &Draft, new: &Draft) -> bool {
     let counts = |field: &&String| *field != "status" || !kind.has(Trait::Status);
-    old.fields.keys().chain(new.fields.keys()).filter(counts).any(|field| old.fields.get(field) != new.fields.get(field))
+    let differs = |field| old.fields.get(field) != new.fields.get(field);
+    old.fields.keys().chain(new.fields.keys()).filter(counts).any(differs)
         // A Deployment's annotations are copied to its ReplicaSets, so they count as its spec.
         || (kind.is("apps", "Deployment") && old.metadata.annotations != new.metadata.annotations)
 }

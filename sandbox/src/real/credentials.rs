@@ -41,10 +41,11 @@ impl Credentials {
 
     pub(super) fn kubeconfig(&self, port: u16) -> Value {
         let authority = ByteString(self.authority.pem().into_bytes());
+        let cluster = json!({"server": url(port), "certificate-authority-data": authority});
         json!({
             "apiVersion": "v1",
             "kind": "Config",
-            "clusters": [{"name": "sandbox", "cluster": {"server": url(port), "certificate-authority-data": authority}}],
+            "clusters": [{"name": "sandbox", "cluster": cluster}],
             "users": [{"name": "admin", "user": {"token": self.token}}],
             "contexts": [{"name": "sandbox", "context": {"cluster": "sandbox", "user": "admin"}}],
             "current-context": "sandbox",

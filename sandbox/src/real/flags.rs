@@ -8,7 +8,14 @@ use std::{
 use super::credentials::{SERVING_CERT, SERVING_KEY, SIGNING_KEY, TOKENS, VERIFYING_KEY};
 
 pub(super) const KUBECONFIG: &str = "kubeconfig";
-const NO_FSYNC: &str = "--unsafe-no-fsync";
+
+/// Optional etcd settings, each with its spellings from the newest to the oldest.
+const ETCD_EXTRAS: [&[&str]; 2] = [
+    &["--unsafe-no-fsync"],
+    // An API server cannot ask an etcd older than 3.4.31 how far its watches have come. Unless told, it takes a quiet
+    // kind's cache for stale, and fails a watch that starts from the latest version.
+    &["--watch-progress-notify-interval=500ms", "--experimental-watch-progress-notify-interval=500ms"],
+];
 
 pub(super) fn etcd(binary: &Path, client_port: u16, peer_port: u16) -> Vec<String> {
     let mut flags = vec![
@@ -22,11 +29,14 @@ pub(super) fn etcd(binary: &Path, client_port: u16, peer_port: u16) -> Vec<Strin
         "--heartbeat-interval=20".to_owned(),
         "--election-timeout=100".to_owned(),
     ];
-    // Some versions take the flag without listing it in their help, so only trying it tells.
-    let probe = Command::new(binary).args([NO_FSYNC, "--version"]).stdout(Stdio::null()).stderr(Stdio::null()).status();
-    if probe.is_ok_and(|status| status.success()) {
-        flags.push(NO_FSYNC.to_owned());
-    }
+    // Some versions take a flag without listing it in their help, so only trying it tells.
+    let accepted = |flag: &&&str| {
+        let probe = Command::new(binary).args([flag, "--version"]).stdout(Stdio::null()).stderr(Stdio::null()).status();
+        probe.is_ok_and(|status| status.success())
+    };
+    flags.extend(
+        ETCD_EXTRAS.iter().filter_map(|spellings| spellings.iter().find(accepted)).map(|&flag| flag.to_owned()),
+    );
     flags
 }
 

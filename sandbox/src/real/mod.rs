@@ -22,6 +22,9 @@ pub(crate) use server::Server;
 ///
 /// The servers and their temporary folder go when the [`Cluster`] is dropped or this process ends, even by `SIGKILL`.
 ///
+/// A create takes 2 s longer during a CRD's first 5 s, which is the server's own doing. With an etcd older than
+/// 3.4.31 the server refuses streaming lists (`sendInitialEvents`).
+///
 /// # Binaries
 ///
 /// The first of these that works is used:

@@ -11,6 +11,7 @@ use std::{
 use kube::{Client, Config, client::Body};
 use tokio::{
     net::TcpStream,
+    runtime::{self, Handle},
     sync::Mutex,
     time::{Instant, sleep, timeout},
 };
@@ -41,6 +42,8 @@ pub(crate) struct Server {
     kubeconfig: PathBuf,
     kubectl: Option<PathBuf>,
     inventory: Inventory,
+    /// A client works only while the runtime that made it does, so it is kept with that runtime's id.
+    recent_client: parking_lot::Mutex<Option<(runtime::Id, Client)>>,
 }
 
 impl Server {
@@ -95,6 +98,7 @@ impl Server {
             kubeconfig,
             kubectl: binaries.kubectl.clone(),
             inventory,
+            recent_client: parking_lot::Mutex::default(),
         })
     }
 
@@ -104,6 +108,14 @@ impl Server {
             let fail = move |_| std::future::ready(Err::<http::Response<Body>, _>(error.to_string()));
             Client::new(tower::service_fn(fail), "default")
         })
+    }
+
+    /// A client for the cluster's own requests, which spares each of them a TLS handshake.
+    pub(crate) fn reused_client(&self) -> Client {
+        let current = Handle::current().id();
+        let mut recent = self.recent_client.lock();
+        recent.take_if(|(runtime, _)| *runtime != current);
+        recent.get_or_insert_with(|| (current, self.client())).1.clone()
     }
 
     pub(crate) fn config(&self) -> Config {
@@ -119,7 +131,7 @@ impl Server {
     }
 
     pub(crate) async fn reset(&self, kept_crds: &HashSet<String>) -> Result<(), Error> {
-        self.inventory.restore(&self.client(), kept_crds).await
+        self.inventory.restore(&self.reused_client(), kept_crds).await
     }
 
     pub(crate) async fn restart(&self) -> Result<(), Error> {
@@ -127,6 +139,7 @@ impl Server {
         let mut attempt = 1;
         loop {
             apiserver.kill();
+            self.recent_client.lock().take();
             *apiserver = self.enclosure.spawn(APISERVER, &self.apiserver_binary, &self.apiserver_flags)?;
             match until_answering(&mut apiserver, &self.config, &["/readyz"]).await {
                 // An outgoing connection can borrow the port while it is free.

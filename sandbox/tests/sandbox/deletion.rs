@@ -1,0 +1,119 @@
+//! Conformance of deletion, garbage collection and reset.
+
+use serde_json::{Value, json};
+
+use crate::session::*;
+
+on_both_apis!(
+    preconditions_guard_a_delete,
+    finalizers_hold_an_object,
+    dependents_go_with_their_last_owner,
+    dependents_can_be_orphaned,
+    a_collection_is_deleted_by_selector,
+    a_deleted_namespace_takes_no_new_object,
+    a_reset_keeps_only_namespaces_and_installed_crds,
+);
+
+fn owned(name: &str, owners: &[&Value]) -> Value {
+    let reference = |it: &&Value| {
+        let meta = &it["metadata"];
+        json!({"apiVersion": it["apiVersion"], "kind": it["kind"], "name": meta["name"], "uid": meta["uid"]})
+    };
+    with(map(name), json!({"metadata": {"ownerReferences": owners.iter().map(reference).collect::<Vec<_>>()}}))
+}
+
+fn held(object: Value) -> Value {
+    with(object, json!({"metadata": {"finalizers": ["example.com/hold"]}}))
+}
+
+async fn preconditions_guard_a_delete(api: Session) {
+    let (path, created) = (format!("{MAPS}/a"), api.post(MAPS, &map("a")).await.ok());
+    for wrong in [json!({"uid": "other"}), json!({"resourceVersion": "1"})] {
+        api.delete(&path, &json!({"preconditions": wrong})).await.refused(409, "Conflict", "precondition");
+    }
+    let uid = &created["metadata"]["uid"];
+    let done = api.delete(&path, &json!({"preconditions": {"uid": uid}})).await.ok();
+    assert_eq!((&done["status"], &done["details"]["uid"]), (&json!("Success"), uid));
+    api.delete(&path, &json!({})).await.refused(404, "NotFound", r#"configmaps "a" not found"#);
+}
+
+async fn finalizers_hold_an_object(api: Session) {
+    let (path, created) = (format!("{WIDGETS}/a"), api.post(WIDGETS, &held(widget("a"))).await.ok());
+    let mut events = Events::open(&api.client, WIDGETS, &format!("resourceVersion={}", version(&created))).await;
+    let marked = api.delete(&path, &json!({})).await.ok();
+    assert!(marked["metadata"]["deletionTimestamp"].is_string());
+    assert_eq!(marked["metadata"]["generation"], 2);
+    assert_eq!(api.delete(&path, &json!({})).await.ok(), marked);
+    let more = json!({"metadata": {"finalizers": ["example.com/hold", "example.com/more"]}});
+    api.patch(&path, &more).await.refused(422, "Invalid", "no new finalizers");
+    api.patch(&path, &json!({"metadata": {"finalizers": []}})).await.ok();
+    assert_eq!(api.get(&path).await.code, 404);
+    assert_eq!([events.summary().await, events.summary().await], ["MODIFIED a", "DELETED a"]);
+}
+
+async fn dependents_go_with_their_last_owner(api: Session) {
+    let (gone, stays) = (api.post(MAPS, &map("gone")).await.ok(), api.post(MAPS, &map("stays")).await.ok());
+    let child = api.post(MAPS, &owned("child", &[&gone])).await.ok();
+    let unserved =
+        json!({"apiVersion": "absent.example.com/v1", "kind": "Gadget", "metadata": {"name": "a", "uid": "1"}});
+    api.post(MAPS, &owned("foreign", &[&unserved])).await.ok();
+    api.post(MAPS, &owned("grandchild", &[&child])).await.ok();
+    api.post(MAPS, &owned("shared", &[&gone, &stays])).await.ok();
+    api.post(MAPS, &held(owned("held", &[&gone]))).await.ok();
+    api.delete(&format!("{MAPS}/gone"), &json!({})).await.ok();
+    api.post(MAPS, &owned("late", &[&gone])).await.ok();
+
+    api.until(MAPS, |list| names(&list.body) == ["foreign", "held", "shared", "stays"]).await;
+    api.until(&format!("{MAPS}/held"), |it| it.body["metadata"]["deletionTimestamp"].is_string()).await;
+    let remaining = &owned("shared", &[&stays])["metadata"]["ownerReferences"];
+    api.until(&format!("{MAPS}/shared"), |it| it.body["metadata"]["ownerReferences"] == *remaining).await;
+}
+
+async fn dependents_can_be_orphaned(api: Session) {
+    let owner = api.post(MAPS, &map("owner")).await.ok();
+    api.post(MAPS, &owned("child", &[&owner])).await.ok();
+    api.delete(&format!("{MAPS}/owner"), &json!({"propagationPolicy": "Orphan"})).await.ok();
+    api.until(MAPS, |list| names(&list.body) == ["child"]).await;
+    assert!(api.get(&format!("{MAPS}/child")).await.ok()["metadata"]["ownerReferences"].is_null());
+}
+
+async fn a_collection_is_deleted_by_selector(api: Session) {
+    api.post(MAPS, &with(map("a"), json!({"metadata": {"labels": {"x": "1"}}}))).await.ok();
+    api.post(MAPS, &map("b")).await.ok();
+    assert_eq!(names(&api.delete(&format!("{MAPS}?labelSelector=x"), &json!({})).await.ok()), ["a"]);
+    assert_eq!(names(&api.get(MAPS).await.ok()), ["b"]);
+}
+
+async fn a_deleted_namespace_takes_no_new_object(api: Session) {
+    api.cluster.create_namespace("doomed").await.unwrap();
+    assert_eq!(api.delete("/api/v1/namespaces/doomed", &json!({})).await.ok()["status"]["phase"], "Terminating");
+    let create = async || api.post("/api/v1/namespaces/doomed/configmaps?dryRun=All", &map("a")).await;
+    eventually("admission to see the deletion", async || create().await.code != 201).await;
+    create().await.refused(403, "Forbidden", "because it is being terminated");
+}
+
+async fn a_reset_keeps_only_namespaces_and_installed_crds(api: Session) {
+    const ROLES: &str = "/apis/rbac.authorization.k8s.io/v1/clusterroles";
+    const STRAYS: &str = "/apis/example.com/v1/namespaces/default/strays";
+    let roles = api.get(ROLES).await.ok();
+    api.cluster.create_namespace("kept").await.unwrap();
+    api.post(ROLES, &json!({"metadata": {"name": "mine"}})).await.ok();
+    api.post(WIDGETS, &held(widget("a"))).await.ok();
+    let pod =
+        json!({"metadata": {"name": "a"}, "spec": {"nodeName": "n", "containers": [{"name": "c", "image": "i"}]}});
+    api.post("/api/v1/namespaces/kept/pods", &pod).await.ok();
+    api.cluster.apply(&crd("Stray")).await.unwrap();
+    api.until(STRAYS, |list| list.code == 200).await;
+    api.post(STRAYS, &held(with(widget("a"), json!({"kind": "Stray"})))).await.ok();
+
+    api.cluster.reset().await.unwrap();
+    assert_eq!(names(&api.get(ROLES).await.ok()), names(&roles));
+    for collection in [WIDGETS, "/api/v1/pods"] {
+        assert!(names(&api.get(collection).await.ok()).is_empty(), "{collection}");
+    }
+    assert_eq!(
+        names(&api.get("/apis/apiextensions.k8s.io/v1/customresourcedefinitions").await.ok()),
+        ["widgets.example.com"]
+    );
+    api.get("/api/v1/namespaces/kept").await.ok();
+}
