@@ -1,0 +1,102 @@
+//! The `coppice` command. Its flags are the interface; nothing here is for other crates.
+
+mod connect;
+mod detect;
+mod flags;
+pub(crate) mod logging;
+pub(crate) mod manifest;
+mod operate;
+mod plan;
+mod render;
+mod serve;
+mod serve_tls;
+mod status;
+pub(crate) mod table;
+
+use std::{io::Write, process::ExitCode};
+
+use clap::Parser;
+
+/// How a command ends. An error is printed with its causes, and the exit code is then 1.
+pub(crate) type Outcome = Result<ExitCode, Box<dyn std::error::Error + Send + Sync>>;
+
+/// Puts a NUMA topology exporter on each group of nodes, each group at its own pace.
+///
+/// With no subcommand it runs the operator, and takes flags in Go's syntax too: -v=4, -platform openshift,
+/// --leader-elect=false.
+#[derive(Debug, Parser)]
+#[command(name = "coppice", args_conflicts_with_subcommands = true, args_override_self = true, after_help = flags::ENVIRONMENT)]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    flags: flags::Flags,
+}
+
+#[derive(Debug, clap::Subcommand)]
+enum Command {
+    /// Run the operator on a simulated cluster, and watch each node group advance
+    #[cfg(feature = "demo")]
+    Demo(crate::demo::Command),
+    /// Show the state of each node group of a live cluster
+    Status(status::Command),
+    /// Show what applying a resource would change and which pools would reboot, writing nothing
+    Plan(plan::Command),
+}
+
+/// Runs the command line of this process.
+pub fn main() -> ExitCode {
+    let cli = Cli::parse_from(flags::from_go_syntax(std::env::args_os()));
+    // Two threads keep a long plan from delaying the lease, and more would only cost memory on a large node.
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
+    let outcome = runtime.map_err(Into::into).and_then(|runtime| {
+        let outcome = runtime.block_on(async {
+            match cli.command {
+                #[cfg(feature = "demo")]
+                Some(Command::Demo(command)) => command.run().await,
+                Some(Command::Status(command)) => command.run().await,
+                Some(Command::Plan(command)) => command.run().await,
+                None => operate::run(cli.flags).await,
+            }
+        });
+        // A name lookup that hangs must not keep the process alive.
+        runtime.shutdown_background();
+        outcome
+    });
+    outcome.unwrap_or_else(|error| {
+        report(&*error);
+        ExitCode::FAILURE
+    })
+}
+
+/// Prints an error and those of its causes that add something.
+pub(crate) fn report(error: &dyn std::error::Error) {
+    let mut text = error.to_string();
+    for cause in std::iter::successors(error.source(), |cause| cause.source()).map(ToString::to_string) {
+        if !text.contains(&cause) {
+            text = format!("{text}: {cause}");
+        }
+    }
+    let _ = writeln!(std::io::stderr(), "error: {text}");
+}
+
+/// Writes to standard output. A reader that has left, as `head` does, is no error.
+pub(crate) fn print(text: &str) -> std::io::Result<()> {
+    let mut out = std::io::stdout().lock();
+    match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
+        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
+        result => result,
+    }
+}
+
+/// Starts listening for SIGINT and SIGTERM, and returns a future that completes at the first.
+pub(crate) fn shutdown_signal() -> std::io::Result<impl Future<Output = ()> + Send> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}

@@ -1,0 +1,48 @@
+//! Stand-ins for OpenShift's CRDs.
+
+use k8s_openapi::{
+    Resource,
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::{
+        CustomResourceDefinition, CustomResourceSubresourceStatus, CustomResourceSubresources,
+    },
+};
+use serde_json::json;
+
+use crate::{
+    Platform,
+    api::{
+        crd,
+        machine_config::{KubeletConfig, MachineConfig, MachineConfigPool},
+        openshift::{APIServer, ClusterOperator, ClusterVersion, Infrastructure, SecurityContextConstraints},
+    },
+};
+
+/// CRDs for the kinds that a platform serves and the operator uses. They accept any content.
+pub fn platform_crds(platform: Platform) -> Vec<CustomResourceDefinition> {
+    let mut crds = Vec::new();
+    if platform.has_openshift_apis() {
+        crds.extend([
+            stand_in::<APIServer>(""),
+            stand_in::<ClusterOperator>("co"),
+            stand_in::<ClusterVersion>(""),
+            stand_in::<Infrastructure>(""),
+            stand_in::<SecurityContextConstraints>("scc"),
+        ]);
+    }
+    if platform == Platform::OpenShift {
+        crds.extend([
+            stand_in::<MachineConfigPool>("mcp"),
+            stand_in::<MachineConfig>("mc"),
+            stand_in::<KubeletConfig>(""),
+        ]);
+    }
+    crds
+}
+
+fn stand_in<K: Resource>(short_name: &str) -> CustomResourceDefinition {
+    let mut version =
+        crd::version(K::VERSION, true, json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true}));
+    let status = Some(CustomResourceSubresourceStatus(json!({})));
+    version.subresources = Some(CustomResourceSubresources { status, scale: None });
+    crd::definition::<K>(short_name, vec![version])
+}
