@@ -1,0 +1,152 @@
+//! Runs each scenario on the APIs that it names. Real servers are started on demand and used again after a reset.
+
+use std::{
+    path::Path,
+    process::ExitCode,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
+
+use coppice_operator::{Platform, simulated};
+use coppice_sandbox::{Cluster, Launcher};
+use futures::future::LocalBoxFuture;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use libtest_mimic::{Arguments, Completion, Trial};
+use parking_lot::Mutex;
+
+use crate::world::{NAMESPACE, World};
+
+/// Where a scenario runs.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum On {
+    Both,
+    /// In memory under paused time, for a scenario about time or scale.
+    Memory,
+    /// On a real server that other scenarios use before and after. It must leave the CRDs as they are.
+    Real,
+    /// On a real server of its own with no CRDs, and with these controllers of kube-controller-manager.
+    BareServer(&'static [&'static str]),
+}
+
+pub(crate) struct Scenario {
+    pub(crate) name: String,
+    pub(crate) on: On,
+    pub(crate) run: fn(World) -> LocalBoxFuture<'static, ()>,
+}
+
+/// Lists `async fn(World)` functions of the calling module as scenarios.
+macro_rules! scenarios {
+    ($on:expr => $($name:ident),+ $(,)?) => {
+        vec![$($crate::harness::Scenario {
+            name: format!("{}::{}", module_path!().trim_start_matches("scenarios::"), stringify!($name)),
+            on: $on,
+            run: |world| Box::pin($name(world)),
+        }),+]
+    };
+}
+pub(crate) use scenarios;
+
+#[derive(Default)]
+struct Servers {
+    idle: Mutex<Vec<Arc<Cluster>>>,
+    unavailable: AtomicBool,
+}
+
+pub(crate) fn run(scenarios: impl Iterator<Item = Scenario>) -> ExitCode {
+    let mut arguments = Arguments::from_args();
+    // Each thread may need a server of its own.
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    arguments.test_threads.get_or_insert(cores.min(4));
+    let servers = Arc::new(Servers::default());
+    let (mut memory, mut real) = (Vec::new(), Vec::new());
+    for Scenario { name, on, run } in scenarios {
+        if matches!(on, On::Both | On::Memory) {
+            memory.push(Trial::test(format!("memory::{name}"), move || {
+                runtime(true).block_on(async { run(World::new(prepare(Cluster::memory()).await)).await });
+                Ok(())
+            }));
+        }
+        if on != On::Memory {
+            let servers = servers.clone();
+            real.push(Trial::ignorable_test(format!("real::{name}"), move || Ok(servers.run(on, run))));
+        }
+    }
+    memory.append(&mut real);
+    libtest_mimic::run(&arguments, memory).exit_code()
+}
+
+fn runtime(paused: bool) -> tokio::runtime::Runtime {
+    tokio::runtime::Builder::new_current_thread().enable_all().start_paused(paused).build().unwrap()
+}
+
+impl Servers {
+    fn run(&self, on: On, scenario: fn(World) -> LocalBoxFuture<'static, ()>) -> Completion {
+        let Some(cluster) = runtime(false).block_on(self.take(on)) else {
+            return Completion::ignored_with("NO REAL API SERVER");
+        };
+        // The scenario's runtime, and with it all that the scenario started, ends before the server is used again.
+        // After a failure the server is dropped instead.
+        runtime(false).block_on(async { scenario(World::new(cluster.clone())).await });
+        if !matches!(on, On::BareServer(_)) {
+            self.idle.lock().push(cluster);
+        }
+        Completion::Completed
+    }
+
+    async fn take(&self, on: On) -> Option<Arc<Cluster>> {
+        if let On::BareServer(controllers) = on {
+            return self.launch(Launcher::new().controllers(controllers.iter().copied())).await.map(Arc::new);
+        }
+        let idle = self.idle.lock().pop();
+        let Some(cluster) = idle else { return Some(prepare(self.launch(Launcher::new()).await?).await) };
+        cluster.reset().await.unwrap();
+        Some(cluster)
+    }
+
+    async fn launch(&self, launcher: Launcher) -> Option<Cluster> {
+        if self.unavailable.load(Ordering::Relaxed) {
+            return None;
+        }
+        let cluster = launcher.start_for_test().await.unwrap();
+        self.unavailable.store(cluster.is_none(), Ordering::Relaxed);
+        cluster
+    }
+}
+
+async fn prepare(cluster: Cluster) -> Arc<Cluster> {
+    cluster.install_crds(crds(Platform::OpenShift)).await.unwrap();
+    cluster.create_namespace(NAMESPACE).await.unwrap();
+    Arc::new(cluster)
+}
+
+/// The operator's CRDs and the platform's, each replaced by its namesake in `COPPICE_TEST_CRDS` if that is set.
+pub(crate) fn crds(platform: Platform) -> Vec<CustomResourceDefinition> {
+    let ours = coppice_operator::crds().into_iter().map(lenient);
+    let all = ours.chain(simulated::platform_crds(platform));
+    let Some(folder) = std::env::var_os("COPPICE_TEST_CRDS") else { return all.collect() };
+    let replace = |crd: CustomResourceDefinition| {
+        let path = Path::new(&folder).join(format!("{}.yaml", crd.spec.names.plural));
+        let text = std::fs::read_to_string(&path).unwrap_or_else(|error| panic!("{}: {error}", path.display()));
+        serde_json::from_value(serde_saphyr::from_str(&text).unwrap()).unwrap()
+    };
+    all.map(replace).collect()
+}
+
+/// Lets malformed durations through, as the Go operator's CRDs do, so that the operator's own checks are reached.
+fn lenient(crd: CustomResourceDefinition) -> CustomResourceDefinition {
+    fn strip(schema: &mut serde_json::Value) {
+        if schema["pattern"].as_str().is_some_and(|pattern| pattern.contains("ns|us")) {
+            schema.as_object_mut().unwrap().remove("pattern");
+        }
+        match schema {
+            serde_json::Value::Object(fields) => fields.values_mut().for_each(strip),
+            serde_json::Value::Array(items) => items.iter_mut().for_each(strip),
+            _ => {}
+        }
+    }
+    let mut crd = serde_json::to_value(crd).unwrap();
+    strip(&mut crd);
+    serde_json::from_value(crd).unwrap()
+}

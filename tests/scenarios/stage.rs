@@ -1,0 +1,165 @@
+//! Plays the admin, the Machine Config Operator and the DaemonSet controller by hand, one move at a time, so that a
+//! scenario can stop between any two.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use serde_json::{Value, json};
+
+use crate::{
+    kinds::{DAEMON_SET, MACHINE_CONFIG, OPERATOR, POOL},
+    world::{ROOT, World},
+};
+
+pub(crate) const ROLE_LABEL: &str = "machineconfiguration.openshift.io/role";
+/// How many nodes each staged pool has.
+pub(crate) const NODES: i64 = 3;
+
+/// The name of a pool's DaemonSet and ConfigMap.
+pub(crate) fn exporter(pool: &str) -> String {
+    format!("numaresourcesoperator-{pool}")
+}
+
+pub(crate) fn machine_config(pool: &str) -> String {
+    format!("51-numaresourcesoperator-{pool}")
+}
+
+/// A node group with the built-in SELinux policy.
+pub(crate) fn plain(pool: &str) -> Value {
+    json!({"poolName": pool})
+}
+
+/// A node group with the custom SELinux policy.
+pub(crate) fn custom(pool: &str) -> Value {
+    json!({"poolName": pool, "annotations": {"config.node.openshift-kni.io/selinux-policy": "custom"}})
+}
+
+pub(crate) fn with_period(mut group: Value, period: &str) -> Value {
+    group["config"]["infoRefreshPeriod"] = period.into();
+    group
+}
+
+pub(crate) fn pool_condition(type_: &str, status: &str, message: &str) -> Value {
+    json!({"type": type_, "status": status, "reason": "", "message": message, "lastTransitionTime": "2026-01-01T00:00:00Z"})
+}
+
+impl World {
+    /// Creates the NUMAResourcesOperator with these groups, or gives them to the one that exists.
+    pub(crate) async fn set_groups(&self, groups: impl IntoIterator<Item = Value>) {
+        let change = json!({"spec": {"nodeGroups": groups.into_iter().collect::<Value>()}});
+        match self.exists(OPERATOR, ROOT).await {
+            true => self.patch(OPERATOR, ROOT, change).await,
+            false => self.put(OPERATOR, ROOT, change).await,
+        };
+    }
+
+    /// Creates a pool that has no status yet. It is labelled, and selects MachineConfigs, by its role.
+    pub(crate) async fn add_bare_pool(&self, pool: &str) {
+        let role = json!({ROLE_LABEL: pool});
+        let nodes = json!({"matchLabels": {format!("node-role.kubernetes.io/{pool}"): ""}});
+        let spec = json!({"machineConfigSelector": {"matchLabels": role}, "nodeSelector": nodes});
+        self.put(POOL, pool, json!({"metadata": {"labels": role}, "spec": spec})).await;
+    }
+
+    /// Creates settled pools.
+    pub(crate) async fn add_pools(&self, pools: &[&str]) {
+        for pool in pools {
+            self.add_bare_pool(pool).await;
+            self.settle_pool(pool).await;
+        }
+    }
+
+    /// The render controller's move: merges the MachineConfigs with the pool's role, and makes that its target.
+    pub(crate) async fn render_pool(&self, pool: &str) {
+        let mut sources = self.list(MACHINE_CONFIG).await;
+        sources.retain(|config| config["metadata"]["labels"][ROLE_LABEL] == pool);
+        let merged = |pointer: &str, key: &str| {
+            let entries = sources.iter().filter_map(|config| config.pointer(pointer)?.as_array()).flatten();
+            let last_wins: std::collections::BTreeMap<_, _> =
+                entries.map(|entry| (entry[key].to_string(), entry.clone())).collect();
+            last_wins.into_values().collect::<Value>()
+        };
+        let (files, units) =
+            (merged("/spec/config/storage/files", "path"), merged("/spec/config/systemd/units", "name"));
+        let config =
+            json!({"ignition": {"version": "3.2.0"}, "storage": {"files": files}, "systemd": {"units": units}});
+        let mut hasher = DefaultHasher::new();
+        config.to_string().hash(&mut hasher);
+        let name = format!("rendered-{pool}-{:x}", hasher.finish());
+        self.put(MACHINE_CONFIG, &name, json!({"spec": {"config": config}})).await;
+        let source = |config: &Value| json!({"kind": "MachineConfig", "name": config["metadata"]["name"]});
+        let configuration = json!({"name": name, "source": sources.iter().map(source).collect::<Value>()});
+        self.patch(POOL, pool, json!({"spec": {"configuration": configuration}})).await;
+    }
+
+    /// The node controller's move: reports that `done` of the pool's nodes have reached its target.
+    pub(crate) async fn report_pool(&self, pool: &str, done: i64) {
+        let live = self.get(POOL, pool).await;
+        let (updated, updating) = if done == NODES { ("True", "False") } else { ("False", "True") };
+        let mut status = json!({
+            "observedGeneration": live["metadata"]["generation"],
+            "machineCount": NODES,
+            "updatedMachineCount": done,
+            "readyMachineCount": done,
+            "conditions": [pool_condition("Updated", updated, ""), pool_condition("Updating", updating, "")],
+        });
+        if done == NODES {
+            status["configuration"] = live["spec"]["configuration"].clone();
+        }
+        self.patch_status(POOL, pool, status).await;
+    }
+
+    pub(crate) async fn settle_pool(&self, pool: &str) {
+        self.render_pool(pool).await;
+        self.report_pool(pool, NODES).await;
+    }
+
+    /// The DaemonSet controller's move: reports, once the pool's DaemonSet exists, how many pods are ready and current.
+    pub(crate) async fn report_pods(&self, pool: &str, ready: i64, updated: i64) {
+        let name = exporter(pool);
+        self.until(async || self.exists(DAEMON_SET, &name).await, true).await;
+        let status = json!({
+            "observedGeneration": self.field(DAEMON_SET, &name, "/metadata/generation").await,
+            "desiredNumberScheduled": NODES,
+            "currentNumberScheduled": NODES,
+            "numberMisscheduled": 0,
+            "numberReady": ready,
+            "updatedNumberScheduled": updated,
+        });
+        self.patch_status(DAEMON_SET, &name, status).await;
+    }
+
+    /// Makes every move that these pools' trees wait for, until the resource is Available.
+    pub(crate) async fn converge(&self, pools: &[&str]) {
+        let advance = async || {
+            for pool in pools {
+                self.settle_pool(pool).await;
+                if self.exists(DAEMON_SET, &exporter(pool)).await {
+                    self.report_pods(pool, NODES, NODES).await;
+                }
+            }
+            self.verdict().await
+        };
+        self.until(advance, "Available").await;
+    }
+
+    /// Adds the pools and groups, starts the operator, brings it to Available, and forgets the requests so far.
+    pub(crate) async fn available_with(&mut self, pools: &[&str], groups: impl IntoIterator<Item = Value>) {
+        self.add_pools(pools).await;
+        self.set_groups(groups).await;
+        self.start();
+        self.converge(pools).await;
+        self.quiet().await;
+        self.proxy.clear();
+    }
+
+    /// A field of the pod template of a pool's DaemonSet, by JSON pointer.
+    pub(crate) async fn template(&self, pool: &str, pointer: &str) -> Value {
+        self.field(DAEMON_SET, &exporter(pool), &format!("/spec/template{pointer}")).await
+    }
+
+    /// Waits until a pool's exporter has this refresh period.
+    pub(crate) async fn until_period(&self, pool: &str, period: &str) {
+        let argument = async || self.template(pool, "/spec/containers/0/args/0").await;
+        self.until(argument, format!("--sleep-interval={period}")).await;
+    }
+}
