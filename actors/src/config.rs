@@ -20,7 +20,7 @@ pub struct Config {
     pub slow_requests: usize,
     /// How long one request may take. Default: 30 s.
     pub request_deadline: Duration,
-    /// How long one pass may take before its actor is restarted. Default: 5 min.
+    /// How long one pass or plan may take before it is cancelled and fails. Default: 5 min.
     pub pass_deadline: Duration,
     /// The longest delay between retries, which start at 100 ms and double. Default: 1 min.
     pub max_backoff: Duration,

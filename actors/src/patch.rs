@@ -109,6 +109,16 @@ fn difference(live: &Value, wanted: Value, touches_list: &mut bool) -> Option<Va
     }
 }
 
+/// Whether two states of an object differ in a field that `patch` does not name.
+pub(crate) fn differs_beyond(before: &Value, after: &Value, patch: &Value) -> bool {
+    let Some(patch) = patch.as_object() else { return false };
+    let mut fields = [before, after].into_iter().filter_map(Value::as_object).flat_map(Map::keys);
+    fields.any(|field| match patch.get(field) {
+        Some(patch) => differs_beyond(&before[field], &after[field], patch),
+        None => before[field] != after[field],
+    })
+}
+
 fn holds_list(value: &Value) -> bool {
     value.is_array() || value.as_object().is_some_and(|fields| fields.values().any(holds_list))
 }

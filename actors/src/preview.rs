@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::{
     Context, Controller, Error, Key, ObjectName, Plan, Reader, Step,
-    actor::plan,
+    actor::{contained, plan},
     api::Call,
     cache::{Record, Subscriber},
     object::Kind,
@@ -89,12 +89,13 @@ pub(crate) async fn run<C: Controller>(
     let mut all = Vec::new();
     for (name, tree) in trees {
         let cx = Context::for_preview(reader(), "Reconcile");
-        let outcome = controller.reconcile(&tree, &mut C::State::default(), &cx).await;
+        let outcome =
+            contained("pass", &cx, async { controller.reconcile(&tree, &mut C::State::default(), &cx).await }).await;
         note(name, cx, outcome);
         all.push(Arc::new(tree));
     }
     let cx = Context::for_preview(reader(), "Prune");
-    let outcome = controller.prune(&all, &cx).await;
+    let outcome = contained("pass", &cx, async { controller.prune(&all, &cx).await }).await;
     note("(prune)".into(), cx, outcome);
     Ok(preview)
 }

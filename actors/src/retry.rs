@@ -11,6 +11,7 @@ pub(crate) struct Backoff(ExponentialBackoff);
 
 impl Backoff {
     pub(crate) fn up_to(cap: Duration) -> Self {
+        let cap = cap.max(Duration::from_millis(1));
         Self(
             ExponentialBackoffBuilder::new()
                 .with_initial_interval(FIRST.min(cap))

@@ -144,13 +144,13 @@ impl<C: Controller> Crew<C> {
             Standing::Retiring => drop(self.members.remove(&unit)),
             Standing::Waiting => {}
             Standing::Working => {
+                let crash = crash.filter(|_| member.post.started.load(Ordering::SeqCst) == member.revision);
+                // Before the successor exists, or this could overwrite a report that it will not repeat.
+                crash.as_ref().inspect(|crash| blame(&member.post, member.revision, crash));
                 self.actors.insert(spawn(member).await?, unit);
                 match crash {
-                    Some(crash) if member.post.started.load(Ordering::SeqCst) == member.revision => {
-                        blame(&member.post, member.revision, &crash);
-                        member.restart = Some(member.post.mailbox.wake_after(member.post.crashes.lock().next()));
-                    }
-                    _ => member.post.mailbox.wake(),
+                    Some(_) => member.restart = Some(member.post.mailbox.wake_after(member.post.crashes.lock().next())),
+                    None => member.post.mailbox.wake(),
                 }
                 return Ok(false);
             }

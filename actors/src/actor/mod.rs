@@ -25,11 +25,17 @@ use std::{
 use parking_lot::Mutex;
 use ractor::{Actor, ActorId, ActorProcessingErr, ActorRef, SupervisionEvent};
 
-pub(crate) use self::{roots::Roots, supervisor::plan};
+pub(crate) use self::{
+    roots::Roots,
+    supervisor::{contained, plan},
+};
 use crate::task::Task;
 
 /// Why an actor ended against its will: a panic, or an error that it returned.
 type Crash = ActorProcessingErr;
+
+/// A timer of zero would spin without ever letting a paused clock advance.
+const LEAST_DELAY: Duration = Duration::from_millis(1);
 
 /// What an actor does.
 pub(crate) trait Behaviour: Send + 'static {
@@ -89,7 +95,7 @@ impl Mailbox {
     fn wake_after(&self, delay: Duration) -> Task {
         let wake = self.waker();
         Task::spawn(async move {
-            tokio::time::sleep(delay).await;
+            tokio::time::sleep(delay.max(LEAST_DELAY)).await;
             wake();
         })
     }

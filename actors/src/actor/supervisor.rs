@@ -15,7 +15,7 @@ use ractor::ActorId;
 use tracing::Instrument;
 
 use super::{
-    Behaviour, Crash, Mailbox,
+    Behaviour, Crash, LEAST_DELAY, Mailbox,
     aggregator::Aggregator,
     crew::Crew,
     ledger::Unit,
@@ -105,7 +105,7 @@ impl<C: Controller> Supervisor<C> {
         }
         self.timer = next_delay(&step, &mut self.backoff).map(|delay| {
             let wake = replan(&self.stale, &self.shared.supervisor);
-            Task::spawn(tokio::time::sleep(delay).map(move |()| wake()))
+            Task::spawn(tokio::time::sleep(delay.max(LEAST_DELAY)).map(move |()| wake()))
         });
         let plan = outcome.ok();
         if plan.as_ref().is_some_and(|plan| plan.paused) {
@@ -166,15 +166,28 @@ fn replan(stale: &Arc<AtomicBool>, mailbox: &Mailbox) -> impl Fn() + Send + Sync
     }
 }
 
-/// Runs a controller's plan, turning a panic or a repeated tree name into a failure.
+/// Runs a controller's plan, turning a panic, an overrun or a repeated tree name into a failure.
 pub(crate) async fn plan<C: Controller>(controller: &C, root: &C::Root, cx: &Reader) -> Result<Plan<C::Tree>, Stop> {
-    let plan = AssertUnwindSafe(async { controller.plan(root, cx).await }).catch_unwind().await;
-    let panicked =
-        |panic: Box<_>| Stop::retry(format!("the plan panicked: {}", panic_text(&*panic))).reason("Panicked");
-    let plan = plan.map_err(panicked)??;
+    let plan = contained("plan", cx, async { controller.plan(root, cx).await }).await?;
     let mut names = HashSet::with_capacity(plan.trees.len());
     match plan.trees.iter().find(|(name, _)| !names.insert(name.as_str())) {
         Some((name, _)) => Err(Stop::fail(format!("the plan has two trees named {name:?}"))),
         None => Ok(plan),
+    }
+}
+
+/// Runs a controller's code where there is no actor to restart, turning a panic or an overrun into a failure.
+pub(crate) async fn contained<T>(
+    what: &str,
+    cx: &Reader,
+    work: impl Future<Output = Result<T, Stop>>,
+) -> Result<T, Stop> {
+    let deadline = cx.config().pass_deadline;
+    match tokio::time::timeout(deadline, AssertUnwindSafe(work).catch_unwind()).await {
+        Ok(Ok(outcome)) => outcome,
+        Ok(Err(panic)) => Err(Stop::retry(format!("the {what} panicked: {}", panic_text(&*panic))).reason("Panicked")),
+        Err(_) => {
+            Err(Stop::retry(format!("the {what} was still running after {deadline:?}")).reason("DeadlineExceeded"))
+        }
     }
 }

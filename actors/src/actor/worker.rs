@@ -117,8 +117,7 @@ pub(super) fn next_delay(step: &Step, backoff: &mut Backoff) -> Option<Duration>
     }
     backoff.reset();
     match step {
-        // A zero would spin without ever letting a paused clock advance.
-        Step::Ongoing { after, .. } => after.map(|after| after.max(Duration::from_millis(1))),
+        Step::Ongoing { after, .. } => *after,
         _ => None,
     }
 }

@@ -4,7 +4,7 @@ use std::{
     collections::{HashMap, HashSet},
     sync::{
         Arc,
-        atomic::{AtomicU64, Ordering},
+        atomic::{AtomicBool, AtomicU64, Ordering},
     },
 };
 
@@ -46,6 +46,7 @@ struct Subscription {
 struct Listener {
     wake: Box<dyn Fn() + Send + Sync>,
     writes: Mutex<Vec<Write>>,
+    saw_deletion: AtomicBool,
 }
 
 /// A write in flight, with the versions of its object that have appeared meanwhile (`None` for a deletion).
@@ -82,6 +83,9 @@ impl Index {
 
 impl Listener {
     fn changed(&self, kind: KindId, change: &Change) {
+        if change.new.is_none() {
+            self.saw_deletion.store(true, Ordering::SeqCst);
+        }
         let mut writes = self.writes.lock();
         match writes.iter_mut().find(|write| write.object.0 == kind && write.object.1 == change.key) {
             Some(write) if change.records().next().is_some() => {
@@ -106,7 +110,7 @@ impl Subscriber {
         Self {
             id: index.next_id.fetch_add(1, Ordering::Relaxed),
             index: index.clone(),
-            listener: Arc::new(Listener { wake: Box::new(wake), writes: Mutex::default() }),
+            listener: Arc::new(Listener { wake: Box::new(wake), writes: Mutex::default(), saw_deletion: false.into() }),
             topics: Mutex::default(),
         }
     }
@@ -134,6 +138,11 @@ impl Subscriber {
             }
             std::mem::take(read)
         });
+    }
+
+    /// Whether anything that it followed has ever been deleted.
+    pub(crate) fn saw_deletion(&self) -> bool {
+        self.listener.saw_deletion.load(Ordering::SeqCst)
     }
 
     /// Holds back wake-ups for an object while this actor writes it, since its event may come before the answer.

@@ -81,8 +81,9 @@ impl Cache {
 
     fn listed(&self, records: Vec<Arc<Record>>, version: u64) {
         let changes = self.store.write().finish_list(records, version);
-        changes.iter().for_each(|change| self.index.changed(self.id, change));
+        // First, or an actor that these changes wake could still find the cache unsynced, and fail.
         self.progress.send_modify(|progress| progress.synced = true);
+        changes.iter().for_each(|change| self.index.changed(self.id, change));
         self.index.synced(self.id);
     }
 

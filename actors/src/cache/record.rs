@@ -131,7 +131,8 @@ impl Record {
     }
 
     pub(crate) fn label_ids(&self) -> impl Iterator<Item = LabelId> {
-        self.labels.iter().map(|(key, value)| LabelId::new(key, value))
+        let owners = self.owners.iter().map(|uid| LabelId::owner(uid));
+        self.labels.iter().map(|(key, value)| LabelId::new(key, value)).chain(owners)
     }
 }
 
@@ -161,5 +162,10 @@ impl LabelId {
         let mut hasher = DefaultHasher::new();
         (key, value).hash(&mut hasher);
         Self(hasher.finish())
+    }
+
+    /// An owner is filed like a label, under a key that no label can have.
+    pub(crate) fn owner(uid: &str) -> Self {
+        Self::new("", uid)
     }
 }

@@ -146,7 +146,7 @@ impl Store {
             Some(record) => self.objects.insert(key.clone(), record.clone()),
             None => self.objects.remove(&key),
         };
-        if old.as_ref().map(|record| &record.labels) != new.as_ref().map(|record| &record.labels) {
+        if !old.as_ref().zip(new.as_ref()).is_some_and(|(a, b)| a.labels == b.labels && a.owners == b.owners) {
             for label in old.iter().flat_map(|record| record.label_ids()) {
                 if self.by_label.get_mut(&label).is_some_and(|keys| keys.remove(&key) && keys.is_empty()) {
                     self.by_label.remove(&label);

@@ -3,11 +3,18 @@
 use std::{collections::HashSet, sync::Arc};
 
 use futures::StreamExt;
-use kube::core::Selector;
-use serde::Deserialize;
+use serde_json::Value;
 
-use super::{Context, reader::Follow};
-use crate::{Error, Key, Object, PlannedWrite, api::Call, cache::Record, object::Kind};
+use super::{
+    Context,
+    reader::{Filter, Follow},
+};
+use crate::{
+    Error, Key, Object, PlannedWrite,
+    api::Call,
+    cache::{LabelId, Record},
+    object::Kind,
+};
 
 /// How many deletes one prune sends at a time.
 const PRUNE_WIDTH: usize = 8;
@@ -25,7 +32,8 @@ impl Context {
     }
 
     /// Deletes the objects of kind `K`, in `namespace` or anywhere, that the root owns and whose name is not in
-    /// `keep`. Returns those that it deleted, and subscribes to any that turn up later.
+    /// `keep`. Returns those that it deleted, and subscribes to any that turn up later. A namespaced root owns objects
+    /// in its own namespace only, so `None` means that one.
     ///
     /// It deletes as [`delete`](Self::delete) does. One failure does not stop the other deletes.
     pub async fn prune<K: Object>(
@@ -34,11 +42,13 @@ impl Context {
         keep: impl IntoIterator<Item = String>,
     ) -> Result<Vec<Key>, Error> {
         let (kind, uid, keep) = (Kind::of::<K>(), self.scope.uid.clone(), HashSet::<String>::from_iter(keep));
+        let anchors = Some(vec![LabelId::owner(&uid)]);
         let is_stray = move |record: &Record| {
             record.owners.contains(&uid) && !record.deleting && !keep.contains(record.key.name())
         };
         let namespace = namespace.or(self.root().namespace());
-        let strays = self.select(&kind, namespace, &Selector::default(), Follow::Contents, is_stray).await?;
+        let strays =
+            self.select(&kind, namespace, Filter { anchors, accepts: Box::new(is_stray) }, Follow::Contents).await?;
         let remove = async |stray: Arc<Record>| Ok(self.remove(&kind, stray.clone()).await?.then(|| stray.key.clone()));
         if !strays.is_empty() {
             self.confirm().await?;
@@ -80,18 +90,23 @@ impl Context {
 
 /// Whether the answer to a delete is an object that finalizers or a grace period keep in being.
 fn lingers(answer: &str) -> bool {
-    #[derive(Deserialize)]
-    struct Answer {
-        metadata: Metadata,
+    let Ok(answer) = serde_json::from_str::<Value>(answer) else { return false };
+    let has_finalizers = |part: &str| answer[part]["finalizers"].as_array().is_some_and(|names| !names.is_empty());
+    has_finalizers("metadata")
+        || (answer["kind"] == "Namespace" && has_finalizers("spec"))
+        || answer["metadata"]["deletionGracePeriodSeconds"].as_i64().is_some_and(|seconds| seconds > 0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::lingers;
+
+    #[test]
+    fn finalizers_and_grace_periods_keep_a_deleted_object_in_being() {
+        assert!(lingers(r#"{"metadata":{"finalizers":["example.com/a"]}}"#));
+        assert!(lingers(r#"{"kind":"Pod","metadata":{"deletionGracePeriodSeconds":30}}"#));
+        assert!(lingers(r#"{"kind":"Namespace","metadata":{},"spec":{"finalizers":["kubernetes"]}}"#));
+        assert!(!lingers(r#"{"kind":"Pod","metadata":{"deletionGracePeriodSeconds":0}}"#));
+        assert!(!lingers(r#"{"kind":"Status","metadata":{},"status":"Success"}"#));
     }
-    #[derive(Deserialize)]
-    #[serde(rename_all = "camelCase")]
-    struct Metadata {
-        #[serde(default)]
-        finalizers: Vec<String>,
-        deletion_grace_period_seconds: Option<i64>,
-    }
-    serde_json::from_str(answer).is_ok_and(|Answer { metadata }| {
-        !metadata.finalizers.is_empty() || metadata.deletion_grace_period_seconds.is_some_and(|seconds| seconds > 0)
-    })
 }

@@ -1,6 +1,8 @@
 //! Create-or-patch.
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::Ordering};
+
+use serde_json::Value;
 
 use super::{
     Context,
@@ -9,8 +11,9 @@ use super::{
 use crate::{
     Error, Key, Object, PlannedWrite,
     api::Call,
-    cache::{KindId, Record},
+    cache::{Cache, Record},
     object::Kind,
+    patch::differs_beyond,
     slots::Slot,
 };
 
@@ -36,7 +39,8 @@ impl Context {
     /// list carries the resource version; on a conflict `change` runs again on the newer object, so it must be
     /// idempotent. A change to `status` goes to the status subresource.
     ///
-    /// The root becomes the child's controller. A child that has another one is an error.
+    /// The root becomes the child's controller. A child that has another one is an error. Adopting a child, or
+    /// making a deleted one again, first calls [`confirm`](Self::confirm).
     pub async fn ensure<K: Object + Default>(
         &self,
         key: impl Into<Key>,
@@ -95,8 +99,11 @@ impl Context {
                 preview.lock().extend(PlannedWrite::new(kind.object(key), live.as_deref(), call));
                 return Ok(effect);
             }
-            if adopts && held.is_none() {
-                // The root may be on its way out, orphaning its children on purpose.
+            // The garbage collector may have orphaned or deleted the child for a root whose end we have yet to hear of.
+            let revives = live.is_none() && target.owner.is_some() && self.subscriber.saw_deletion();
+            if (adopts || revives) && !self.confirmed.load(Ordering::Relaxed) {
+                // Asking takes a slot of its own.
+                held = None;
                 self.confirm().await?;
             }
             let Some(slot) = held.take().or_else(|| self.scope.services.pass_slots.try_acquire(&self.licence.pace))
@@ -107,8 +114,8 @@ impl Context {
                 continue;
             };
             let stale_codes: &[u16] = if live.is_some() { &[404, 409] } else { &[409] };
-            match self.store(slot, cache.id, kind, key, call).await {
-                Ok(_) => {
+            match self.store(slot, &cache, key, live, call).await {
+                Ok(()) => {
                     outcome = if outcome == Ensured::Unchanged { effect } else { outcome };
                     if !status_follows {
                         return Ok(outcome);
@@ -126,18 +133,39 @@ impl Context {
     async fn store(
         &self,
         slot: Slot<'_>,
-        id: KindId,
-        kind: &Kind,
+        cache: &Cache,
         key: &Key,
+        live: Option<Arc<Record>>,
         call: Call,
-    ) -> Result<Arc<Record>, Error> {
-        let verb = call.verb();
-        let writing = self.subscriber.writing(id, key);
+    ) -> Result<(), Error> {
+        let (kind, verb) = (&cache.watch.kind, call.verb());
+        let unguarded = match &call {
+            Call::Patch(patch) | Call::PatchStatus(patch) if patch["metadata"]["resourceVersion"].is_null() => {
+                Some(patch.clone())
+            }
+            _ => None,
+        };
+        let writing = self.subscriber.writing(cache.id, key);
         let record = self.scope.services.caches.answered(kind, &self.request(slot, kind, key, call).await?)?;
-        writing.resulted_in(Some(record.version));
+        // A patch that turns out to change nothing is answered with someone else's version, whose event is no echo.
+        let carries_news = unguarded.zip(live.zip(cache.get(key))).is_some_and(|(patch, (before, after))| {
+            before.version != after.version && differs_beyond(&content(&before), &content(&after), &patch)
+        });
+        if !carries_news {
+            writing.resulted_in(Some(record.version));
+        }
         tracing::info!(verb, object = %kind.object(key), "wrote an object");
-        Ok(record)
+        Ok(())
     }
+}
+
+/// An object without the counters that any write moves.
+fn content(record: &Record) -> Value {
+    let mut object: Value = serde_json::from_str(record.json()).unwrap_or_default();
+    if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
+        metadata.retain(|field, _| !matches!(field.as_str(), "resourceVersion" | "generation"));
+    }
+    object
 }
 
 fn infallible<K>(mut change: impl FnMut(&mut K)) -> impl FnMut(&mut K) -> Result<(), Error> {

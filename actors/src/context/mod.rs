@@ -140,8 +140,9 @@ impl Context {
             live.generation.is_some() && live == root.metadata()
         });
         if !unchanged {
-            let live = self.refresh(kind, &scope.key).await?;
-            root = live.filter(|live| live.uid == scope.uid).ok_or(Error::Superseded)?;
+            self.refresh(kind, &scope.key).await?.filter(|live| live.uid == scope.uid).ok_or(Error::Superseded)?;
+            // The cached copy and not the answer, since a trimmed one is what the supervisor plans.
+            root = scope.root().ok_or(Error::Superseded)?;
         }
         // Once the supervisor has planned that state, it has also withdrawn this pass if need be.
         let caught_up = |planned: &Option<Arc<Record>>| {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use kube::core::{Expression, Selector, SelectorExt};
 
 use crate::{
-    Error, Key, Object,
+    Config, Error, Key, Object,
     cache::{Cache, Change, LabelId, Record, Subscriber, Topic},
     object::Kind,
     scope::Scope,
@@ -27,9 +27,32 @@ pub(super) enum Follow {
     Membership,
 }
 
+/// Which objects a listing takes.
+pub(super) struct Filter {
+    /// Labels of which every match has at least one, so that neither a listing nor a change looks at a whole kind.
+    pub(super) anchors: Option<Vec<LabelId>>,
+    pub(super) accepts: Box<dyn Fn(&Record) -> bool + Send + Sync>,
+}
+
+impl Filter {
+    fn labels(selector: &Selector) -> Self {
+        let anchors = selector.clone().into_iter().find_map(|expression| match expression {
+            Expression::Equal(key, value) => Some(vec![LabelId::new(&key, &value)]),
+            Expression::In(key, values) => Some(values.iter().map(|value| LabelId::new(&key, value)).collect()),
+            _ => None,
+        });
+        let selector = selector.clone();
+        Self { anchors, accepts: Box::new(move |record| selector.matches(&record.labels)) }
+    }
+}
+
 impl Reader {
     pub(crate) fn new(scope: Arc<Scope>, subscriber: Arc<Subscriber>) -> Self {
         Self { scope, subscriber }
+    }
+
+    pub(crate) fn config(&self) -> &Config {
+        &self.scope.services.config
     }
 
     /// The root that this plan or pass belongs to.
@@ -49,13 +72,13 @@ impl Reader {
     /// [`get`](Self::get).
     pub async fn list<K: Object>(&self, namespace: Option<&str>, selector: &Selector) -> Result<Vec<K>, Error> {
         let kind = Kind::of::<K>();
-        let records = self.select(&kind, namespace, selector, Follow::Contents, |_| true).await?;
+        let records = self.select(&kind, namespace, Filter::labels(selector), Follow::Contents).await?;
         records.iter().map(|record| record.decode(&kind)).collect()
     }
 
     /// Like [`list`](Self::list), but decodes nothing, and subscribes only to objects joining or leaving the list.
     pub async fn keys<K: Object>(&self, namespace: Option<&str>, selector: &Selector) -> Result<Vec<Key>, Error> {
-        let records = self.select(&Kind::of::<K>(), namespace, selector, Follow::Membership, |_| true).await?;
+        let records = self.select(&Kind::of::<K>(), namespace, Filter::labels(selector), Follow::Membership).await?;
         Ok(records.iter().map(|record| record.key.clone()).collect())
     }
 
@@ -71,18 +94,14 @@ impl Reader {
         &self,
         kind: &Kind,
         namespace: Option<&str>,
-        selector: &Selector,
+        Filter { anchors, accepts }: Filter,
         follow: Follow,
-        also: impl Fn(&Record) -> bool + Send + Sync + 'static,
     ) -> Result<Vec<Arc<Record>>, Error> {
         let namespace = namespace.filter(|_| kind.namespaced);
         let cache = self.synced(kind, namespace, None).await?;
-        let anchors = anchors(selector);
-        let (selector, within) = (selector.clone(), namespace.map(str::to_owned));
+        let within = namespace.map(str::to_owned);
         let matches = Arc::new(move |record: &Record| {
-            within.as_deref().is_none_or(|within| record.key.namespace() == Some(within))
-                && selector.matches(&record.labels)
-                && also(record)
+            within.as_deref().is_none_or(|within| record.key.namespace() == Some(within)) && accepts(record)
         });
         let interest = Arc::new({
             let matches = matches.clone();
@@ -122,13 +141,4 @@ pub(super) fn check_scope(kind: &Kind, key: &Key) -> Result<(), Error> {
         _ => return Ok(()),
     };
     Err(Error::Invalid { object: kind.object(key), problem: problem.into() })
-}
-
-/// Labels of which every match has at least one, so that neither a listing nor a change looks at a whole kind.
-fn anchors(selector: &Selector) -> Option<Vec<LabelId>> {
-    selector.clone().into_iter().find_map(|expression| match expression {
-        Expression::Equal(key, value) => Some(vec![LabelId::new(&key, &value)]),
-        Expression::In(key, values) => Some(values.iter().map(|value| LabelId::new(&key, value)).collect()),
-        _ => None,
-    })
 }
