@@ -21,6 +21,8 @@ use super::{
     status::OperatorStatus,
 };
 
+const NAME_RULE: &str = "self.metadata.name == ";
+
 /// The NUMAResourcesOperator's CRD.
 pub(crate) fn operator() -> CustomResourceDefinition {
     let description = "Puts a topology exporter on each group of nodes.";
@@ -79,13 +81,20 @@ pub(super) fn singleton<K: Resource>(
     let mut v1 = version("v1", true, v1);
     if let Some(schema) = v1.schema.as_mut().and_then(|schema| schema.open_api_v3_schema.as_mut()) {
         schema.x_kubernetes_validations = Some(vec![ValidationRule {
-            rule: format!("self.metadata.name == '{name}'"),
+            rule: format!("{NAME_RULE}'{name}'"),
             message: Some(format!("metadata.name must be '{name}': a cluster has only one {}", K::KIND)),
             ..Default::default()
         }]);
     }
     let alpha = CustomResourceDefinitionVersion { deprecated: Some(true), ..version("v1alpha1", false, v1alpha1) };
     definition::<K>(short_name, vec![with_status(v1), with_status(alpha)])
+}
+
+/// The one name that a [`singleton`]'s schema allows.
+#[cfg(feature = "cli")]
+pub(crate) fn only_name(root: &JSONSchemaProps) -> Option<&str> {
+    let mut rules = root.x_kubernetes_validations.iter().flatten();
+    rules.find_map(|rule| rule.rule.strip_prefix(NAME_RULE)).map(|quoted| quoted.trim_matches('\''))
 }
 
 pub(crate) fn name<K: Resource>() -> String {
@@ -119,18 +128,21 @@ pub(crate) fn definition<K: Resource>(
 }
 
 pub(crate) fn version(name: &str, storage: bool, schema: Value) -> CustomResourceDefinitionVersion {
-    let schema: JSONSchemaProps = serde_json::from_value(schema).expect("the schemas are fixed, and tests build each");
     CustomResourceDefinitionVersion {
         name: name.into(),
         served: true,
         storage,
-        schema: Some(CustomResourceValidation { open_api_v3_schema: Some(schema) }),
+        schema: Some(CustomResourceValidation { open_api_v3_schema: Some(properties(schema)) }),
         ..Default::default()
     }
 }
 
+pub(crate) fn properties(schema: Value) -> JSONSchemaProps {
+    serde_json::from_value(schema).expect("the schemas are fixed, and tests build each")
+}
+
 /// A type's structural schema.
-pub(super) fn schema<T: JsonSchema>() -> Value {
+pub(crate) fn schema<T: JsonSchema>() -> Value {
     let settings =
         SchemaSettings::openapi3().with(|settings| (settings.inline_subschemas, settings.meta_schema) = (true, None));
     let settings = settings.with_transform(AddNullable::default()).with_transform(StructuralSchemaRewriter);

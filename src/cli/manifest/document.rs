@@ -1,0 +1,133 @@
+//! Parses text into documents that know their lines.
+
+use std::fmt;
+
+use serde::{
+    Deserialize, Deserializer,
+    de::{IgnoredAny, MapAccess, SeqAccess, Visitor},
+};
+use serde_json::{Map, Value};
+use serde_saphyr::{Options, Spanned, UserMessageFormatter};
+
+use super::{
+    Problem,
+    place::{Lines, Segment},
+    text::MAX_BYTES,
+};
+
+/// How many values all aliases may stand for. It lets the most node groups allowed share one config.
+pub(super) const MAX_ALIASED: usize = 250_000;
+
+#[derive(Debug, Default)]
+pub(super) struct Document {
+    pub(super) value: Value,
+    pub(super) lines: Lines,
+}
+
+/// The documents that are not empty.
+pub(super) fn parse(text: &str) -> Result<Vec<Document>, Problem> {
+    let parsed: Result<Vec<Spanned<Document>>, _> =
+        serde_saphyr::from_str_multiple_with_options(&separate_json(text).unwrap_or_else(|| text.into()), options());
+    let documents = parsed.map_err(|error| explain(&error))?.into_iter().map(Document::placed);
+    Ok(documents.filter(|document| !document.value.is_null()).collect())
+}
+
+/// Rewrites JSON values that follow each other, as `jq` prints them, as YAML documents on the same lines.
+fn separate_json(text: &str) -> Option<String> {
+    let mut values = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
+    let (mut yaml, mut start) = (String::new(), 0);
+    while let Some(value) = values.next() {
+        value.ok()?;
+        let json = &text[start..values.byte_offset()];
+        let breaks = json[..json.len() - json.trim_start().len()].matches('\n').count();
+        yaml.push_str(&"\n".repeat(breaks.max(usize::from(start > 0))));
+        yaml.push_str("--- ");
+        // JSON has tabs only between its tokens, where YAML does not always allow them.
+        yaml.push_str(&json.trim_start().replace('\t', " "));
+        start = values.byte_offset();
+    }
+    Some(yaml)
+}
+
+fn options() -> Options {
+    let mut options = Options::default();
+    options.with_snippet = false;
+    options.alias_limits.max_total_replayed_events = MAX_ALIASED;
+    if let Some(budget) = &mut options.budget {
+        // The file's size bounds what is written out, so only what aliases add needs a limit.
+        budget.enforce_alias_anchor_ratio = false;
+        budget.max_total_scalar_bytes = MAX_BYTES;
+        (budget.max_events, budget.max_nodes, budget.max_documents) = (usize::MAX, usize::MAX, usize::MAX);
+        (budget.max_aliases, budget.max_merge_keys) = (usize::MAX, usize::MAX);
+    }
+    options
+}
+
+fn explain(error: &serde_saphyr::Error) -> Problem {
+    // An error inside an alias arrives as text, so only its wording tells a limit from a mistake.
+    let detail = error.to_string();
+    if ["replay", "ScalarBytes", "RecordedAnchor"].iter().any(|limit| detail.contains(limit)) {
+        return Problem::Expansion;
+    }
+    Problem::Syntax(error.render_with_formatter(&UserMessageFormatter))
+}
+
+impl Document {
+    fn placed(spanned: Spanned<Self>) -> Self {
+        let mut document = spanned.value;
+        document.lines.line = spanned.defined.line();
+        document
+    }
+}
+
+impl<'de> Deserialize<'de> for Document {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(AnyValue)
+    }
+}
+
+struct AnyValue;
+
+macro_rules! scalars {
+    ($($visit:ident($type:ty)),*) => {$(
+        fn $visit<E>(self, value: $type) -> Result<Document, E> {
+            Ok(Document { value: value.into(), lines: Lines::default() })
+        }
+    )*};
+}
+
+impl<'de> Visitor<'de> for AnyValue {
+    type Value = Document;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a value that JSON can hold")
+    }
+
+    scalars!(visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_f64(f64), visit_str(&str));
+
+    fn visit_unit<E>(self) -> Result<Document, E> {
+        Ok(Document::default())
+    }
+
+    fn visit_none<E>(self) -> Result<Document, E> {
+        Ok(Document::default())
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut access: A) -> Result<Document, A::Error> {
+        let (mut items, mut lines) = (Vec::new(), Lines::default());
+        while let Some(item) = access.next_element()?.map(Document::placed) {
+            lines.inner.insert(Segment::Index(items.len()), item.lines);
+            items.push(item.value);
+        }
+        Ok(Document { value: items.into(), lines })
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<Document, A::Error> {
+        let (mut fields, mut lines) = (Map::new(), Lines::default());
+        while let Some((key, field)) = access.next_entry::<Spanned<String>, Document>()? {
+            lines.inner.insert(Segment::Key(key.value.clone()), Lines { line: key.defined.line(), ..field.lines });
+            fields.insert(key.value, field.value);
+        }
+        Ok(Document { value: fields.into(), lines })
+    }
+}
