@@ -152,6 +152,11 @@ impl World {
         self.proxy.clear();
     }
 
+    /// The operator's writes to DaemonSets, and then those to MachineConfigs.
+    pub(crate) fn child_writes(&self) -> Vec<String> {
+        [self.writes(DAEMON_SET), self.writes(MACHINE_CONFIG)].concat()
+    }
+
     /// A field of the pod template of a pool's DaemonSet, by JSON pointer.
     pub(crate) async fn template(&self, pool: &str, pointer: &str) -> Value {
         self.field(DAEMON_SET, &exporter(pool), &format!("/spec/template{pointer}")).await
