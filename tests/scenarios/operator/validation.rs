@@ -182,8 +182,11 @@ async fn a_resource_with_another_name_is_degraded_and_gets_nothing(mut world: Wo
     let alpha = Kind { api_version: "nodetopology.openshift.io/v1alpha1", ..OPERATOR };
     world.put(alpha, "mine", json!({"spec": {"nodeGroups": [by_role("a")]}})).await;
     world.start();
-    let degraded = async || world.field(OPERATOR, "mine", "/status/conditions/3/reason").await;
-    world.until(degraded, "IncorrectNUMAResourcesOperatorResourceName").await;
+    // What is sent, since the Go operator's CRD refuses even the status of an object with another name.
+    let reason =
+        |write: &coppice_sandbox::Request| write.body.as_ref().unwrap()["status"]["conditions"][3]["reason"].clone();
+    let sent = async || world.proxy.writes().first().map(reason).unwrap_or_default();
+    world.until(sent, "IncorrectNUMAResourcesOperatorResourceName").await;
     assert!(world.proxy.writes().iter().all(|write| write.subresource.as_deref() == Some("status")));
 }
 
