@@ -1,7 +1,12 @@
-//! Scenarios.
+//! Pools that really roll: the pool controller, the operator with it, and the commands that show them.
+
+mod budget;
+mod causes;
+mod pools;
+mod simulation;
 
 use crate::harness::Scenario;
 
 pub(crate) fn all() -> Vec<Scenario> {
-    Vec::new()
+    [pools::all(), budget::all(), causes::all()].into_iter().flatten().collect()
 }

@@ -1,0 +1,109 @@
+//! A pool's status, as a pure function of what its actor found.
+
+use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
+
+use crate::{
+    api::machine_config::{Configuration, PoolCondition, PoolSpec, PoolStatus},
+    simulated::machine::Machine,
+};
+
+/// How many degraded nodes a condition names.
+const NAMED: usize = 3;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Findings {
+    pub(super) render_failure: Option<String>,
+    /// A malformed `nodeSelector` or `maxUnavailable`.
+    pub(super) invalid: Option<String>,
+    /// `None` until the pool has a target and a usable selector.
+    pub(super) census: Option<Census>,
+}
+
+/// The nodes, counted against one generation of the pool.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Census {
+    generation: Option<i64>,
+    target: Configuration,
+    paused: bool,
+    total: i32,
+    updated: i32,
+    ready: i32,
+    unavailable: i32,
+    degraded: i32,
+    complaints: Vec<String>,
+}
+
+impl Census {
+    pub(super) fn take(generation: Option<i64>, pool: &PoolSpec, machines: &[Machine]) -> Self {
+        let target = &pool.configuration.name;
+        let count = |holds: &dyn Fn(&Machine) -> bool| {
+            i32::try_from(machines.iter().filter(|machine| holds(machine)).count()).unwrap_or(i32::MAX)
+        };
+        let complaint = |machine: &Machine| format!("node {} reports {:?}", machine.name, machine.reason);
+        Self {
+            generation,
+            target: pool.configuration.clone(),
+            paused: pool.paused,
+            total: count(&|_| true),
+            updated: count(&|machine| machine.is_updated(target)),
+            ready: count(&|machine| machine.is_updated(target) && machine.healthy),
+            unavailable: count(&Machine::is_unavailable),
+            degraded: count(&Machine::is_degraded),
+            complaints: machines.iter().filter(|machine| machine.is_degraded()).take(NAMED).map(complaint).collect(),
+        }
+    }
+}
+
+pub(super) fn status(stored: Option<&PoolStatus>, findings: &Findings, now: Timestamp) -> Option<PoolStatus> {
+    if *findings == Findings::default() && stored.is_none_or(|stored| stored.observed_generation.is_some()) {
+        return stored.cloned();
+    }
+    let mut status = stored.cloned().unwrap_or_default();
+    let failure = findings.render_failure.as_deref();
+    set(&mut status, "RenderDegraded", failure.map(|failure| ("RenderFailed", failure)), now);
+    if let Some(census) = &findings.census {
+        count(&mut status, census, now);
+    }
+    let cause =
+        ["RenderDegraded", "NodeDegraded"].into_iter().find_map(|type_| status.condition(type_, "True")).cloned();
+    let cause = cause.as_ref().map(|cause| (cause.type_.as_str(), cause.message.as_str()));
+    // The Machine Config Operator only logs a malformed spec, which leaves its author with a pool that never moves.
+    set(&mut status, "Degraded", cause.or(findings.invalid.as_deref().map(|problem| ("InvalidSpec", problem))), now);
+    Some(status)
+}
+
+fn count(status: &mut PoolStatus, census: &Census, now: Timestamp) {
+    status.observed_generation = census.generation;
+    status.machine_count = census.total;
+    status.updated_machine_count = census.updated;
+    status.ready_machine_count = census.ready;
+    status.unavailable_machine_count = census.unavailable;
+    status.degraded_machine_count = census.degraded;
+    let all_updated = census.ready == census.total && census.unavailable == 0;
+    if all_updated {
+        status.configuration = census.target.clone();
+    }
+    let (target, complaints) = (&census.target.name, census.complaints.join(", "));
+    set(status, "Updated", all_updated.then_some(("AllNodesUpdated", &format!("all nodes run {target}"))), now);
+    let updating = !all_updated && !census.paused;
+    set(status, "Updating", updating.then_some(("NodesUpdating", &format!("the nodes are moving to {target}"))), now);
+    set(status, "NodeDegraded", (census.degraded > 0).then_some(("NodesFailing", &complaints)), now);
+}
+
+/// Makes a condition true with this reason and message, or false.
+fn set(status: &mut PoolStatus, type_: &str, holds: Option<(&str, &str)>, now: Timestamp) {
+    let value = if holds.is_some() { "True" } else { "False" };
+    let since = status.condition(type_, value).and_then(|same| same.last_transition_time.clone());
+    let (reason, message) = holds.unwrap_or_default();
+    let condition = PoolCondition {
+        type_: type_.into(),
+        status: value.into(),
+        reason: reason.into(),
+        message: message.into(),
+        last_transition_time: since.or(Some(Time(now))),
+    };
+    match status.conditions.iter_mut().find(|old| old.type_ == type_) {
+        Some(old) => *old = condition,
+        None => status.conditions.push(condition),
+    }
+}
