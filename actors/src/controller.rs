@@ -18,7 +18,7 @@ pub trait Controller: Send + Sync + 'static {
     ///
     /// It lives in memory, and starts from its default after a crash or a change of leader.
     type State: Default + Clone + PartialEq + Send + Sync + 'static;
-    /// The root's `status`. Use `()` to write none.
+    /// The root's `status`. Use `()` to write none. Fields that this type does not serialize are left to other writers.
     type Status: Serialize + DeserializeOwned + PartialEq + Send + Sync + 'static;
 
     /// Splits a root into trees. It runs when the root changes outside its status, or something it read changes.
@@ -147,4 +147,10 @@ pub enum Evidence {
     Present,
     /// Nothing does, so the root goes at once.
     Absent,
+}
+
+impl From<bool> for Evidence {
+    fn from(present: bool) -> Self {
+        if present { Self::Present } else { Self::Absent }
+    }
 }

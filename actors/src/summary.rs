@@ -43,6 +43,8 @@ pub struct TreeSummary<'a, C: Controller + ?Sized> {
     pub step: &'a Step,
     /// Its state after its last pass, which may have been over an earlier value.
     pub state: &'a C::State,
+    /// Whether a pass over this very value has ended, so that `step` is its outcome.
+    pub reported: bool,
 }
 
 impl<C: Controller + ?Sized> Summary<'_, C> {
@@ -64,6 +66,34 @@ impl<C: Controller + ?Sized> Summary<'_, C> {
             last_transition_time: unchanged.map_or(Time(self.now), |old| old.last_transition_time.clone()),
         }
     }
+
+    /// Builds the [`condition`](Self::condition) that holds when all is done, with the reason and message of
+    /// [`step`](Self::step).
+    pub fn step_condition(&self, stored: &[Condition], type_: &str) -> Condition {
+        self.condition(stored, type_, self.step.is_done(), self.step.reason(), self.step.message())
+    }
+
+    /// A condition that cannot be judged at present: as it is in `stored`, or else `Unknown`, with its type as reason.
+    pub fn unjudged_condition(&self, stored: &[Condition], type_: &str) -> Condition {
+        stored.iter().find(|old| old.type_ == type_).cloned().unwrap_or_else(|| Condition {
+            status: "Unknown".into(),
+            observed_generation: None,
+            ..self.condition(&[], type_, false, type_, "")
+        })
+    }
+}
+
+/// Puts `ours` into a list of conditions that others write too. Each takes the place of the one of its type, or
+/// goes last.
+pub fn merge_conditions(stored: &[Condition], ours: impl IntoIterator<Item = Condition>) -> Vec<Condition> {
+    let mut merged = stored.to_vec();
+    for condition in ours {
+        match merged.iter_mut().find(|old| old.type_ == condition.type_) {
+            Some(old) => *old = condition,
+            None => merged.push(condition),
+        }
+    }
+    merged
 }
 
 /// The wall clock at the precision that the API stores, so that a time reads back equal.

@@ -145,8 +145,13 @@ fn summarise<C: Controller>(
     let (mut root_pending, mut tree_pending) = (None, None);
     for Line { unit, tree, .. } in &outline.lines {
         let Some((step, state)) = ledger.get(unit) else { continue };
-        let summary =
-            tree.as_deref().map(|tree| TreeSummary { name: unit.name(), tree, step: step.unwrap_or(&pending), state });
+        let summary = tree.as_deref().map(|tree| TreeSummary {
+            name: unit.name(),
+            tree,
+            step: step.unwrap_or(&pending),
+            state,
+            reported: step.is_some(),
+        });
         let (steps, unreported) = if let Unit::Tree(_) = unit {
             trees.extend(summary);
             (&mut tree_steps, &mut tree_pending)

@@ -116,7 +116,11 @@ fn difference(root: &Record, stored: Option<&impl Serialize>, wanted: &str) -> s
     let live: Value = serde_json::from_str(root.status().unwrap_or("null"))?;
     let wanted = match stored {
         Some(stored) => replay(&live, &serde_json::to_value(stored)?, wanted),
-        None => wanted,
+        // Without a typed view of what is stored, only the fields that `wanted` has are known to be ours.
+        None => match (live.clone(), wanted) {
+            (Value::Object(fields), Value::Object(ours)) => fields.into_iter().chain(ours).collect(),
+            (_, wanted) => wanted,
+        },
     };
     Ok(MergePatch::between(&live, wanted).map(|patch| patch.body))
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use kube::core::{Expression, Selector, SelectorExt};
 
 use crate::{
-    Config, Error, Key, Object,
+    Config, Error, Key, Object, Stop,
     cache::{Cache, Change, LabelId, Record, Subscriber, Topic},
     object::Kind,
     scope::Scope,
@@ -64,6 +64,12 @@ impl Reader {
     pub async fn get<K: Object>(&self, key: impl Into<Key>) -> Result<Option<K>, Error> {
         let (kind, key) = (Kind::of::<K>(), key.into());
         self.follow(&kind, &key).await?.get(&key).map(|record| record.decode(&kind)).transpose()
+    }
+
+    /// Reads an object that the work cannot go on without. If it does not exist, the stop waits for it to appear.
+    pub async fn require<K: Object>(&self, key: impl Into<Key>) -> Result<K, Stop> {
+        let key = key.into();
+        self.get(&key).await?.ok_or_else(|| Stop::wait(format!("{} does not exist", Kind::of::<K>().object(&key))))
     }
 
     /// Reads the objects that match `selector`, in `namespace` or anywhere, in order of their keys.

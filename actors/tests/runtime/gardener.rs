@@ -114,7 +114,7 @@ impl Controller for Gardener {
         perform(tree.spec.act).await?;
         if let Some(name) = &tree.spec.needs {
             cx.phase("Input");
-            cx.get::<ConfigMap>((&tree.child.0, name)).await?.ok_or(Stop::wait(format!("{name} is missing")))?;
+            cx.require::<ConfigMap>((&tree.child.0, name)).await?;
         }
         (self.pass)(tree, cx).await
     }
@@ -129,13 +129,13 @@ impl Controller for Gardener {
         if summary.root.spec.status == Act::Panic {
             panic();
         }
-        let (step, stored) = (summary.step, summary.stored.map_or(&[][..], |stored| &stored.conditions));
+        let stored = summary.stored.map_or(&[][..], |stored| &stored.conditions);
         let line = |TreeSummary { name, tree, step, state, .. }: &TreeSummary<'_, Self>| {
             let (reason, message) = (step.reason().into(), step.message().into());
             (name.to_string(), TreeStatus { reason, message, value: **state, ballast: "x".repeat(tree.spec.ballast) })
         };
         GroveStatus {
-            conditions: vec![summary.condition(stored, "Ready", step.is_done(), step.reason(), step.message())],
+            conditions: vec![summary.step_condition(stored, "Ready")],
             trees: summary.trees.iter().filter(|_| !summary.brief).map(line).collect(),
             brief: summary.brief,
             unlisted: summary.trees.iter().map(|tree| tree.tree.spec.ballast).sum(),

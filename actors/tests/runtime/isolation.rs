@@ -68,7 +68,8 @@ async fn a_slow_failing_panicking_or_invalid_tree_delays_no_other(world: World) 
 async fn a_waiting_tree_resumes_when_what_it_read_appears(world: World) {
     world.plant(json!({"a": {"needs": "seed", "value": 1}})).await;
     let _running = world.start();
-    assert_eq!(world.reaches("InputPending").await["conditions"][0]["message"], "seed is missing");
+    let message = format!("ConfigMap {}/seed does not exist", world.namespace);
+    assert_eq!(world.reaches("InputPending").await["conditions"][0]["message"], message);
     world.create::<ConfigMap>("seed", json!({})).await;
     world.ready().await;
     assert_eq!(world.value("a").await, Some(1));
