@@ -1,3 +1,40 @@
-//! A control plane with several controllers on one runtime.
+//! A control plane in one process: the NUMA operator as a library, beside controllers that provision clusters.
+//!
+//! `cargo run --example hub` shows it on the in-memory API, and `-- --real` on real API servers.
 
-fn main() {}
+mod agent;
+mod deployment;
+mod install;
+mod kinds;
+mod samples;
+mod site;
+#[cfg(test)]
+mod tests;
+mod tour;
+
+use std::process::ExitCode;
+
+use coppice_sandbox::Cluster;
+
+type Failure = Box<dyn std::error::Error + Send + Sync>;
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    match run().await {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn run() -> Result<(), Failure> {
+    let (hub, spoke) = match &std::env::args_os().skip(1).collect::<Vec<_>>()[..] {
+        [] => (Cluster::memory(), Cluster::memory()),
+        [flag] if flag == "--real" => (Cluster::real().await?, Cluster::real().await?),
+        other => return Err(format!("unexpected arguments {other:?}: the only one is --real").into()),
+    };
+    kinds::install(&hub, &spoke).await?;
+    tour::run(&hub, &spoke, install::COOL_DOWN).await
+}
