@@ -132,7 +132,8 @@ impl Store {
         for key in keys {
             let (old, new) = (self.get(&key), listed.remove(&key));
             let same = old.as_ref().zip(new.as_ref()).is_some_and(|(a, b)| a.version == b.version && a.uid == b.uid);
-            if !(same && version > 0) && !self.ahead.contains_key(&key) {
+            let unchanged = same && version > 0;
+            if !unchanged && !self.ahead.contains_key(&key) {
                 changes.push(self.set(key, new));
             } else if old.is_some() && unconfirmed.contains(&key) {
                 changes.push(Change { key, old: None, new: old });
