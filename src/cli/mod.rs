@@ -69,15 +69,20 @@ pub fn main() -> ExitCode {
     })
 }
 
-/// Prints an error and those of its causes that add something.
+/// Prints an error on standard error.
 pub(crate) fn report(error: &dyn std::error::Error) {
+    let _ = writeln!(std::io::stderr(), "error: {}", describe(error));
+}
+
+/// An error and those of its causes that add something.
+fn describe(error: &dyn std::error::Error) -> String {
     let mut text = error.to_string();
     for cause in std::iter::successors(error.source(), |cause| cause.source()).map(ToString::to_string) {
         if !text.contains(&cause) {
             text = format!("{text}: {cause}");
         }
     }
-    let _ = writeln!(std::io::stderr(), "error: {text}");
+    text
 }
 
 /// Writes to standard output. A reader that has left, as `head` does, is no error.

@@ -4,23 +4,29 @@ use std::{
     pin::pin,
     process::ExitCode,
     sync::{Arc, OnceLock},
+    time::Duration,
 };
 
 use coppice_actors::{Config, Election, Runtime};
+use kube::Client;
 use prometheus_client::registry::Registry;
 use serde_json::json;
 
 use super::{
-    Outcome, detect,
+    Outcome, describe,
+    detect::{self, DetectError},
     flags::Flags,
-    logging, print, render,
+    logging::{self, Format},
+    print, render,
     serve::{self, Server},
     serve_tls::Tls,
     shutdown_signal,
 };
+use crate::Settings;
 
 /// The Go operator's Lease, so that the two never write at once.
 const LEASE: &str = "0e2a6bd3.openshift-kni.io";
+const RECONNECT: Duration = Duration::from_secs(2);
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// The topics by which upstream's end-to-end suite chooses its tests.
 const FEATURES: &str = "config nonreg hostlevel resacct cache stall schedrst rtetols overhead wlplacement unsched nonrt \
@@ -44,7 +50,14 @@ pub(super) async fn run(flags: Flags) -> Outcome {
     } else if flags.render {
         return render::run(&flags).await;
     } else {
-        return operate(&flags).await;
+        return operate(&flags).await.or_else(|error| match flags.log_format {
+            // A log collector expects every line to be JSON, and this is the one that matters most.
+            Format::Json => {
+                tracing::error!(error = describe(&*error), "cannot start");
+                Ok(ExitCode::FAILURE)
+            }
+            Format::Text => Err(error),
+        });
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -62,7 +75,7 @@ async fn operate(flags: &Flags) -> Outcome {
 
     let client = flags.connection.client().await?;
     let settings = tokio::select! {
-        settings = flags.operands.settings(&client, detect::namespace()) => settings?,
+        settings = settings(flags, &client) => settings?,
         () = &mut shutdown => return Ok(ExitCode::SUCCESS),
     };
     let (platform, namespace) = (settings.platform, settings.namespace.clone());
@@ -87,6 +100,25 @@ async fn operate(flags: &Flags) -> Outcome {
     runtime.run(shutdown).await;
     tracing::info!("stopped");
     Ok(ExitCode::SUCCESS)
+}
+
+/// Waits for an API server that cannot be reached. Exiting would put a pod that starts during an outage into the
+/// kubelet's backoff, for up to five minutes beyond the outage.
+async fn settings(flags: &Flags, client: &Client) -> Result<Settings, DetectError> {
+    let mut logged = String::new();
+    loop {
+        match flags.operands.settings(client, detect::namespace()).await {
+            Err(error @ (DetectError::Unreachable(..) | DetectError::Silent(_))) => {
+                let error = describe(&error);
+                if error != logged {
+                    tracing::warn!(error, "waiting for the API server");
+                    logged = error;
+                }
+                tokio::time::sleep(RECONNECT).await;
+            }
+            outcome => return outcome,
+        }
+    }
 }
 
 /// `<host>_<uuid>`, as client-go has it. The uuid tells a restarted container from the one before.

@@ -6,7 +6,7 @@ use coppice_actors::Health;
 use http::{Response, StatusCode, header::CONTENT_TYPE};
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
-use prometheus_client::{encoding::text, registry::Registry};
+use prometheus_client::{encoding::prometheus_text, registry::Registry};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpStream},
@@ -152,13 +152,14 @@ pub(super) fn probe(path: &str, health: Option<&Health>) -> Response<String> {
     }
 }
 
+/// Prometheus's own text format, which the Go operator serves and which, unlike OpenMetrics, every tool reads.
 pub(super) fn metrics(path: &str, registry: &Registry) -> Response<String> {
     if path != "/metrics" {
         return plain(StatusCode::NOT_FOUND, "not found; try /metrics\n");
     }
     let mut body = String::new();
-    match text::encode(&mut body, registry) {
-        Ok(()) => typed(StatusCode::OK, "application/openmetrics-text; version=1.0.0; charset=utf-8", body),
+    match prometheus_text::encode(&mut body, registry) {
+        Ok(()) => typed(StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", body),
         Err(error) => plain(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()),
     }
 }

@@ -16,6 +16,7 @@ use rustls::{
 };
 use tokio::{net::TcpStream, sync::watch, task::JoinSet};
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
+use tracing::{instrument::WithSubscriber, subscriber::NoSubscriber};
 
 use crate::{
     api::openshift::APIServer,
@@ -27,10 +28,16 @@ type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 pub(super) struct Tls {
     folder: PathBuf,
-    /// The last certificate that loaded. It covers the moment when only one of the two files has been replaced.
-    certificate: Mutex<Arc<CertifiedKey>>,
+    certificate: Mutex<Certificate>,
     profile: watch::Receiver<TlsProfile>,
     _follower: JoinSet<()>,
+}
+
+struct Certificate {
+    /// The last one that loaded. It covers the moment when only one of the two files has been replaced.
+    key: Arc<CertifiedKey>,
+    /// Why the files do not load now. It is kept so as to be logged once, and not at every scrape.
+    problem: Option<String>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -45,29 +52,38 @@ impl Tls {
     /// cluster's TLS profile.
     pub(super) fn new(folder: &Path, cluster: Option<kube::Client>) -> Result<Self, CertificateError> {
         let certificate = if folder.join("tls.crt").exists() { load(folder) } else { self_signed() };
-        let certificate = certificate.map_err(|source| CertificateError { folder: folder.into(), source })?;
+        let key = certificate.map_err(|source| CertificateError { folder: folder.into(), source })?;
+        let certificate = Mutex::new(Certificate { key, problem: None });
         let (sender, profile) = watch::channel(TlsProfile::default());
         let mut follower = JoinSet::new();
         if let Some(client) = cluster {
             // A runtime of its own, without an election, because a standby serves metrics too.
             let mut runtime = Runtime::new(client);
             runtime.add(ProfileFollower(sender));
-            follower.spawn(runtime.run(std::future::pending()));
+            // Its "starting the controllers" would make a standby's log read like a leader's.
+            follower.spawn(runtime.run(std::future::pending()).with_subscriber(NoSubscriber::new()));
         }
-        Ok(Self { folder: folder.into(), certificate: Mutex::new(certificate), profile, _follower: follower })
+        Ok(Self { folder: folder.into(), certificate, profile, _follower: follower })
     }
 
     /// Scrapes are seconds apart, so the configuration is simply built for each connection.
     pub(super) async fn accept(&self, stream: TcpStream) -> io::Result<TlsStream<TcpStream>> {
-        let certificate = {
-            let mut last = self.certificate.lock().unwrap_or_else(PoisonError::into_inner);
-            if let Ok(current) = load(&self.folder) {
-                *last = current;
-            }
-            last.clone()
-        };
+        let certificate = self.certificate();
         let config = configuration(&self.profile.borrow(), certificate).map_err(io::Error::other)?;
         TlsAcceptor::from(Arc::new(config)).accept(stream).await
+    }
+
+    fn certificate(&self) -> Arc<CertifiedKey> {
+        let mut last = self.certificate.lock().unwrap_or_else(PoisonError::into_inner);
+        match load(&self.folder).map_err(|error| error.to_string()) {
+            Ok(key) => *last = Certificate { key, problem: None },
+            Err(error) if last.problem.as_ref() != Some(&error) && self.folder.join("tls.crt").exists() => {
+                tracing::warn!(folder = %self.folder.display(), error, "cannot reload the metrics certificate");
+                last.problem = Some(error);
+            }
+            Err(_) => {}
+        }
+        last.key.clone()
     }
 }
 
