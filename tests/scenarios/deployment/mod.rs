@@ -1,7 +1,14 @@
-//! Scenarios.
+//! The binary and `deploy/`, used as an admin uses them.
+
+mod endpoints;
+mod failover;
+mod install;
+mod plan;
+mod process;
+mod tools;
 
 use crate::harness::Scenario;
 
 pub(crate) fn all() -> Vec<Scenario> {
-    Vec::new()
+    [failover::all(), install::all(), endpoints::all(), plan::all()].into_iter().flatten().collect()
 }

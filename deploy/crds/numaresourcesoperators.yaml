@@ -1,0 +1,1079 @@
+# Generated from the types: COPPICE_UPDATE_CRDS=1 cargo test --test scenarios the_deployed_crds
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: numaresourcesoperators.nodetopology.openshift.io
+spec:
+  group: nodetopology.openshift.io
+  names:
+    kind: NUMAResourcesOperator
+    listKind: NUMAResourcesOperatorList
+    plural: numaresourcesoperators
+    shortNames:
+    - numaresop
+    singular: numaresourcesoperator
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Available")].status
+      name: Available
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Progressing")].status
+      name: Progressing
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Degraded")].status
+      name: Degraded
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.status=="True")].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: Puts a topology exporter on each group of nodes.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: Which nodes get a topology exporter, and how it runs there.
+            properties:
+              imageSpec:
+                description: >-
+                  Deprecated. The exporter's image; refused unless the operator runs with
+                  EXPORTER_IMAGE_RESTRICTION=false.
+                type: string
+              logLevel:
+                default: Normal
+                description: How much the exporters log.
+                enum:
+                - ""
+                - Normal
+                - Debug
+                - Trace
+                - TraceAll
+                type: string
+              nodeGroups:
+                description: The groups of nodes. Each advances on its own.
+                items:
+                  description: >-
+                    One group of nodes, named by exactly one of poolName and
+                    machineConfigPoolSelector.
+                  properties:
+                    annotations:
+                      additionalProperties:
+                        type: string
+                      description: "At most 8. \"config.node.openshift-kni.io/selinux-policy: custom\" installs an SELinux policy, which reboots the nodes."
+                      type: object
+                    config:
+                      description: How this group's exporters run.
+                      properties:
+                        infoRefreshMode:
+                          description: "What makes the exporter refresh its data. Default: Periodic."
+                          enum:
+                          - Periodic
+                          - Events
+                          - PeriodicAndEvents
+                          type: string
+                        infoRefreshPause:
+                          description: "Enabled stops the exporter from publishing. Default: Disabled."
+                          enum:
+                          - Disabled
+                          - Enabled
+                          type: string
+                        infoRefreshPeriod:
+                          description: "The time between refreshes, such as 30s or 1m30s. 0 turns them off. Default: 10s."
+                          pattern: ^\+?(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$
+                          type: string
+                        podsFingerprinting:
+                          description: "Which pods the fingerprint of a node covers. Default: EnabledExclusiveResources."
+                          enum:
+                          - Disabled
+                          - Enabled
+                          - EnabledExclusiveResources
+                          type: string
+                        tolerations:
+                          description: The exporter pods' tolerations.
+                          items:
+                            description: >-
+                              The pod this Toleration is attached to tolerates any taint that matches the
+                              triple <key,value,effect> using the matching operator <operator>.
+                            properties:
+                              effect:
+                                description: >-
+                                  Effect indicates the taint effect to match. Empty means match all taint
+                                  effects. When specified, allowed values are NoSchedule, PreferNoSchedule and NoExecute.
+                                type: string
+                              key:
+                                description: >-
+                                  Key is the taint key that the toleration applies to. Empty means match all
+                                  taint keys. If the key is empty, operator must be Exists; this combination means to
+                                  match all values and all keys.
+                                type: string
+                              operator:
+                                description: >-
+                                  Operator represents a key's relationship to the value. Valid operators are
+                                  Exists and Equal. Defaults to Equal. Exists is equivalent to wildcard for value, so
+                                  that a pod can tolerate all taints of a particular category.
+                                type: string
+                              tolerationSeconds:
+                                description: >-
+                                  TolerationSeconds represents the period of time the toleration (which must be
+                                  of effect NoExecute, otherwise this field is ignored) tolerates the taint. By
+                                  default, it is not set, which means tolerate the taint forever (do not evict). Zero
+                                  and negative values will be treated as 0 (evict immediately) by the system.
+                                format: int64
+                                type: integer
+                              value:
+                                description: >-
+                                  Value is the taint value the toleration matches to. If the operator is Exists,
+                                  the value should be empty, otherwise just a regular string.
+                                type: string
+                            type: object
+                          type: array
+                      type: object
+                    machineConfigPoolSelector:
+                      description: Selects MachineConfigPools by their labels. OpenShift only.
+                      properties:
+                        matchExpressions:
+                          description: >-
+                            matchExpressions is a list of label selector requirements. The requirements are
+                            ANDed.
+                          items:
+                            description: >-
+                              A label selector requirement is a selector that contains values, a key, and an
+                              operator that relates the key and values.
+                            properties:
+                              key:
+                                description: key is the label key that the selector applies to.
+                                type: string
+                              operator:
+                                description: >-
+                                  operator represents a key's relationship to a set of values. Valid operators
+                                  are In, NotIn, Exists and DoesNotExist.
+                                type: string
+                              values:
+                                description: >-
+                                  values is an array of string values. If the operator is In or NotIn, the values
+                                  array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                  array must be empty. This array is replaced during a strategic merge patch.
+                                items:
+                                  type: string
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: >-
+                            matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                            matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                            "key", the operator is "In", and the values array contains only "value". The
+                            requirements are ANDed.
+                          type: object
+                      type: object
+                    poolName:
+                      description: >-
+                        A MachineConfigPool on OpenShift, a NodePool on HyperShift, or a value of the
+                        pool label on Kubernetes.
+                      type: string
+                  type: object
+                type: array
+              podExcludes:
+                description: Pods that the exporters leave out of their accounts.
+                items:
+                  description: Pods, by glob patterns.
+                  properties:
+                    name:
+                      description: A pattern for the pod's name.
+                      type: string
+                    namespace:
+                      description: A pattern for the pod's namespace.
+                      type: string
+                  type: object
+                type: array
+            type: object
+          status:
+            description: What the operator has achieved.
+            properties:
+              conditions:
+                description: Available, Upgradeable, Progressing, Degraded and MachineConfigPoolPaused.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              daemonsets:
+                description: The DaemonSets of the completed node groups.
+                items:
+                  description: An object in a namespace.
+                  properties:
+                    name:
+                      description: Its name.
+                      type: string
+                    namespace:
+                      description: Its namespace.
+                      type: string
+                  type: object
+                type: array
+              machineconfigpools:
+                description: The pools that the node groups select. OpenShift only.
+                items:
+                  description: One MachineConfigPool.
+                  properties:
+                    conditions:
+                      description: The pool's own conditions, if the operator runs with --enable-mcp-conds-fwd.
+                      items:
+                        description: A condition of a MachineConfigPool.
+                        properties:
+                          lastTransitionTime:
+                            description: When the status last changed.
+                            format: date-time
+                            type: string
+                          message:
+                            default: ""
+                            description: Why, for people.
+                            type: string
+                          reason:
+                            default: ""
+                            description: Why, for programs.
+                            type: string
+                          status:
+                            default: ""
+                            description: True, False or Unknown.
+                            type: string
+                          type:
+                            default: ""
+                            description: What it is about, such as Updated.
+                            type: string
+                        type: object
+                      type: array
+                    config:
+                      description: >-
+                        Its group's configuration with the defaults filled in, once its DaemonSet has
+                        it.
+                      properties:
+                        infoRefreshMode:
+                          description: "What makes the exporter refresh its data. Default: Periodic."
+                          enum:
+                          - Periodic
+                          - Events
+                          - PeriodicAndEvents
+                          type: string
+                        infoRefreshPause:
+                          description: "Enabled stops the exporter from publishing. Default: Disabled."
+                          enum:
+                          - Disabled
+                          - Enabled
+                          type: string
+                        infoRefreshPeriod:
+                          description: "The time between refreshes, such as 30s or 1m30s. 0 turns them off. Default: 10s."
+                          pattern: ^\+?(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$
+                          type: string
+                        podsFingerprinting:
+                          description: "Which pods the fingerprint of a node covers. Default: EnabledExclusiveResources."
+                          enum:
+                          - Disabled
+                          - Enabled
+                          - EnabledExclusiveResources
+                          type: string
+                        tolerations:
+                          description: The exporter pods' tolerations.
+                          items:
+                            description: >-
+                              The pod this Toleration is attached to tolerates any taint that matches the
+                              triple <key,value,effect> using the matching operator <operator>.
+                            properties:
+                              effect:
+                                description: >-
+                                  Effect indicates the taint effect to match. Empty means match all taint
+                                  effects. When specified, allowed values are NoSchedule, PreferNoSchedule and NoExecute.
+                                type: string
+                              key:
+                                description: >-
+                                  Key is the taint key that the toleration applies to. Empty means match all
+                                  taint keys. If the key is empty, operator must be Exists; this combination means to
+                                  match all values and all keys.
+                                type: string
+                              operator:
+                                description: >-
+                                  Operator represents a key's relationship to the value. Valid operators are
+                                  Exists and Equal. Defaults to Equal. Exists is equivalent to wildcard for value, so
+                                  that a pod can tolerate all taints of a particular category.
+                                type: string
+                              tolerationSeconds:
+                                description: >-
+                                  TolerationSeconds represents the period of time the toleration (which must be
+                                  of effect NoExecute, otherwise this field is ignored) tolerates the taint. By
+                                  default, it is not set, which means tolerate the taint forever (do not evict). Zero
+                                  and negative values will be treated as 0 (evict immediately) by the system.
+                                format: int64
+                                type: integer
+                              value:
+                                description: >-
+                                  Value is the taint value the toleration matches to. If the operator is Exists,
+                                  the value should be empty, otherwise just a regular string.
+                                type: string
+                            type: object
+                          type: array
+                      type: object
+                    name:
+                      description: The pool's name.
+                      type: string
+                  required:
+                  - name
+                  type: object
+                type: array
+              nodeGroups:
+                description: One entry for each pool whose DaemonSet has its group's present configuration.
+                items:
+                  description: One pool's exporters.
+                  properties:
+                    config:
+                      description: Its group's configuration with the defaults filled in.
+                      properties:
+                        infoRefreshMode:
+                          description: "What makes the exporter refresh its data. Default: Periodic."
+                          enum:
+                          - Periodic
+                          - Events
+                          - PeriodicAndEvents
+                          type: string
+                        infoRefreshPause:
+                          description: "Enabled stops the exporter from publishing. Default: Disabled."
+                          enum:
+                          - Disabled
+                          - Enabled
+                          type: string
+                        infoRefreshPeriod:
+                          description: "The time between refreshes, such as 30s or 1m30s. 0 turns them off. Default: 10s."
+                          pattern: ^\+?(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$
+                          type: string
+                        podsFingerprinting:
+                          description: "Which pods the fingerprint of a node covers. Default: EnabledExclusiveResources."
+                          enum:
+                          - Disabled
+                          - Enabled
+                          - EnabledExclusiveResources
+                          type: string
+                        tolerations:
+                          description: The exporter pods' tolerations.
+                          items:
+                            description: >-
+                              The pod this Toleration is attached to tolerates any taint that matches the
+                              triple <key,value,effect> using the matching operator <operator>.
+                            properties:
+                              effect:
+                                description: >-
+                                  Effect indicates the taint effect to match. Empty means match all taint
+                                  effects. When specified, allowed values are NoSchedule, PreferNoSchedule and NoExecute.
+                                type: string
+                              key:
+                                description: >-
+                                  Key is the taint key that the toleration applies to. Empty means match all
+                                  taint keys. If the key is empty, operator must be Exists; this combination means to
+                                  match all values and all keys.
+                                type: string
+                              operator:
+                                description: >-
+                                  Operator represents a key's relationship to the value. Valid operators are
+                                  Exists and Equal. Defaults to Equal. Exists is equivalent to wildcard for value, so
+                                  that a pod can tolerate all taints of a particular category.
+                                type: string
+                              tolerationSeconds:
+                                description: >-
+                                  TolerationSeconds represents the period of time the toleration (which must be
+                                  of effect NoExecute, otherwise this field is ignored) tolerates the taint. By
+                                  default, it is not set, which means tolerate the taint forever (do not evict). Zero
+                                  and negative values will be treated as 0 (evict immediately) by the system.
+                                format: int64
+                                type: integer
+                              value:
+                                description: >-
+                                  Value is the taint value the toleration matches to. If the operator is Exists,
+                                  the value should be empty, otherwise just a regular string.
+                                type: string
+                            type: object
+                          type: array
+                      type: object
+                    daemonsets:
+                      description: The pool's DaemonSet.
+                      properties:
+                        name:
+                          description: Its name.
+                          type: string
+                        namespace:
+                          description: Its namespace.
+                          type: string
+                      type: object
+                    selector:
+                      description: The pool's name.
+                      type: string
+                  required:
+                  - config
+                  - daemonsets
+                  - selector
+                  type: object
+                type: array
+              relatedObjects:
+                description: Objects to collect when troubleshooting.
+                items:
+                  description: An object, or with an empty name a whole kind.
+                  properties:
+                    group:
+                      description: Its API group.
+                      type: string
+                    name:
+                      description: Its name.
+                      type: string
+                    namespace:
+                      description: Its namespace.
+                      type: string
+                    resource:
+                      description: The plural of its kind.
+                      type: string
+                  required:
+                  - group
+                  - name
+                  - resource
+                  type: object
+                type: array
+              trees:
+                description: The state of each node group, in the order of the spec.
+                items:
+                  description: One node group with its pools.
+                  properties:
+                    lastTransitionTime:
+                      description: When the state or the reason last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: Where it stands, for people.
+                      type: string
+                    name:
+                      description: Its pools, or its place in the spec if those cannot be told.
+                      type: string
+                    progress:
+                      description: How far the nodes or pods that it waits for have come.
+                      properties:
+                        done:
+                          description: How many are up to date and ready.
+                          format: int32
+                          type: integer
+                        total:
+                          description: How many there are.
+                          format: int32
+                          type: integer
+                      required:
+                      - done
+                      - total
+                      type: object
+                    reason:
+                      description: Where it stands, in one word for programs.
+                      type: string
+                    state:
+                      description: Completed, Updating or Failed.
+                      enum:
+                      - Completed
+                      - Updating
+                      - Failed
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - name
+                  - reason
+                  - state
+                  type: object
+                type: array
+            type: object
+        type: object
+        x-kubernetes-validations:
+        - message: "metadata.name must be 'numaresourcesoperator': a cluster has only one NUMAResourcesOperator"
+          rule: self.metadata.name == 'numaresourcesoperator'
+    served: true
+    storage: true
+    subresources:
+      status: {}
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Available")].status
+      name: Available
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Progressing")].status
+      name: Progressing
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Degraded")].status
+      name: Degraded
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.status=="True")].message
+      name: Message
+      priority: 1
+      type: string
+    deprecated: true
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Puts a topology exporter on each group of nodes.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: Which nodes get a topology exporter, and how it runs there.
+            properties:
+              imageSpec:
+                description: >-
+                  Deprecated. The exporter's image; refused unless the operator runs with
+                  EXPORTER_IMAGE_RESTRICTION=false.
+                type: string
+              logLevel:
+                default: Normal
+                description: How much the exporters log.
+                enum:
+                - ""
+                - Normal
+                - Debug
+                - Trace
+                - TraceAll
+                type: string
+              nodeGroups:
+                description: The groups of nodes. Each advances on its own.
+                items:
+                  description: >-
+                    One group of nodes, named by exactly one of poolName and
+                    machineConfigPoolSelector.
+                  properties:
+                    annotations:
+                      additionalProperties:
+                        type: string
+                      description: "At most 8. \"config.node.openshift-kni.io/selinux-policy: custom\" installs an SELinux policy, which reboots the nodes."
+                      type: object
+                    config:
+                      description: How this group's exporters run.
+                      properties:
+                        infoRefreshMode:
+                          description: "What makes the exporter refresh its data. Default: Periodic."
+                          enum:
+                          - Periodic
+                          - Events
+                          - PeriodicAndEvents
+                          type: string
+                        infoRefreshPause:
+                          description: "Enabled stops the exporter from publishing. Default: Disabled."
+                          enum:
+                          - Disabled
+                          - Enabled
+                          type: string
+                        infoRefreshPeriod:
+                          description: "The time between refreshes, such as 30s or 1m30s. 0 turns them off. Default: 10s."
+                          pattern: ^\+?(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$
+                          type: string
+                        podsFingerprinting:
+                          description: "Which pods the fingerprint of a node covers. Default: EnabledExclusiveResources."
+                          enum:
+                          - Disabled
+                          - Enabled
+                          - EnabledExclusiveResources
+                          type: string
+                        tolerations:
+                          description: The exporter pods' tolerations.
+                          items:
+                            description: >-
+                              The pod this Toleration is attached to tolerates any taint that matches the
+                              triple <key,value,effect> using the matching operator <operator>.
+                            properties:
+                              effect:
+                                description: >-
+                                  Effect indicates the taint effect to match. Empty means match all taint
+                                  effects. When specified, allowed values are NoSchedule, PreferNoSchedule and NoExecute.
+                                type: string
+                              key:
+                                description: >-
+                                  Key is the taint key that the toleration applies to. Empty means match all
+                                  taint keys. If the key is empty, operator must be Exists; this combination means to
+                                  match all values and all keys.
+                                type: string
+                              operator:
+                                description: >-
+                                  Operator represents a key's relationship to the value. Valid operators are
+                                  Exists and Equal. Defaults to Equal. Exists is equivalent to wildcard for value, so
+                                  that a pod can tolerate all taints of a particular category.
+                                type: string
+                              tolerationSeconds:
+                                description: >-
+                                  TolerationSeconds represents the period of time the toleration (which must be
+                                  of effect NoExecute, otherwise this field is ignored) tolerates the taint. By
+                                  default, it is not set, which means tolerate the taint forever (do not evict). Zero
+                                  and negative values will be treated as 0 (evict immediately) by the system.
+                                format: int64
+                                type: integer
+                              value:
+                                description: >-
+                                  Value is the taint value the toleration matches to. If the operator is Exists,
+                                  the value should be empty, otherwise just a regular string.
+                                type: string
+                            type: object
+                          type: array
+                      type: object
+                    disablePodsFingerprinting:
+                      description: It has no effect.
+                      type: boolean
+                    machineConfigPoolSelector:
+                      description: Selects MachineConfigPools by their labels. OpenShift only.
+                      properties:
+                        matchExpressions:
+                          description: >-
+                            matchExpressions is a list of label selector requirements. The requirements are
+                            ANDed.
+                          items:
+                            description: >-
+                              A label selector requirement is a selector that contains values, a key, and an
+                              operator that relates the key and values.
+                            properties:
+                              key:
+                                description: key is the label key that the selector applies to.
+                                type: string
+                              operator:
+                                description: >-
+                                  operator represents a key's relationship to a set of values. Valid operators
+                                  are In, NotIn, Exists and DoesNotExist.
+                                type: string
+                              values:
+                                description: >-
+                                  values is an array of string values. If the operator is In or NotIn, the values
+                                  array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                  array must be empty. This array is replaced during a strategic merge patch.
+                                items:
+                                  type: string
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: >-
+                            matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                            matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                            "key", the operator is "In", and the values array contains only "value". The
+                            requirements are ANDed.
+                          type: object
+                      type: object
+                    poolName:
+                      description: >-
+                        A MachineConfigPool on OpenShift, a NodePool on HyperShift, or a value of the
+                        pool label on Kubernetes.
+                      type: string
+                  type: object
+                type: array
+              podExcludes:
+                description: Pods that the exporters leave out of their accounts.
+                items:
+                  description: Pods, by glob patterns.
+                  properties:
+                    name:
+                      description: A pattern for the pod's name.
+                      type: string
+                    namespace:
+                      description: A pattern for the pod's namespace.
+                      type: string
+                  type: object
+                type: array
+            type: object
+          status:
+            description: What the operator has achieved.
+            properties:
+              conditions:
+                description: Available, Upgradeable, Progressing, Degraded and MachineConfigPoolPaused.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              daemonsets:
+                description: The DaemonSets of the completed node groups.
+                items:
+                  description: An object in a namespace.
+                  properties:
+                    name:
+                      description: Its name.
+                      type: string
+                    namespace:
+                      description: Its namespace.
+                      type: string
+                  type: object
+                type: array
+              machineconfigpools:
+                description: The pools that the node groups select. OpenShift only.
+                items:
+                  description: One MachineConfigPool.
+                  properties:
+                    conditions:
+                      description: The pool's own conditions, if the operator runs with --enable-mcp-conds-fwd.
+                      items:
+                        description: A condition of a MachineConfigPool.
+                        properties:
+                          lastTransitionTime:
+                            description: When the status last changed.
+                            format: date-time
+                            type: string
+                          message:
+                            default: ""
+                            description: Why, for people.
+                            type: string
+                          reason:
+                            default: ""
+                            description: Why, for programs.
+                            type: string
+                          status:
+                            default: ""
+                            description: True, False or Unknown.
+                            type: string
+                          type:
+                            default: ""
+                            description: What it is about, such as Updated.
+                            type: string
+                        type: object
+                      type: array
+                    config:
+                      description: >-
+                        Its group's configuration with the defaults filled in, once its DaemonSet has
+                        it.
+                      properties:
+                        infoRefreshMode:
+                          description: "What makes the exporter refresh its data. Default: Periodic."
+                          enum:
+                          - Periodic
+                          - Events
+                          - PeriodicAndEvents
+                          type: string
+                        infoRefreshPause:
+                          description: "Enabled stops the exporter from publishing. Default: Disabled."
+                          enum:
+                          - Disabled
+                          - Enabled
+                          type: string
+                        infoRefreshPeriod:
+                          description: "The time between refreshes, such as 30s or 1m30s. 0 turns them off. Default: 10s."
+                          pattern: ^\+?(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$
+                          type: string
+                        podsFingerprinting:
+                          description: "Which pods the fingerprint of a node covers. Default: EnabledExclusiveResources."
+                          enum:
+                          - Disabled
+                          - Enabled
+                          - EnabledExclusiveResources
+                          type: string
+                        tolerations:
+                          description: The exporter pods' tolerations.
+                          items:
+                            description: >-
+                              The pod this Toleration is attached to tolerates any taint that matches the
+                              triple <key,value,effect> using the matching operator <operator>.
+                            properties:
+                              effect:
+                                description: >-
+                                  Effect indicates the taint effect to match. Empty means match all taint
+                                  effects. When specified, allowed values are NoSchedule, PreferNoSchedule and NoExecute.
+                                type: string
+                              key:
+                                description: >-
+                                  Key is the taint key that the toleration applies to. Empty means match all
+                                  taint keys. If the key is empty, operator must be Exists; this combination means to
+                                  match all values and all keys.
+                                type: string
+                              operator:
+                                description: >-
+                                  Operator represents a key's relationship to the value. Valid operators are
+                                  Exists and Equal. Defaults to Equal. Exists is equivalent to wildcard for value, so
+                                  that a pod can tolerate all taints of a particular category.
+                                type: string
+                              tolerationSeconds:
+                                description: >-
+                                  TolerationSeconds represents the period of time the toleration (which must be
+                                  of effect NoExecute, otherwise this field is ignored) tolerates the taint. By
+                                  default, it is not set, which means tolerate the taint forever (do not evict). Zero
+                                  and negative values will be treated as 0 (evict immediately) by the system.
+                                format: int64
+                                type: integer
+                              value:
+                                description: >-
+                                  Value is the taint value the toleration matches to. If the operator is Exists,
+                                  the value should be empty, otherwise just a regular string.
+                                type: string
+                            type: object
+                          type: array
+                      type: object
+                    name:
+                      description: The pool's name.
+                      type: string
+                  required:
+                  - name
+                  type: object
+                type: array
+              nodeGroups:
+                description: One entry for each pool whose DaemonSet has its group's present configuration.
+                items:
+                  description: One pool's exporters.
+                  properties:
+                    config:
+                      description: Its group's configuration with the defaults filled in.
+                      properties:
+                        infoRefreshMode:
+                          description: "What makes the exporter refresh its data. Default: Periodic."
+                          enum:
+                          - Periodic
+                          - Events
+                          - PeriodicAndEvents
+                          type: string
+                        infoRefreshPause:
+                          description: "Enabled stops the exporter from publishing. Default: Disabled."
+                          enum:
+                          - Disabled
+                          - Enabled
+                          type: string
+                        infoRefreshPeriod:
+                          description: "The time between refreshes, such as 30s or 1m30s. 0 turns them off. Default: 10s."
+                          pattern: ^\+?(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$
+                          type: string
+                        podsFingerprinting:
+                          description: "Which pods the fingerprint of a node covers. Default: EnabledExclusiveResources."
+                          enum:
+                          - Disabled
+                          - Enabled
+                          - EnabledExclusiveResources
+                          type: string
+                        tolerations:
+                          description: The exporter pods' tolerations.
+                          items:
+                            description: >-
+                              The pod this Toleration is attached to tolerates any taint that matches the
+                              triple <key,value,effect> using the matching operator <operator>.
+                            properties:
+                              effect:
+                                description: >-
+                                  Effect indicates the taint effect to match. Empty means match all taint
+                                  effects. When specified, allowed values are NoSchedule, PreferNoSchedule and NoExecute.
+                                type: string
+                              key:
+                                description: >-
+                                  Key is the taint key that the toleration applies to. Empty means match all
+                                  taint keys. If the key is empty, operator must be Exists; this combination means to
+                                  match all values and all keys.
+                                type: string
+                              operator:
+                                description: >-
+                                  Operator represents a key's relationship to the value. Valid operators are
+                                  Exists and Equal. Defaults to Equal. Exists is equivalent to wildcard for value, so
+                                  that a pod can tolerate all taints of a particular category.
+                                type: string
+                              tolerationSeconds:
+                                description: >-
+                                  TolerationSeconds represents the period of time the toleration (which must be
+                                  of effect NoExecute, otherwise this field is ignored) tolerates the taint. By
+                                  default, it is not set, which means tolerate the taint forever (do not evict). Zero
+                                  and negative values will be treated as 0 (evict immediately) by the system.
+                                format: int64
+                                type: integer
+                              value:
+                                description: >-
+                                  Value is the taint value the toleration matches to. If the operator is Exists,
+                                  the value should be empty, otherwise just a regular string.
+                                type: string
+                            type: object
+                          type: array
+                      type: object
+                    daemonsets:
+                      description: The pool's DaemonSet.
+                      properties:
+                        name:
+                          description: Its name.
+                          type: string
+                        namespace:
+                          description: Its namespace.
+                          type: string
+                      type: object
+                    selector:
+                      description: The pool's name.
+                      type: string
+                  required:
+                  - config
+                  - daemonsets
+                  - selector
+                  type: object
+                type: array
+              relatedObjects:
+                description: Objects to collect when troubleshooting.
+                items:
+                  description: An object, or with an empty name a whole kind.
+                  properties:
+                    group:
+                      description: Its API group.
+                      type: string
+                    name:
+                      description: Its name.
+                      type: string
+                    namespace:
+                      description: Its namespace.
+                      type: string
+                    resource:
+                      description: The plural of its kind.
+                      type: string
+                  required:
+                  - group
+                  - name
+                  - resource
+                  type: object
+                type: array
+              trees:
+                description: The state of each node group, in the order of the spec.
+                items:
+                  description: One node group with its pools.
+                  properties:
+                    lastTransitionTime:
+                      description: When the state or the reason last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: Where it stands, for people.
+                      type: string
+                    name:
+                      description: Its pools, or its place in the spec if those cannot be told.
+                      type: string
+                    progress:
+                      description: How far the nodes or pods that it waits for have come.
+                      properties:
+                        done:
+                          description: How many are up to date and ready.
+                          format: int32
+                          type: integer
+                        total:
+                          description: How many there are.
+                          format: int32
+                          type: integer
+                      required:
+                      - done
+                      - total
+                      type: object
+                    reason:
+                      description: Where it stands, in one word for programs.
+                      type: string
+                    state:
+                      description: Completed, Updating or Failed.
+                      enum:
+                      - Completed
+                      - Updating
+                      - Failed
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - name
+                  - reason
+                  - state
+                  type: object
+                type: array
+            type: object
+        type: object
+    served: true
+    storage: false
+    subresources:
+      status: {}

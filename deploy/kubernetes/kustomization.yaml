@@ -1,0 +1,13 @@
+# Coppice for plain Kubernetes. The other bases add to this one.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+namespace: numaresources
+labels:
+- pairs:
+    app.kubernetes.io/name: coppice
+resources:
+- ../crds
+- namespace.yaml
+- rbac.yaml
+- rbac-scheduler.yaml
+- deployment.yaml

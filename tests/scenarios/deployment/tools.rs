@@ -1,0 +1,68 @@
+//! Commands that run to their end: kubectl, and the binary's subcommands.
+
+use std::{
+    path::{Path, PathBuf},
+    process::Stdio,
+};
+
+use serde_json::Value;
+use tokio::{io::AsyncWriteExt, process::Command};
+
+use crate::world::{NAMESPACE, World};
+
+#[derive(Debug)]
+pub(super) struct Finished {
+    pub(super) code: i32,
+    pub(super) stdout: String,
+    pub(super) stderr: String,
+}
+
+impl Finished {
+    #[track_caller]
+    pub(super) fn ok(self) -> String {
+        assert_eq!(self.code, 0, "{}{}", self.stdout, self.stderr);
+        self.stdout
+    }
+}
+
+pub(super) async fn run(command: &mut Command, input: &str) -> Finished {
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
+    let mut child = command.spawn().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    // A command that fails early does not read its input, and its output says why.
+    let _ = child.stdin.take().unwrap().write_all(input.as_bytes()).await;
+    let output = child.wait_with_output().await.unwrap();
+    let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    Finished { code: output.status.code().unwrap(), stdout, stderr }
+}
+
+/// The binary, with nothing of this process's environment.
+pub(super) fn coppice(kubeconfig: &Path) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_coppice"));
+    command.env_clear().env("KUBECONFIG", kubeconfig);
+    command
+}
+
+pub(super) fn deploy() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("deploy")
+}
+
+pub(super) fn admin(world: &World) -> &Path {
+    world.cluster.kubeconfig().unwrap()
+}
+
+/// Runs kubectl as the admin, in `deploy/`.
+pub(super) async fn kubectl(world: &World, arguments: &str, input: &str) -> Finished {
+    let mut command = Command::new(world.cluster.kubectl().expect("no kubectl beside kube-apiserver or on PATH"));
+    command.env_clear().env("KUBECONFIG", admin(world)).env("HOME", admin(world).with_file_name("home"));
+    run(command.current_dir(deploy()).args(arguments.split_whitespace()), input).await
+}
+
+/// A kubeconfig with a token of a ServiceAccount in the operator's namespace.
+pub(super) async fn kubeconfig_of(world: &World, account: &str) -> PathBuf {
+    let token = kubectl(world, &format!("create token {account} -n {NAMESPACE}"), "").await.ok();
+    let mut config: Value = serde_json::from_slice(&std::fs::read(admin(world)).unwrap()).unwrap();
+    config["users"][0]["user"]["token"] = token.trim().into();
+    let path = admin(world).with_file_name(format!("kubeconfig-{account}"));
+    std::fs::write(&path, config.to_string()).unwrap();
+    path
+}
