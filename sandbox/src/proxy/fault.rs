@@ -33,6 +33,11 @@ pub enum Fault {
     LagEvents(Duration),
     /// Answer a watch with 200 and one `ERROR` event of code 410, and a list with 410. Other verbs pass.
     Expire,
+    /// Answer a list as it was at the last [`Proxy::remember`](crate::Proxy::remember), as a lagging API server would.
+    /// Other verbs pass. The watch that follows catches up at once, unless it meets [`HoldEvents`](Self::HoldEvents).
+    Stale,
+    /// Panic in the task that awaits the answer, without calling the panic hook. The request is not sent.
+    Panic,
 }
 
 impl Fault {
@@ -59,7 +64,11 @@ impl Rule {
 
     /// Whether the fault strikes `request`, which counts as a hit.
     pub(super) fn claim(&self, request: &Request) -> bool {
-        let applies = self.fault != Fault::Expire || matches!(request.verb, Verb::List | Verb::Watch);
+        let applies = match self.fault {
+            Fault::Expire => matches!(request.verb, Verb::List | Verb::Watch),
+            Fault::Stale => request.verb == Verb::List,
+            _ => true,
+        };
         let count = |hits| (hits < self.limit.load(Ordering::SeqCst)).then(|| hits + 1);
         applies
             && !self.lifted.initialized()

@@ -3,6 +3,7 @@
 mod events;
 mod fault;
 mod log;
+mod past;
 mod request;
 
 use std::{
@@ -21,6 +22,7 @@ use events::OpenWatch;
 use fault::Rule;
 pub use fault::{Fault, Injected};
 use log::Log;
+use past::Past;
 pub use request::{Request, Verb};
 
 /// A fault layer and request log in front of any `kube::Client`. It runs in process and opens no socket.
@@ -33,6 +35,7 @@ pub struct Proxy(Arc<Shared>);
 struct Shared {
     upstream: Client,
     log: Log,
+    past: Past,
     rules: Mutex<Rules>,
     watches: Mutex<Vec<Weak<OpenWatch>>>,
     /// Wakes the open watches when a rule comes or goes, or some of them are cut.
@@ -51,6 +54,7 @@ impl Proxy {
         Self(Arc::new(Shared {
             upstream,
             log: Log::default(),
+            past: Past::default(),
             rules: Mutex::default(),
             watches: Mutex::default(),
             changed: watch::Sender::new(()),
@@ -102,6 +106,11 @@ impl Proxy {
         Injected { rule, proxy: Arc::downgrade(&self.0) }
     }
 
+    /// Takes a copy of every collection that has been listed through this proxy, for [`Fault::Stale`] to serve.
+    pub async fn remember(&self) -> Result<(), kube::Error> {
+        self.0.past.capture(&self.0.upstream).await
+    }
+
     /// Ends the open watches that `when` selects. Their held and lagging events are lost.
     pub fn cut_watches(&self, when: impl Fn(&Request) -> bool) {
         let open: Vec<_> = self.0.watches.lock().iter().filter_map(Weak::upgrade).collect();
@@ -129,6 +138,7 @@ impl Shared {
     }
 
     async fn answer(self: &Arc<Self>, mut request: Request, raw: http::Request<Body>) -> Result<Reply, BoxError> {
+        let remembered = (request.verb == Verb::List).then(|| self.past.recall(raw.uri())).flatten();
         for rule in self.rules_after(0) {
             if rule.fault.acts_on_events() || !rule.claim(&request) {
                 continue;
@@ -147,6 +157,12 @@ impl Shared {
                     let is_watch = request.verb == Verb::Watch;
                     return Ok(if is_watch { reply::json(200, expired.event()) } else { expired.reply() });
                 }
+                Fault::Stale => {
+                    if let Some(list) = &remembered {
+                        return Ok(reply::json(200, list.clone()));
+                    }
+                }
+                Fault::Panic => std::panic::resume_unwind(Box::new("injected fault")),
                 Fault::HoldEvents | Fault::LagEvents(_) => {}
             }
         }

@@ -164,3 +164,26 @@ async fn expiry_strikes_only_lists_and_watches() {
     let watch = &proxy.requests()[2];
     assert_eq!((watch.verb, watch.code, fault.hits()), (Verb::Watch, Some(200), 2));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_stale_list_shows_what_was_remembered() {
+    let cluster = Cluster::memory();
+    let (proxy, maps) = proxied(&cluster);
+    let listed = async |limit| maps.list(&ListParams::default().limit(limit)).await.unwrap().items.len();
+    let _stale = proxy.inject(|_| true, Fault::Stale).times(2);
+    assert_eq!(listed(5).await, 0);
+    create(maps.clone(), "a").await.unwrap();
+    proxy.remember().await.unwrap();
+    create(maps.clone(), "b").await.unwrap();
+    assert_eq!([listed(9).await, listed(9).await], [1, 2]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_panic_strikes_the_caller_and_spares_the_client() {
+    let cluster = Cluster::memory();
+    let (proxy, maps) = proxied(&cluster);
+    let _panic = proxy.inject(|_| true, Fault::Panic).times(1);
+    assert!(tokio::spawn(create(maps.clone(), "a")).await.unwrap_err().is_panic());
+    create(maps, "b").await.unwrap();
+    assert_eq!(stored(&cluster).await, 1);
+}
