@@ -1,6 +1,6 @@
 //! What actors share: with all others of their term, and with the others of their root.
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::AtomicU64};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use tokio::sync::watch;
@@ -47,14 +47,24 @@ pub(crate) struct Scope {
     pub(crate) cache: Arc<Cache>,
     pub(crate) key: Key,
     pub(crate) uid: String,
-    /// The state of the root that the actors' orders reflect, or `None` once it is gone.
-    pub(crate) planned: watch::Sender<Option<Arc<Record>>>,
+    /// Rises with each change that calls for a new plan.
+    pub(crate) plan_calls: Arc<AtomicU64>,
+    pub(crate) basis: watch::Sender<Basis>,
+}
+
+/// What the actors' orders reflect.
+pub(crate) struct Basis {
+    /// The state of the root, or `None` once it is gone.
+    pub(crate) root: Option<Arc<Record>>,
+    /// How many of the calls for a plan they answer.
+    pub(crate) calls: u64,
 }
 
 impl Scope {
     pub(crate) fn new(services: Arc<Services>, term: Arc<Term>, cache: Arc<Cache>, root: Arc<Record>) -> Self {
         let (key, uid) = (root.key.clone(), root.uid.clone());
-        Self { services, term, cache, key, uid, planned: watch::Sender::new(Some(root)) }
+        let basis = watch::Sender::new(Basis { root: Some(root), calls: 0 });
+        Self { services, term, cache, key, uid, plan_calls: Arc::default(), basis }
     }
 
     pub(crate) fn kind(&self) -> &Kind {

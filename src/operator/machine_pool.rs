@@ -45,7 +45,7 @@ pub(super) async fn keep_machine_config(
             state.removing.insert(pool_name.clone());
         }
         if live.is_some_and(|live| live.metadata.deletion_timestamp.is_none()) {
-            confirm_reboot(&pool_name, cx).await?;
+            confirm_reboot(pool, cx).await?;
             if cx.delete::<MachineConfig>(&name).await? {
                 announce("deleted").await;
             }
@@ -62,7 +62,7 @@ pub(super) async fn keep_machine_config(
         wanted.spec != live.spec || wanted.labels() != live.labels()
     });
     if reboots {
-        confirm_reboot(&pool_name, cx).await?;
+        confirm_reboot(pool, cx).await?;
     }
     match cx.ensure(&name, apply).await? {
         Ensured::Created => announce("created").await,
@@ -80,11 +80,18 @@ pub(super) fn paused(pools: &str) -> Stop {
     Stop::wait(format!("{pools} is paused")).reason(PAUSED)
 }
 
-/// Makes sure with live reads that the resource still asks for a reboot, and that the pool has not been paused.
-async fn confirm_reboot(pool: &str, cx: &Context) -> Result<(), Stop> {
+/// Makes sure with live reads that the resource still asks for a reboot of this pool as it is now.
+async fn confirm_reboot(cached: &MachineConfigPool, cx: &Context) -> Result<(), Stop> {
+    let name = cached.name_any();
+    // The pool comes first, since its labels may take it out of the group.
+    let live = cx.get_live::<MachineConfigPool>(&name).await?.ok_or_else(|| gone(&name))?;
     cx.confirm().await?;
-    let live = cx.get_live::<MachineConfigPool>(pool).await?.ok_or_else(|| gone(pool))?;
-    if live.spec.paused { Err(paused(pool)) } else { Ok(()) }
+    if live.spec.paused {
+        return Err(paused(&name));
+    }
+    let selectors =
+        |pool: &MachineConfigPool| (pool.spec.machine_config_selector.clone(), pool.spec.node_selector.clone());
+    if selectors(&live) == selectors(cached) { Ok(()) } else { Err(Stop::wait(format!("{name} has just changed"))) }
 }
 
 pub(super) fn node_selector(pool: &MachineConfigPool) -> Result<LabelSelector, Stop> {

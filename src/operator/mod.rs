@@ -4,6 +4,7 @@ mod kubelet;
 mod machine_pool;
 mod plan;
 mod pool_wait;
+mod prune;
 mod resolve;
 mod shared;
 mod status;
@@ -27,7 +28,7 @@ use crate::{
         status::OperatorStatus,
     },
     cluster::Cluster,
-    render::{exporter_name, machine_config},
+    render::machine_config,
 };
 
 /// The reason for any fault in the node groups.
@@ -84,22 +85,7 @@ impl Controller for Operator {
     }
 
     async fn prune(&self, trees: &[Arc<Tree>], cx: &Context) -> Result<(), Stop> {
-        // Any object might be an unresolved group's: a typing error in a pool's name must not reboot that pool.
-        if trees.iter().any(|tree| matches!(**tree, Tree::Invalid { pools: None, .. })) {
-            return Ok(());
-        }
-        let settings = &self.cluster.settings;
-        let pools: Vec<_> = trees.iter().flat_map(|tree| tree.pools()).collect();
-        let names = |name: fn(&str) -> String| pools.iter().map(|pool| name(pool)).collect::<Vec<_>>();
-        // The exporters go first, so that none is left running without its policy.
-        cx.prune::<DaemonSet>(Some(&settings.namespace), names(exporter_name)).await?;
-        if settings.platform == Platform::OpenShift {
-            for deleted in cx.prune::<MachineConfig>(None, names(machine_config::name)).await? {
-                cx.event(tree::REBOOT, &format!("deleted MachineConfig {deleted}, so its pool will reboot")).await;
-            }
-        }
-        cx.prune::<ConfigMap>(Some(&settings.namespace), names(exporter_name)).await?;
-        Ok(())
+        prune::prune(&self.cluster.settings, trees, cx).await
     }
 
     fn status(&self, summary: &Summary<'_, Self>) -> OperatorStatus {

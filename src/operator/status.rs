@@ -127,7 +127,7 @@ fn paused_condition(summary: &Summary<'_, Operator>, stored: &[Condition]) -> Co
 
 /// Whether the report's state is about the tree's present value, which it is not while a changed tree's pass runs.
 fn is_current(report: &Report<'_>) -> bool {
-    group(report).is_some() && report.step.reason() != "Pending"
+    group(report).is_some() && report.reported
 }
 
 fn tree_status(report: &Report<'_>, before: Option<&TreeStatus>, now: Time) -> TreeStatus {

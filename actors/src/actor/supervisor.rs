@@ -3,10 +3,7 @@
 use std::{
     collections::HashSet,
     panic::AssertUnwindSafe,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
+    sync::{Arc, atomic::Ordering},
 };
 
 use futures::FutureExt;
@@ -28,6 +25,7 @@ use crate::{
     error::panic_text,
     events::{self, Note},
     retry::Backoff,
+    scope::Basis,
     task::Task,
 };
 
@@ -35,8 +33,8 @@ pub(super) struct Supervisor<C: Controller> {
     shared: Arc<Shared<C>>,
     crew: Crew<C>,
     subscriber: Arc<Subscriber>,
-    /// Set when a plan is due. Other wake-ups only move the crew along.
-    stale: Arc<AtomicBool>,
+    /// How many calls for a plan have been answered. Other wake-ups only move the crew along.
+    answered: u64,
     /// The state of the root that was last planned, or `None` once it is gone.
     record: Option<Arc<Record>>,
     planned: Option<Planned<C>>,
@@ -47,14 +45,14 @@ pub(super) struct Supervisor<C: Controller> {
 
 impl<C: Controller> Supervisor<C> {
     pub(super) async fn start(shared: Arc<Shared<C>>, parent: &Mailbox) -> Result<ActorId, Crash> {
-        let stale = Arc::new(AtomicBool::new(true));
         let mailbox = shared.supervisor.clone();
-        let subscriber = Arc::new(Subscriber::new(&shared.scope.services.caches.index, replan(&stale, &mailbox)));
+        let subscriber = Arc::new(Subscriber::new(&shared.scope.services.caches.index, replan(&shared)));
         let (crew, backoff) = (Crew::new(shared.clone()), shared.backoff());
-        let (record, planned, aggregator, timer) = Default::default();
-        let supervisor = Self { shared, crew, subscriber, stale, record, planned, aggregator, backoff, timer };
+        let (answered, record, planned, aggregator, timer) = Default::default();
+        let first_plan = replan(&shared);
+        let supervisor = Self { shared, crew, subscriber, answered, record, planned, aggregator, backoff, timer };
         let id = mailbox.spawn(supervisor, Some(parent)).await?;
-        mailbox.wake();
+        first_plan();
         Ok(id)
     }
 
@@ -104,7 +102,7 @@ impl<C: Controller> Supervisor<C> {
             tracing::warn!(reason = step.reason(), detail = step.message(), "the plan failed");
         }
         self.timer = next_delay(&step, &mut self.backoff).map(|delay| {
-            let wake = replan(&self.stale, &self.shared.supervisor);
+            let wake = replan(&self.shared);
             Task::spawn(tokio::time::sleep(delay.max(LEAST_DELAY)).map(move |()| wake()))
         });
         let plan = outcome.ok();
@@ -127,7 +125,8 @@ impl<C: Controller> Behaviour for Supervisor<C> {
             let aggregator = Aggregator::new(shared.clone());
             self.aggregator = Some(shared.aggregator.spawn(aggregator, Some(&shared.supervisor)).await?);
         }
-        if self.stale.swap(false, Ordering::SeqCst) {
+        let calls = shared.scope.plan_calls.load(Ordering::SeqCst);
+        if std::mem::replace(&mut self.answered, calls) != calls {
             let span =
                 tracing::info_span!(parent: None, "plan", kind = &*shared.scope.kind().name, root = %shared.scope.key);
             self.replan().instrument(span).await;
@@ -137,7 +136,7 @@ impl<C: Controller> Behaviour for Supervisor<C> {
         let outline =
             Outline { planned: self.planned.clone(), lines: self.crew.lines(), retiring: self.crew.has_retiring() };
         shared.inbox.lock().outline = Some(outline);
-        shared.scope.planned.send_replace(self.record.clone());
+        shared.scope.basis.send_replace(Basis { root: self.record.clone(), calls });
         self.crew.dispatch().await?;
         shared.aggregator.wake();
         if self.record.is_none() && self.crew.is_empty() {
@@ -158,10 +157,10 @@ impl<C: Controller> Behaviour for Supervisor<C> {
     }
 }
 
-fn replan(stale: &Arc<AtomicBool>, mailbox: &Mailbox) -> impl Fn() + Send + Sync + use<> {
-    let (stale, mailbox) = (stale.clone(), mailbox.clone());
+fn replan<C: Controller>(shared: &Shared<C>) -> impl Fn() + Send + Sync + use<C> {
+    let (calls, mailbox) = (shared.scope.plan_calls.clone(), shared.supervisor.clone());
     move || {
-        stale.store(true, Ordering::SeqCst);
+        calls.fetch_add(1, Ordering::SeqCst);
         mailbox.wake();
     }
 }

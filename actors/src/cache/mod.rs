@@ -36,6 +36,8 @@ pub(crate) struct Cache {
     pub(crate) watch: Watch,
     pub(crate) store: RwLock<Store>,
     index: Arc<Index>,
+    /// Held from a change until its readers are woken, so that whoever finds it stored knows that they have been.
+    announcing: Mutex<()>,
     progress: tokio::sync::watch::Sender<Progress>,
 }
 
@@ -73,6 +75,7 @@ impl Cache {
     }
 
     fn apply(&self, update: impl FnOnce(&mut Store) -> Option<Change>) {
+        let _announcing = self.announcing.lock();
         let change = update(&mut self.store.write());
         if let Some(change) = change {
             self.index.changed(self.id, &change);
@@ -80,6 +83,7 @@ impl Cache {
     }
 
     fn listed(&self, records: Vec<Arc<Record>>, version: u64) {
+        let _announcing = self.announcing.lock();
         let changes = self.store.write().finish_list(records, version);
         // First, or an actor that these changes wake could still find the cache unsynced, and fail.
         self.progress.send_modify(|progress| progress.synced = true);
@@ -140,8 +144,8 @@ impl Caches {
     }
 
     fn create(&self, watch: Watch) -> Arc<Cache> {
-        let (store, progress) = Default::default();
-        Arc::new(Cache { id: self.id(&watch.kind), watch, store, index: self.index.clone(), progress })
+        let (store, announcing, progress) = Default::default();
+        Arc::new(Cache { id: self.id(&watch.kind), watch, store, index: self.index.clone(), announcing, progress })
     }
 
     /// The cache that sees every object with this namespace and name, where `None` means any. Opens one if need be.

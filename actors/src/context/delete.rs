@@ -41,14 +41,8 @@ impl Context {
         namespace: Option<&str>,
         keep: impl IntoIterator<Item = String>,
     ) -> Result<Vec<Key>, Error> {
-        let (kind, uid, keep) = (Kind::of::<K>(), self.scope.uid.clone(), HashSet::<String>::from_iter(keep));
-        let anchors = Some(vec![LabelId::owner(&uid)]);
-        let is_stray = move |record: &Record| {
-            record.owners.contains(&uid) && !record.deleting && !keep.contains(record.key.name())
-        };
-        let namespace = namespace.or(self.root().namespace());
-        let strays =
-            self.select(&kind, namespace, Filter { anchors, accepts: Box::new(is_stray) }, Follow::Contents).await?;
+        let kind = Kind::of::<K>();
+        let strays = self.find_strays(&kind, namespace, keep.into_iter().collect()).await?;
         let remove = async |stray: Arc<Record>| Ok(self.remove(&kind, stray.clone()).await?.then(|| stray.key.clone()));
         if !strays.is_empty() {
             self.confirm().await?;
@@ -56,6 +50,31 @@ impl Context {
         let deletes: Vec<_> = strays.into_iter().map(|stray| Box::pin(remove(stray))).collect();
         let results: Vec<Result<_, Error>> = futures::stream::iter(deletes).buffered(PRUNE_WIDTH).collect().await;
         results.into_iter().filter_map(Result::transpose).collect()
+    }
+
+    /// What [`prune`](Self::prune) would delete, for a controller that has checks of its own to make first.
+    pub async fn strays<K: Object>(
+        &self,
+        namespace: Option<&str>,
+        keep: impl IntoIterator<Item = String>,
+    ) -> Result<Vec<Key>, Error> {
+        let strays = self.find_strays(&Kind::of::<K>(), namespace, keep.into_iter().collect()).await?;
+        Ok(strays.iter().map(|stray| stray.key.clone()).collect())
+    }
+
+    async fn find_strays(
+        &self,
+        kind: &Kind,
+        namespace: Option<&str>,
+        keep: HashSet<String>,
+    ) -> Result<Vec<Arc<Record>>, Error> {
+        let uid = self.scope.uid.clone();
+        let anchors = Some(vec![LabelId::owner(&uid)]);
+        let is_stray = move |record: &Record| {
+            record.owners.contains(&uid) && !record.deleting && !keep.contains(record.key.name())
+        };
+        let namespace = namespace.or(self.root().namespace());
+        self.select(kind, namespace, Filter { anchors, accepts: Box::new(is_stray) }, Follow::Contents).await
     }
 
     async fn remove(&self, kind: &Kind, record: Arc<Record>) -> Result<bool, Error> {

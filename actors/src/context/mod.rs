@@ -26,6 +26,7 @@ use crate::{
     cache::{Record, Topic},
     events::{self, Note},
     object::Kind,
+    scope::Basis,
     slots::{Pace, Slot},
 };
 
@@ -103,12 +104,16 @@ impl Context {
 
     /// Makes sure, with one live read per pass, that the root as it is now still asks for this pass.
     ///
-    /// Deletes do this by themselves. Call it before any other write that a stale cache must never cause.
+    /// Deletes do this by themselves. Call it before any other write that a stale cache must never cause. If the
+    /// plan also rests on another object, read that with [`get_live`](Self::get_live) first: this waits for the plan
+    /// to take in all that has been read.
     pub async fn confirm(&self) -> Result<(), Error> {
         if !self.confirmed.load(Ordering::Relaxed) {
             Box::pin(self.catch_up_with_root()).await?;
             self.confirmed.store(true, Ordering::Relaxed);
         }
+        let calls = self.scope.plan_calls.load(Ordering::SeqCst);
+        Box::pin(self.wait_for_plan(|basis| basis.calls >= calls)).await?;
         self.check_current()
     }
 
@@ -144,12 +149,15 @@ impl Context {
             // The cached copy and not the answer, since a trimmed one is what the supervisor plans.
             root = scope.root().ok_or(Error::Superseded)?;
         }
-        // Once the supervisor has planned that state, it has also withdrawn this pass if need be.
-        let caught_up = |planned: &Option<Arc<Record>>| {
-            planned.as_ref().is_none_or(|planned| planned.version >= root.version || planned.same_intent(&root))
-        };
-        let mut planned = scope.planned.subscribe();
-        scope.term.during(async { drop(planned.wait_for(caught_up).await) }).await
+        let planned =
+            |root_planned: &Arc<Record>| root_planned.version >= root.version || root_planned.same_intent(&root);
+        self.wait_for_plan(|basis| basis.root.as_ref().is_none_or(planned)).await
+    }
+
+    /// Once the supervisor has planned on a newer basis, it has also withdrawn this pass if need be.
+    async fn wait_for_plan(&self, suffices: impl Fn(&Basis) -> bool) -> Result<(), Error> {
+        let mut basis = self.scope.basis.subscribe();
+        self.scope.term.during(async { drop(basis.wait_for(suffices).await) }).await
     }
 
     pub(crate) fn check_current(&self) -> Result<(), Error> {
