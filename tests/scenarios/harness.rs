@@ -4,7 +4,7 @@ use std::{
     path::Path,
     process::ExitCode,
     sync::{
-        Arc,
+        Arc, LazyLock,
         atomic::{AtomicBool, Ordering},
     },
 };
@@ -115,8 +115,10 @@ impl Servers {
     }
 }
 
-async fn prepare(cluster: Cluster) -> Arc<Cluster> {
-    cluster.install_crds(crds(Platform::OpenShift)).await.unwrap();
+/// Gives a new cluster the CRDs and the namespace that scenarios start with.
+pub(crate) async fn prepare(cluster: Cluster) -> Arc<Cluster> {
+    static CRDS: LazyLock<Vec<CustomResourceDefinition>> = LazyLock::new(|| crds(Platform::OpenShift));
+    cluster.install_crds(CRDS.clone()).await.unwrap();
     cluster.create_namespace(NAMESPACE).await.unwrap();
     Arc::new(cluster)
 }

@@ -37,3 +37,7 @@ pub(crate) const ROLE: Kind = local(RBAC, "Role", "roles");
 pub(crate) const ROLE_BINDING: Kind = local(RBAC, "RoleBinding", "rolebindings");
 pub(crate) const CLUSTER_ROLE: Kind = global(RBAC, "ClusterRole", "clusterroles");
 pub(crate) const CLUSTER_ROLE_BINDING: Kind = global(RBAC, "ClusterRoleBinding", "clusterrolebindings");
+pub(crate) const SCHEDULER: Kind = global(OPERATOR.api_version, "NUMAResourcesScheduler", "numaresourcesschedulers");
+pub(crate) const KUBELET_CONFIG: Kind = global(MACHINES, "KubeletConfig", "kubeletconfigs");
+pub(crate) const DEPLOYMENT: Kind = local("apps/v1", "Deployment", "deployments");
+pub(crate) const CONFIG_MAP: Kind = local("v1", "ConfigMap", "configmaps");

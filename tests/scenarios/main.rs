@@ -7,6 +7,7 @@
 
 mod compatibility;
 mod deployment;
+mod faults;
 mod harness;
 mod kinds;
 mod operator;
@@ -15,5 +16,7 @@ mod stage;
 mod world;
 
 fn main() -> std::process::ExitCode {
-    harness::run([operator::all(), rollout::all(), compatibility::all(), deployment::all()].into_iter().flatten())
+    harness::run(
+        [operator::all(), rollout::all(), compatibility::all(), deployment::all(), faults::all()].into_iter().flatten(),
+    )
 }

@@ -23,7 +23,6 @@ pub(crate) const ROOT: &str = "numaresourcesoperator";
 pub(crate) const IMAGE: &str = "example.test/exporter:1";
 /// How long a scenario waits for something before it fails.
 const PATIENCE: Duration = Duration::from_secs(120);
-const POLL: Duration = Duration::from_millis(25);
 
 pub(crate) struct World {
     pub(crate) cluster: Arc<Cluster>,
@@ -66,16 +65,16 @@ impl World {
 
     /// Waits until `probe` gives `wanted`. A failure shows what it gave last, and the resource's status.
     pub(crate) async fn until<T: PartialEq<U> + Debug, U: Debug>(&self, mut probe: impl AsyncFnMut() -> T, wanted: U) {
-        let deadline = Instant::now() + PATIENCE;
+        let began = Instant::now();
         loop {
             let found = probe().await;
             if found == wanted {
                 return;
             }
-            if Instant::now() > deadline {
+            if began.elapsed() > PATIENCE {
                 panic!("wanted {wanted:?}, still {found:?}\nstatus: {}", self.status().await);
             }
-            sleep(POLL).await;
+            sleep((began.elapsed() / 8).clamp(Duration::from_millis(15), Duration::from_secs(1))).await;
         }
     }
 
@@ -142,9 +141,13 @@ impl World {
     }
 
     pub(crate) async fn patch_status(&self, kind: Kind, name: &str, status: Value) -> Value {
+        self.try_patch_status(kind, name, status).await.unwrap()
+    }
+
+    pub(crate) async fn try_patch_status(&self, kind: Kind, name: &str, status: Value) -> kube::Result<Value> {
         let patch = Patch::Merge(json!({"status": status}));
         let request = Self::collection(kind).patch_subresource("status", name, &PatchParams::default(), &patch);
-        self.admin.request(request.unwrap()).await.unwrap()
+        self.admin.request(request.unwrap()).await
     }
 
     pub(crate) async fn delete(&self, kind: Kind, name: &str) {

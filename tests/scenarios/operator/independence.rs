@@ -5,7 +5,6 @@ use std::time::Duration;
 use coppice_sandbox::{Fault, Request, Verb};
 use serde_json::json;
 use tokio::time::Instant;
-use tower::ServiceExt;
 
 use crate::{
     harness::{On, Scenario, scenarios},
@@ -125,27 +124,13 @@ async fn a_write_that_hangs_delays_no_other_tree(mut world: World) {
 
 async fn a_panicking_tree_is_shown_and_restarted(mut world: World) {
     world.available_with(&["a", "b"], [plain("a"), plain("b")]).await;
-    world.stop().await;
-
-    // A response is awaited by the pass that asked for it, so a client that panics does so inside that pass.
-    let (armed, trigger) = tokio::sync::watch::channel(true);
-    let upstream = world.proxy.client();
-    let client = tower::service_fn(move |request: http::Request<kube::client::Body>| {
-        let (upstream, armed) = (upstream.clone(), *trigger.borrow());
-        async move {
-            if armed && request.method() == http::Method::PATCH && request.uri().path().ends_with(&exporter("a")) {
-                std::panic::resume_unwind(Box::new("the client broke"));
-            }
-            upstream.send(request).await
-        }
-    });
-    world.start_on(kube::Client::new(client.boxed(), "default"));
+    let panic = world.proxy.inject(writes_daemon_set_of("a"), Fault::Panic);
     world.set_groups([with_period(plain("a"), "20s"), with_period(plain("b"), "30s")]).await;
     world.until_period("b", "30s").await;
     world.report_pods("b", NODES, NODES).await;
-    world.until_verdict("Degraded/InternalError: 1/2 completed, 1/2 failed; the pass panicked: the client broke").await;
+    world.until_verdict("Degraded/InternalError: 1/2 completed, 1/2 failed; the pass panicked: injected fault").await;
 
-    armed.send_replace(false);
+    drop(panic);
     world.until_period("a", "20s").await;
     world.converge(&["a"]).await;
 }

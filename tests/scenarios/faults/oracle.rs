@@ -1,0 +1,209 @@
+//! What must be true of a run, whatever went wrong during it.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use coppice_sandbox::{Request, Verb};
+use serde_json::{Map, Value, json};
+use tokio::time::{Instant, sleep};
+
+use super::{
+    inputs::{Edit, GROUPS, Group, Inputs, PERIODS, POOLS},
+    replica::Replica,
+    run::Run,
+};
+use crate::{
+    kinds::*,
+    stage::{exporter, machine_config},
+    world::{ROOT, World},
+};
+
+/// The longest that a pass can take from its live read to its write: three requests that each all but time out.
+const SLOWEST_PASS: Duration = Duration::from_secs(90);
+
+pub(super) type Snapshot = BTreeMap<String, Value>;
+
+/// Judges a run whose faults have stopped and whose inputs can be Available. `expected` is from [`fault_free`].
+pub(super) async fn judge(run: &mut Run, expected: &Snapshot) -> Result<(), String> {
+    run.converge().await?;
+    no_uncalled_for_write(run)?;
+    no_unsupported_availability(run)?;
+    no_overlapping_writers(run)?;
+    if let Some(difference) = difference("", &json!(snapshot(&run.world).await), &json!(expected)) {
+        return Err(format!("it differs from a fault-free run: {difference}"));
+    }
+    silence(run).await
+}
+
+/// The first place below `path` where two values differ.
+pub(super) fn difference(path: &str, found: &Value, expected: &Value) -> Option<String> {
+    let inside = |(a, b): (&Map<_, _>, &Map<_, _>)| {
+        a.keys().chain(b.keys()).find_map(|key| difference(&format!("{path}/{key}"), &found[key], &expected[key]))
+    };
+    let deeper = found.as_object().zip(expected.as_object()).and_then(inside);
+    deeper.or_else(|| (found != expected).then(|| format!("{path} is {found}, not {expected}")))
+}
+
+/// The cluster that a run without faults, and without any history, makes of `inputs`.
+pub(super) async fn fault_free(inputs: Inputs) -> Snapshot {
+    let mut run = Run::new(1).await;
+    for pool in 0..POOLS.len() {
+        run.edit(Edit::Team(pool, inputs.in_team[pool])).await;
+        run.edit(Edit::Kubelet(pool, inputs.kubelet[pool])).await;
+    }
+    run.world.patch(OPERATOR, ROOT, inputs.resource()).await;
+    run.start(0);
+    run.converge().await.unwrap();
+    snapshot(&run.world).await
+}
+
+/// Everything that the operator owns, and its status, less what depends on when and how often it was written.
+pub(super) async fn snapshot(world: &World) -> Snapshot {
+    fn strip(value: &mut Value) {
+        const HISTORY: [&str; 11] = [
+            "uid",
+            "resourceVersion",
+            "generation",
+            "observedGeneration",
+            "creationTimestamp",
+            "lastTransitionTime",
+            "managedFields",
+            "clusterIP",
+            "clusterIPs",
+            "deprecated.daemonset.template.generation",
+            "deployment.kubernetes.io/revision",
+        ];
+        match value {
+            Value::Object(fields) => {
+                fields.retain(|key, _| !HISTORY.contains(&key.as_str()));
+                fields.values_mut().for_each(strip);
+            }
+            Value::Array(items) => items.iter_mut().for_each(strip),
+            _ => {}
+        }
+    }
+    let workloads = [DAEMON_SET, DEPLOYMENT, CONFIG_MAP, MACHINE_CONFIG];
+    let shared =
+        [SCC, SERVICE, SERVICE_ACCOUNT, NETWORK_POLICY, ROLE, ROLE_BINDING, CLUSTER_ROLE, CLUSTER_ROLE_BINDING];
+    let mut objects = Snapshot::from([("status".to_owned(), world.status().await)]);
+    for kind in workloads.into_iter().chain(shared) {
+        for mut object in
+            world.list(kind).await.into_iter().filter(|object| object["metadata"]["ownerReferences"].is_array())
+        {
+            object.as_object_mut().unwrap().remove("status");
+            objects.insert(format!("{} {}", kind.name, object["metadata"]["name"].as_str().unwrap()), object);
+        }
+    }
+    objects.values_mut().for_each(strip);
+    objects
+}
+
+fn succeeded(request: &Request) -> bool {
+    request.code.is_some_and(|code| code < 300)
+}
+
+fn landed(replica: &Replica) -> impl Iterator<Item = Request> {
+    replica.delivered.writes().into_iter().filter(succeeded)
+}
+
+fn moment(run: &Run, at: Instant) -> String {
+    format!("{:?}", at - run.timeline[0].0)
+}
+
+/// Each write to a MachineConfig and each deletion of a DaemonSet was permitted by the inputs when it landed.
+fn no_uncalled_for_write(run: &Run) -> Result<(), String> {
+    for write in run.replicas.iter().flat_map(landed) {
+        let pool_named = |name: fn(&str) -> String| POOLS.iter().position(|pool| write.name == Some(name(pool)));
+        let permits = |inputs: &Inputs| match (write.resource.as_str(), write.verb) {
+            ("machineconfigs", verb @ (Verb::Create | Verb::Delete)) => {
+                pool_named(machine_config).is_some_and(|pool| inputs.permits_machine_config(pool, verb == Verb::Create))
+            }
+            ("machineconfigs", _) => false,
+            ("daemonsets", Verb::Delete) => {
+                pool_named(exporter).is_some_and(|pool| inputs.permits_deleting_daemon_set(pool))
+            }
+            _ => true,
+        };
+        // Under paused time a request takes no time, unless a fault kept it.
+        let kept = run.delays.iter().filter(|(from, to)| *from <= write.at && write.at <= *to + SLOWEST_PASS);
+        let since = kept.map(|(from, _)| *from).min().unwrap_or(write.at);
+        let ends = run.timeline.iter().skip(1).map(|(at, _)| *at).chain([write.at]);
+        let mut in_force = run.timeline.iter().zip(ends).filter(|((from, _), to)| *from <= write.at && *to >= since);
+        if !in_force.any(|((_, inputs), _)| permits(inputs)) {
+            return Err(format!("at {}, nothing called for: {write}", moment(run, write.at)));
+        }
+    }
+    Ok(())
+}
+
+/// Available for a generation was sent only after each of its groups' pods had been ready with that generation's
+/// settings, and with no write of the sender's own to the DaemonSet in between.
+fn no_unsupported_availability(run: &Run) -> Result<(), String> {
+    for replica in &run.replicas {
+        let sent: Vec<_> = replica.faults.writes().into_iter().filter(succeeded).collect();
+        for write in sent.iter().filter(|write| write.resource == OPERATOR.plural) {
+            let available = &write.body.as_ref().unwrap()["status"]["conditions"][0];
+            let Some(generation) = available["observedGeneration"].as_i64().filter(|_| available["status"] == "True")
+            else {
+                continue;
+            };
+            let started = *replica.starts.iter().rfind(|start| **start <= write.at).unwrap();
+            let was_ready = |pool: usize, group: Group| {
+                let own = sent
+                    .iter()
+                    .filter(|other| other.resource == DAEMON_SET.plural && other.name == Some(exporter(POOLS[pool])));
+                let changed = own.map(|other| other.at).filter(|at| started < *at && *at < write.at).max();
+                run.readiness.iter().any(|ready| {
+                    let container = &ready.template["spec"]["containers"][0];
+                    ready.pool == pool
+                        && ready.at <= write.at
+                        && changed.is_none_or(|changed| changed <= ready.at)
+                        && container["args"][0] == format!("--sleep-interval={}", PERIODS[group.period])
+                        && (container["securityContext"]["seLinuxOptions"]["type"] == "rte.process") == group.custom
+                })
+            };
+            let groups = run.generations[&generation].groups;
+            let unready = |index: &usize| {
+                groups[*index].is_some_and(|group| !Inputs::candidates(*index).any(|pool| was_ready(pool, group)))
+            };
+            if let Some(index) = (0..GROUPS).find(unready) {
+                return Err(format!(
+                    "at {}, generation {generation} was Available before group {index} was ready",
+                    moment(run, write.at)
+                ));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Each write came from the replica that held the lease.
+fn no_overlapping_writers(run: &Run) -> Result<(), String> {
+    let [first, second] = &run.replicas[..] else { return Ok(()) };
+    let is_lease = |write: &Request| write.resource == "leases";
+    let claims = |replica| {
+        let holds = |write: &Request| write.body.as_ref().unwrap()["spec"]["holderIdentity"] != "";
+        landed(replica).filter(is_lease).map(|write| (write.at, holds(&write))).collect::<Vec<_>>()
+    };
+    for (writer, other) in [(first, second), (second, first)] {
+        let (own, others) = (claims(writer), claims(other));
+        for write in landed(writer).filter(|write| !is_lease(write)) {
+            let claimed = own.iter().rfind(|(at, holds)| *holds && *at <= write.at).map(|(at, _)| *at);
+            let lost = |claimed: Instant| {
+                let released = own.iter().any(|(at, holds)| !holds && claimed < *at && *at < write.at);
+                released || others.iter().any(|(at, _)| claimed < *at && *at < write.at)
+            };
+            if claimed.is_none_or(lost) {
+                return Err(format!("at {}, {} wrote without the lease: {write}", moment(run, write.at), writer.name));
+            }
+        }
+    }
+    Ok(())
+}
+
+async fn silence(run: &Run) -> Result<(), String> {
+    run.replicas.iter().for_each(|replica| replica.faults.clear());
+    sleep(Duration::from_secs(100)).await;
+    let mut sent = run.replicas.iter().flat_map(|replica| replica.faults.requests());
+    sent.find(|request| request.resource != "leases")
+        .map_or(Ok(()), |request| Err(format!("it is not silent: {request}")))
+}

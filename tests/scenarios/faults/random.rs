@@ -1,0 +1,253 @@
+//! Seeded histories of edits and faults.
+//!
+//! A seed fixes the history. It does not fix the order in which tasks that wake together run, so a failure may need
+//! a few tries to show again.
+
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use coppice_sandbox::{Fault, Injected, Request, Verb};
+use fastrand::Rng;
+use tokio::time::{Instant, sleep};
+use tracing::{Metadata, span, subscriber::Interest};
+
+use super::{
+    inputs::{Edit, GROUPS, Group, KUBELET_POLICIES, PERIODS, POOLS},
+    oracle,
+    run::Run,
+    setting,
+};
+use crate::{
+    harness::{On, Scenario, scenarios},
+    world::World,
+};
+
+pub(super) fn all() -> Vec<Scenario> {
+    scenarios![On::Memory => histories_with_one_replica_converge, histories_with_two_replicas_converge]
+}
+
+const STEPS: usize = 40;
+/// Faults strike one of these kinds, or with `None` all of them.
+const RESOURCES: [&str; 7] = [
+    "numaresourcesoperators",
+    "machineconfigpools",
+    "machineconfigs",
+    "daemonsets",
+    "configmaps",
+    "kubeletconfigs",
+    "leases",
+];
+
+#[derive(Clone, Copy, Debug)]
+enum Step {
+    Edit(Edit),
+    BeginRollout(usize),
+    Advance,
+    Wait(Duration),
+    Inject { replica: usize, resource: Option<&'static str>, fault: Fault, times: usize },
+    CutWatches { replica: usize, resource: Option<&'static str>, expired: bool },
+    LiftFaults,
+    Remember,
+    Restart { replica: usize, graceful: bool, stale: bool },
+    Panic(Actor),
+}
+
+/// Tree actors panic through [`Fault::Panic`]. These two are reached through what they log.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Actor {
+    Supervisor,
+    Aggregator,
+}
+
+fn edit(rng: &mut Rng) -> Edit {
+    match rng.u8(..20) {
+        0..9 => {
+            let period = if rng.u8(..8) == 0 { PERIODS.len() - 1 } else { rng.usize(..PERIODS.len() - 1) };
+            Edit::Group(rng.usize(..GROUPS), Some(Group { custom: rng.bool(), period, by_selector: rng.bool() }))
+        }
+        9 | 10 => Edit::Group(rng.usize(..GROUPS), None),
+        11 => Edit::Reverse,
+        12 => Edit::PauseResource(rng.u8(..3) == 0),
+        13 | 14 => Edit::PausePool(rng.usize(..POOLS.len()), rng.u8(..3) == 0),
+        15..18 => Edit::Team(rng.usize(GROUPS - 1..POOLS.len()), rng.u8(..3) > 0),
+        _ => Edit::Kubelet(rng.usize(..POOLS.len()), rng.bool().then(|| rng.usize(..KUBELET_POLICIES.len()))),
+    }
+}
+
+fn step(rng: &mut Rng, replicas: usize) -> Step {
+    let (replica, resource) = (rng.usize(..replicas), RESOURCES.get(rng.usize(..RESOURCES.len() + 2)).copied());
+    let span = Duration::from_millis(rng.choice([1, 60, 300, 1_200, 6_000, 20_000]).unwrap());
+    let inject = |fault, times| Step::Inject { replica, resource, fault, times };
+    match rng.u8(..40) {
+        0..13 => Step::Edit(edit(rng)),
+        13 => Step::BeginRollout(rng.usize(..POOLS.len())),
+        14..19 => Step::Advance,
+        19..26 => Step::Wait(span),
+        26 | 27 => inject(Fault::LagEvents(span), usize::MAX),
+        28 | 29 => inject(Fault::HoldEvents, usize::MAX),
+        30..33 => {
+            let statuses = [409, 429, 500].map(Fault::Status);
+            let others = [Fault::Disconnect, Fault::LoseReply, Fault::Hold, Fault::Delay(span), Fault::Panic];
+            inject(rng.choice([&statuses[..], &others].concat()).unwrap(), rng.choice([1, 3, 50]).unwrap())
+        }
+        33 => Step::CutWatches { replica, resource, expired: rng.bool() },
+        34 | 35 => Step::LiftFaults,
+        36 => Step::Remember,
+        37 | 38 => Step::Restart { replica, graceful: rng.bool(), stale: rng.bool() },
+        _ => Step::Panic(if rng.bool() { Actor::Supervisor } else { Actor::Aggregator }),
+    }
+}
+
+fn history(seed: u64, replicas: usize) -> Vec<Step> {
+    let mut rng = Rng::with_seed(seed);
+    // Half start from a cluster that has something to lose.
+    let group = |index| Edit::Group(index, Some(Group { custom: true, ..Group::default() }));
+    let edits = [Edit::Team(2, true), Edit::Team(3, true), group(0), group(2)].map(Step::Edit);
+    let settle = [Step::Wait(Duration::from_secs(1)), Step::Advance].repeat(2);
+    let mut steps = if rng.bool() { [&edits[..], &settle].concat() } else { Vec::new() };
+    steps.extend((0..STEPS).map(|_| step(&mut rng, replicas)));
+    steps
+}
+
+struct Player {
+    run: Run,
+    faults: Vec<Injected>,
+    delaying_since: Option<Instant>,
+    saboteur: Saboteur,
+}
+
+impl Player {
+    fn inject(&mut self, replica: usize, resource: Option<&'static str>, fault: Fault, times: usize) {
+        // A panic under a watch or the lease would not be in an actor.
+        let in_actor =
+            |request: &Request| !matches!(request.verb, Verb::List | Verb::Watch) && request.resource != "leases";
+        let strikes = move |request: &Request| {
+            resource.is_none_or(|resource| request.resource == resource) && (fault != Fault::Panic || in_actor(request))
+        };
+        self.faults.push(self.run.replicas[replica].faults.inject(strikes, fault).times(times));
+        if matches!(fault, Fault::Hold | Fault::Delay(_)) {
+            self.delaying_since.get_or_insert_with(Instant::now);
+        }
+    }
+
+    async fn play(&mut self, step: Step) {
+        match step {
+            Step::Edit(edit) => self.run.edit(edit).await,
+            Step::BeginRollout(pool) => self.run.begin_rollout(pool).await,
+            Step::Advance => drop(self.run.tick(Duration::ZERO).await),
+            Step::Wait(span) => sleep(span).await,
+            Step::Inject { replica, resource, fault, times } => self.inject(replica, resource, fault, times),
+            Step::CutWatches { replica, resource, expired } => {
+                if expired {
+                    self.inject(replica, resource, Fault::Expire, if resource.is_some() { 1 } else { 20 });
+                }
+                self.run.replicas[replica]
+                    .faults
+                    .cut_watches(|watch| resource.is_none_or(|resource| watch.resource == resource));
+            }
+            Step::LiftFaults => {
+                self.faults.clear();
+                *self.saboteur.0.lock().unwrap() = None;
+                self.run.delays.extend(self.delaying_since.take().map(|since| (since, Instant::now())));
+            }
+            Step::Remember => {
+                for replica in &self.run.replicas {
+                    replica.faults.remember().await.unwrap();
+                }
+            }
+            Step::Restart { replica, graceful, stale } => {
+                let process = &mut self.run.replicas[replica];
+                if graceful {
+                    process.stop().await
+                } else {
+                    process.kill().await
+                }
+                if stale {
+                    self.inject(replica, None, Fault::Stale, 20);
+                    self.inject(replica, None, Fault::LagEvents(Duration::from_secs(8)), usize::MAX);
+                }
+                self.run.start(replica);
+            }
+            Step::Panic(actor) => {
+                *self.saboteur.0.lock().unwrap() = Some(actor);
+                // The aggregator logs only when a status write fails.
+                for replica in (0..self.run.replicas.len()).filter(|_| actor == Actor::Aggregator) {
+                    self.inject(replica, Some(RESOURCES[0]), Fault::Status(500), 1);
+                }
+            }
+        }
+    }
+}
+
+async fn check(history: &[Step], replicas: usize, saboteur: &Saboteur) -> Result<(), String> {
+    let mut player =
+        Player { run: Run::new(replicas).await, faults: Vec::new(), delaying_since: None, saboteur: saboteur.clone() };
+    (0..replicas).for_each(|replica| player.run.start(replica));
+    for step in history.iter().copied().chain([Step::LiftFaults]) {
+        player.play(step).await;
+    }
+    let mut run = player.run;
+    for edit in run.inputs().mending() {
+        run.edit(edit).await;
+    }
+    let expected = oracle::fault_free(run.inputs()).await;
+    oracle::judge(&mut run, &expected).await
+}
+
+/// Runs the seeds for this many replicas: the even ones for one, and the odd ones for two.
+async fn check_seeds(replicas: usize) {
+    let saboteur = Saboteur::default();
+    let _logs = tracing::subscriber::set_default(saboteur.clone());
+    let first = setting("COPPICE_TEST_SEED").unwrap_or(0);
+    let seeds = first..first.saturating_add(setting("COPPICE_TEST_HISTORIES").unwrap_or(200));
+    for seed in seeds.filter(|seed| seed % 2 + 1 == replicas as u64) {
+        let history = history(seed, replicas);
+        let outcome =
+            futures::FutureExt::catch_unwind(std::panic::AssertUnwindSafe(check(&history, replicas, &saboteur))).await;
+        if let Err(problem) = outcome.unwrap_or_else(|_| Err("it panicked".into())) {
+            let steps: String = history.iter().map(|step| format!("  {step:?}\n")).collect();
+            panic!("{problem}\nCOPPICE_TEST_SEED={seed} COPPICE_TEST_HISTORIES=1 plays this again:\n{steps}");
+        }
+    }
+}
+
+async fn histories_with_one_replica_converge(_: World) {
+    check_seeds(1).await;
+}
+
+async fn histories_with_two_replicas_converge(_: World) {
+    check_seeds(2).await;
+}
+
+/// A logger that panics, once, when the chosen actor next logs or opens a span.
+#[derive(Clone, Default)]
+struct Saboteur(Arc<Mutex<Option<Actor>>>);
+
+impl tracing::Subscriber for Saboteur {
+    fn register_callsite(&self, _: &'static Metadata<'static>) -> Interest {
+        Interest::sometimes()
+    }
+
+    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
+        let module = |actor: &mut Actor| {
+            metadata.target().ends_with(if *actor == Actor::Supervisor { "::supervisor" } else { "::aggregator" })
+        };
+        let victim = self.0.lock().unwrap().take_if(module);
+        if let Some(actor) = victim {
+            std::panic::resume_unwind(Box::new(format!("injected into the {actor:?}")));
+        }
+        false
+    }
+
+    fn new_span(&self, _: &span::Attributes<'_>) -> span::Id {
+        span::Id::from_u64(1)
+    }
+
+    fn record(&self, _: &span::Id, _: &span::Record<'_>) {}
+    fn record_follows_from(&self, _: &span::Id, _: &span::Id) {}
+    fn event(&self, _: &tracing::Event<'_>) {}
+    fn enter(&self, _: &span::Id) {}
+    fn exit(&self, _: &span::Id) {}
+}

@@ -1,0 +1,157 @@
+//! Plays edits against replicas on a fresh in-memory API, and keeps what the oracle needs to know.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use coppice_sandbox::Cluster;
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
+
+use super::{
+    inputs::{Edit, Inputs, KUBELET_POLICIES, POOLS},
+    replica::Replica,
+};
+use crate::{
+    harness::prepare,
+    kinds::{DAEMON_SET, KUBELET_CONFIG, MACHINE_CONFIG, OPERATOR, POOL},
+    stage::{NODES, ROLE_LABEL, exporter, machine_config},
+    world::{ROOT, World},
+};
+
+/// The moment when a pool's pods were reported ready, and what they ran.
+pub(super) struct Readiness {
+    pub(super) at: Instant,
+    pub(super) pool: usize,
+    pub(super) template: Value,
+}
+
+pub(super) struct Run {
+    pub(super) world: World,
+    pub(super) replicas: Vec<Replica>,
+    /// Each state of the inputs, from when it came into force.
+    pub(super) timeline: Vec<(Instant, Inputs)>,
+    pub(super) generations: BTreeMap<i64, Inputs>,
+    pub(super) readiness: Vec<Readiness>,
+    /// When requests were kept on their way, so that a write could land after its reason had gone.
+    pub(super) delays: Vec<(Instant, Instant)>,
+    /// The uid of the MachineConfig that each pool last settled on.
+    settled_on: [Option<Value>; POOLS.len()],
+}
+
+impl Run {
+    /// Sets the cluster up with settled pools and a resource without groups. The replicas are not started.
+    pub(super) async fn new(replicas: usize) -> Self {
+        let mut world = World::new(prepare(Cluster::memory()).await);
+        world.settings.scheduler = false;
+        world.add_pools(&POOLS).await;
+        world.put(OPERATOR, ROOT, Inputs::default().resource()).await;
+        let names = ["first", "second"].into_iter().take(replicas);
+        Self {
+            replicas: names.map(|name| Replica::new(&world, name, replicas > 1)).collect(),
+            world,
+            timeline: vec![(Instant::now(), Inputs::default())],
+            generations: [(1, Inputs::default())].into(),
+            readiness: Vec::new(),
+            delays: Vec::new(),
+            settled_on: POOLS.map(|_| Some(Value::Null)),
+        }
+    }
+
+    pub(super) fn start(&mut self, replica: usize) {
+        self.replicas[replica].start(&self.world);
+    }
+
+    pub(super) fn inputs(&self) -> Inputs {
+        self.timeline.last().unwrap().1
+    }
+
+    pub(super) async fn edit(&mut self, edit: Edit) {
+        let (before, world) = (self.inputs(), &self.world);
+        let mut inputs = before;
+        inputs.edit(edit);
+        self.timeline.push((Instant::now(), inputs));
+        match edit {
+            Edit::Group(..) | Edit::Reverse | Edit::PauseResource(_) => {
+                let root = world.patch(OPERATOR, ROOT, inputs.resource()).await;
+                self.generations.insert(root["metadata"]["generation"].as_i64().unwrap(), inputs);
+            }
+            Edit::PausePool(pool, paused) => {
+                world.patch(POOL, POOLS[pool], json!({"spec": {"paused": paused}})).await;
+                self.settled_on[pool] = None;
+            }
+            Edit::Team(pool, member) => {
+                world
+                    .patch(POOL, POOLS[pool], json!({"metadata": {"labels": {"team": member.then_some("yes")}}}))
+                    .await;
+            }
+            Edit::Kubelet(pool, Some(policy)) => {
+                let spec = json!({
+                    "machineConfigPoolSelector": {"matchLabels": {ROLE_LABEL: POOLS[pool]}},
+                    "kubeletConfig": {"topologyManagerPolicy": KUBELET_POLICIES[policy]},
+                });
+                world.put(KUBELET_CONFIG, POOLS[pool], json!({"spec": spec})).await;
+            }
+            Edit::Kubelet(pool, None) if before.kubelet[pool].is_some() => {
+                world.delete(KUBELET_CONFIG, POOLS[pool]).await
+            }
+            Edit::Kubelet(..) => {}
+        }
+    }
+
+    /// Starts a pool on its present MachineConfigs, and leaves it half way.
+    pub(super) async fn begin_rollout(&mut self, pool: usize) {
+        self.world.render_pool(POOLS[pool]).await;
+        self.world.report_pool(POOLS[pool], 1).await;
+        self.settled_on[pool] = None;
+    }
+
+    /// Finishes whatever a pool's nodes and pods have to do. Tells whether there was anything.
+    pub(super) async fn advance(&mut self, pool: usize) -> bool {
+        let (world, name) = (&self.world, POOLS[pool]);
+        let config = Some(world.field(MACHINE_CONFIG, &machine_config(name), "/metadata/uid").await);
+        let rolls_nodes = self.settled_on[pool] != config && !self.inputs().paused[pool];
+        if rolls_nodes {
+            world.settle_pool(name).await;
+            self.settled_on[pool] = config;
+        }
+        let set = world.get(DAEMON_SET, &exporter(name)).await;
+        let rolls_pods = set["status"]["observedGeneration"] != set["metadata"]["generation"];
+        if rolls_pods {
+            self.readiness.push(Readiness { at: Instant::now(), pool, template: set["spec"]["template"].clone() });
+            let status = json!({
+                "observedGeneration": set["metadata"]["generation"],
+                "desiredNumberScheduled": NODES,
+                "currentNumberScheduled": NODES,
+                "numberMisscheduled": 0,
+                "numberReady": NODES,
+                "updatedNumberScheduled": NODES,
+            });
+            // The operator may have deleted it since it was read.
+            let _ = world.try_patch_status(DAEMON_SET, &exporter(name), status).await;
+        }
+        rolls_nodes || rolls_pods
+    }
+
+    /// Lets a moment pass and advances every pool. Tells whether the resource is then Available with nothing left to do.
+    pub(super) async fn tick(&mut self, pause: Duration) -> bool {
+        sleep(pause).await;
+        let mut moved = false;
+        for pool in 0..POOLS.len() {
+            moved |= self.advance(pool).await;
+        }
+        !moved && self.world.verdict().await == "Available"
+    }
+
+    /// Advances the pools until the resource is Available and has stayed so for longer than any backoff, lease or
+    /// silent watch lasts.
+    pub(super) async fn converge(&mut self) -> Result<(), String> {
+        let mut calm = false;
+        for _ in 0..40 {
+            let was_calm = calm;
+            calm = self.tick(Duration::from_secs(if calm { 90 } else { 10 })).await;
+            if calm && was_calm {
+                return Ok(());
+            }
+        }
+        Err(format!("it did not converge: {}", self.world.status().await))
+    }
+}
