@@ -2,11 +2,14 @@
 
 mod budget;
 mod causes;
+mod demo;
 mod pools;
+mod process;
 mod simulation;
+mod status;
 
 use crate::harness::Scenario;
 
 pub(crate) fn all() -> Vec<Scenario> {
-    [pools::all(), budget::all(), causes::all()].into_iter().flatten().collect()
+    [pools::all(), budget::all(), causes::all(), demo::all(), status::all()].into_iter().flatten().collect()
 }

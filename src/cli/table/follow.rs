@@ -1,0 +1,102 @@
+//! Reads the NUMAResourcesOperator, once or for as long as it takes.
+
+use std::{convert::Infallible, pin::pin, time::Duration};
+
+use futures::StreamExt;
+use kube::{
+    Api, Client,
+    api::{ListParams, WatchEvent, WatchParams},
+};
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
+
+use super::Overview;
+use crate::api::operator::{NAME, NUMAResourcesOperator};
+
+const DEADLINE: Duration = Duration::from_secs(30);
+/// How long the server is asked to keep a watch open. One that stays silent for much longer has been cut unnoticed.
+const WATCH_SECONDS: u32 = 60;
+const SILENCE: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 10);
+const RETRY: Duration = Duration::from_secs(1);
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ReadError {
+    #[error("this cluster has no NUMAResourcesOperator CRD, so the operator is not installed")]
+    NotServed,
+    #[error("cannot read NUMAResourcesOperator {NAME}: {0}")]
+    Refused(String),
+    #[error("cannot read NUMAResourcesOperator {NAME}: {}", root_cause(.0))]
+    Failed(Box<kube::Error>),
+    #[error("cannot read NUMAResourcesOperator {NAME}: no answer within {0:?}")]
+    Silent(Duration),
+}
+
+impl From<kube::Error> for ReadError {
+    fn from(error: kube::Error) -> Self {
+        match error {
+            kube::Error::Api(status) if status.code == 404 => Self::NotServed,
+            kube::Error::Api(status) => Self::Refused(status.message),
+            error => Self::Failed(Box::new(error)),
+        }
+    }
+}
+
+fn root_cause(error: &kube::Error) -> String {
+    let causes = std::iter::successors(Some(error as &dyn std::error::Error), |cause| cause.source());
+    causes.last().map(ToString::to_string).unwrap_or_default()
+}
+
+/// The latest that is known.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Sight {
+    /// `None` if there is no resource, or it has never been read.
+    pub(crate) overview: Option<Overview>,
+    /// Why the overview may be out of date.
+    pub(crate) trouble: Option<String>,
+}
+
+fn by_name() -> String {
+    format!("metadata.name={NAME}")
+}
+
+/// The resource's overview if it exists, and the version to watch from.
+pub(crate) async fn read(client: &Client) -> Result<(Option<Overview>, String), ReadError> {
+    let (api, params) = (Api::<NUMAResourcesOperator>::all(client.clone()), ListParams::default().fields(&by_name()));
+    let list = timeout(DEADLINE, api.list(&params)).await.map_err(|_| ReadError::Silent(DEADLINE))??;
+    Ok((list.items.first().map(Overview::of), list.metadata.resource_version.unwrap_or_default()))
+}
+
+/// Publishes each state of the resource, and starts over whenever the connection is lost.
+pub(crate) async fn follow(client: Client, sights: watch::Sender<Sight>) -> Infallible {
+    loop {
+        if let Err(error) = watch_once(&client, &sights).await {
+            sights.send_modify(|sight| sight.trouble = Some(error.to_string()));
+        }
+        sleep(RETRY).await;
+    }
+}
+
+async fn watch_once(client: &Client, sights: &watch::Sender<Sight>) -> Result<(), ReadError> {
+    let publish = |overview| drop(sights.send_replace(Sight { overview, trouble: None }));
+    let (overview, version) = read(client).await?;
+    let api = Api::<NUMAResourcesOperator>::all(client.clone());
+    let params = WatchParams::default().fields(&by_name()).timeout(WATCH_SECONDS);
+    // Published once the watch is asked for, so that a refused one does not make the trouble come and go.
+    let events = timeout(DEADLINE, api.watch(&params, &version)).await;
+    sights.send_modify(|sight| sight.overview.clone_from(&overview));
+    let mut events = pin!(events.map_err(|_| ReadError::Silent(DEADLINE))??);
+    publish(overview);
+    while let Some(event) = timeout(SILENCE, events.next()).await.map_err(|_| ReadError::Silent(SILENCE))? {
+        match event? {
+            WatchEvent::Added(root) | WatchEvent::Modified(root) => publish(Some(Overview::of(&root))),
+            WatchEvent::Deleted(_) => publish(None),
+            WatchEvent::Bookmark(_) => {}
+            // The version has expired, which the next list mends.
+            WatchEvent::Error(status) if status.code == 410 => break,
+            WatchEvent::Error(status) => return Err(ReadError::Refused(status.message)),
+        }
+    }
+    Ok(())
+}

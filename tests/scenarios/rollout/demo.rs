@@ -1,0 +1,107 @@
+//! `coppice demo`. It brings its own cluster; a scenario is on a real server only to be skipped where there is none.
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use super::process::{Ended, Running, run, squeezed};
+use crate::{
+    harness::{On, Scenario, scenarios},
+    kinds::{OPERATOR, POOL},
+    stage::{ROLE_LABEL, custom, plain},
+    world::{ROOT, World},
+};
+
+pub(super) fn all() -> Vec<Scenario> {
+    let mut all = scenarios![On::Memory =>
+        the_demo_tells_its_story_in_plain_lines,
+        a_file_of_many_groups_gets_pools_and_a_summary,
+        a_file_that_cannot_become_available_ends_with_the_causes,
+        unusable_input_is_refused_before_anything_starts,
+    ];
+    all.extend(scenarios![On::Real => the_demo_runs_on_a_real_server, a_kept_cluster_serves_until_it_is_interrupted]);
+    all
+}
+
+fn resource(groups: impl IntoIterator<Item = Value>) -> Value {
+    let spec = json!({"nodeGroups": Value::from_iter(groups)});
+    json!({"apiVersion": OPERATOR.api_version, "kind": OPERATOR.name, "metadata": {"name": ROOT}, "spec": spec})
+}
+
+fn pool(name: &str, mut spec: Value) -> Value {
+    spec["machineConfigSelector"] = json!({"matchLabels": {ROLE_LABEL: name}});
+    spec["nodeSelector"] = json!({"matchExpressions": [{"key": name, "operator": "Exists"}]});
+    json!({"apiVersion": POOL.api_version, "kind": POOL.name, "metadata": {"name": name}, "spec": spec})
+}
+
+#[track_caller]
+fn assert_tells(ended: &Ended, code: i32, in_order: &[&str]) {
+    assert_eq!(ended.code, Some(code), "{}{}", ended.out, ended.errors);
+    let text = squeezed(&format!("{}{}", ended.out, ended.errors));
+    assert!(!text.contains('\x1b'), "{text:?}");
+    in_order.iter().fold(text.as_str(), |rest, wanted| match rest.split_once(wanted) {
+        Some((_, after)) => after,
+        None => panic!("no {wanted:?} in its place:\n{}{}", ended.out, ended.errors),
+    });
+}
+
+async fn the_demo_tells_its_story_in_plain_lines(_: World) {
+    let ended = run(&["demo"], "");
+    let story = ["edge Available", "edits web", "web rolled the edit out", "resumes storage", "storage Available"];
+    assert_tells(&ended, 0, &story);
+    assert_tells(&ended, 0, &["storage Paused", "resumes storage", "=> Available", "✓ compute Available"]);
+    assert_tells(&ended, 0, &["compute Rebooting", "4 trees Available", "18 of 21 nodes rebooted, once each"]);
+}
+
+async fn the_demo_runs_on_a_real_server(_: World) {
+    let ended = run(&["demo", "--real", "--trees", "2"], "");
+    assert_tells(&ended, 0, &["a real etcd", "edits web", "2 trees Available", "10 of 13 nodes rebooted, once each"]);
+}
+
+async fn a_kept_cluster_serves_until_it_is_interrupted(_: World) {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, resource([plain("kept")]).to_string()).unwrap();
+    let mut demo = Running::start(&["demo", "--keep", "-f", file.path().to_str().unwrap()]);
+    let line = demo.until("export KUBECONFIG=").await;
+    let kubeconfig = line.split_once('=').unwrap().1;
+    assert_tells(&run(&["status", "--kubeconfig", kubeconfig], ""), 0, &["Available", "✓ kept Available"]);
+    assert_eq!(demo.interrupt().await, Some(0));
+    assert!(!Path::new(kubeconfig).parent().unwrap().exists());
+}
+
+async fn a_file_of_many_groups_gets_pools_and_a_summary(_: World) {
+    let selected = json!({"machineConfigPoolSelector": {"matchLabels": {"tier": "gold"}}});
+    let groups = (0..20).map(|number| plain(&format!("named-{number}"))).chain([selected, custom("own")]);
+    let file = format!("{}\n---\n{}", resource(groups), pool("own", json!({"maxUnavailable": 3})));
+    let ended = run(&["demo", "-f", "-"], &file);
+    assert_tells(&ended, 0, &["22 trees: 22 Available", "SLOWEST", "22 trees Available", "3 of 66 nodes rebooted"]);
+}
+
+async fn a_file_that_cannot_become_available_ends_with_the_causes(_: World) {
+    let groups = [plain("fine"), plain("Not Valid"), plain("held"), custom("odd")];
+    let pools = [pool("held", json!({"paused": true})), pool("odd", json!({"maxUnavailable": "half"}))];
+    let ended = run(&["demo", "-f", "-"], &json!([resource(groups), pools[0], pools[1]]).to_string());
+    let causes = [
+        "✓ fine Available",
+        "error: this input cannot become Available",
+        r#"nodeGroups[1].poolName: "Not Valid" is not"#,
+        "held is paused",
+        r#"MachineConfigPool odd: spec.maxUnavailable: "half""#,
+    ];
+    assert_tells(&ended, 1, &causes);
+}
+
+async fn unusable_input_is_refused_before_anything_starts(_: World) {
+    let mut paused = resource([plain("a")]);
+    paused["metadata"]["annotations"] = json!({"config.numa-operator.openshift.io/pause-reconciliation": "enabled"});
+    for (file, complaint) in [
+        (pool("a", json!({})), "exactly one NUMAResourcesOperator, and this holds 0"),
+        (paused, "its pause-reconciliation annotation"),
+        (resource([json!({"poolname": "a"})]), "poolname"),
+    ] {
+        let ended = run(&["demo", "-f", "-"], &file.to_string());
+        assert_tells(&ended, 1, &["error:", complaint]);
+        assert_eq!(ended.out, "");
+    }
+    assert_tells(&run(&["demo", "--trees", "10001"], ""), 2, &["10001 is not in 1..=10000"]);
+}
