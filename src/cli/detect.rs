@@ -29,6 +29,8 @@ pub(super) enum DetectError {
     Silent(&'static str),
     #[error("ClusterOperator {VERSION_SOURCE} has no status.versions[0].version; set --platform-version")]
     NoVersion,
+    #[error("cannot tell OpenShift from HyperShift: there is no Infrastructure {SINGLETON}; set --platform")]
+    NoInfrastructure,
 }
 
 /// Awaits one read, where `None` means that the object or its whole kind does not exist.
@@ -100,7 +102,10 @@ impl Operands {
             return Ok(Platform::Kubernetes);
         }
         let infrastructure = read(purpose, Api::<Infrastructure>::all(client.clone()).get(SINGLETON)).await?;
-        let topology = infrastructure.and_then(|infrastructure| infrastructure.status?.control_plane_topology);
+        let topology = infrastructure
+            .ok_or(DetectError::NoInfrastructure)?
+            .status
+            .and_then(|status| status.control_plane_topology);
         Ok(if topology.as_deref() == Some("External") { Platform::HyperShift } else { Platform::OpenShift })
     }
 

@@ -196,6 +196,8 @@ pub(super) fn from_go_syntax(arguments: impl IntoIterator<Item = OsString>) -> V
                 *argument = [OsString::from("-"), argument.clone()].into_iter().collect();
             }
         }
+        // To the Go operator these mean the default, and a template with nothing to fill in gives them.
+        arguments.retain(|argument| argument != "--platform=" && argument != "--platform-version=");
     }
     arguments
 }
@@ -220,6 +222,7 @@ mod tests {
         assert_eq!((flags.verbosity, flags.leader_elect, flags.render), (4, false, true));
         assert_eq!(flags.handle_lifecycle_event.as_deref(), Some("postStart"));
         assert_eq!(flags.operands.platform, Some(Platform::OpenShift));
+        assert_eq!(parse("-platform= --platform-version=").unwrap().operands.platform, None);
         assert_eq!(parse("-v 2 -v 6").unwrap().verbosity, 6);
         assert_eq!(parse("-logtostderr -webhook-port 9443").unwrap().ignored.0, ["logtostderr", "webhook-port"]);
     }

@@ -65,8 +65,17 @@ pub(super) struct Kubelets {
 pub(super) fn watch(platform: Platform) -> Option<Watch> {
     match platform {
         Platform::OpenShift => Some(Watch::all::<KubeletConfig>()),
-        Platform::HyperShift => Some(Watch::all::<ConfigMap>().within(MIRROR_NAMESPACE)),
+        Platform::HyperShift => Some(Watch::all::<ConfigMap>().within(MIRROR_NAMESPACE).trim(trim_unless_mirror)),
         Platform::Kubernetes => None,
+    }
+}
+
+/// The namespace also holds the cluster's dashboards and certificate bundles, which are large.
+fn trim_unless_mirror(config: &mut Value) {
+    if config["metadata"]["labels"][MIRROR_LABEL].is_null()
+        && let Some(fields) = config.as_object_mut()
+    {
+        fields.retain(|field, _| !matches!(field.as_str(), "data" | "binaryData"));
     }
 }
 
@@ -103,11 +112,12 @@ impl Kubelets {
     async fn read_mirrors(&mut self, cx: &Reader) -> Result<(), Stop> {
         let mirrors = Expression::Exists(MIRROR_LABEL.into()).into();
         for mirror in cx.list::<ConfigMap>(Some(MIRROR_NAMESPACE), &mirrors).await? {
-            let text = mirror.data.as_ref().and_then(|data| data.get("config"));
+            let text = mirror.data.as_ref().and_then(|data| data.get("config")).filter(|text| !text.trim().is_empty());
             let (Some(pool), Some(text)) = (mirror.labels().get(NODE_POOL_LABEL), text) else { continue };
             let origin = format!("ConfigMap {MIRROR_NAMESPACE}/{}: data.config", mirror.name_any());
             let manager = match serde_saphyr::from_str::<Value>(text) {
-                Ok(manifest) if manifest["spec"]["kubeletConfig"].is_null() && manifest.is_object() => continue,
+                Ok(manifest) if !manifest.is_object() => Err(format!("{origin}: it is not a KubeletConfig manifest")),
+                Ok(manifest) if manifest["spec"]["kubeletConfig"].is_null() => continue,
                 Ok(manifest) => topology_manager(&origin, &manifest["spec"]["kubeletConfig"]),
                 Err(error) => Err(format!("{origin}: {}", error.to_string().lines().next().unwrap_or_default())),
             };
