@@ -1,0 +1,174 @@
+//! From a pool's KubeletConfig to its exporter's file, and to the hash that restarts its pods.
+
+use serde_json::{Value, json};
+
+use super::moves::*;
+use crate::{
+    harness::{On, Scenario, scenarios},
+    kinds::{DAEMON_SET, OPERATOR, POOL},
+    stage::{ROLE_LABEL, exporter, plain},
+    world::{ROOT, World},
+};
+
+pub(super) fn all() -> Vec<Scenario> {
+    scenarios![On::Both =>
+        the_order_of_creation_makes_no_difference,
+        a_change_rolls_only_its_own_pool,
+        the_newest_kubelet_config_that_sets_a_topology_key_wins,
+        the_file_follows_selectors_and_leaves_with_its_group,
+        odd_kubelet_configs_affect_only_their_own_pools,
+        a_file_made_by_hand_is_kept_and_hashed,
+    ]
+}
+
+async fn the_order_of_creation_makes_no_difference(mut world: World) {
+    world.start();
+    let mut groups = Vec::new();
+    // Each pool is named for the order of its KubeletConfig, itself and its group.
+    for pool in ["kpg", "kgp", "pkg", "pgk", "gkp", "gpk"] {
+        for step in pool.chars() {
+            match step {
+                'k' => drop(world.put(KUBELET_CONFIG, pool, kubelet_config(&[pool], policy("restricted"))).await),
+                'p' => world.add_pools(&[pool]).await,
+                _ => {
+                    groups.push(plain(pool));
+                    world.set_groups(groups.clone()).await;
+                    world.until(async || world.verdict().await.is_empty(), false).await;
+                }
+            }
+        }
+        until_file(&world, pool, Some(&file_with("restricted"))).await;
+        let template = async |pool| world.template(pool, "").await.to_string().replace(pool, "pool");
+        assert_eq!(template(pool).await, template("kpg").await);
+    }
+}
+
+async fn a_change_rolls_only_its_own_pool(mut world: World) {
+    world.put(KUBELET_CONFIG, "a", kubelet_config(&["a"], policy("restricted"))).await;
+    world.put(KUBELET_CONFIG, "b", kubelet_config(&["b"], policy("best-effort"))).await;
+    world.available_with(&["a", "b"], [plain("a"), plain("b")]).await;
+    until_file(&world, "b", Some(&file_with("best-effort"))).await;
+    let patch_a = format!("Patch {}", exporter("a"));
+
+    world.patch(KUBELET_CONFIG, "a", json!({"spec": {"kubeletConfig": {"maxPods": 500}}})).await;
+    world.patch(KUBELET_CONFIG, "a", json!({"spec": {"kubeletConfig": {"topologyManagerScope": "pod"}}})).await;
+    let file = file_with("restricted") + "  topologyManagerScope: pod\n";
+    until_file(&world, "a", Some(&file)).await;
+
+    // An edit by hand is undone before any pod restarts for it.
+    let labels = json!({"nodegroup.nodetopology.openshift.io/machineconfigpool": "wrong", "team": "edge"});
+    world.patch(CONFIG_MAP, &exporter("a"), json!({"data": {"config.yaml": "{}", "extra": ""}})).await;
+    world.until(async || world.field(CONFIG_MAP, &exporter("a"), "/data").await, json!({"config.yaml": file})).await;
+    world.patch(CONFIG_MAP, &exporter("a"), json!({"metadata": {"labels": labels}})).await;
+    let mended = json!({
+        "nodegroup.nodetopology.openshift.io/machineconfigpool": "a",
+        "numaresourcesoperator.nodetopology.openshift.io/name": ROOT,
+        "team": "edge",
+    });
+    world.until(async || world.field(CONFIG_MAP, &exporter("a"), "/metadata/labels").await, mended).await;
+    world.delete(CONFIG_MAP, &exporter("a")).await;
+    until_file(&world, "a", Some(&file)).await;
+    world.quiet().await;
+    assert_eq!(world.writes(DAEMON_SET), [&*patch_a]);
+
+    world.delete(KUBELET_CONFIG, "a").await;
+    until_file(&world, "a", None).await;
+    world.quiet().await;
+    assert_eq!(world.writes(DAEMON_SET), [&*patch_a, &patch_a]);
+    assert!(world.writes(CONFIG_MAP).iter().all(|write| write.ends_with(&exporter("a"))));
+}
+
+async fn the_newest_kubelet_config_that_sets_a_topology_key_wins(mut world: World) {
+    let created = async |world: &World, name: &str, payload| {
+        world.put(KUBELET_CONFIG, name, kubelet_config(&["a"], payload)).await["metadata"]["creationTimestamp"].clone()
+    };
+    let first = created(&world, "z-first", policy("restricted")).await;
+    // Creation times are in whole seconds, so this one is made again until it is the newer.
+    created(&world, "m-second", json!({})).await;
+    let make_again = async || {
+        world.delete(KUBELET_CONFIG, "m-second").await;
+        created(&world, "m-second", policy("best-effort")).await == first
+    };
+    world.until(make_again, false).await;
+    world.available_with(&["a"], [plain("a")]).await;
+    until_file(&world, "a", Some(&file_with("best-effort"))).await;
+
+    created(&world, "zz-unrelated", json!({"maxPods": 500})).await;
+    world.patch(KUBELET_CONFIG, "z-first", json!({"spec": {"kubeletConfig": policy("none")}})).await;
+    world.quiet().await;
+    world.stop().await;
+    world.start();
+    world.until_reason("a", "Done").await;
+    assert!(world.writes(CONFIG_MAP).is_empty() && world.writes(DAEMON_SET).is_empty());
+
+    // Of two from the same second the later name wins, so this one does either way.
+    created(&world, "n-third", policy("single-numa-node")).await;
+    until_file(&world, "a", Some(&file_with("single-numa-node"))).await;
+    for (deleted, file) in
+        [("n-third", file_with("best-effort")), ("m-second", file_with("none")), ("z-first", "kubelet: {}\n".into())]
+    {
+        world.delete(KUBELET_CONFIG, deleted).await;
+        until_file(&world, "a", Some(&file)).await;
+    }
+}
+
+async fn the_file_follows_selectors_and_leaves_with_its_group(mut world: World) {
+    let selector = json!({"matchLabels": {"tuned": "yes"}});
+    let spec = json!({"machineConfigPoolSelector": selector, "kubeletConfig": policy("restricted")});
+    world.put(KUBELET_CONFIG, "tuned", json!({"spec": spec})).await;
+    world.available_with(&["a", "b", "c"], [plain("a"), plain("b"), plain("c")]).await;
+    let label =
+        async |pool, value: Value| world.patch(POOL, pool, json!({"metadata": {"labels": {"tuned": value}}})).await;
+    for pool in ["a", "b"] {
+        label(pool, "yes".into()).await;
+        until_file(&world, pool, Some(&file_with("restricted"))).await;
+    }
+
+    let excludes = json!([{"namespace": "*", "name": "job-*"}, {"name": "123"}]);
+    world.patch(OPERATOR, ROOT, json!({"spec": {"podExcludes": excludes}})).await;
+    let list = "podExclude:\n- namePattern: job-*\n  namespacePattern: '*'\n- namePattern: \"123\"\n  namespacePattern: \"\"\n";
+    until_file(&world, "a", Some(&(file_with("restricted") + list))).await;
+    until_file(&world, "c", None).await;
+
+    label("a", Value::Null).await;
+    until_file(&world, "a", None).await;
+    world.set_groups([plain("a"), plain("c")]).await;
+    world.until(async || world.exists(CONFIG_MAP, &exporter("b")).await, false).await;
+}
+
+async fn odd_kubelet_configs_affect_only_their_own_pools(mut world: World) {
+    world.put(KUBELET_CONFIG, "b", kubelet_config(&["b"], policy("restricted"))).await;
+    world.available_with(&["a", "b"], [plain("a"), plain("b")]).await;
+    let malformed = json!({"matchExpressions": [{"key": ROLE_LABEL, "operator": "Among", "values": ["a"]}]});
+    for (name, spec) in [
+        ("blank", json!({})),
+        ("no-payload", json!({"machineConfigPoolSelector": {"matchLabels": {ROLE_LABEL: "a"}}})),
+        ("no-selector", json!({"kubeletConfig": policy("none")})),
+        ("empty-selector", json!({"machineConfigPoolSelector": {}, "kubeletConfig": policy("none")})),
+        ("other-pool", kubelet_config(&["elsewhere"], json!({"topologyManagerPolicy": 7}))["spec"].clone()),
+        ("bad-selector", json!({"machineConfigPoolSelector": malformed, "kubeletConfig": policy("none")})),
+    ] {
+        world.put(KUBELET_CONFIG, name, json!({"spec": spec})).await;
+    }
+    world.quiet().await;
+    world.until_verdict("Available").await;
+    assert!(world.writes(CONFIG_MAP).is_empty() && world.writes(DAEMON_SET).is_empty());
+
+    world.put(KUBELET_CONFIG, "b", kubelet_config(&["b"], json!({"topologyManagerScope": ["pod"]}))).await;
+    let problem = r#"KubeletConfig b: spec.kubeletConfig.topologyManagerScope: ["pod"] is not a string"#;
+    world.until_verdict(&format!("Degraded/InternalError: 1/2 completed, 1/2 failed; {problem}")).await;
+    world.put(KUBELET_CONFIG, "a", kubelet_config(&["a"], policy("best-effort"))).await;
+    until_file(&world, "a", Some(&file_with("best-effort"))).await;
+    until_file(&world, "b", Some(&file_with("restricted"))).await;
+}
+
+async fn a_file_made_by_hand_is_kept_and_hashed(mut world: World) {
+    world.available_with(&["a"], [plain("a")]).await;
+    let file = "resourceExclude:\n  '*': [memory]\n";
+    world.put(CONFIG_MAP, &exporter("a"), json!({"data": {"config.yaml": file}})).await;
+    until_file(&world, "a", Some(file)).await;
+    world.set_groups([]).await;
+    world.until(async || world.exists(DAEMON_SET, &exporter("a")).await, false).await;
+    world.quiet().await;
+    assert_eq!(world.writes(CONFIG_MAP), [""; 0]);
+}

@@ -1,0 +1,185 @@
+//! HyperShift, plain Kubernetes, and the cluster's TLS profile.
+
+use coppice_operator::Platform;
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::{Api, api::DeleteParams};
+use serde_json::{Value, json};
+
+use super::moves::*;
+use crate::{
+    harness::{On, Scenario, scenarios},
+    kinds::{DAEMON_SET, NETWORK_POLICY, OPERATOR, SCC, SERVICE},
+    stage::{NODES, custom, exporter, plain},
+    world::{NAMESPACE, ROOT, World},
+};
+
+const MIRRORS: &str = "openshift-config-managed";
+const MACHINE_APIS: [&str; 3] = ["machineconfigpools", "machineconfigs", "kubeletconfigs"];
+const OPENSHIFT_APIS: [&str; 5] =
+    ["securitycontextconstraints", "apiservers", "clusteroperators", "clusterversions", "infrastructures"];
+
+pub(super) fn all() -> Vec<Scenario> {
+    scenarios![On::Both =>
+        hypershift_runs_without_the_machine_apis,
+        hypershift_takes_kubelet_settings_from_their_mirrors,
+        kubernetes_runs_without_any_openshift_api,
+        a_new_tls_profile_reaches_all_pods_without_a_restart,
+    ]
+}
+
+fn assert_no_request_for(world: &World, resources: &[&str]) {
+    for request in world.proxy.requests() {
+        assert!(!resources.contains(&request.resource.as_str()), "{request:?}");
+    }
+}
+
+async fn hypershift_runs_without_the_machine_apis(mut world: World) {
+    world.settings.platform = Platform::HyperShift;
+    add_nodes(&world, "worker", 3, json!({"node-role.kubernetes.io/worker": ""})).await;
+    set_scheduler(&world, json!({})).await;
+    world.set_groups([plain("a"), custom("b")]).await;
+    world.start();
+    for pool in ["a", "b"] {
+        world.report_pods(pool, NODES, NODES).await;
+        assert_eq!(world.template(pool, "/spec/nodeSelector").await, json!({"hypershift.openshift.io/nodePool": pool}));
+        // Nothing could install the custom policy here.
+        let context = world.template(pool, "/spec/containers/0/securityContext").await;
+        assert_eq!(context["seLinuxOptions"]["type"], "container_device_plugin_t");
+    }
+    world.until_verdict("Available").await;
+    converge_scheduler(&world).await;
+    assert_eq!(world.field(DEPLOYMENT, SECONDARY, "/spec/replicas").await, 3);
+    assert!(world.exists(SCC, "resource-topology-exporter-v2").await);
+
+    world.set_groups([plain("a"), json!({"machineConfigPoolSelector": {}})]).await;
+    let refused = async || world.verdict().await.contains("node group 1 specifies MachineConfigPoolSelector");
+    world.until(refused, true).await;
+    world.set_groups([plain("a")]).await;
+    world.until(async || world.exists(DAEMON_SET, &exporter("b")).await, false).await;
+
+    assert_no_request_for(&world, &MACHINE_APIS);
+    for request in world.proxy.requests() {
+        let is_local = request.namespace.as_deref().is_none_or(|namespace| namespace == NAMESPACE);
+        assert!(is_local || (request.resource == "configmaps" && !request.is_write()), "{request:?}");
+    }
+}
+
+async fn mirror(world: &World, name: &str, pool: Option<&str>, manifest: &str) {
+    let mut labels = json!({"hypershift.openshift.io/kubeletconfig-config": "true"});
+    if let Some(pool) = pool {
+        labels["hypershift.openshift.io/nodePool"] = pool.into();
+    }
+    let metadata = json!({"name": name, "namespace": MIRRORS, "labels": labels});
+    let object = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"config": manifest}});
+    world.cluster.apply(&object).await.unwrap();
+}
+
+async fn hypershift_takes_kubelet_settings_from_their_mirrors(mut world: World) {
+    world.settings.platform = Platform::HyperShift;
+    world.cluster.create_namespace(MIRRORS).await.unwrap();
+    let manifest =
+        |policy| format!("kind: KubeletConfig\nspec:\n  kubeletConfig:\n    topologyManagerPolicy: {policy}\n");
+    mirror(&world, "a", Some("a"), &manifest("restricted")).await;
+    mirror(&world, "no-payload", Some("b"), "kind: KubeletConfig\nspec: {}\n").await;
+    mirror(&world, "empty", Some("b"), "").await;
+    mirror(&world, "no-pool", None, &manifest("none")).await;
+    mirror(&world, "no-group", Some("c"), &manifest("none")).await;
+    world.set_groups([plain("a"), plain("b")]).await;
+    world.start();
+    until_file(&world, "a", Some(&file_with("restricted"))).await;
+    until_file(&world, "b", None).await;
+
+    world.patch(OPERATOR, ROOT, json!({"spec": {"podExcludes": [{"namespace": "ci", "name": "x"}]}})).await;
+    let excludes = "podExclude:\n- namePattern: x\n  namespacePattern: ci\n";
+    until_file(&world, "a", Some(&(file_with("restricted") + excludes))).await;
+    assert!(world.writes(CONFIG_MAP).iter().all(|write| write.ends_with(&exporter("a"))));
+
+    for broken in ["spec: [", "just words"] {
+        mirror(&world, "a", Some("a"), broken).await;
+        world.until_reason("a", "ConfigMapFailed").await;
+        assert!(world.step("a").unwrap().message().starts_with("ConfigMap openshift-config-managed/a: data.config: "));
+        assert!(world.exists(CONFIG_MAP, &exporter("a")).await);
+        mirror(&world, "a", Some("a"), &manifest("none")).await;
+        until_file(&world, "a", Some(&(file_with("none") + excludes))).await;
+        world.until_reason("a", "DaemonSetIsUpdating").await;
+    }
+
+    world.stop().await;
+    Api::<ConfigMap>::namespaced(world.admin.clone(), MIRRORS).delete("a", &DeleteParams::default()).await.unwrap();
+    world.start();
+    until_file(&world, "a", None).await;
+}
+
+async fn kubernetes_runs_without_any_openshift_api(mut world: World) {
+    (world.settings.platform, world.settings.version) = (Platform::Kubernetes, None);
+    world.settings.pool_label = "example.test/pool".into();
+    add_nodes(&world, "managed", 3, json!({})).await;
+    set_scheduler(&world, json!({})).await;
+    world.set_groups([custom("a")]).await;
+    world.start();
+    world.report_pods("a", NODES, NODES).await;
+    world.until_verdict("Available").await;
+
+    let template = world.template("a", "").await;
+    let (pod, container) = (&template["spec"], &template["spec"]["containers"][0]);
+    assert_eq!(pod["nodeSelector"], json!({"example.test/pool": "a"}));
+    let named = |list: &Value| list.as_array().unwrap().iter().find(|it| it["name"] == "host-var-lib-kubelet").cloned();
+    assert_eq!(named(&pod["volumes"]).unwrap()["hostPath"]["path"], "/var/lib/kubelet");
+    let mount = named(&container["volumeMounts"]).unwrap();
+    let argument = format!("--kubelet-config-file={}/config.yaml", mount["mountPath"].as_str().unwrap());
+    assert!(mount["readOnly"] == true && container["args"].as_array().unwrap().contains(&argument.into()));
+    let service = world.get(SERVICE, "numaresources-rte-metrics-service").await;
+    let everything =
+        format!("{template}{}{}", service["metadata"]["annotations"], scheduler_template(&world, "").await);
+    for absent in ["openshift", "seLinux", "secret", "--metrics-tls"] {
+        assert!(!everything.contains(absent), "{absent} in {everything}");
+    }
+    assert_eq!(world.field(NETWORK_POLICY, "rte-egress-to-api-server", "/spec/egress/0/ports/0/port").await, 443);
+
+    world.patch(OPERATOR, ROOT, json!({"spec": {"podExcludes": [{"namespace": "ci", "name": "x"}]}})).await;
+    until_file(&world, "a", Some("kubelet: {}\npodExclude:\n- namePattern: x\n  namespacePattern: ci\n")).await;
+
+    // Every node counts until a control plane shows.
+    converge_scheduler(&world).await;
+    assert_eq!(world.field(DEPLOYMENT, SECONDARY, "/spec/replicas").await, 3);
+    assert_eq!(scheduler_template(&world, "/spec/securityContext/runAsUser").await, 65532);
+    add_nodes(&world, "cp", 1, json!({CONTROL_PLANE: ""})).await;
+    world.until(async || world.field(DEPLOYMENT, SECONDARY, "/spec/replicas").await, 1).await;
+    assert_no_request_for(&world, &[&MACHINE_APIS[..], &OPENSHIFT_APIS].concat());
+}
+
+async fn a_new_tls_profile_reaches_all_pods_without_a_restart(mut world: World) {
+    let set_profile = async |world: &World, profile: Value| {
+        world.put(API_SERVER, "cluster", json!({"spec": {"tlsSecurityProfile": profile}})).await;
+    };
+    set_profile(&world, json!({"type": "Modern", "modern": {}})).await;
+    add_nodes(&world, "cp", 1, json!({CONTROL_PLANE: ""})).await;
+    set_scheduler(&world, json!({})).await;
+    world.available_with(&["a"], [plain("a")]).await;
+    let arguments = async || {
+        let lists = [world.template("a", "/spec").await, scheduler_template(&world, "/spec").await];
+        let all = lists.iter().flat_map(|pod| pod["containers"][0]["args"].as_array()).flatten();
+        all.filter_map(Value::as_str).filter(|argument| argument.contains("-tls-")).collect::<Vec<_>>().join(" ")
+    };
+    let modern = "--metrics-tls-min-version=VersionTLS13 --tls-min-version=VersionTLS13 --tls-cipher-suites=";
+    world.until(arguments, modern).await;
+
+    let ciphers = ["ECDHE-RSA-AES128-GCM-SHA256", "DHE-RSA-AES128-GCM-SHA256", "AES128-SHA"];
+    set_profile(&world, json!({"type": "Custom", "custom": {"minTLSVersion": "VersionTLS11", "ciphers": ciphers}}))
+        .await;
+    let suites = "tls-cipher-suites=TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256,TLS_RSA_WITH_AES_128_CBC_SHA";
+    let custom =
+        format!("--metrics-tls-min-version=VersionTLS11 --metrics-{suites} --tls-min-version=VersionTLS11 --{suites}");
+    world.until(arguments, &*custom).await;
+
+    // Neither a broken profile nor a deleted one falls back to the default.
+    set_profile(&world, json!({"type": "Custom"})).await;
+    let broken =
+        "Degraded/InternalError: APIServer cluster: spec.tlsSecurityProfile.custom: not set, though the type is Custom";
+    world.until_verdict(broken).await;
+    until_scheduler(&world, broken).await;
+    world.delete(API_SERVER, "cluster").await;
+    world.converge(&["a"]).await;
+    converge_scheduler(&world).await;
+    assert_eq!(arguments().await, custom);
+}
