@@ -126,7 +126,8 @@ async fn the_file_follows_selectors_and_leaves_with_its_group(mut world: World) 
 
     let excludes = json!([{"namespace": "*", "name": "job-*"}, {"name": "123"}]);
     world.patch(OPERATOR, ROOT, json!({"spec": {"podExcludes": excludes}})).await;
-    let list = "podExclude:\n- namePattern: job-*\n  namespacePattern: '*'\n- namePattern: \"123\"\n  namespacePattern: \"\"\n";
+    let list = "podExclude:\n- namePattern: job-*\n  namespacePattern: '*'\n\
+                - namePattern: \"123\"\n  namespacePattern: \"\"\n";
     until_file(&world, "a", Some(&(file_with("restricted") + list))).await;
     until_file(&world, "c", None).await;
 

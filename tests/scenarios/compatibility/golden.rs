@@ -141,15 +141,19 @@ fn essence(kind: Kind, object: &Value) -> Value {
             remove(&mut object, "/metadata", &["annotations"]);
             let config = &object["spec"]["config"];
             let (files, units) = (config["storage"]["files"].as_array().unwrap(), &config["systemd"]["units"]);
+            let units = units.as_array().unwrap().iter().map(|unit| json!([unit["name"], unit["enabled"]]));
             object["spec"] = json!({
                 "version": config["ignition"]["version"],
                 "files": files.iter().map(|file| json!([file["path"], file["mode"]])).collect::<Value>(),
-                "units": units.as_array().unwrap().iter().map(|unit| json!([unit["name"], unit["enabled"]])).collect::<Value>(),
+                "units": units.collect::<Value>(),
             });
         }
         "NUMAResourcesOperator" | "NUMAResourcesScheduler" => {
             remove(&mut object, "/status", &["trees"]);
-            for condition in object["status"]["conditions"].as_array_mut().unwrap() {
+            let has_pools = object["status"]["machineconfigpools"].is_array();
+            let conditions = object["status"]["conditions"].as_array_mut().unwrap();
+            conditions.retain(|condition| has_pools || condition["type"] != "MachineConfigPoolPaused");
+            for condition in conditions {
                 remove(condition, "", &["lastTransitionTime", "message"]);
             }
         }

@@ -227,7 +227,7 @@ async fn the_default_informer_follows_an_upgrade(mut world: World) {
 async fn the_former_binding_goes_only_if_it_is_the_schedulers(mut world: World) {
     let binding = |namespace: &str| {
         json!({
-            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "system:kube-scheduler"},
+            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "former"},
             "subjects": [{"kind": "ServiceAccount", "name": SECONDARY, "namespace": namespace}],
         })
     };
