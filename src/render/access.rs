@@ -44,6 +44,7 @@ impl Grant<'_> {
 
     fn of(self, kind: &str) -> (RoleRef, Option<Vec<Subject>>) {
         let (name, namespace) = (self.account.into(), Some(self.namespace.into()));
+        #[allow(clippy::useless_conversion, reason = "the field is optional in later versions of the Kubernetes API")]
         let role = RoleRef {
             api_group: "rbac.authorization.k8s.io".to_owned().into(),
             kind: kind.into(),
