@@ -28,7 +28,7 @@ pub(super) struct Document {
 pub(super) fn parse(text: &str) -> Result<Vec<Document>, Problem> {
     let parsed: Result<Vec<Spanned<Document>>, _> =
         serde_saphyr::from_str_multiple_with_options(&separate_json(text).unwrap_or_else(|| text.into()), options());
-    let documents = parsed.map_err(|error| explain(&error))?.into_iter().map(Document::placed);
+    let documents = parsed.map_err(|error| explain(&error, text))?.into_iter().map(Document::placed);
     Ok(documents.filter(|document| !document.value.is_null()).collect())
 }
 
@@ -63,13 +63,26 @@ fn options() -> Options {
     options
 }
 
-fn explain(error: &serde_saphyr::Error) -> Problem {
+fn explain(error: &serde_saphyr::Error, text: &str) -> Problem {
     // An error inside an alias arrives as text, so only its wording tells a limit from a mistake.
     let detail = error.to_string();
     if ["replay", "ScalarBytes", "RecordedAnchor"].iter().any(|limit| detail.contains(limit)) {
         return Problem::Expansion;
     }
-    Problem::Syntax(error.render_with_formatter(&UserMessageFormatter))
+    let advice = text.lines().zip(1..).find_map(|(line, number)| Some(format!("; line {number} {}", pasted(line)?)));
+    Problem::Syntax(error.render_with_formatter(&UserMessageFormatter) + &advice.unwrap_or_default())
+}
+
+/// What comes along with text copied from a page. The parser trips over it later, and names another place.
+fn pasted(line: &str) -> Option<&'static str> {
+    let start = line.trim_start_matches([' ', '\t']);
+    if start.starts_with("```") {
+        Some("is a Markdown fence")
+    } else if start.starts_with("//") {
+        Some("starts with //, but comments start with #")
+    } else {
+        (start.starts_with('\u{A0}') || start.contains(":\u{A0}")).then_some("has a no-break space")
+    }
 }
 
 impl Document {
@@ -103,7 +116,13 @@ impl<'de> Visitor<'de> for AnyValue {
         f.write_str("a value that JSON can hold")
     }
 
-    scalars!(visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_f64(f64), visit_str(&str));
+    scalars!(visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_str(&str));
+
+    /// kubectl takes `300.0` for a whole number.
+    fn visit_f64<E>(self, number: f64) -> Result<Document, E> {
+        let is_whole = number.fract() == 0.0 && number.abs() < i64::MAX as f64;
+        Ok(Document { value: if is_whole { (number as i64).into() } else { number.into() }, lines: Lines::default() })
+    }
 
     fn visit_unit<E>(self) -> Result<Document, E> {
         Ok(Document::default())

@@ -68,6 +68,13 @@ fn several_documents_keep_their_order_and_other_kinds_pass_unchecked() {
 }
 
 #[test]
+fn a_whole_number_may_have_a_point() {
+    let with = |seconds| load(format!("{CLEAN}      tolerations: [{{tolerationSeconds: {seconds}}}]"));
+    assert_eq!(with("300.0").unwrap(), with("300").unwrap());
+    assert!(with("0.5").unwrap_err().ends_with("expected a whole number, found 0.5"));
+}
+
+#[test]
 fn a_mistake_is_named_with_its_place() {
     let cases = [
         (
@@ -96,6 +103,9 @@ fn a_mistake_is_named_with_its_place() {
         ("io/v1", "io/v2", r#"line 1 (document 1): apiVersion: "nodetopology.openshift.io/v2" is not one of"#),
         ("kind", "Kind", r#"line 2 (document 1): Kind: unknown field; did you mean "kind"?"#),
         ("    config:", "    poolName: again\n    config:", "line 8"),
+        ("apiVersion: ", "apiVersion:\u{A0}", "line 1 has a no-break space"),
+        ("apiVersion: ", "```yaml\napiVersion: ", "line 1 is a Markdown fence"),
+        ("apiVersion: ", "// Ours\napiVersion: ", "line 1 starts with //"),
         ("    config:", "\tconfig:", "found a tab"),
     ];
     for (right, wrong, expected) in cases {

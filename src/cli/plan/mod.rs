@@ -84,6 +84,8 @@ enum PlanError {
     NothingGiven(String),
     #[error("the cluster has no NUMAResourcesOperator or NUMAResourcesScheduler to take over; give one with -f")]
     NothingLive,
+    #[error("a NUMAResourcesScheduler cannot be previewed, and the input has no NUMAResourcesOperator")]
+    OnlyScheduler,
     #[error("cannot decode the {0}")]
     Undecodable(String, #[source] serde_path_to_error::Error<serde_json::Error>),
     #[error("cannot tell what would happen to {tree}: {problem}")]
@@ -121,6 +123,10 @@ impl Command {
             .partition(|object| is::<NUMAResourcesOperator>(object) || is::<NUMAResourcesScheduler>(object));
         if given.is_empty() && !others.is_empty() {
             return Err(PlanError::NothingGiven(names(&others)));
+        }
+
+        if !given.is_empty() && given.iter().all(is::<NUMAResourcesScheduler>) {
+            return Err(PlanError::OnlyScheduler);
         }
 
         let client = self.connection.client().await?;
