@@ -77,6 +77,12 @@ async fn carry_out(world: &mut World, plan: &Value, pools: &[&str]) {
     world.proxy.clear();
     world.start();
     world.converge(pools).await;
+    let requests = |world: &World| {
+        let writes = world.proxy.writes().into_iter();
+        writes.filter(|request| !request.resource.starts_with("numaresources")).collect::<Vec<_>>()
+    };
+    let expected = plan["writes"].as_array().unwrap().len();
+    world.until(async || requests(world).len() >= expected, true).await;
     world.quiet().await;
     world.stop().await;
 
@@ -92,8 +98,7 @@ async fn carry_out(world: &mut World, plan: &Value, pools: &[&str]) {
         }
         planned.insert(format!("{action} {plural} {name}"));
     }
-    let requests = world.proxy.writes().into_iter().filter(|request| !request.resource.starts_with("numaresources"));
-    let sent = requests.map(|request| {
+    let sent = requests(world).into_iter().map(|request| {
         let action =
             if request.verb == Verb::Patch { "change".into() } else { format!("{:?}", request.verb).to_lowercase() };
         format!("{action} {} {}", request.resource, request.name.unwrap())
