@@ -16,7 +16,6 @@ use crate::{
 
 const CONFIG: &str = "config.openshift.io/v1";
 const DEPLOYMENT: Kind = local("apps/v1", "Deployment", "deployments");
-const CONFIG_MAP: Kind = local("v1", "ConfigMap", "configmaps");
 const SCHEDULER: Kind = global("nodetopology.openshift.io/v1", "NUMAResourcesScheduler", "numaresourcesschedulers");
 const REGENERATE: &str = "COPPICE_UPDATE_CRDS=1 cargo test --test scenarios the_deployed_crds";
 
