@@ -19,7 +19,7 @@ use super::{
     logging::{self, Format},
     print, render,
     serve::{self, Server},
-    serve_tls::Tls,
+    serve_tls::{self, Tls},
     shutdown_signal,
 };
 use crate::Settings;
@@ -82,7 +82,7 @@ async fn operate(flags: &Flags) -> Outcome {
     tracing::info!(version = VERSION, %platform, namespace, exporter_image = settings.exporter_image, "starting");
     let mut config = Config::default();
     config.events = true;
-    config.election = flags.leader_elect.then(|| Election::new(&namespace, LEASE, identity()));
+    config.election = flags.leader_elect.then_some(Election::new(&namespace, LEASE, identity()?));
     let mut runtime = Runtime::with_config(client.clone(), config);
     crate::add_to(&mut runtime, settings);
     health.get_or_init(|| runtime.health());
@@ -122,8 +122,12 @@ async fn settings(flags: &Flags, client: &Client) -> Result<Settings, DetectErro
 }
 
 /// `<host>_<uuid>`, as client-go has it. The uuid tells a restarted container from the one before.
-fn identity() -> String {
+fn identity() -> Result<String, rustls::Error> {
+    // In a static binary uuid's own source of randomness needs /dev/urandom. This one asks the kernel.
+    let mut random = [0; 16];
+    serve_tls::provider().secure_random.fill(&mut random)?;
+    let uuid = uuid::Builder::from_random_bytes(random).into_uuid();
     let host = ["PODNAME", "HOSTNAME"].into_iter().find_map(|name| std::env::var(name).ok());
     let host = host.or_else(|| std::fs::read_to_string("/proc/sys/kernel/hostname").ok());
-    format!("{}_{}", host.as_deref().map_or("coppice", str::trim), uuid::Uuid::new_v4())
+    Ok(format!("{}_{uuid}", host.as_deref().map_or("coppice", str::trim)))
 }

@@ -91,7 +91,7 @@ impl Tls {
     deprecated,
     reason = "ring has no post-quantum key exchange, but it is the client's provider too, and builds quickly"
 )]
-fn provider() -> CryptoProvider {
+pub(super) fn provider() -> CryptoProvider {
     ring::default_provider()
 }
 
