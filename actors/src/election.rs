@@ -74,6 +74,7 @@ impl<'a> Elector<'a> {
         let notify = changed.clone();
         let subscriber = Subscriber::new(&self.services.caches.index, move || notify.notify_one());
         subscriber.subscribe(Topic::Object(self.cache.id, self.election.lease.clone()), None);
+        let mut logged = String::new();
         let mut seen: Option<(Arc<Record>, Instant)> = None;
         loop {
             let lease = self.cache.get(&self.election.lease);
@@ -91,8 +92,10 @@ impl<'a> Elector<'a> {
             match self.claim(lease).await {
                 Ok(until) => return until,
                 Err(error) => {
-                    if error.code() != Some(409) {
-                        tracing::warn!(error = describe(&error), "cannot take the lease");
+                    let text = describe(&error);
+                    if error.code() != Some(409) && text != logged {
+                        tracing::warn!(error = text, "cannot take the lease");
+                        logged = text;
                     }
                     let _ = timeout(RENEWAL, changed.notified()).await;
                 }
