@@ -540,7 +540,8 @@ spec:
         type: object
         x-kubernetes-validations:
         - message: "metadata.name must be 'numaresourcesoperator': a cluster has only one NUMAResourcesOperator"
-          rule: self.metadata.name == 'numaresourcesoperator'
+          optionalOldSelf: true
+          rule: oldSelf.hasValue() || self.metadata.name == 'numaresourcesoperator'
     served: true
     storage: true
     subresources:

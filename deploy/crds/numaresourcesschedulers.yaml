@@ -219,7 +219,8 @@ spec:
         type: object
         x-kubernetes-validations:
         - message: "metadata.name must be 'numaresourcesscheduler': a cluster has only one NUMAResourcesScheduler"
-          rule: self.metadata.name == 'numaresourcesscheduler'
+          optionalOldSelf: true
+          rule: oldSelf.hasValue() || self.metadata.name == 'numaresourcesscheduler'
     served: true
     storage: true
     subresources:

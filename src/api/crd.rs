@@ -21,7 +21,7 @@ use super::{
     status::OperatorStatus,
 };
 
-const NAME_RULE: &str = "self.metadata.name == ";
+const NAME_RULE: &str = "oldSelf.hasValue() || self.metadata.name == ";
 
 /// The NUMAResourcesOperator's CRD.
 pub(crate) fn operator() -> CustomResourceDefinition {
@@ -82,6 +82,8 @@ pub(super) fn singleton<K: Resource>(
     if let Some(schema) = v1.schema.as_mut().and_then(|schema| schema.open_api_v3_schema.as_mut()) {
         schema.x_kubernetes_validations = Some(vec![ValidationRule {
             rule: format!("{NAME_RULE}'{name}'"),
+            // Only a create is checked, so that one made through `v1alpha1` can be given the status that says what is wrong.
+            optional_old_self: Some(true),
             message: Some(format!("metadata.name must be '{name}': a cluster has only one {}", K::KIND)),
             ..Default::default()
         }]);

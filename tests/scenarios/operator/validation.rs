@@ -187,6 +187,9 @@ async fn a_resource_with_another_name_is_degraded_and_gets_nothing(mut world: Wo
         |write: &coppice_sandbox::Request| write.body.as_ref().unwrap()["status"]["conditions"][3]["reason"].clone();
     let sent = async || world.proxy.writes().first().map(reason).unwrap_or_default();
     world.until(sent, "IncorrectNUMAResourcesOperatorResourceName").await;
+    if std::env::var_os("COPPICE_TEST_CRDS").is_none() {
+        world.until(async || world.field(OPERATOR, "mine", "/status/conditions/3/status").await, "True").await;
+    }
     assert!(world.proxy.writes().iter().all(|write| write.subresource.as_deref() == Some("status")));
 }
 
