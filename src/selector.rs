@@ -70,6 +70,10 @@ fn is_word(text: &str, letter: fn(char) -> bool, inner: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeMap;
+
+    use kube::core::SelectorExt;
+    use proptest::prelude::*;
     use serde_json::{Value, json};
 
     use super::*;
@@ -103,6 +107,32 @@ mod tests {
         ] {
             let error = parsed(selector).unwrap_err();
             assert!(error.starts_with(start), "{error}");
+        }
+    }
+
+    proptest! {
+        #[test]
+        fn a_selector_matches_what_its_operator_says(
+            operator in "In|NotIn|Exists|DoesNotExist",
+            values in proptest::collection::vec("[ab]?", 0..3),
+            label in proptest::option::of("[abc]?"),
+        ) {
+            let values: Vec<_> = values.iter().map(String::as_str).collect();
+            let selector = parse(&serde_json::from_value(expression("k", &operator, &values)).unwrap());
+            prop_assert_eq!(selector.is_ok(), operator.ends_with("In") != values.is_empty());
+            let listed = label.as_deref().is_some_and(|label| values.contains(&label));
+            let holds = if operator.ends_with("In") { listed } else { label.is_some() };
+            let labels = BTreeMap::from_iter(label.map(|value| ("k".to_owned(), value)));
+            prop_assert!(selector.is_err() || selector.unwrap().matches(&labels) == (holds != operator.contains("Not")));
+        }
+
+        #[test]
+        fn any_text_is_either_named_in_an_error_or_printed_as_given(key in "[a-cA./_ é-]{0,6}", value in "[aA.=, é-]{0,4}") {
+            let (printed, quoted) = (format!("{key}={value}"), [format!("{key:?}"), format!("{value:?}")]);
+            match parsed(json!({"matchLabels": {&key: &value}})) {
+                Ok(text) => prop_assert!(text == printed && !value.contains(['=', ',']) && !text.contains([' ', 'é'])),
+                Err(error) => prop_assert!(quoted.iter().any(|text| error.contains(text))),
+            }
         }
     }
 }
