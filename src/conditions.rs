@@ -31,12 +31,3 @@ pub(crate) fn base<C: Controller>(summary: &Summary<'_, C>, stored: &[Condition]
     };
     ["Available", "Upgradeable", "Progressing", "Degraded"].map(condition).into()
 }
-
-/// A condition that cannot be judged at present: as it is stored, or else `Unknown`.
-pub(crate) fn unjudged<C: Controller>(summary: &Summary<'_, C>, stored: &[Condition], type_: &str) -> Condition {
-    stored.iter().find(|condition| condition.type_ == type_).cloned().unwrap_or_else(|| Condition {
-        status: "Unknown".into(),
-        observed_generation: None,
-        ..summary.condition(&[], type_, false, type_, "")
-    })
-}

@@ -2,6 +2,9 @@
 
 use std::{fmt, str::FromStr};
 
+/// Where kubeadm and kind put the kubelet's configuration.
+pub(crate) const USUAL_KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";
+
 /// The kind of cluster that the operator runs on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -76,6 +79,8 @@ pub struct Settings {
     pub allow_image_spec: bool,
     /// On plain Kubernetes, the node label whose value a group's `poolName` is. Default: `node-pool`.
     pub pool_label: String,
+    /// On plain Kubernetes, where the nodes keep the kubelet's configuration. Default: `/var/lib/kubelet/config.yaml`.
+    pub kubelet_config_file: String,
     /// Whether to copy each pool's conditions into the status. Default: no.
     pub forward_pool_conditions: bool,
     /// Whether to run the NUMAResourcesScheduler controller. Default: yes.
@@ -100,6 +105,7 @@ impl Settings {
             exporter_image: exporter_image.into(),
             allow_image_spec: false,
             pool_label: "node-pool".into(),
+            kubelet_config_file: USUAL_KUBELET_CONFIG.into(),
             forward_pool_conditions: false,
             scheduler: true,
             validate_scheduler_image: true,

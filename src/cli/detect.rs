@@ -23,6 +23,9 @@ const DEADLINE: Duration = Duration::from_secs(30);
 pub(super) enum DetectError {
     #[error("cannot {0}: {1}")]
     Refused(&'static str, String),
+    /// The server is overloaded or starting.
+    #[error("cannot {0}: {1}")]
+    Busy(&'static str, String),
     #[error("cannot {0}")]
     Unreachable(&'static str, #[source] Box<kube::Error>),
     #[error("cannot {0}: no answer within {DEADLINE:?}")]
@@ -41,6 +44,9 @@ async fn read<T>(
     match tokio::time::timeout(DEADLINE, request).await.map_err(|_| DetectError::Silent(purpose))? {
         Ok(answer) => Ok(Some(answer)),
         Err(kube::Error::Api(status)) if status.code == 404 => Ok(None),
+        Err(kube::Error::Api(status)) if matches!(status.code, 429 | 500..) => {
+            Err(DetectError::Busy(purpose, status.message))
+        }
         Err(kube::Error::Api(status)) => Err(DetectError::Refused(purpose, status.message)),
         Err(error) => Err(DetectError::Unreachable(purpose, error.into())),
     }
@@ -78,6 +84,7 @@ impl Operands {
             exporter_image: image.unwrap_or(defaults.exporter_image),
             allow_image_spec: is_off("EXPORTER_IMAGE_RESTRICTION"),
             pool_label: self.pool_label.clone().unwrap_or(defaults.pool_label),
+            kubelet_config_file: self.kubelet_config_file.clone().unwrap_or(defaults.kubelet_config_file),
             forward_pool_conditions: self.enable_mcp_conds_fwd,
             scheduler: self.enable_scheduler,
             validate_scheduler_image: !is_off("SCHEDULER_IMAGE_VALIDATION"),

@@ -107,6 +107,9 @@ go_flags! {
         /// On plain Kubernetes, the node label whose value a group's poolName is [default: node-pool]
         #[arg(long, value_name = "LABEL", value_parser = label_key)]
         pub(super) pool_label: Option<String>,
+        /// On plain Kubernetes, the kubelet's configuration on the nodes [default: /var/lib/kubelet/config.yaml]
+        #[arg(long, value_name = "PATH", value_parser = node_path)]
+        pub(super) kubelet_config_file: Option<String>,
     }
 }
 
@@ -137,6 +140,11 @@ fn go_bool(text: &str) -> Result<bool, &'static str> {
 
 fn label_key(text: &str) -> Result<String, &'static str> {
     if selector::is_label_key(text) { Ok(text.to_owned()) } else { Err("not a label key such as example.com/pool") }
+}
+
+fn node_path(text: &str) -> Result<String, &'static str> {
+    let valid = text.starts_with('/') && text.split('/').all(|part| part != "..");
+    if valid { Ok(text.to_owned()) } else { Err("not an absolute path such as /etc/kubernetes/kubelet/config.json") }
 }
 
 /// Those of the Go operator's flags that were given and mean nothing here: there is no webhook, and no klog.

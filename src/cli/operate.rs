@@ -108,7 +108,7 @@ async fn settings(flags: &Flags, client: &Client) -> Result<Settings, DetectErro
     let mut logged = String::new();
     loop {
         match flags.operands.settings(client, detect::namespace()).await {
-            Err(error @ (DetectError::Unreachable(..) | DetectError::Silent(_))) => {
+            Err(error @ (DetectError::Unreachable(..) | DetectError::Busy(..) | DetectError::Silent(_))) => {
                 let error = describe(&error);
                 if error != logged {
                     tracing::warn!(error, "waiting for the API server");

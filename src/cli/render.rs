@@ -65,6 +65,7 @@ pub(super) async fn run(flags: &Flags) -> Outcome {
         let fleet = Fleet {
             platform,
             image: image.clone(),
+            kubelet_config_file: settings.kubelet_config_file.clone(),
             verbosity: LogLevel::default().verbosity(),
             tls: TlsProfile::default(),
         };

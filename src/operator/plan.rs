@@ -55,6 +55,7 @@ pub(super) async fn plan(cluster: &Cluster, root: &NUMAResourcesOperator, cx: &R
         fleet: Arc::new(Fleet {
             platform: settings.platform,
             image: image_spec.unwrap_or(&settings.exporter_image).clone(),
+            kubelet_config_file: settings.kubelet_config_file.clone(),
             verbosity: spec.log_level.verbosity(),
             tls: cluster.tls(cx).await?,
         }),

@@ -121,7 +121,7 @@ fn paused_condition(summary: &Summary<'_, Operator>, stored: &[Condition]) -> Co
     } else if trees_run {
         summary.condition(stored, PAUSED, false, PAUSED, "")
     } else {
-        conditions::unjudged(summary, stored, PAUSED)
+        summary.unjudged_condition(stored, PAUSED)
     }
 }
 

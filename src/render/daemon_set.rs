@@ -33,6 +33,7 @@ use crate::{
         operator::{Fingerprinting, GroupConfig, RefreshMode},
     },
     go::{duration::GoDuration, hash},
+    settings::USUAL_KUBELET_CONFIG,
     tls::TlsProfile,
 };
 
@@ -48,6 +49,7 @@ const DEFAULT_PERIOD: GoDuration = GoDuration(Duration::from_secs(10));
 pub(crate) struct Fleet {
     pub(crate) platform: Platform,
     pub(crate) image: String,
+    pub(crate) kubelet_config_file: String,
     pub(crate) verbosity: u8,
     pub(crate) tls: TlsProfile,
 }
@@ -252,7 +254,12 @@ impl Exporter {
         add("host-podresources", "/host-podresources", writable, host("/var/lib/kubelet/pod-resources", "Directory"));
         add("host-run-rte", "/host-run-rte", writable, host("/run/rte", "DirectoryOrCreate"));
         if !self.on_openshift() {
-            add("host-var-lib-kubelet", "/host-var-lib-kubelet", read_only, host("/var/lib/kubelet", "Directory"));
+            // A file elsewhere is mounted alone, since its folder may hold anything.
+            let (path, source) = match self.fleet.kubelet_config_file.as_str() {
+                USUAL_KUBELET_CONFIG => ("/host-var-lib-kubelet", host("/var/lib/kubelet", "Directory")),
+                file => ("/host-var-lib-kubelet/config.yaml", host(file, "File")),
+            };
+            add("host-var-lib-kubelet", path, read_only, source);
         }
         if self.fingerprints() {
             let (medium, size_limit) = (Some("Memory".into()), Some(Quantity("8Mi".into())));

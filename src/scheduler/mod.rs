@@ -35,8 +35,12 @@ const LEASE: &str = "numa-scheduler-leader";
 
 pub(crate) fn add_to(runtime: &mut Runtime, cluster: &Arc<Cluster>) {
     if cluster.settings.scheduler {
-        runtime.add(Scheduler { cluster: cluster.clone(), trust: Trust::new(&cluster.settings) });
+        runtime.add(controller(cluster));
     }
+}
+
+pub(crate) fn controller(cluster: &Arc<Cluster>) -> impl Controller + use<> {
+    Scheduler { cluster: cluster.clone(), trust: Trust::new(&cluster.settings) }
 }
 
 pub(crate) fn crd() -> Vec<CustomResourceDefinition> {

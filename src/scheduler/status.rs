@@ -22,7 +22,7 @@ pub(super) fn status(namespace: &str, summary: &Summary<'_, Scheduler>) -> Sched
     // While a changed tree's pass runs, its state is about the value before.
     let applied = summary.trees.first().filter(|report| report.state.applied && report.step.reason() != "Pending");
     let Some(profile) = applied.map(|report| &report.tree.profile) else {
-        conditions.push(conditions::unjudged(summary, &stored.conditions, DEDICATED));
+        conditions.push(summary.unjudged_condition(&stored.conditions, DEDICATED));
         return SchedulerStatus { conditions, ..stored };
     };
     let dedicated = profile.informer == Informer::Dedicated;

@@ -14,3 +14,4 @@ patches:
 - target: {kind: Deployment, name: coppice}
   patch: |
     - {op: add, path: /spec/template/spec/containers/0/args/-, value: --pool-label=cloud.google.com/gke-nodepool}
+    - {op: add, path: /spec/template/spec/containers/0/args/-, value: --kubelet-config-file=/home/kubernetes/kubelet-config.yaml}

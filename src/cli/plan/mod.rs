@@ -84,8 +84,6 @@ enum PlanError {
     NothingGiven(String),
     #[error("the cluster has no NUMAResourcesOperator or NUMAResourcesScheduler to take over; give one with -f")]
     NothingLive,
-    #[error("a NUMAResourcesScheduler cannot be previewed, and the input has no NUMAResourcesOperator")]
-    OnlyScheduler,
     #[error("cannot decode the {0}")]
     Undecodable(String, #[source] serde_path_to_error::Error<serde_json::Error>),
     #[error("cannot tell what would happen to {tree}: {problem}")]
@@ -125,10 +123,6 @@ impl Command {
             return Err(PlanError::NothingGiven(names(&others)));
         }
 
-        if !given.is_empty() && given.iter().all(is::<NUMAResourcesScheduler>) {
-            return Err(PlanError::OnlyScheduler);
-        }
-
         let client = self.connection.client().await?;
         let operator = live::get::<NUMAResourcesOperator>(&client, operator::NAME).await?;
         let scheduler = live::get::<NUMAResourcesScheduler>(&client, scheduler::NAME).await?;
@@ -140,13 +134,16 @@ impl Command {
         if !others.is_empty() {
             notes.push(format!("The effects of the other objects in the input are not shown: {}.", names(&others)));
         }
-        if scheduler.is_some() || given.iter().any(is::<NUMAResourcesScheduler>) {
-            notes.push("The NUMAResourcesScheduler is not part of this plan.".into());
+        if !settings.scheduler && (scheduler.is_some() || given.iter().any(is::<NUMAResourcesScheduler>)) {
+            notes.push("The NUMAResourcesScheduler is left out, since --enable-scheduler is false.".into());
         }
 
         let mut planner = Planner { client, given, report: Report::new(&settings, notes) };
         let cluster = Arc::new(Cluster::new(settings));
         planner.preview(&Operator::new(cluster.clone()), operator).await?;
+        if cluster.settings.scheduler {
+            planner.preview(&crate::scheduler::controller(&cluster), scheduler).await?;
+        }
         let Planner { client, mut report, .. } = planner;
         if report.writes.iter().any(effects::is_machine_config) {
             let pools = live::list::<MachineConfigPool>(&client, "").await?;

@@ -117,6 +117,7 @@ fn fill_in(given: Operands, installed: Operands) -> Operands {
         platform_version: given.platform_version.or(installed.platform_version),
         image_exporter: if given.image_exporter.is_empty() { installed.image_exporter } else { given.image_exporter },
         pool_label: given.pool_label.or(installed.pool_label),
+        kubelet_config_file: given.kubelet_config_file.or(installed.kubelet_config_file),
         enable_scheduler: given.enable_scheduler && installed.enable_scheduler,
         enable_mcp_conds_fwd: given.enable_mcp_conds_fwd || installed.enable_mcp_conds_fwd,
     }

@@ -23,6 +23,7 @@ pub(super) fn all() -> Vec<Scenario> {
         hypershift_runs_without_the_machine_apis,
         hypershift_takes_kubelet_settings_from_their_mirrors,
         kubernetes_runs_without_any_openshift_api,
+        kubernetes_mounts_the_kubelet_config_from_where_it_is,
         a_new_tls_profile_reaches_all_pods_without_a_restart,
     ]
 }
@@ -146,6 +147,18 @@ async fn kubernetes_runs_without_any_openshift_api(mut world: World) {
     add_nodes(&world, "cp", 1, json!({CONTROL_PLANE: ""})).await;
     world.until(async || world.field(DEPLOYMENT, SECONDARY, "/spec/replicas").await, 1).await;
     assert_no_request_for(&world, &[&MACHINE_APIS[..], &OPENSHIFT_APIS].concat());
+}
+
+async fn kubernetes_mounts_the_kubelet_config_from_where_it_is(mut world: World) {
+    world.settings.platform = Platform::Kubernetes;
+    world.settings.kubelet_config_file = "/etc/kubernetes/kubelet/config.json".into();
+    world.set_groups([plain("a")]).await;
+    world.start();
+    let source = json!({"path": "/etc/kubernetes/kubelet/config.json", "type": "File"});
+    world.until(async || world.template("a", "/spec/volumes/3/hostPath").await, source).await;
+    let container = world.template("a", "/spec/containers/0").await;
+    let argument = format!("--kubelet-config-file={}", container["volumeMounts"][3]["mountPath"].as_str().unwrap());
+    assert!(container["args"].as_array().unwrap().contains(&argument.into()));
 }
 
 async fn a_new_tls_profile_reaches_all_pods_without_a_restart(mut world: World) {

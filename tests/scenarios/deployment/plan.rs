@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     harness::{On, Scenario, scenarios},
-    kinds::{CLUSTER_ROLE, DAEMON_SET, OPERATOR, POOL, SERVICE_ACCOUNT, global},
+    kinds::{CLUSTER_ROLE, DAEMON_SET, NODE, OPERATOR, POOL, SCHEDULER, SERVICE_ACCOUNT, global},
     stage::{ROLE_LABEL, custom, exporter, machine_config, plain, with_period},
     world::{IMAGE, NAMESPACE, ROOT, World},
 };
@@ -22,6 +22,7 @@ pub(super) fn all() -> Vec<Scenario> {
         a_plan_counts_inheriting_pools_and_says_what_is_held_back,
         a_plan_without_a_file_previews_a_takeover,
         a_plan_that_would_be_wrong_is_an_error,
+        a_plan_covers_the_scheduler,
     )
 }
 
@@ -220,4 +221,22 @@ async fn a_plan_that_would_be_wrong_is_an_error(mut world: World) {
     fails(&admin, "-n default", "", &format!(r#"works in namespace "{NAMESPACE}", not in "default""#)).await;
     let half_blind = Reader::of(&world, &["nodetopology.openshift.io"]).await;
     fails(&half_blind, "", "", "forbidden").await;
+}
+
+async fn a_plan_covers_the_scheduler(mut world: World) {
+    world.put(NODE, "cp", json!({"metadata": {"labels": {"node-role.kubernetes.io/control-plane": ""}}})).await;
+    world.available_with(&["a"], [plain("a")]).await;
+    world.stop().await;
+    let image = "example.test/scheduler@sha256:55d3fe347f35c257b6f828ec0da1aeef057f723bbcec1576d4d0f9018fb74fe7";
+    let (metadata, spec) = (json!({"name": "numaresourcesscheduler"}), json!({"imageSpec": image}));
+    let input =
+        json!({"apiVersion": SCHEDULER.api_version, "kind": SCHEDULER.name, "metadata": metadata, "spec": spec});
+    let plan = Reader::of(&world, &["*"]).await.changes("-f -", &input.to_string()).await;
+    assert_eq!(
+        (&plan["pods"][0]["effect"], &plan["pods"][0]["name"]),
+        (&json!("start"), &json!("secondary-scheduler"))
+    );
+
+    world.cluster.apply(&input).await.unwrap();
+    carry_out(&mut world, &plan, &["a"]).await;
 }
