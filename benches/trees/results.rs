@@ -1,0 +1,166 @@
+//! The samples of a run, as JSON and as a table.
+
+use std::{collections::BTreeSet, fmt, fs, path::Path};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Result, contender::Contender, isolation::LIMIT};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum Backend {
+    Real,
+    Memory,
+}
+
+impl fmt::Display for Backend {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if *self == Self::Real { "real" } else { "in memory" })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum Measure {
+    ColdStart,
+    ColdStartRequests,
+    ColdStartWrites,
+    ColdStartCpu,
+    Edit,
+    EditRequests,
+    EditWrites,
+    EditPasses,
+    EditCpu,
+    PeakMemory,
+    Undisturbed,
+    BesideSlowWrites,
+    BesideRollout,
+    BesideStuck,
+    WaitingRequests,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+enum Unit {
+    Seconds,
+    Mebibytes,
+    Count,
+}
+
+impl Measure {
+    fn describe(self) -> (&'static str, Unit) {
+        match self {
+            Self::ColdStart => ("Cold start", Unit::Seconds),
+            Self::ColdStartRequests => ("Cold start: requests", Unit::Count),
+            Self::ColdStartWrites => ("Cold start: writes", Unit::Count),
+            Self::ColdStartCpu => ("Cold start: CPU", Unit::Seconds),
+            Self::Edit => ("Edit", Unit::Seconds),
+            Self::EditRequests => ("Edit: requests", Unit::Count),
+            Self::EditWrites => ("Edit: writes", Unit::Count),
+            Self::EditPasses => ("Edit: passes", Unit::Count),
+            Self::EditCpu => ("Edit: CPU", Unit::Seconds),
+            Self::PeakMemory => ("Peak memory", Unit::Mebibytes),
+            Self::Undisturbed => ("Edit, undisturbed", Unit::Seconds),
+            Self::BesideSlowWrites => ("Edit beside 5 s writes", Unit::Seconds),
+            Self::BesideRollout => ("Edit beside a rebooting pool", Unit::Seconds),
+            Self::BesideStuck => ("Edit beside 100 stuck trees", Unit::Seconds),
+            Self::WaitingRequests => ("Requests in 15 s of waiting for pods", Unit::Count),
+        }
+    }
+
+    fn is_isolation(self) -> bool {
+        self >= Self::Undisturbed
+    }
+
+    fn show(self, value: f64) -> String {
+        match self.describe().1 {
+            Unit::Count => format!("{value:.0}"),
+            Unit::Mebibytes => format!("{value:.0} MiB"),
+            Unit::Seconds if self.is_isolation() && value >= LIMIT.as_secs_f64() => format!("over {value:.0} s"),
+            Unit::Seconds if value >= 10.0 => format!("{value:.1} s"),
+            Unit::Seconds if value >= 1.0 => format!("{value:.2} s"),
+            Unit::Seconds if value >= 0.01 => format!("{:.0} ms", value * 1000.0),
+            Unit::Seconds => format!("{:.1} ms", value * 1000.0),
+        }
+    }
+}
+
+/// All samples of one measure of one contender at one size.
+#[derive(Deserialize, Serialize)]
+pub(crate) struct Series {
+    pub(crate) api: Backend,
+    pub(crate) trees: usize,
+    pub(crate) measure: Measure,
+    pub(crate) contender: String,
+    unit: Unit,
+    samples: Vec<f64>,
+}
+
+impl Series {
+    /// Of an even number of samples, the greater of the middle two.
+    pub(crate) fn median(&self) -> f64 {
+        let mut sorted = self.samples.clone();
+        sorted.sort_by(f64::total_cmp);
+        sorted.get(sorted.len() / 2).copied().unwrap_or(f64::NAN)
+    }
+
+    fn cell(&self) -> String {
+        let worst = self.samples.iter().copied().fold(f64::NAN, f64::max);
+        let (median, worst) = (self.measure.show(self.median()), self.measure.show(worst));
+        if median == worst { median } else { format!("{median} ({worst})") }
+    }
+}
+
+#[derive(Default, Deserialize, Serialize)]
+pub(crate) struct Results {
+    pub(crate) series: Vec<Series>,
+}
+
+impl Results {
+    pub(crate) fn add(&mut self, api: Backend, trees: usize, measure: Measure, contender: &Contender, sample: f64) {
+        let (contender, unit) = (contender.name(), measure.describe().1);
+        let is_it =
+            |it: &&mut Series| (it.api, it.trees, it.measure, &it.contender) == (api, trees, measure, &contender);
+        match self.series.iter_mut().find(is_it) {
+            Some(series) => series.samples.push(sample),
+            None => self.series.push(Series { api, trees, measure, contender, unit, samples: vec![sample] }),
+        }
+    }
+
+    pub(crate) fn save(&self, path: &Path) -> Result<()> {
+        Ok(fs::write(path, serde_json::to_string_pretty(self)?)?)
+    }
+
+    pub(crate) fn load(path: &Path) -> Result<Self> {
+        Ok(serde_json::from_str(&fs::read_to_string(path)?)?)
+    }
+
+    /// In the order in which they ran.
+    pub(crate) fn contenders(&self) -> Vec<&str> {
+        let mut seen = BTreeSet::new();
+        self.series.iter().map(|series| series.contender.as_str()).filter(|name| seen.insert(*name)).collect()
+    }
+
+    /// Markdown with aligned columns. A cell has the median, and in brackets the worst sample if that differs.
+    pub(crate) fn table(&self) -> String {
+        let contenders = self.contenders();
+        let place = |series: &Series| (series.measure.is_isolation(), series.api, series.trees, series.measure);
+        let mut rows = vec![["API", "Trees", "Measure"].iter().chain(&contenders).map(|it| it.to_string()).collect()];
+        for row @ (_, api, trees, measure) in self.series.iter().map(place).collect::<BTreeSet<_>>() {
+            let cell = |name: &&str| {
+                let series = self.series.iter().find(|series| place(series) == row && series.contender == *name);
+                series.map(Series::cell).unwrap_or_default()
+            };
+            let head = [api.to_string(), trees.to_string(), measure.describe().0.to_owned()];
+            rows.push(head.into_iter().chain(contenders.iter().map(cell)).collect::<Vec<_>>());
+        }
+        let widths: Vec<_> =
+            (0..rows[0].len()).map(|column| rows.iter().map(|row| row[column].len()).max().unwrap_or(0)).collect();
+        rows.insert(1, widths.iter().map(|width| "-".repeat(*width)).collect());
+        let line = |row: &Vec<String>| {
+            let cells: Vec<_> = row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+            format!("| {} |\n", cells.join(" | "))
+        };
+        rows.iter().map(line).collect()
+    }
+}

@@ -1,0 +1,70 @@
+//! A cold start at one size, and then edits to one group at a time.
+
+use std::time::{Duration, Instant};
+
+use tokio::time::sleep;
+
+use crate::{
+    Result,
+    contender::Contender,
+    gateway::Gateway,
+    results::{Backend, Measure, Results},
+    site::Site,
+    trial::{PATIENCE, Trial},
+};
+
+/// Added to each request to the in-memory API.
+const LATENCY: Duration = Duration::from_millis(2);
+/// `coppice` records an Event when a tree has kept a new state for this long.
+const EVENT_DELAY: Duration = Duration::from_secs(5);
+
+pub(crate) async fn run(
+    contender: &Contender,
+    backend: Backend,
+    trees: usize,
+    edits: u32,
+    results: &mut Results,
+) -> Result<()> {
+    let mut record = |measure, value| results.add(backend, trees, measure, contender, value);
+    let site = Site::new(backend, trees).await?;
+    let gateway = match backend {
+        Backend::Real => None,
+        Backend::Memory => Some(Gateway::start(site.cluster.client(), LATENCY).await?),
+    };
+    let began = Instant::now();
+    let mut trial = Trial::start(contender, site, gateway, trees).await?;
+    record(Measure::ColdStart, trial.cold_start.as_secs_f64());
+    if !contender.is_operator() {
+        return Ok(());
+    }
+    trial.become_available().await?;
+    // Events about a long start come late, and would be put down to the first edit.
+    if began.elapsed() > EVENT_DELAY {
+        sleep(EVENT_DELAY).await;
+    }
+    let mut requests = trial.requests().await?;
+    record(Measure::ColdStartRequests, requests.all);
+    record(Measure::ColdStartWrites, requests.writes);
+    record(Measure::ColdStartCpu, trial.process.cpu()?.as_secs_f64());
+
+    for edit in 0..edits as usize {
+        // Spread evenly, since an operator that walks the groups in order reaches the later ones later.
+        let group = (2 * edit + 1) * trees / (2 * edits as usize);
+        let (passes, cpu) = (trial.process.passes().await?, trial.process.cpu()?);
+        let took = trial.edit(group..group + 1, PATIENCE).await?.ok_or("an edit did not reach its DaemonSet")?;
+        record(Measure::Edit, took.as_secs_f64());
+        // A real pod takes long enough to start for the status to say so in between.
+        trial.settle(&["Progressing", "Available"]).await?;
+        if let Some((before, after)) = passes.zip(trial.process.passes().await?) {
+            record(Measure::EditPasses, after - before);
+        }
+        trial.make_ready(group..group + 1).await?;
+        trial.settle(&["Available"]).await?;
+        record(Measure::EditCpu, trial.process.cpu()?.saturating_sub(cpu).as_secs_f64());
+        let earlier = std::mem::replace(&mut requests, trial.requests().await?);
+        record(Measure::EditRequests, (requests - earlier).all);
+        record(Measure::EditWrites, (requests - earlier).writes);
+    }
+    record(Measure::PeakMemory, trial.process.peak_mebibytes()?);
+    Ok(())
+}
