@@ -8,7 +8,7 @@ use kube::{
     api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions},
     core::Request,
 };
-use serde_json::Value;
+use serde_json::{Value, value::RawValue};
 use tokio::time::Instant;
 
 use crate::{Error, Key, ObjectName, Watch, metrics::Metrics, object::Kind};
@@ -20,10 +20,15 @@ const PAGE: u32 = 500;
 pub(crate) enum Call {
     Get,
     GetMetadata,
-    Create(Value),
+    /// The object as JSON text.
+    Create(String),
     Patch(Value),
     PatchStatus(Value),
-    Delete { uid: String },
+    /// Text, since it can be a megabyte.
+    PatchRootStatus(Box<RawValue>),
+    Delete {
+        uid: String,
+    },
 }
 
 impl Call {
@@ -31,7 +36,7 @@ impl Call {
         match self {
             Self::Get | Self::GetMetadata => "get",
             Self::Create(_) => "create",
-            Self::Patch(_) | Self::PatchStatus(_) => "patch",
+            Self::Patch(_) | Self::PatchStatus(_) | Self::PatchRootStatus(_) => "patch",
             Self::Delete { .. } => "delete",
         }
     }
@@ -60,11 +65,12 @@ impl Api {
         let request = match call {
             Call::Get => collection.get(key.name(), &GetParams::default()),
             Call::GetMetadata => collection.get_metadata(key.name(), &GetParams::default()),
-            Call::Create(body) => {
-                collection.create(&PostParams { dry_run: false, field_manager }, body.to_string().into())
-            }
+            Call::Create(body) => collection.create(&PostParams { dry_run: false, field_manager }, body.into()),
             Call::Patch(body) => collection.patch(key.name(), &patch, &Patch::Merge(body)),
             Call::PatchStatus(body) => collection.patch_subresource("status", key.name(), &patch, &Patch::Merge(body)),
+            Call::PatchRootStatus(body) => {
+                collection.patch_subresource("status", key.name(), &patch, &Patch::Merge(body))
+            }
             Call::Delete { uid } => {
                 let preconditions = Preconditions { uid: Some(uid), resource_version: None };
                 collection.delete(key.name(), &DeleteParams::background().preconditions(preconditions))

@@ -176,12 +176,15 @@ impl<'a> Elector<'a> {
             Some(lease) => {
                 Call::Patch(json!({"metadata": {"resourceVersion": lease.version.to_string()}, "spec": spec}))
             }
-            None => Call::Create(json!({
-                "apiVersion": kind.api_version,
-                "kind": kind.name,
-                "metadata": {"name": key.name(), "namespace": key.namespace()},
-                "spec": spec,
-            })),
+            None => Call::Create(
+                json!({
+                    "apiVersion": kind.api_version,
+                    "kind": kind.name,
+                    "metadata": {"name": key.name(), "namespace": key.namespace()},
+                    "spec": spec,
+                })
+                .to_string(),
+            ),
         };
         let late = Error::Deadline { verb: call.verb(), object: kind.object(key), deadline: ATTEMPT };
         let attempt = async {

@@ -53,7 +53,7 @@ pub(crate) async fn record(scope: &Scope, note: Note<'_>) {
         },
     });
     let key = Key::new(Some(namespace), scope.key.name());
-    if let Err(error) = services.api.send(&Kind::of::<Event>(), &key, Call::Create(event)).await {
+    if let Err(error) = services.api.send(&Kind::of::<Event>(), &key, Call::Create(event.to_string())).await {
         tracing::warn!(error = describe(&error), "cannot record an Event");
     }
 }

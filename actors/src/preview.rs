@@ -52,10 +52,10 @@ pub enum Action {
 impl PlannedWrite {
     pub(crate) fn new(object: ObjectName, live: Option<&Record>, call: Call) -> Option<Self> {
         let action = match call {
-            Call::Create(object) => Action::Create(object),
+            Call::Create(object) => Action::Create(serde_json::from_str(&object).ok()?),
             Call::Patch(patch) | Call::PatchStatus(patch) => Action::Patch(patch),
             Call::Delete { .. } => Action::Delete,
-            Call::Get | Call::GetMetadata => return None,
+            Call::Get | Call::GetMetadata | Call::PatchRootStatus(_) => return None,
         };
         Some(Self { object, live: live.and_then(|live| serde_json::from_str(live.json()).ok()), action })
     }

@@ -1,6 +1,6 @@
 //! The aggregator: it collects one root's reports and decides when its status is due.
 
-use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{ops::Range, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use futures::FutureExt;
 use tokio::time::Instant;
@@ -22,7 +22,11 @@ use crate::{
 
 /// How long the status waits for a changed tree's first report, before it shows the tree as pending.
 const HOLD: Duration = Duration::from_secs(1);
-/// The same after a start, counted from the latest first report. The stored status is probably right, and one that
+/// While first reports come in this close together, the wait goes on, up to [`LONGEST_HOLD`]. A status written in the
+/// middle of a change to many trees would be outdated at once, and costs the API server as much as fifty of them.
+const BURST_GAP: Duration = Duration::from_millis(250);
+const LONGEST_HOLD: Duration = Duration::from_secs(5);
+/// The wait after a start, counted from the latest first report. The stored status is probably right, and one that
 /// showed the trees as pending would make it flap.
 const HOLD_AT_START: Duration = Duration::from_secs(5);
 /// The least time between two looks at the reports. Each byte of the last status written adds a microsecond.
@@ -36,7 +40,7 @@ pub(super) struct Aggregator<C: Controller> {
     subscriber: Subscriber,
     /// Set until every unit has reported once, if the root had a status to begin with.
     starting: bool,
-    held_until: Option<Instant>,
+    hold: Option<Range<Instant>>,
     next_look: Instant,
     backoff: Backoff,
     timer: Option<Task>,
@@ -54,7 +58,7 @@ impl<C: Controller> Aggregator<C> {
             writer: StatusWriter::new(scope.clone()),
             subscriber,
             starting: scope.root().is_some_and(|root| root.status().is_some()),
-            held_until: None,
+            hold: None,
             next_look: Instant::now(),
             backoff: shared.backoff(),
             timer: None,
@@ -72,15 +76,19 @@ impl<C: Controller> Aggregator<C> {
         reports.into_iter().for_each(|(unit, report)| self.ledger.record(&unit, report));
 
         let Some(outline) = self.outline.as_ref().filter(|outline| outline.planned.is_some()) else {
-            self.held_until = None;
+            self.hold = None;
             return;
         };
+        let progressed = self.ledger.unreported() < unreported;
         if self.ledger.unreported() == 0 && !outline.retiring {
-            (self.held_until, self.starting) = (None, false);
-        } else if self.starting && (self.held_until.is_none() || self.ledger.unreported() < unreported) {
-            self.held_until = Some(now + HOLD_AT_START);
+            (self.hold, self.starting) = (None, false);
+        } else if self.starting && (self.hold.is_none() || progressed) {
+            self.hold = Some(now..now + HOLD_AT_START);
         } else {
-            self.held_until.get_or_insert(now + HOLD);
+            let hold = self.hold.get_or_insert(now..now + HOLD);
+            if progressed && now < hold.end {
+                hold.end = hold.end.max((now + BURST_GAP).min(hold.start + LONGEST_HOLD));
+            }
         }
     }
 
@@ -114,11 +122,11 @@ impl<C: Controller> Behaviour for Aggregator<C> {
     async fn woken(&mut self) -> Result<(), Crash> {
         let (now, term) = (Instant::now(), self.shared.scope.term.clone());
         self.collect(now);
-        let due = self.held_until.map_or(self.next_look, |held| held.max(self.next_look));
+        let due = self.hold.as_ref().map_or(self.next_look, |hold| hold.end.max(self.next_look));
         let delay = if now < due {
             Some(due - now)
         } else if let Some(_admitted) = term.admit() {
-            self.starting &= self.held_until.is_none();
+            self.starting &= self.hold.is_none();
             let (rest, still_due) = self.publish().await;
             self.next_look = Instant::now() + rest;
             still_due.then_some(rest)

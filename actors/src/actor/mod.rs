@@ -10,6 +10,7 @@ mod ledger;
 mod post;
 mod roots;
 mod status;
+mod status_patch;
 mod supervisor;
 mod worker;
 

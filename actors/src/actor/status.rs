@@ -3,13 +3,12 @@
 use std::sync::Arc;
 
 use serde::{Serialize, de::DeserializeOwned};
-use serde_json::{Value, json};
 
+use super::status_patch::{PlainLists, StatusPatch};
 use crate::{
     Error,
     api::Call,
     cache::{Record, Subscriber},
-    patch::{MergePatch, replay},
     scope::Scope,
     slots::Pace,
 };
@@ -27,11 +26,17 @@ pub(super) enum Written {
 pub(super) struct StatusWriter<S> {
     scope: Arc<Scope>,
     pace: Pace,
-    /// A state of the root, and the status that it stands for. After a write that is what we sent, not what was
-    /// stored: a schema that prunes some of our fields must not have them sent again and again.
-    known: Option<(Arc<Record>, Option<S>)>,
+    known: Option<Known<S>>,
     /// The plan whose full status was too large.
     too_large: Option<Arc<Record>>,
+}
+
+/// A state of the root, and the status that it stands for. After a write that is what we sent, not what was stored:
+/// a schema that prunes some of our fields must not have them sent again and again.
+struct Known<S> {
+    root: Arc<Record>,
+    status: Option<S>,
+    plain: PlainLists,
 }
 
 impl<S: Serialize + DeserializeOwned + PartialEq> StatusWriter<S> {
@@ -49,11 +54,12 @@ impl<S: Serialize + DeserializeOwned + PartialEq> StatusWriter<S> {
         let scope = self.scope.clone();
         // A root that has changed since it was planned is about to be planned again, and may turn out to be paused.
         let Some(root) = scope.root().filter(|root| root.same_intent(planned)) else { return Ok(Written::Nothing) };
-        let stored = match self.known.take() {
-            Some((known, status)) if known.status() == root.status() => status,
-            _ => root.status().and_then(|status| serde_json::from_str(status).ok()),
+        let (status, plain) = match self.known.take() {
+            Some(known) if known.root.status() == root.status() => (known.status, known.plain),
+            _ => (root.status().and_then(|status| serde_json::from_str(status).ok()), PlainLists::default()),
         };
-        let stored = self.known.insert((root.clone(), stored)).1.as_ref();
+        let known = self.known.insert(Known { root: root.clone(), status, plain });
+        let stored = known.status.as_ref();
 
         let mut brief = self.too_large.as_ref().is_some_and(|plan| Arc::ptr_eq(plan, planned));
         let (wanted, text) = loop {
@@ -67,21 +73,21 @@ impl<S: Serialize + DeserializeOwned + PartialEq> StatusWriter<S> {
             }
             (brief, self.too_large) = (true, Some(planned.clone()));
         };
-        let Some(patch) = encoded(&scope, difference(&root, stored, &text))? else { return Ok(Written::Nothing) };
+        let patch = encoded(&scope, StatusPatch::between(&root, stored, &text, &known.plain))?;
+        let Some(StatusPatch { body, plain }) = patch else { return Ok(Written::Nothing) };
+        let size = text.len();
+        drop(text);
 
-        // With the resource version, the status lands only on the very state of the root that it describes.
-        let mut body = json!({"metadata": {"resourceVersion": root.version.to_string()}});
-        body["status"] = patch;
         let services = &scope.services;
         let writing = subscriber.writing(scope.cache.id, &scope.key);
-        let answer = self.send(Call::PatchStatus(body)).await;
+        let answer = self.send(Call::PatchRootStatus(body)).await;
         services.metrics.status_write(scope.kind(), answer.as_ref().err());
         match answer {
             Ok(answer) => {
                 let root = services.caches.answered(scope.kind(), &answer)?;
                 writing.resulted_in(Some(root.version));
-                self.known = Some((root, Some(wanted)));
-                Ok(Written::Bytes(text.len()))
+                self.known = Some(Known { root, status: Some(wanted), plain });
+                Ok(Written::Bytes(size))
             }
             Err(error) if error.is_too_large() && !brief => {
                 self.too_large = Some(planned.clone());
@@ -105,24 +111,6 @@ impl<S: Serialize + DeserializeOwned + PartialEq> StatusWriter<S> {
         }
         slot.run(services.api.send(self.scope.kind(), key, call)).await
     }
-}
-
-/// The merge patch from the root's status to `wanted`. Fields that the status type does not model are left alone.
-fn difference(root: &Record, stored: Option<&impl Serialize>, wanted: &str) -> serde_json::Result<Option<Value>> {
-    let wanted: Value = serde_json::from_str(wanted)?;
-    if wanted.is_null() {
-        return Ok(None);
-    }
-    let live: Value = serde_json::from_str(root.status().unwrap_or("null"))?;
-    let wanted = match stored {
-        Some(stored) => replay(&live, &serde_json::to_value(stored)?, wanted),
-        // Without a typed view of what is stored, only the fields that `wanted` has are known to be ours.
-        None => match (live.clone(), wanted) {
-            (Value::Object(fields), Value::Object(ours)) => fields.into_iter().chain(ours).collect(),
-            (_, wanted) => wanted,
-        },
-    };
-    Ok(MergePatch::between(&live, wanted).map(|patch| patch.body))
 }
 
 fn encoded<T>(scope: &Scope, result: serde_json::Result<T>) -> Result<T, Error> {

@@ -38,6 +38,12 @@ struct Event<'a> {
     object: &'a RawValue,
 }
 
+/// An event's type and object, if it is laid out as the API server does it. That saves a pass over the object.
+fn split_event(line: &str) -> Option<(&str, &str)> {
+    let (r#type, rest) = line.strip_prefix(r#"{"type":""#)?.split_once('"')?;
+    Some((r#type, rest.strip_prefix(r#","object":"#)?.strip_suffix("}\n")?))
+}
+
 pub(super) async fn run(cache: Arc<Cache>, api: Arc<Api>) {
     let mut feed = Feed { cache, api, version: None, backoff: Backoff::up_to(MAX_BACKOFF) };
     loop {
@@ -109,17 +115,20 @@ impl Feed {
         struct Bookmark {
             metadata: Position,
         }
-        let Event { r#type, object } = self.decode(line)?;
+        let (r#type, object) = match split_event(line) {
+            Some(parts) => parts,
+            None => self.decode(line).map(|Event { r#type, object }| (r#type, object.get()))?,
+        };
         match r#type {
             "ERROR" => {
-                let Status { code, message, .. } = self.decode(object.get())?;
+                let Status { code, message, .. } = self.decode(object)?;
                 // The stream itself was refused, so its position cannot be trusted.
                 self.version = None;
                 return Err(Error::Refused { verb: "watch", object: self.cache.watch.object(), code, message });
             }
-            "BOOKMARK" => self.version = Some(self.decode::<Bookmark>(object.get())?.metadata.resource_version),
+            "BOOKMARK" => self.version = Some(self.decode::<Bookmark>(object)?.metadata.resource_version),
             _ => {
-                let record = self.cache.record(object.get())?;
+                let record = self.cache.record(object)?;
                 self.version = (record.version > 0).then(|| record.version.to_string()).or(self.version.take());
                 self.cache.apply(|store| store.event(record, r#type != "DELETED"));
             }

@@ -1,6 +1,7 @@
 //! Works out, without sending anything, the request that a change to an object comes to.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
+use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
@@ -50,21 +51,15 @@ impl<K: Object> Target<K> {
             self.own(object.meta_mut(), owner)?;
         }
         let after = self.encoded(serde_json::to_string(&object))?;
-        if live.is_some() && before == after {
-            return Ok(Draft::default());
-        }
-        let parse = |text: &str| self.encoded(serde_json::from_str::<Value>(text));
-        let (before, after) = (parse(&before)?, parse(&after)?);
-        Ok(match live {
-            Some(live) => Draft {
+        let draft = match live {
+            None => creation(&before, after),
+            Some(_) if before == after => Ok(Draft::default()),
+            Some(live) => patches(live, &before, &after).map(|draft| Draft {
                 adopts: self.owner.as_ref().is_some_and(|owner| !live.owners.contains(&owner.uid)),
-                ..patches(parse(live.json())?, &before, after)
-            },
-            None => {
-                let status = (before["status"] != after["status"]).then(|| status_patch(after["status"].clone()));
-                Draft { main: Some(Call::Create(after)), status: status.map(Call::PatchStatus), adopts: false }
-            }
-        })
+                ..draft
+            }),
+        };
+        Ok(self.encoded(draft)?)
     }
 
     fn named(&self, mut object: K) -> K {
@@ -97,8 +92,20 @@ impl<K: Object> Target<K> {
     }
 }
 
-fn patches(mut live: Value, before: &Value, after: Value) -> Draft {
-    let mut wanted = replay(&live, before, after);
+fn creation(blank: &str, object: String) -> serde_json::Result<Draft> {
+    #[derive(Deserialize)]
+    struct Part {
+        #[serde(default)]
+        status: Value,
+    }
+    let (Part { status: before }, Part { status }) = (serde_json::from_str(blank)?, serde_json::from_str(&object)?);
+    let status = (before != status).then(|| Call::PatchStatus(status_patch(status)));
+    Ok(Draft { main: Some(Call::Create(object)), status, adopts: false })
+}
+
+fn patches(live: &Record, before: &str, after: &str) -> serde_json::Result<Draft> {
+    let mut live: Value = serde_json::from_str(live.json())?;
+    let mut wanted = replay(&live, &serde_json::from_str(before)?, serde_json::from_str(after)?);
     let take_status = |object: &mut Value| object.as_object_mut().and_then(|fields| fields.remove("status"));
     let (live_status, wanted_status) = (take_status(&mut live), take_status(&mut wanted));
     let guarded = |MergePatch { mut body, touches_list }| {
@@ -109,11 +116,11 @@ fn patches(mut live: Value, before: &Value, after: Value) -> Draft {
     };
     let status = MergePatch::between(&live_status.unwrap_or_default(), wanted_status.unwrap_or_default());
     let status = status.map(|patch| MergePatch { body: status_patch(patch.body), ..patch });
-    Draft {
+    Ok(Draft {
         main: MergePatch::between(&live, wanted).map(guarded).map(Call::Patch),
         status: status.map(guarded).map(Call::PatchStatus),
         adopts: false,
-    }
+    })
 }
 
 fn status_patch(status: Value) -> Value {

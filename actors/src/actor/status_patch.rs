@@ -1,0 +1,153 @@
+//! The merge patch for a root's status.
+//!
+//! A status can hold lists with thousands of entries, and decoding those into values would cost more than all else
+//! that an edit takes. So it is compared field by field as text, and a list is decoded only if it may hold something
+//! that the status type does not model.
+
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, BTreeSet},
+};
+
+use serde::Serialize;
+use serde_json::{
+    Value, json,
+    value::{RawValue, to_raw_value},
+};
+
+use crate::{
+    cache::Record,
+    patch::{MergePatch, replay},
+};
+
+/// The fields of a stored status that are known to hold only what the status type models.
+#[derive(Default)]
+pub(super) struct PlainLists(BTreeSet<String>);
+
+pub(super) struct StatusPatch {
+    pub(super) body: Box<RawValue>,
+    /// As they will be once the patch is stored.
+    pub(super) plain: PlainLists,
+}
+
+type Fields<'a> = BTreeMap<String, &'a RawValue>;
+
+impl StatusPatch {
+    /// The patch from the root's status, whose typed view is `stored`, to the JSON text `wanted`. Fields that the
+    /// status type does not model are left alone.
+    pub(super) fn between(
+        root: &Record,
+        stored: Option<&impl Serialize>,
+        wanted: &str,
+        plain: &PlainLists,
+    ) -> serde_json::Result<Option<Self>> {
+        let (live, stored) = (root.status().unwrap_or("null"), stored.map(serde_json::to_string).transpose()?);
+        let Ok(wanted) = serde_json::from_str::<Fields<'_>>(wanted) else {
+            let (patch, _) = difference(live, stored.as_deref(), wanted)?;
+            let patch = patch.filter(|patch| !patch.is_null());
+            return patch.map(|patch| Self::new(root, patch, PlainLists::default())).transpose();
+        };
+        let fields = |text| serde_json::from_str::<Fields<'_>>(text).unwrap_or_default();
+        let (live, stored) = (fields(live), stored.as_deref().map(fields));
+
+        let (mut patch, mut plain) = (BTreeMap::new(), plain.0.clone());
+        for name in wanted.keys().chain(stored.iter().flat_map(Fields::keys)).collect::<BTreeSet<_>>() {
+            let (live, before) = (text(&live, name), stored.as_ref().map(|stored| text(stored, name)));
+            if before == Some(text(&wanted, name)) {
+                continue;
+            }
+            let list = wanted.get(name).filter(|value| value.get().starts_with('['));
+            let (change, stays_plain) = match list {
+                Some(list) if live == "null" || plain.contains(name) => (Some(Cow::Borrowed(*list)), true),
+                _ => {
+                    let (change, was_plain) = difference(live, before, text(&wanted, name))?;
+                    (change.as_ref().map(to_raw_value).transpose()?.map(Cow::Owned), was_plain && list.is_some())
+                }
+            };
+            patch.extend(change.map(|change| (name, change)));
+            if stays_plain {
+                plain.insert(name.clone());
+            } else {
+                plain.remove(name);
+            }
+        }
+        (!patch.is_empty()).then(|| Self::new(root, patch, PlainLists(plain))).transpose()
+    }
+
+    fn new(root: &Record, status: impl Serialize, plain: PlainLists) -> serde_json::Result<Self> {
+        #[derive(Serialize)]
+        struct Body<S> {
+            metadata: Value,
+            status: S,
+        }
+        // With the resource version, the status lands only on the very state of the root that it describes.
+        let metadata = json!({"resourceVersion": root.version.to_string()});
+        Ok(Self { body: to_raw_value(&Body { metadata, status })?, plain })
+    }
+}
+
+fn text<'a>(fields: &Fields<'a>, name: &str) -> &'a str {
+    fields.get(name).map_or("null", |value| value.get())
+}
+
+/// The merge patch for one value, and whether its typed view shows all of it. Without such a view it is replaced.
+fn difference(live: &str, view: Option<&str>, wanted: &str) -> serde_json::Result<(Option<Value>, bool)> {
+    let (live, wanted): (Value, Value) = (serde_json::from_str(live)?, serde_json::from_str(wanted)?);
+    let (wanted, plain) = match view.map(serde_json::from_str::<Value>).transpose()? {
+        Some(view) => (replay(&live, &view, wanted), view == live),
+        None => (wanted, true),
+    };
+    Ok((MergePatch::between(&live, wanted).map(|patch| patch.body), plain))
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::core::v1::Node;
+
+    use super::*;
+    use crate::object::Kind;
+
+    fn patch(live: Value, stored: Option<Value>, wanted: Value, plain: &PlainLists) -> Option<(Value, PlainLists)> {
+        let root = json!({"metadata": {"name": "n", "resourceVersion": "7"}, "status": live});
+        let root = Record::parse(&Kind::of::<Node>(), &root.to_string()).unwrap();
+        let StatusPatch { body, plain } =
+            StatusPatch::between(&root, stored.as_ref(), &wanted.to_string(), plain).unwrap()?;
+        let body: Value = serde_json::from_str(body.get()).unwrap();
+        assert_eq!(body["metadata"], json!({"resourceVersion": "7"}));
+        Some((body["status"].clone(), plain))
+    }
+
+    #[test]
+    fn only_changed_fields_are_sent_and_foreign_ones_stay() {
+        let live = json!({"same": [1], "list": [1], "gone": 1, "map": {"a": 1, "x": 1}, "foreign": 1});
+        let stored = json!({"same": [1], "list": [1], "gone": 1, "map": {"a": 1}});
+        let wanted = json!({"same": [1], "list": [2], "map": {"a": 2}, "new": [3]});
+        let (sent, plain) = patch(live, Some(stored), wanted, &PlainLists::default()).unwrap();
+        assert_eq!(sent, json!({"list": [2], "gone": null, "map": {"a": 2}, "new": [3]}));
+        assert_eq!(Vec::from_iter(plain.0), ["list", "new"]);
+    }
+
+    #[test]
+    fn a_foreign_field_in_a_list_entry_survives_write_after_write() {
+        let mut plain = PlainLists::default();
+        for value in 1..4 {
+            let ours = |value| json!({"list": [{"name": "a", "v": value}]});
+            let whole = |value| json!({"list": [{"name": "a", "v": value, "foreign": true}]});
+            let sent;
+            (sent, plain) = patch(whole(value), Some(ours(value)), ours(value + 1), &plain).unwrap();
+            assert_eq!(sent, whole(value + 1));
+        }
+    }
+
+    #[test]
+    fn a_status_that_does_not_decode_has_only_our_fields_replaced() {
+        let (sent, _) =
+            patch(json!({"list": "junk", "foreign": 1}), None, json!({"list": [1]}), &PlainLists::default()).unwrap();
+        assert_eq!(sent, json!({"list": [1]}));
+    }
+
+    #[test]
+    fn a_unit_status_writes_nothing() {
+        assert!(patch(json!({"foreign": 1}), None, Value::Null, &PlainLists::default()).is_none());
+    }
+}
