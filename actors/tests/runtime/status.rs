@@ -2,7 +2,7 @@
 
 use coppice_sandbox::Fault;
 use serde_json::json;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use crate::{isolation::many, kinds::Grove, world::*};
 
@@ -20,6 +20,7 @@ crate::scenarios! {
         the_status_does_not_flap_after_a_restart_with_slow_passes,
         the_status_is_written_only_when_it_differs_though_the_schema_prunes_it,
         status_writes_go_one_at_a_time_and_coalesce,
+        a_burst_of_reports_holds_the_status_back_for_five_seconds_at_most,
         status_writes_are_throttled_in_step_with_their_size,
     ],
 }
@@ -129,6 +130,28 @@ async fn status_writes_go_one_at_a_time_and_coalesce(world: World) {
     assert_eq!(world.status().await["conditions"][0]["reason"], "Done");
     let gaps = gaps(world.sent(is_status_write).iter().map(|write| write.at));
     assert!((3..=5).contains(&gaps.len()) && gaps.iter().all(|gap| *gap >= 2000), "{gaps:?}");
+}
+
+async fn a_burst_of_reports_holds_the_status_back_for_five_seconds_at_most(world: World) {
+    let mut gardener = world.gardener();
+    gardener.pass = |tree, _| {
+        Box::pin(async {
+            sleep(seconds(tree.spec.value.into()) / 10).await;
+            Ok(())
+        })
+    };
+    world.plant(many("t", 80, &json!({}))).await;
+    let _running = world.start_with(gardener, Default::default());
+    world.ready().await;
+    for (trees, first_write) in [(30, 3), (80, 5)] {
+        sleep(seconds(10)).await;
+        world.proxy.clear();
+        let edited = Instant::now();
+        world.edit((0..trees).map(|number| (format!("t{number}"), json!({"value": number + 1}))).collect()).await;
+        sleep(seconds(10)).await;
+        assert_eq!((world.sent(is_status_write)[0].at - edited).as_secs(), first_write);
+        world.edit(many("t", 80, &json!({"value": 0}))).await;
+    }
 }
 
 async fn status_writes_are_throttled_in_step_with_their_size(world: World) {
