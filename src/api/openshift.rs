@@ -16,16 +16,20 @@ resource! {
     }
 }
 
+// Only the command line, which detects the platform, reads these two.
+#[cfg(feature = "cli")]
 resource! {
     ClusterVersion in "config.openshift.io" / "v1" as "clusterversions" {}
 }
 
+#[cfg(feature = "cli")]
 resource! {
     Infrastructure in "config.openshift.io" / "v1" as "infrastructures" {
         status: Option<InfrastructureStatus>,
     }
 }
 
+#[cfg(feature = "cli")]
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct InfrastructureStatus {
