@@ -39,17 +39,22 @@ struct Relay {
     last_rule_seen: u64,
 }
 
-pub(super) fn relay(
-    proxy: Arc<Shared>,
-    request: Request,
-    body: kube::client::Body,
-) -> impl Stream<Item = Result<Bytes, BoxError>> {
-    let watch = Arc::new(OpenWatch { request, cut: false.into() });
-    {
+impl OpenWatch {
+    /// From now on the watch can be cut, even before the server has answered.
+    pub(super) fn register(proxy: &Shared, request: Request) -> Arc<Self> {
+        let watch = Arc::new(Self { request, cut: false.into() });
         let mut watches = proxy.watches.lock();
         watches.retain(|watch| watch.strong_count() > 0);
         watches.push(Arc::downgrade(&watch));
+        watch
     }
+}
+
+pub(super) fn relay(
+    proxy: Arc<Shared>,
+    watch: Arc<OpenWatch>,
+    body: kube::client::Body,
+) -> impl Stream<Item = Result<Bytes, BoxError>> {
     let mut relay = Relay {
         changed: proxy.changed.subscribe(),
         proxy,

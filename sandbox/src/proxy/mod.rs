@@ -111,7 +111,7 @@ impl Proxy {
         self.0.past.capture(&self.0.upstream).await
     }
 
-    /// Ends the open watches that `when` selects. Their held and lagging events are lost.
+    /// Ends the watches that `when` selects, open or on their way to the server. Held and lagging events are lost.
     pub fn cut_watches(&self, when: impl Fn(&Request) -> bool) {
         let open: Vec<_> = self.0.watches.lock().iter().filter_map(Weak::upgrade).collect();
         for watch in open.iter().filter(|watch| when(&watch.request)) {
@@ -137,7 +137,7 @@ impl Shared {
         Ok(reply)
     }
 
-    async fn answer(self: &Arc<Self>, mut request: Request, raw: http::Request<Body>) -> Result<Reply, BoxError> {
+    async fn answer(self: &Arc<Self>, request: Request, raw: http::Request<Body>) -> Result<Reply, BoxError> {
         let remembered = (request.verb == Verb::List).then(|| self.past.recall(raw.uri())).flatten();
         for rule in self.rules_after(0) {
             if rule.fault.acts_on_events() || !rule.claim(&request) {
@@ -166,10 +166,10 @@ impl Shared {
                 Fault::HoldEvents | Fault::LagEvents(_) => {}
             }
         }
+        let watch = (request.verb == Verb::Watch).then(|| OpenWatch::register(self, request));
         let response = self.upstream.send(raw).await?;
-        if request.verb == Verb::Watch && response.status().is_success() {
-            request.code = Some(response.status().as_u16());
-            return Ok(reply::stream(events::relay(self.clone(), request, response.into_body())));
+        if let Some(watch) = watch.filter(|_| response.status().is_success()) {
+            return Ok(reply::stream(events::relay(self.clone(), watch, response.into_body())));
         }
         Ok(response.map(|body| body.map_err(BoxError::from).boxed_unsync()))
     }

@@ -69,6 +69,21 @@ async fn a_cut_ends_the_chosen_watches(api: Session) {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_cut_ends_a_watch_that_the_server_has_not_answered_yet() {
+    let cluster = Cluster::memory();
+    let slow_server = Proxy::new(cluster.client());
+    let _slow = slow_server.inject(|_| true, Fault::Delay(2 * SECOND));
+    let proxy = Proxy::new(slow_server.client());
+    let cut = async {
+        sleep(SECOND).await;
+        proxy.cut_watches(|_| true);
+    };
+    let client = proxy.client();
+    let (mut events, ()) = tokio::join!(Events::open(&client, MAPS, ""), cut);
+    assert_eq!(events.next().await, None);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_status_strikes_the_chosen_requests_as_often_as_asked() {
     let cluster = Cluster::memory();
     let (proxy, maps) = proxied(&cluster);
