@@ -8,7 +8,7 @@ use kube::{
     api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions},
     core::Request,
 };
-use serde_json::{Value, value::RawValue};
+use serde_json::Value;
 use tokio::time::Instant;
 
 use crate::{Error, Key, ObjectName, Watch, metrics::Metrics, object::Kind};
@@ -25,7 +25,7 @@ pub(crate) enum Call {
     Patch(Value),
     PatchStatus(Value),
     /// Text, since it can be a megabyte.
-    PatchRootStatus(Box<RawValue>),
+    PatchRootStatus(Vec<u8>),
     Delete {
         uid: String,
     },
@@ -68,9 +68,9 @@ impl Api {
             Call::Create(body) => collection.create(&PostParams { dry_run: false, field_manager }, body.into()),
             Call::Patch(body) => collection.patch(key.name(), &patch, &Patch::Merge(body)),
             Call::PatchStatus(body) => collection.patch_subresource("status", key.name(), &patch, &Patch::Merge(body)),
-            Call::PatchRootStatus(body) => {
-                collection.patch_subresource("status", key.name(), &patch, &Patch::Merge(body))
-            }
+            Call::PatchRootStatus(body) => collection
+                .patch_subresource("status", key.name(), &patch, &Patch::Merge(()))
+                .map(|request| request.map(|_| body)),
             Call::Delete { uid } => {
                 let preconditions = Preconditions { uid: Some(uid), resource_version: None };
                 collection.delete(key.name(), &DeleteParams::background().preconditions(preconditions))

@@ -10,7 +10,7 @@ use crate::{
     gateway::{Gateway, SLOW_WRITE},
     results::{Backend, Measure, Results},
     site::{Site, exporter},
-    trial::{PATIENCE, Trial},
+    trial::{EVENT_DELAY, PATIENCE, Trial},
 };
 
 /// An edit that has not arrived by then is recorded as taking longer.
@@ -44,6 +44,7 @@ pub(crate) async fn run(contender: &Contender, results: &mut Results) -> Result<
     let mut crowd = start(contender, STUCK + 1).await?;
     let mut waiting = start(contender, WAITING_AMONG).await?;
     waiting.edit(0..1, PATIENCE).await?;
+    waiting.report_pods(0..1, false).await?;
     waiting.settle(&["Progressing", "Available"]).await?;
     let beside_rollout = pair.edit(1..2, LIMIT);
     let beside_stuck = async {
@@ -54,6 +55,7 @@ pub(crate) async fn run(contender: &Contender, results: &mut Results) -> Result<
         crowd.edit(STUCK..STUCK + 1, LIMIT).await
     };
     let while_waiting = async {
+        sleep(EVENT_DELAY).await;
         let before = waiting.requests().await?;
         sleep(WAIT).await;
         Ok(waiting.requests().await? - before)

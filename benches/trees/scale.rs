@@ -10,13 +10,11 @@ use crate::{
     gateway::Gateway,
     results::{Backend, Measure, Results},
     site::Site,
-    trial::{PATIENCE, Trial},
+    trial::{EVENT_DELAY, PATIENCE, Trial},
 };
 
 /// Added to each request to the in-memory API.
 const LATENCY: Duration = Duration::from_millis(2);
-/// `coppice` records an Event when a tree has kept a new state for this long.
-const EVENT_DELAY: Duration = Duration::from_secs(5);
 
 pub(crate) async fn run(
     contender: &Contender,
@@ -58,7 +56,7 @@ pub(crate) async fn run(
         if let Some((before, after)) = passes.zip(trial.process.passes().await?) {
             record(Measure::EditPasses, after - before);
         }
-        trial.make_ready(group..group + 1).await?;
+        trial.report_pods(group..group + 1, true).await?;
         trial.settle(&["Available"]).await?;
         record(Measure::EditCpu, trial.process.cpu()?.saturating_sub(cpu).as_secs_f64());
         let earlier = std::mem::replace(&mut requests, trial.requests().await?);

@@ -96,14 +96,14 @@ impl Site {
         self.patch(ROOT, json!({"spec": {"nodeGroups": self.groups}})).await
     }
 
-    /// Reports a group's one pod ready at this generation of its DaemonSet.
-    pub(crate) async fn make_ready(&self, group: usize, generation: i64) -> Result<()> {
+    /// Reports a group's one pod at this generation of its DaemonSet.
+    pub(crate) async fn report_pod(&self, group: usize, generation: i64, ready: bool) -> Result<()> {
         let status = json!({
             "observedGeneration": generation,
             "desiredNumberScheduled": 1,
             "currentNumberScheduled": 1,
             "updatedNumberScheduled": 1,
-            "numberReady": 1,
+            "numberReady": u8::from(ready),
         });
         let path = format!("/apis/apps/v1/namespaces/{NAMESPACE}/daemonsets/{}/status", exporter(group));
         self.patch(&path, json!({"status": status})).await

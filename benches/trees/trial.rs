@@ -23,6 +23,8 @@ use crate::{
 
 /// The longest wait for something that must happen.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(240);
+/// `coppice` records an Event when a tree has kept a new state for this long.
+pub(crate) const EVENT_DELAY: Duration = Duration::from_secs(5);
 /// A process that uses under a hundredth of this in CPU time is idle.
 const QUIET: Duration = Duration::from_millis(200);
 
@@ -95,14 +97,14 @@ impl Trial {
         self.generations.borrow().get(&exporter(group)).map_or(0, |(generation, _)| *generation)
     }
 
-    pub(crate) async fn make_ready(&self, groups: Range<usize>) -> Result<()> {
-        let ready = |group| self.site.make_ready(group, self.generation(group));
-        stream::iter(groups).map(ready).buffer_unordered(32).try_collect().await
+    pub(crate) async fn report_pods(&self, groups: Range<usize>, ready: bool) -> Result<()> {
+        let report = |group| self.site.report_pod(group, self.generation(group), ready);
+        stream::iter(groups).map(report).buffer_unordered(32).try_collect().await
     }
 
     /// Readies every pod, and waits until the resource is Available and the contender idle.
     pub(crate) async fn become_available(&mut self) -> Result<()> {
-        self.make_ready(0..self.trees).await?;
+        self.report_pods(0..self.trees, true).await?;
         self.settle(&["Available"]).await
     }
 

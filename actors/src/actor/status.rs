@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::status_patch::{PlainLists, StatusPatch};
+use super::status_patch::{Encoded, PlainLists, StatusPatch};
 use crate::{
     Error,
     api::Call,
@@ -36,6 +36,8 @@ pub(super) struct StatusWriter<S> {
 struct Known<S> {
     root: Arc<Record>,
     status: Option<S>,
+    /// `status` as text, once a write has needed that.
+    text: Option<Encoded>,
     plain: PlainLists,
 }
 
@@ -54,12 +56,16 @@ impl<S: Serialize + DeserializeOwned + PartialEq> StatusWriter<S> {
         let scope = self.scope.clone();
         // A root that has changed since it was planned is about to be planned again, and may turn out to be paused.
         let Some(root) = scope.root().filter(|root| root.same_intent(planned)) else { return Ok(Written::Nothing) };
-        let (status, plain) = match self.known.take() {
-            Some(known) if known.root.status() == root.status() => (known.status, known.plain),
-            _ => (root.status().and_then(|status| serde_json::from_str(status).ok()), PlainLists::default()),
+        let known = match self.known.take() {
+            Some(known) if known.root.status() == root.status() => Known { root: root.clone(), ..known },
+            _ => {
+                let status = root.status().and_then(|status| serde_json::from_str(status).ok());
+                Known { root: root.clone(), status, text: None, plain: PlainLists::default() }
+            }
         };
-        let known = self.known.insert(Known { root: root.clone(), status, plain });
-        let stored = known.status.as_ref();
+        let known = self.known.insert(known);
+        let (stored, live_size) = (known.status.as_ref(), root.status().map_or(0, str::len));
+        let encode = |status: &S| encoded(&scope, Encoded::new(status, live_size + live_size / 16));
 
         let mut brief = self.too_large.as_ref().is_some_and(|plan| Arc::ptr_eq(plan, planned));
         let (wanted, text) = loop {
@@ -67,16 +73,19 @@ impl<S: Serialize + DeserializeOwned + PartialEq> StatusWriter<S> {
             if stored == Some(&wanted) {
                 return Ok(Written::Nothing);
             }
-            let text = encoded(&scope, serde_json::to_string(&wanted))?;
+            let text = encode(&wanted)?;
             if brief || root.len_without_status() + text.len() <= ROOT_LIMIT {
                 break (wanted, text);
             }
             (brief, self.too_large) = (true, Some(planned.clone()));
         };
-        let patch = encoded(&scope, StatusPatch::between(&root, stored, &text, &known.plain))?;
+        if known.text.is_none() {
+            known.text = stored.map(encode).transpose()?;
+        }
+        let patch = encoded(&scope, StatusPatch::between(&root, known.text.as_ref(), &text, &known.plain))?;
         let Some(StatusPatch { body, plain }) = patch else { return Ok(Written::Nothing) };
-        let size = text.len();
-        drop(text);
+        // The answer will need the room, and only a failed write has to encode this again.
+        known.text = None;
 
         let services = &scope.services;
         let writing = subscriber.writing(scope.cache.id, &scope.key);
@@ -86,7 +95,8 @@ impl<S: Serialize + DeserializeOwned + PartialEq> StatusWriter<S> {
             Ok(answer) => {
                 let root = services.caches.answered(scope.kind(), &answer)?;
                 writing.resulted_in(Some(root.version));
-                self.known = Some(Known { root, status: Some(wanted), plain });
+                let size = text.len();
+                self.known = Some(Known { root, status: Some(wanted), text: Some(text), plain });
                 Ok(Written::Bytes(size))
             }
             Err(error) if error.is_too_large() && !brief => {

@@ -6,7 +6,9 @@
 
 use std::{
     borrow::Cow,
+    cell::LazyCell,
     collections::{BTreeMap, BTreeSet},
+    ops::Deref,
 };
 
 use serde::Serialize;
@@ -20,47 +22,79 @@ use crate::{
     patch::{MergePatch, replay},
 };
 
+/// A typed status as JSON text.
+pub(super) enum Encoded {
+    Fields(BTreeMap<String, Box<RawValue>>),
+    /// Anything but an object.
+    Other(String),
+}
+
+impl Encoded {
+    /// `size` is a guess, which saves growing a large buffer step by step.
+    pub(super) fn new(status: &impl Serialize, size: usize) -> serde_json::Result<Self> {
+        let mut text = Vec::with_capacity(size);
+        serde_json::to_writer(&mut text, status)?;
+        let text = String::from_utf8(text).map_err(serde::ser::Error::custom)?;
+        Ok(serde_json::from_str(&text).map_or(Self::Other(text), Self::Fields))
+    }
+
+    pub(super) fn len(&self) -> usize {
+        match self {
+            Self::Fields(fields) => object_len(fields),
+            Self::Other(text) => text.len(),
+        }
+    }
+
+    fn text(&self) -> serde_json::Result<Cow<'_, str>> {
+        match self {
+            Self::Fields(fields) => serde_json::to_string(fields).map(Cow::Owned),
+            Self::Other(text) => Ok(text.into()),
+        }
+    }
+}
+
 /// The fields of a stored status that are known to hold only what the status type models.
 #[derive(Default)]
 pub(super) struct PlainLists(BTreeSet<String>);
 
 pub(super) struct StatusPatch {
-    pub(super) body: Box<RawValue>,
+    pub(super) body: Vec<u8>,
     /// As they will be once the patch is stored.
     pub(super) plain: PlainLists,
 }
 
-type Fields<'a> = BTreeMap<String, &'a RawValue>;
-
 impl StatusPatch {
-    /// The patch from the root's status, whose typed view is `stored`, to the JSON text `wanted`. Fields that the
-    /// status type does not model are left alone.
+    /// The patch from the root's status, whose typed view is `stored`, to `wanted`. Fields that the status type does
+    /// not model are left alone.
     pub(super) fn between(
         root: &Record,
-        stored: Option<&impl Serialize>,
-        wanted: &str,
+        stored: Option<&Encoded>,
+        wanted: &Encoded,
         plain: &PlainLists,
     ) -> serde_json::Result<Option<Self>> {
-        let (live, stored) = (root.status().unwrap_or("null"), stored.map(serde_json::to_string).transpose()?);
-        let Ok(wanted) = serde_json::from_str::<Fields<'_>>(wanted) else {
-            let (patch, _) = difference(live, stored.as_deref(), wanted)?;
+        let live = root.status().unwrap_or("null");
+        let Encoded::Fields(wanted) = wanted else {
+            let (patch, _) = difference(live, stored.map(Encoded::text).transpose()?.as_deref(), &wanted.text()?)?;
             let patch = patch.filter(|patch| !patch.is_null());
-            return patch.map(|patch| Self::new(root, patch, PlainLists::default())).transpose();
+            return patch.map(|patch| Self::new(root, patch, 0, PlainLists::default())).transpose();
         };
-        let fields = |text| serde_json::from_str::<Fields<'_>>(text).unwrap_or_default();
-        let (live, stored) = (fields(live), stored.as_deref().map(fields));
+        let live = LazyCell::new(|| serde_json::from_str::<BTreeMap<String, &RawValue>>(live).unwrap_or_default());
+        let no_fields = BTreeMap::new();
+        let stored = stored.map(|stored| if let Encoded::Fields(fields) = stored { fields } else { &no_fields });
 
         let (mut patch, mut plain) = (BTreeMap::new(), plain.0.clone());
-        for name in wanted.keys().chain(stored.iter().flat_map(Fields::keys)).collect::<BTreeSet<_>>() {
-            let (live, before) = (text(&live, name), stored.as_ref().map(|stored| text(stored, name)));
-            if before == Some(text(&wanted, name)) {
+        for name in wanted.keys().chain(stored.into_iter().flat_map(BTreeMap::keys)).collect::<BTreeSet<_>>() {
+            let before = stored.map(|stored| text(stored, name));
+            if before == Some(text(wanted, name)) {
                 continue;
             }
             let list = wanted.get(name).filter(|value| value.get().starts_with('['));
             let (change, stays_plain) = match list {
-                Some(list) if live == "null" || plain.contains(name) => (Some(Cow::Borrowed(*list)), true),
+                Some(list) if plain.contains(name) || text(&live, name) == "null" => {
+                    (Some(Cow::Borrowed(&**list)), true)
+                }
                 _ => {
-                    let (change, was_plain) = difference(live, before, text(&wanted, name))?;
+                    let (change, was_plain) = difference(text(&live, name), before, text(wanted, name))?;
                     (change.as_ref().map(to_raw_value).transpose()?.map(Cow::Owned), was_plain && list.is_some())
                 }
             };
@@ -71,10 +105,10 @@ impl StatusPatch {
                 plain.remove(name);
             }
         }
-        (!patch.is_empty()).then(|| Self::new(root, patch, PlainLists(plain))).transpose()
+        (!patch.is_empty()).then(|| Self::new(root, &patch, object_len(&patch), PlainLists(plain))).transpose()
     }
 
-    fn new(root: &Record, status: impl Serialize, plain: PlainLists) -> serde_json::Result<Self> {
+    fn new(root: &Record, status: impl Serialize, size: usize, plain: PlainLists) -> serde_json::Result<Self> {
         #[derive(Serialize)]
         struct Body<S> {
             metadata: Value,
@@ -82,12 +116,19 @@ impl StatusPatch {
         }
         // With the resource version, the status lands only on the very state of the root that it describes.
         let metadata = json!({"resourceVersion": root.version.to_string()});
-        Ok(Self { body: to_raw_value(&Body { metadata, status })?, plain })
+        let mut body = Vec::with_capacity(size + 128);
+        serde_json::to_writer(&mut body, &Body { metadata, status })?;
+        Ok(Self { body, plain })
     }
 }
 
-fn text<'a>(fields: &Fields<'a>, name: &str) -> &'a str {
+fn text<'a>(fields: &'a BTreeMap<String, impl Deref<Target = RawValue>>, name: &str) -> &'a str {
     fields.get(name).map_or("null", |value| value.get())
+}
+
+/// The length of an object with these fields, if their names need no escapes.
+fn object_len(fields: &BTreeMap<impl AsRef<str>, impl Deref<Target = RawValue>>) -> usize {
+    1 + fields.iter().map(|(name, value)| name.as_ref().len() + value.get().len() + r#""":,"#.len()).sum::<usize>()
 }
 
 /// The merge patch for one value, and whether its typed view shows all of it. Without such a view it is replaced.
@@ -110,9 +151,10 @@ mod tests {
     fn patch(live: Value, stored: Option<Value>, wanted: Value, plain: &PlainLists) -> Option<(Value, PlainLists)> {
         let root = json!({"metadata": {"name": "n", "resourceVersion": "7"}, "status": live});
         let root = Record::parse(&Kind::of::<Node>(), &root.to_string()).unwrap();
+        let encode = |status| Encoded::new(&status, 0).unwrap();
         let StatusPatch { body, plain } =
-            StatusPatch::between(&root, stored.as_ref(), &wanted.to_string(), plain).unwrap()?;
-        let body: Value = serde_json::from_str(body.get()).unwrap();
+            StatusPatch::between(&root, stored.map(encode).as_ref(), &encode(wanted), plain).unwrap()?;
+        let body: Value = serde_json::from_slice(&body).unwrap();
         assert_eq!(body["metadata"], json!({"resourceVersion": "7"}));
         Some((body["status"].clone(), plain))
     }
@@ -144,6 +186,13 @@ mod tests {
         let (sent, _) =
             patch(json!({"list": "junk", "foreign": 1}), None, json!({"list": [1]}), &PlainLists::default()).unwrap();
         assert_eq!(sent, json!({"list": [1]}));
+    }
+
+    #[test]
+    fn the_length_is_that_of_the_text() {
+        for status in [json!({"a": [1, 2], "long": {"b": "c"}}), json!([1]), Value::Null] {
+            assert_eq!(Encoded::new(&status, 0).unwrap().len(), status.to_string().len());
+        }
     }
 
     #[test]

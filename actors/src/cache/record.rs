@@ -70,17 +70,14 @@ impl Record {
         let status = fields.remove("status");
 
         // Items of a built-in list come without their type, so it is always written afresh.
-        let mut json = format!(r#"{{"apiVersion":"{}","kind":"{}","metadata":"#, kind.api_version, kind.name);
-        json.reserve(text.len());
-        let metadata_start = json.len();
-        json.push_str(&metadata);
-        let metadata = metadata_start..json.len();
+        let mut head = format!(r#"{{"apiVersion":"{}","kind":"{}","metadata":"#, kind.api_version, kind.name);
+        let metadata_start = head.len();
+        head.push_str(&metadata);
+        let metadata = metadata_start..head.len();
         for (name, value) in fields.iter().filter(|(name, _)| !matches!(name.as_str(), "apiVersion" | "kind")) {
-            json.extend([",", &serde_json::to_string(name)?, ":", value.get()]);
+            head.extend([",", &serde_json::to_string(name)?, ":", value.get()]);
         }
-        let body_end = json.len();
-        json.extend(status.into_iter().flat_map(|status| [STATUS_KEY, status.get()]));
-        json.push('}');
+        let (status_key, status) = status.map_or(("", ""), |status| (STATUS_KEY, status.get()));
 
         Ok(Self {
             key: Key::new(identity.namespace.as_deref().filter(|name| !name.is_empty()), &identity.name),
@@ -89,9 +86,9 @@ impl Record {
             labels: identity.labels.unwrap_or_default(),
             owners: identity.owner_references.into_iter().flatten().map(|owner| owner.uid).collect(),
             deleting: identity.deletion_timestamp.is_some(),
-            json: json.as_str().into(),
+            json: [&head, status_key, status, "}"].concat().into(),
             metadata,
-            body_end,
+            body_end: head.len(),
         })
     }
 
