@@ -69,7 +69,7 @@ pub(crate) async fn run<C: Controller>(
     let (kind, key) = (Kind::of::<C::Root>(), Key::of(root));
     let invalid = |error: serde_json::Error| Error::Invalid { object: kind.object(&key), problem: error.to_string() };
     let record = Arc::new(Record::parse(&kind, &serde_json::to_string(root).map_err(invalid)?)?);
-    let root: C::Root = record.decode_without_status(&kind)?;
+    let root: C::Root = record.without_status().decode(&kind)?;
     let cache = services.caches.covering(&kind, key.namespace(), Some(key.name()));
     let subscriber = Arc::new(Subscriber::new(&services.caches.index, || ()));
     let scope = Arc::new(Scope::new(services, Arc::new(Term::new(None)), cache, record));

@@ -84,7 +84,7 @@ impl<S: Serialize + DeserializeOwned + PartialEq> StatusWriter<S> {
         }
         let patch = encoded(&scope, StatusPatch::between(&root, known.text.as_ref(), &text, &known.plain))?;
         let Some(StatusPatch { body, plain }) = patch else { return Ok(Written::Nothing) };
-        // The answer will need the room, and only a failed write has to encode this again.
+        // The answer will need the room. Only after a failed write is this needed again.
         known.text = None;
 
         let services = &scope.services;

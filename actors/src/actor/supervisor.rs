@@ -35,7 +35,7 @@ pub(super) struct Supervisor<C: Controller> {
     subscriber: Arc<Subscriber>,
     /// How many calls for a plan have been answered. Other wake-ups only move the crew along.
     answered: u64,
-    /// The state of the root that was last planned, or `None` once it is gone.
+    /// The state of the root that was last planned, less its status, or `None` once it is gone.
     record: Option<Arc<Record>>,
     planned: Option<Planned<C>>,
     aggregator: Option<ActorId>,
@@ -63,7 +63,8 @@ impl<C: Controller> Supervisor<C> {
             _ => true,
         };
         self.subscriber.subscribe(Topic::Object(scope.cache.id, scope.key.clone()), Some(Arc::new(outside_status)));
-        (self.timer, self.planned, self.record) = (None, None, scope.root());
+        (self.timer, self.planned) = (None, None);
+        self.record = scope.root().map(|root| Arc::new(root.without_status()));
         let (jobs, prune) = match self.record.clone() {
             Some(record) => self.jobs(record).await,
             None => (Vec::new(), false),
@@ -75,7 +76,7 @@ impl<C: Controller> Supervisor<C> {
     /// The jobs that a state of the root calls for, and whether pruning is among them.
     async fn jobs(&mut self, record: Arc<Record>) -> (Vec<(Unit, Job<C::Tree>)>, bool) {
         let (controller, scope) = (self.shared.controller.clone(), self.shared.scope.clone());
-        let root: Arc<C::Root> = match record.decode_without_status(scope.kind()) {
+        let root: Arc<C::Root> = match record.decode(scope.kind()) {
             Ok(root) => Arc::new(root),
             Err(error) => {
                 // A status cannot be computed without the root, so an Event is the only way to tell its author.

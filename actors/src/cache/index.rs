@@ -177,9 +177,11 @@ impl Writing<'_> {
 impl Drop for Writing<'_> {
     fn drop(&mut self) {
         let mut writes = self.listener.writes.lock();
-        let mut seen = writes.extract_if(.., |write| write.id == self.id).flat_map(|write| write.seen);
-        if seen.any(|version| Some(version) != self.result) {
+        let own = writes.extract_if(.., |write| write.id == self.id);
+        if own.flat_map(|write| write.seen).any(|version| Some(version) != self.result) {
             (self.listener.wake)();
         }
+        // Most actors now stay idle for a long time.
+        writes.shrink_to_fit();
     }
 }

@@ -108,8 +108,17 @@ impl Record {
         decode(kind, &self.key, &self.json)
     }
 
-    pub(crate) fn decode_without_status<T: DeserializeOwned>(&self, kind: &Kind) -> Result<T, Error> {
-        decode(kind, &self.key, &format!("{}}}", &self.json[..self.body_end]))
+    /// A copy to keep for long, since a root's status can be most of its size.
+    pub(crate) fn without_status(&self) -> Self {
+        Self {
+            key: self.key.clone(),
+            uid: self.uid.clone(),
+            labels: self.labels.clone(),
+            owners: self.owners.clone(),
+            json: [&self.json[..self.body_end], "}"].concat().into(),
+            metadata: self.metadata.clone(),
+            ..*self
+        }
     }
 
     /// The metadata without the resource version, which also moves with the status.

@@ -108,7 +108,26 @@ fn history(seed: u64, replicas: usize) -> Vec<Step> {
     let settle = [Step::Wait(Duration::from_secs(1)), Step::Advance].repeat(2);
     let mut steps = if rng.bool() { [&edits[..], &settle].concat() } else { Vec::new() };
     steps.extend((0..STEPS).map(|_| step(&mut rng, replicas)));
+    if rng.bool() {
+        let at = steps.len() - rng.usize(..=STEPS);
+        steps.splice(at..at, unseen_veto(&mut rng, replicas));
+    }
     steps
+}
+
+/// An edit that would reboot a pool, and one that forbids this but reaches the operator late. Single steps seldom fall
+/// this way.
+fn unseen_veto(rng: &mut Rng, replicas: usize) -> Vec<Step> {
+    let (group, custom, lag) = (rng.usize(..GROUPS), rng.bool(), Duration::from_secs(3));
+    let policy = |custom| Step::Edit(Edit::Group(group, Some(Group { custom, ..Group::default() })));
+    let (resource, edits) = if rng.bool() {
+        (RESOURCES[0], [policy(custom), Step::Wait(lag / 3), policy(!custom)])
+    } else {
+        (RESOURCES[1], [Step::Edit(Edit::PausePool(group, true)), Step::Wait(lag / 3), policy(custom)])
+    };
+    let (resource, fault) = (Some(resource), Fault::LagEvents(lag));
+    let lags = (0..replicas).map(|replica| Step::Inject { replica, resource, fault, times: usize::MAX });
+    lags.chain(edits).chain([Step::Wait(lag)]).collect()
 }
 
 struct Player {
