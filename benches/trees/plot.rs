@@ -41,12 +41,14 @@ pub(crate) fn draw(results: &Results) -> Result<String> {
             Some(all.iter().copied().reduce(f64::min)? / 1.5..all.iter().copied().reduce(f64::max)? * 1.5)
         };
         let Some((across, up)) = span(&trees).zip(span(&values)) else { continue };
+        let round = (-2..6).flat_map(|power| [1.0, 2.0, 5.0].map(|digit| digit * 10f64.powi(power)));
+        let ticks = round.filter(|tick| up.contains(tick)).collect();
         let mut chart = ChartBuilder::on(area)
             .caption(title, ("sans-serif", 19))
             .margin(10)
             .x_label_area_size(40)
             .y_label_area_size(55)
-            .build_cartesian_2d(across.log_scale(), up.log_scale())?;
+            .build_cartesian_2d(across.log_scale(), up.log_scale().with_key_points(ticks))?;
         let plain = |value: &f64| format!("{}", (value * 100.0).round() / 100.0);
         chart
             .configure_mesh()
