@@ -136,7 +136,7 @@ fn no_uncalled_for_write(run: &Run) -> Result<(), String> {
 }
 
 /// Available for a generation was sent only after each of its groups' pods had been ready with that generation's
-/// settings, and with no write of the sender's own to the DaemonSet in between.
+/// settings, and with no change of the sender's own to the DaemonSet in between.
 fn no_unsupported_availability(run: &Run) -> Result<(), String> {
     for replica in &run.replicas {
         let sent: Vec<_> = replica.faults.writes().into_iter().filter(succeeded).collect();
@@ -151,12 +151,12 @@ fn no_unsupported_availability(run: &Run) -> Result<(), String> {
                 let own = sent
                     .iter()
                     .filter(|other| other.resource == DAEMON_SET.plural && other.name == Some(exporter(POOLS[pool])));
-                let changed = own.map(|other| other.at).filter(|at| started < *at && *at < write.at).max();
+                let own: Vec<_> = own.filter(|other| started < other.at && other.at < write.at).collect();
                 run.readiness.iter().any(|ready| {
                     let container = &ready.template["spec"]["containers"][0];
                     ready.pool == pool
                         && ready.at <= write.at
-                        && changed.is_none_or(|changed| changed <= ready.at)
+                        && own.iter().all(|other| other.at <= ready.at || repeats(other, &ready.template))
                         && container["args"][0] == format!("--sleep-interval={}", PERIODS[group.period])
                         && (container["securityContext"]["seLinuxOptions"]["type"] == "rte.process") == group.custom
                 })
@@ -174,6 +174,14 @@ fn no_unsupported_availability(run: &Run) -> Result<(), String> {
         }
     }
     Ok(())
+}
+
+/// Whether a write is a patch of a pod template that has its content already, as a stale cache can cause.
+fn repeats(write: &Request, template: &Value) -> bool {
+    fn has(value: &Value, patch: &Value) -> bool {
+        patch.as_object().map_or(value == patch, |fields| fields.iter().all(|(key, patch)| has(&value[key], patch)))
+    }
+    write.verb == Verb::Patch && write.body.as_ref().is_some_and(|body| has(template, &body["spec"]["template"]))
 }
 
 /// Each write came from the replica that held the lease.

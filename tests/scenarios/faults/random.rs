@@ -212,7 +212,7 @@ async fn check(history: &[Step], replicas: usize, saboteur: &Saboteur) -> Result
         run.edit(edit).await;
     }
     let expected = oracle::fault_free(run.inputs()).await;
-    oracle::judge(&mut run, &expected).await
+    oracle::judge(&mut run, &expected).await.map_err(|problem| format!("{problem}\n{}", run.writes()))
 }
 
 /// Runs the seeds for this many replicas: the even ones for one, and the odd ones for two.

@@ -64,6 +64,19 @@ impl Run {
         self.timeline.last().unwrap().1
     }
 
+    /// A line for each write that reached the API, with the start of its body.
+    pub(super) fn writes(&self) -> String {
+        let mut lines = Vec::new();
+        for replica in &self.replicas {
+            for write in replica.delivered.writes().iter().filter(|write| write.resource != "leases") {
+                let (at, body) = (write.at - self.timeline[0].0, write.body.clone().unwrap_or_default().to_string());
+                lines.push((at, format!("  {at:?} {}: {write} {body:.160}\n", replica.name)));
+            }
+        }
+        lines.sort_by_key(|(at, _)| *at);
+        lines.into_iter().map(|(_, line)| line).collect()
+    }
+
     pub(super) async fn edit(&mut self, edit: Edit) {
         let (before, world) = (self.inputs(), &self.world);
         let mut inputs = before;
