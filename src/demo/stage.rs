@@ -3,16 +3,21 @@
 use std::{collections::BTreeSet, future::pending, time::Duration};
 
 use coppice_actors::{Handle, Runtime, Step};
-use coppice_sandbox::{Cluster, Error};
+use coppice_sandbox::Cluster;
 use futures::{StreamExt, TryStreamExt};
-use kube::Client;
-use serde_json::Value;
+use kube::{
+    Api, Client,
+    api::{Patch, PatchParams},
+};
+use serde_json::{Value, json};
 use tokio::{sync::watch, task::JoinSet};
 
+use super::DemoError;
 use crate::{
     Platform, Settings,
-    api::status::TreeState,
+    api::{openshift::ClusterOperator, status::TreeState},
     cli::table::{self, Overview, Phase, Row, Sight},
+    cluster::{SINGLETON, VERSION_SOURCE},
     simulated::{self, Options},
 };
 
@@ -32,9 +37,10 @@ pub(super) struct Stage {
 }
 
 impl Stage {
-    pub(super) async fn set_up(real: bool, scenery: &[Value], resource: &Value) -> Result<Self, Error> {
+    pub(super) async fn set_up(real: bool, scenery: &[Value], resource: &Value) -> Result<Self, DemoError> {
         let cluster = if real { Cluster::real().await? } else { Cluster::memory() };
         cluster.install_crds(crate::crds().into_iter().chain(simulated::platform_crds(Platform::OpenShift))).await?;
+        pose_as_openshift(&cluster).await?;
         let namespaces = scenery.iter().filter_map(|object| object["metadata"]["namespace"].as_str());
         for namespace in namespaces.chain([NAMESPACE]).collect::<BTreeSet<_>>() {
             cluster.create_namespace(namespace).await?;
@@ -84,6 +90,22 @@ impl Stage {
              {kubectl} get numaresop,mcp,nodes\n  {kubectl} edit numaresop\n  coppice status"
         ))
     }
+}
+
+/// Creates what `coppice plan` detects the platform and its version by.
+async fn pose_as_openshift(cluster: &Cluster) -> Result<(), DemoError> {
+    let objects = [("ClusterVersion", "version"), ("Infrastructure", SINGLETON), ("ClusterOperator", VERSION_SOURCE)];
+    for (kind, name) in objects {
+        cluster
+            .apply(&json!({"apiVersion": "config.openshift.io/v1", "kind": kind, "metadata": {"name": name}}))
+            .await?;
+    }
+    let status =
+        Patch::Merge(json!({"status": {"versions": [{"name": "operator", "version": OPENSHIFT.to_string()}]}}));
+    Api::<ClusterOperator>::all(cluster.client())
+        .patch_status(VERSION_SOURCE, &PatchParams::default(), &status)
+        .await?;
+    Ok(())
 }
 
 /// Slow enough to follow by eye.

@@ -65,6 +65,10 @@ async fn a_kept_cluster_serves_until_it_is_interrupted(_: World) {
     let line = demo.until("export KUBECONFIG=").await;
     let kubeconfig = line.split_once('=').unwrap().1;
     assert_tells(&run(&["status", "--kubeconfig", kubeconfig], ""), 0, &["Available", "✓ kept Available"]);
+    let reboot = resource([custom("kept")]).to_string();
+    let plan = run(&["plan", "--kubeconfig", kubeconfig, "-f", "-"], &reboot);
+    assert_tells(&plan, 1, &["Plan for OpenShift", "pool kept: 3 nodes"]);
+    assert_tells(&run(&["plan", "--kubeconfig", kubeconfig], ""), 0, &["Plan for OpenShift"]);
     assert_eq!(demo.interrupt().await, Some(0));
     assert!(!Path::new(kubeconfig).parent().unwrap().exists());
 }
