@@ -9,7 +9,7 @@ use kube::{
 };
 use tokio::{
     sync::watch,
-    time::{sleep, timeout},
+    time::{Instant, sleep, timeout},
 };
 
 use super::Overview;
@@ -19,6 +19,8 @@ const DEADLINE: Duration = Duration::from_secs(30);
 /// How long the server is asked to keep a watch open. One that stays silent for much longer has been cut unnoticed.
 const WATCH_SECONDS: u32 = 60;
 const SILENCE: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 10);
+/// One that ends sooner than this was cut. kube reports no error for that.
+const FULL_WATCH: Duration = Duration::from_secs(WATCH_SECONDS as u64 - 2);
 const RETRY: Duration = Duration::from_secs(1);
 
 #[derive(Debug, thiserror::Error)]
@@ -31,6 +33,8 @@ pub(crate) enum ReadError {
     Failed(Box<kube::Error>),
     #[error("cannot read NUMAResourcesOperator {NAME}: no answer within {0:?}")]
     Silent(Duration),
+    #[error("cannot read NUMAResourcesOperator {NAME}: the connection was closed")]
+    Cut,
 }
 
 impl From<kube::Error> for ReadError {
@@ -83,6 +87,7 @@ async fn watch_once(client: &Client, sights: &watch::Sender<Sight>) -> Result<()
     let (overview, version) = read(client).await?;
     let api = Api::<NUMAResourcesOperator>::all(client.clone());
     let params = WatchParams::default().fields(&by_name()).timeout(WATCH_SECONDS);
+    let opened = Instant::now();
     // Published once the watch is asked for, so that a refused one does not make the trouble come and go.
     let events = timeout(DEADLINE, api.watch(&params, &version)).await;
     sights.send_modify(|sight| sight.overview.clone_from(&overview));
@@ -94,9 +99,9 @@ async fn watch_once(client: &Client, sights: &watch::Sender<Sight>) -> Result<()
             WatchEvent::Deleted(_) => publish(None),
             WatchEvent::Bookmark(_) => {}
             // The version has expired, which the next list mends.
-            WatchEvent::Error(status) if status.code == 410 => break,
+            WatchEvent::Error(status) if status.code == 410 => return Ok(()),
             WatchEvent::Error(status) => return Err(ReadError::Refused(status.message)),
         }
     }
-    Ok(())
+    if opened.elapsed() < FULL_WATCH { Err(ReadError::Cut) } else { Ok(()) }
 }
