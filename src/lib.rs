@@ -18,35 +18,32 @@ mod api;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
-mod cluster;
-mod conditions;
-#[cfg(feature = "demo")]
-mod demo;
-mod go;
-mod operator;
-mod render;
-mod scheduler;
-mod selector;
-mod settings;
+mod controllers;
+mod go_compat;
+mod manifests;
+mod platform;
 #[cfg(feature = "demo")]
 pub mod simulated;
-mod tls;
 
 use std::sync::Arc;
 
 use coppice_actors::{Handle, Runtime};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 
-pub use self::settings::{InvalidVersion, Platform, PlatformVersion, Settings};
+pub use self::platform::settings::{InvalidVersion, Platform, PlatformVersion, Settings};
+use self::{
+    controllers::{node_groups, scheduler},
+    platform::cluster,
+};
 
 /// Adds the operator's controllers to a runtime, and returns a view of its node groups' trees.
 pub fn add_to(runtime: &mut Runtime, settings: Settings) -> Handle {
     let cluster = Arc::new(cluster::Cluster::new(settings));
     scheduler::add_to(runtime, &cluster);
-    runtime.add(operator::Operator::new(cluster))
+    runtime.add(node_groups::Operator::new(cluster))
 }
 
 /// The CRDs of the resources that the operator serves. They must be installed before it starts.
 pub fn crds() -> Vec<CustomResourceDefinition> {
-    [api::crd::operator()].into_iter().chain(scheduler::crd()).collect()
+    vec![api::crd::operator(), api::scheduler::definition()]
 }

@@ -11,6 +11,7 @@ use k8s_openapi::{
     jiff::Timestamp,
 };
 use serde_json::{Value, json};
+use thiserror_ext::AsReport;
 use tokio::{
     sync::Notify,
     time::{Instant, sleep, sleep_until, timeout, timeout_at},
@@ -20,7 +21,6 @@ use crate::{
     Error, Key, Watch,
     api::Call,
     cache::{Cache, Record, Subscriber, Topic},
-    error::describe,
     object::Kind,
     scope::Services,
     term::Term,
@@ -92,7 +92,7 @@ impl<'a> Elector<'a> {
             match self.claim(lease).await {
                 Ok(until) => return until,
                 Err(error) => {
-                    let text = describe(&error);
+                    let text = error.to_report_string();
                     if error.code() != Some(409) && text != logged {
                         tracing::warn!(error = text, "cannot take the lease");
                         logged = text;
@@ -119,7 +119,7 @@ impl<'a> Elector<'a> {
                 () = sleep_until(until) => return,
                 renewed = renew => match renewed {
                     Some(Ok(later)) if term.extend(later) => until = later,
-                    Some(Err(error)) => tracing::warn!(error = describe(&error), "cannot renew the lease"),
+                    Some(Err(error)) => tracing::warn!(error = error.to_report_string(), "cannot renew the lease"),
                     _ => return,
                 },
             }
@@ -135,7 +135,7 @@ impl<'a> Elector<'a> {
             match self.write(Some(lease), json!({"holderIdentity": "", "leaseDurationSeconds": 1})).await {
                 Ok(()) => return,
                 Err(error) if error.code() == Some(409) => {}
-                Err(error) => return tracing::warn!(error = describe(&error), "cannot release the lease"),
+                Err(error) => return tracing::warn!(error = error.to_report_string(), "cannot release the lease"),
             }
         }
     }

@@ -5,9 +5,10 @@ use std::{sync::Arc, time::Duration};
 use k8s_openapi::{api::events::v1::Event, apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp};
 use parking_lot::Mutex;
 use serde_json::json;
+use thiserror_ext::AsReport;
 use tokio::time::Instant;
 
-use crate::{Key, Step, api::Call, error::describe, object::Kind, scope::Scope, task::Task};
+use crate::{Key, Step, api::Call, object::Kind, scope::Scope, task::Task};
 
 /// A state that passes sooner than this is not worth an Event.
 const SETTLE: Duration = Duration::from_secs(5);
@@ -54,7 +55,7 @@ pub(crate) async fn record(scope: &Scope, note: Note<'_>) {
     });
     let key = Key::new(Some(namespace), scope.key.name());
     if let Err(error) = services.api.send(&Kind::of::<Event>(), &key, Call::Create(event.to_string())).await {
-        tracing::warn!(error = describe(&error), "cannot record an Event");
+        tracing::warn!(error = error.to_report_string(), "cannot record an Event");
     }
 }
 

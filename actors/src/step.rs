@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, time::Duration};
 
-use crate::error::describe;
+use thiserror_ext::AsReport;
 
 /// The outcome of a pass, as the aggregator and [`Controller::status`](crate::Controller::status) see it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -148,7 +148,7 @@ impl Stop {
 
 impl<E: std::error::Error> From<E> for Stop {
     fn from(error: E) -> Self {
-        Self::retry(describe(&error))
+        Self::retry(error.to_report_string())
     }
 }
 

@@ -24,9 +24,8 @@ use self::{
     baseline::Baseline,
     contender::Contender,
     product::{
-        api, go, patch, render, selector, settings,
-        settings::{Platform, PlatformVersion},
-        tls,
+        api, go_compat, manifests, patch, platform,
+        platform::settings::{InvalidVersion, Platform, PlatformVersion, Settings},
     },
     results::{Backend, Results},
 };

@@ -5,15 +5,11 @@
 
 #[path = "../../src/api/mod.rs"]
 pub(crate) mod api;
-#[path = "../../src/go/mod.rs"]
-pub(crate) mod go;
+#[path = "../../src/go_compat/mod.rs"]
+pub(crate) mod go_compat;
+#[path = "../../src/manifests/mod.rs"]
+pub(crate) mod manifests;
 #[path = "../../actors/src/patch.rs"]
 pub(crate) mod patch;
-#[path = "../../src/render/mod.rs"]
-pub(crate) mod render;
-#[path = "../../src/selector.rs"]
-pub(crate) mod selector;
-#[path = "../../src/settings.rs"]
-pub(crate) mod settings;
-#[path = "../../src/tls.rs"]
-pub(crate) mod tls;
+#[path = "../../src/platform/mod.rs"]
+pub(crate) mod platform;

@@ -13,7 +13,7 @@ use kube::{Api, Client, core::PartialObjectMeta};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::{Result, render::exporter_name, results::Backend};
+use crate::{Result, manifests::exporter_name, results::Backend};
 
 pub(crate) const NAMESPACE: &str = "numaresources";
 pub(crate) const IMAGE: &str = "example.test/exporter:1";

@@ -2,7 +2,9 @@
 //!
 //! A view models only the fields that are read or written. The runtime keeps the others intact.
 
+pub(crate) mod conditions;
 pub(crate) mod crd;
+pub(crate) mod group_config;
 pub(crate) mod machine_config;
 pub(crate) mod openshift;
 pub(crate) mod operator;

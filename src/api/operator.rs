@@ -2,12 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::{api::core::v1::Toleration, apimachinery::pkg::apis::meta::v1::LabelSelector};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{LogLevel, Switch, resource, status::OperatorStatus};
-use crate::go::duration;
+use super::{LogLevel, group_config::GroupConfig, resource, status::OperatorStatus};
 
 /// The only name that the resource may have.
 pub(crate) const NAME: &str = "numaresourcesoperator";
@@ -53,45 +52,6 @@ pub(crate) struct NodeGroup {
     /// How this group's exporters run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) config: Option<GroupConfig>,
-}
-
-/// How a group's exporters run.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub(crate) struct GroupConfig {
-    /// Which pods the fingerprint of a node covers. Default: EnabledExclusiveResources.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) pods_fingerprinting: Option<Fingerprinting>,
-    /// What makes the exporter refresh its data. Default: Periodic.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) info_refresh_mode: Option<RefreshMode>,
-    /// The time between refreshes, such as 30s or 1m30s. 0 turns them off. Default: 10s.
-    // Text, so that one malformed period fails its own group and not the whole resource.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(regex(pattern = duration::PATTERN))]
-    pub(crate) info_refresh_period: Option<String>,
-    /// Enabled stops the exporter from publishing. Default: Disabled.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) info_refresh_pause: Option<Switch>,
-    /// The exporter pods' tolerations.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub(crate) tolerations: Vec<Toleration>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
-pub(crate) enum Fingerprinting {
-    Disabled,
-    Enabled,
-    #[default]
-    EnabledExclusiveResources,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
-pub(crate) enum RefreshMode {
-    #[default]
-    Periodic,
-    Events,
-    PeriodicAndEvents,
 }
 
 /// Pods, by glob patterns.

@@ -12,7 +12,7 @@ use super::{
     LogLevel, Switch, crd, resource,
     status::{NamespacedName, RelatedObject},
 };
-use crate::go::duration;
+use crate::go_compat::duration;
 
 /// The only name that the resource may have.
 pub(crate) const NAME: &str = "numaresourcesscheduler";

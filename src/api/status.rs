@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{machine_config::PoolCondition, operator::GroupConfig};
+use super::{group_config::GroupConfig, machine_config::PoolCondition};
 
 /// What the operator has achieved.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]

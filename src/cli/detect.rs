@@ -12,8 +12,8 @@ use crate::{
         openshift::{ClusterOperator, ClusterVersion, Infrastructure},
         operator::{NAME, NUMAResourcesOperator},
     },
-    cluster::{SINGLETON, VERSION_SOURCE},
-    render::daemon_set,
+    manifests::daemon_set,
+    platform::cluster::{SINGLETON, VERSION_SOURCE},
 };
 
 pub(super) const DEFAULT_NAMESPACE: &str = "numaresources-operator";

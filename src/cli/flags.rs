@@ -4,8 +4,8 @@ use std::{ffi::OsString, path::PathBuf};
 
 use clap::{Arg, ArgAction, ArgMatches, Args, FromArgMatches, ValueEnum, builder::TypedValueParser};
 
-use super::{connect::Connection, logging::Format, serve::BindAddress};
-use crate::{Platform, PlatformVersion, selector};
+use super::{connect::Connection, logging::Format, run::serve::BindAddress};
+use crate::{Platform, PlatformVersion, platform::selector};
 
 pub(super) const ENVIRONMENT: &str = "Environment:
   NAMESPACE                    Namespace of the operands and the lease [default: numaresources-operator]

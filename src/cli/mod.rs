@@ -1,21 +1,21 @@
 //! The `coppice` command. Its flags are the interface; nothing here is for other crates.
 
 mod connect;
+#[cfg(feature = "demo")]
+mod demo;
 mod detect;
 mod flags;
+mod input;
 pub(crate) mod logging;
-pub(crate) mod manifest;
-mod operate;
 mod plan;
-mod render;
-mod serve;
-mod serve_tls;
+mod run;
 mod status;
 pub(crate) mod table;
 
 use std::{io::Write, process::ExitCode};
 
 use clap::Parser;
+use thiserror_ext::AsReport;
 
 /// How a command ends. An error is printed with its causes, and the exit code is then 1.
 pub(crate) type Outcome = Result<ExitCode, Box<dyn std::error::Error + Send + Sync>>;
@@ -37,7 +37,7 @@ struct Cli {
 enum Command {
     /// Run the operator on a simulated cluster, and watch each node group advance
     #[cfg(feature = "demo")]
-    Demo(crate::demo::Command),
+    Demo(demo::Command),
     /// Show the state of each node group of a live cluster
     Status(status::Command),
     /// Show what applying a resource would change and which pools would reboot, writing nothing
@@ -56,7 +56,7 @@ pub fn main() -> ExitCode {
                 Some(Command::Demo(command)) => command.run().await,
                 Some(Command::Status(command)) => command.run().await,
                 Some(Command::Plan(command)) => command.run().await,
-                None => operate::run(cli.flags).await,
+                None => run::run(cli.flags).await,
             }
         });
         // A name lookup that hangs must not keep the process alive.
@@ -70,19 +70,8 @@ pub fn main() -> ExitCode {
 }
 
 /// Prints an error on standard error.
-pub(crate) fn report(error: &dyn std::error::Error) {
-    let _ = writeln!(std::io::stderr(), "error: {}", describe(error));
-}
-
-/// An error and those of its causes that add something.
-fn describe(error: &dyn std::error::Error) -> String {
-    let mut text = error.to_string();
-    for cause in std::iter::successors(error.source(), |cause| cause.source()).map(ToString::to_string) {
-        if !text.contains(&cause) {
-            text = format!("{text}: {cause}");
-        }
-    }
-    text
+pub(crate) fn report(error: &(dyn std::error::Error + 'static)) {
+    let _ = writeln!(std::io::stderr(), "error: {}", error.to_report_string());
 }
 
 /// Writes to standard output. A reader that has left, as `head` does, is no error.

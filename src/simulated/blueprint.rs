@@ -12,8 +12,8 @@ use super::{
 };
 use crate::{
     api::machine_config::{MachineConfigPool, ROLE_LABEL},
-    go::duration::GoDuration,
-    render::one_label,
+    go_compat::duration::GoDuration,
+    manifests::one_label,
 };
 
 /// A MachineConfigPool with its base MachineConfig and its nodes, all of which run that configuration already.

@@ -12,7 +12,7 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use super::machine::{CURRENT, DaemonState, Machine, REASON, STATE};
-use crate::go::duration::GoDuration;
+use crate::go_compat::duration::GoDuration;
 
 /// How long this node takes to reboot, such as `1.5s`.
 pub(super) const REBOOT_TIME: &str = "simulated.coppice/reboot-time";

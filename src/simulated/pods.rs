@@ -16,7 +16,7 @@ use k8s_openapi::{
 use tokio::time::Instant;
 
 use super::views::{DaemonSet, Placement};
-use crate::selector;
+use crate::platform::selector;
 
 pub(super) struct Pods {
     pub(super) start_time: Duration,
@@ -32,7 +32,7 @@ pub(super) struct Template {
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct Fleet {
+pub(super) struct ExporterDefaults {
     generation: i64,
     by_node: BTreeMap<String, Pod>,
 }
@@ -44,7 +44,7 @@ struct Pod {
     starting_since: Option<Instant>,
 }
 
-impl Fleet {
+impl ExporterDefaults {
     /// The pods that a status describes, as near as its counts tell.
     fn recover(status: &DaemonSetStatus, nodes: &BTreeSet<String>, now: Instant) -> Self {
         let generation = status.observed_generation.unwrap_or(0);
@@ -132,7 +132,7 @@ fn selectors(placement: &Placement) -> Vec<LabelSelector> {
 impl Controller for Pods {
     type Root = DaemonSet;
     type Tree = Template;
-    type State = Option<Fleet>;
+    type State = Option<ExporterDefaults>;
     type Status = Option<DaemonSetStatus>;
 
     async fn plan(&self, set: &DaemonSet, _: &Reader) -> Result<Plan<Template>, Stop> {
@@ -144,28 +144,33 @@ impl Controller for Pods {
         }))
     }
 
-    async fn reconcile(&self, template: &Template, state: &mut Option<Fleet>, cx: &Context) -> Result<(), Stop> {
+    async fn reconcile(
+        &self,
+        template: &Template,
+        state: &mut Option<ExporterDefaults>,
+        cx: &Context,
+    ) -> Result<(), Stop> {
         let mut nodes = BTreeSet::new();
         for labels in &template.nodes {
             let selector = selector::parse(labels).map_err(|error| Stop::fail(error.to_string()))?;
             nodes.extend(cx.keys::<Node>(None, &selector).await?.iter().map(|key| key.name().to_owned()));
         }
-        let fleet = match state {
-            Some(fleet) => fleet,
+        let defaults = match state {
+            Some(defaults) => defaults,
             None => {
                 let status = cx.get::<DaemonSet>(cx.root()).await?.and_then(|set| set.status).unwrap_or_default();
-                state.insert(Fleet::recover(&status, &nodes, Instant::now()))
+                state.insert(ExporterDefaults::recover(&status, &nodes, Instant::now()))
             }
         };
-        match fleet.advance(template, nodes, self.start_time, Instant::now()) {
+        match defaults.advance(template, nodes, self.start_time, Instant::now()) {
             Some(left) => Err(Stop::wait_for(left, "pods are starting")),
             None => Ok(()),
         }
     }
 
     fn status(&self, summary: &Summary<'_, Self>) -> Option<DaemonSetStatus> {
-        let fleet = summary.trees.first().and_then(|tree| tree.state.as_ref());
-        fleet.map(Fleet::status).or_else(|| summary.stored?.clone())
+        let defaults = summary.trees.first().and_then(|tree| tree.state.as_ref());
+        defaults.map(ExporterDefaults::status).or_else(|| summary.stored?.clone())
     }
 
     fn watches(&self) -> Vec<Watch> {
@@ -184,27 +189,27 @@ mod tests {
     }
 
     /// The ready and updated counts at each second, until nothing is left to do.
-    fn roll(fleet: &mut Fleet, generation: i64) -> Vec<(i32, i32)> {
+    fn roll(defaults: &mut ExporterDefaults, generation: i64) -> Vec<(i32, i32)> {
         let template = Template { generation, nodes: Vec::new(), max_unavailable: None };
         let (mut now, mut counts) = (Some(Instant::now()), Vec::new());
         while let Some(at) = now {
-            now = fleet.advance(&template, nodes(), START, at).map(|left| at + left);
-            counts.push((fleet.status().number_ready, fleet.status().updated_number_scheduled.unwrap_or(0)));
+            now = defaults.advance(&template, nodes(), START, at).map(|left| at + left);
+            counts.push((defaults.status().number_ready, defaults.status().updated_number_scheduled.unwrap_or(0)));
         }
         counts
     }
 
     #[test]
     fn pods_start_together_and_are_replaced_one_by_one() {
-        let mut fleet = Fleet::default();
-        assert_eq!(roll(&mut fleet, 1), [(0, 3), (3, 3)]);
-        assert_eq!(roll(&mut fleet, 2), [(2, 1), (2, 2), (2, 3), (3, 3)]);
+        let mut defaults = ExporterDefaults::default();
+        assert_eq!(roll(&mut defaults, 1), [(0, 3), (3, 3)]);
+        assert_eq!(roll(&mut defaults, 2), [(2, 1), (2, 2), (2, 3), (3, 3)]);
     }
 
     #[test]
     fn a_restart_leaves_ready_pods_ready() {
-        let mut fleet = Fleet::default();
-        roll(&mut fleet, 4);
-        assert_eq!(Fleet::recover(&fleet.status(), &nodes(), Instant::now()), fleet);
+        let mut defaults = ExporterDefaults::default();
+        roll(&mut defaults, 4);
+        assert_eq!(ExporterDefaults::recover(&defaults.status(), &nodes(), Instant::now()), defaults);
     }
 }

@@ -3,6 +3,7 @@
 use std::{ops::Range, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use futures::FutureExt;
+use thiserror_ext::AsReport;
 use tokio::time::Instant;
 
 use super::{
@@ -14,7 +15,7 @@ use super::{
 use crate::{
     Controller, Step, Stop, Summary, TreeSummary,
     cache::{Subscriber, Topic},
-    error::{describe, panic_text},
+    error::panic_text,
     retry::Backoff,
     summary,
     task::Task,
@@ -110,7 +111,7 @@ impl<C: Controller> Aggregator<C> {
                     Written::Outdated => (GAP, true),
                 };
             }
-            Ok(Err(error)) => describe(&error),
+            Ok(Err(error)) => error.to_report_string(),
             Err(panic) => format!("computing it panicked: {}", panic_text(&*panic)),
         };
         tracing::warn!(root = %self.shared.scope.key, error = problem, "cannot write the status");

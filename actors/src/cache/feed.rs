@@ -6,10 +6,11 @@ use futures::AsyncBufReadExt;
 use kube::core::Status;
 use serde::Deserialize;
 use serde_json::value::RawValue;
+use thiserror_ext::AsReport;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{Cache, record::parse_version};
-use crate::{Error, api::Api, error::describe, retry::Backoff};
+use crate::{Error, api::Api, retry::Backoff};
 
 /// The server sends a bookmark about once a minute, so a longer silence means a dead connection.
 const SILENCE: Duration = Duration::from_secs(80);
@@ -155,7 +156,7 @@ impl Feed {
         if error.code() == Some(410) {
             tracing::debug!(%watch, "the watch has expired");
         } else if self.cache.set_failure(Some(error)) {
-            tracing::warn!(%watch, error = describe(error), "a watch is failing");
+            tracing::warn!(%watch, error = error.to_report_string(), "a watch is failing");
         }
         sleep(self.backoff.next()).await;
     }

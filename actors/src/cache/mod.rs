@@ -10,6 +10,7 @@ use std::{sync::Arc, time::Duration};
 
 use parking_lot::{Mutex, RwLock};
 use serde_json::Value;
+use thiserror_ext::AsReport;
 
 pub use self::watch::Watch;
 pub(crate) use self::{
@@ -17,7 +18,7 @@ pub(crate) use self::{
     record::{LabelId, Record},
     store::{Change, Store},
 };
-use crate::{Error, Key, WatchHealth, api::Api, error::describe, object::Kind, task::Task};
+use crate::{Error, Key, WatchHealth, api::Api, object::Kind, task::Task};
 
 /// How long reads wait for a first list before they fail. A refusal fails them at once.
 const FIRST_LIST: Duration = Duration::from_secs(60);
@@ -93,7 +94,7 @@ impl Cache {
 
     /// Records why the watch is failing, or that it works. Tells whether that is news.
     fn set_failure(&self, error: Option<&Error>) -> bool {
-        let failure = error.map(|error| describe(error));
+        let failure = error.map(|error| error.to_report_string());
         let refused = matches!(error.and_then(Error::code), Some(401 | 403 | 404));
         self.progress.send_if_modified(|progress| {
             let next = Progress { synced: progress.synced, given_up: progress.given_up || refused, failure };

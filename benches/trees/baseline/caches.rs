@@ -27,7 +27,7 @@ use tokio::sync::watch;
 use crate::{
     Result,
     api::{crd, machine_config::MachineConfigPool, openshift::SecurityContextConstraints, topology},
-    render::EXPORTER_ACCOUNT,
+    manifests::EXPORTER_ACCOUNT,
     site::NAMESPACE,
 };
 

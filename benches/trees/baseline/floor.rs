@@ -12,7 +12,7 @@ use super::{
 use crate::{
     Result,
     api::operator::{NAME, NUMAResourcesOperator},
-    render::{exporter_name, one_label},
+    manifests::{exporter_name, one_label},
     site::NAMESPACE,
 };
 

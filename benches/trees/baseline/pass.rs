@@ -10,12 +10,12 @@ use super::{Baseline, WIDTH, caches::Caches, status::StatusWriter, writer::Write
 use crate::{
     Platform, Result,
     api::operator::NUMAResourcesOperator,
-    render::{
-        daemon_set::{Exporter, Fleet},
+    manifests::{
+        daemon_set::{Exporter, ExporterDefaults},
         exporter_name,
         security::Policy,
     },
-    settings::USUAL_KUBELET_CONFIG,
+    platform::settings::USUAL_KUBELET_CONFIG,
     site::{IMAGE, NAMESPACE},
 };
 
@@ -39,7 +39,7 @@ pub(super) enum Stage {
 }
 
 pub(super) fn trees(root: &NUMAResourcesOperator) -> Result<Vec<Tree<'_>>> {
-    let fleet = Arc::new(Fleet {
+    let fleet = Arc::new(ExporterDefaults {
         platform: Platform::OpenShift,
         image: IMAGE.into(),
         kubelet_config_file: USUAL_KUBELET_CONFIG.into(),

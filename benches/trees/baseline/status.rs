@@ -19,8 +19,8 @@ use crate::{
         operator::NUMAResourcesOperator,
         status::{GroupSummary, NamespacedName, OperatorStatus, PoolSummary, RelatedObject, TreeState, TreeStatus},
     },
+    manifests::exporter_name,
     patch::MergePatch,
-    render::exporter_name,
     site::NAMESPACE,
 };
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use coppice_actors::{Error, Key, Object};
+use coppice_actors::{Key, Object};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::{
     Client, ResourceExt,
@@ -10,14 +10,13 @@ use kube::{
     core::Request,
     runtime::reflector::ObjectRef,
 };
-use parking_lot::Mutex;
 
 use super::caches::Caches;
 use crate::{
     Platform, Result,
     api::{crd, topology::NodeResourceTopology},
+    manifests::{manifest::with_manifest, shared, topology_crd},
     patch::MergePatch,
-    render::{keeper::Keeper, shared, topology_crd},
     site::NAMESPACE,
 };
 
@@ -61,10 +60,11 @@ impl Writer<'_> {
     }
 
     pub(super) async fn keep_shared_objects(&self) -> Result<()> {
-        let keeper = SharedKeeper { writer: self, failure: Mutex::default() };
-        keeper.keep(&crd::name::<NodeResourceTopology>(), topology_crd::apply).await?;
-        shared::keep_all(&keeper, NAMESPACE, Platform::OpenShift).await?;
-        keeper.failure.into_inner().map_or(Ok(()), Err)
+        self.keep((&crd::name::<NodeResourceTopology>()).into(), topology_crd::apply).await?;
+        for manifest in shared::all(NAMESPACE, Platform::OpenShift) {
+            with_manifest!(manifest => self.keep(manifest.key, manifest.change).await?);
+        }
+        Ok(())
     }
 
     async fn keep<K: Object + Default>(&self, key: Key, mut change: impl FnMut(&mut K)) -> Result<()> {
@@ -78,24 +78,5 @@ impl Writer<'_> {
         let mut wanted = cached.as_ref().map_or_else(|| Ok(self.blank(&key)), decode)?;
         change(&mut wanted);
         self.write(live.as_ref(), &wanted).await
-    }
-}
-
-/// Only the runtime can make the errors that [`Keeper`] returns, so this keeps its first failure aside.
-struct SharedKeeper<'a> {
-    writer: &'a Writer<'a>,
-    failure: Mutex<Option<crate::Error>>,
-}
-
-impl Keeper for SharedKeeper<'_> {
-    async fn keep<K: Object + Default>(
-        &self,
-        key: impl Into<Key> + Send,
-        change: impl FnMut(&mut K) + Send,
-    ) -> std::result::Result<(), Error> {
-        if let Err(error) = self.writer.keep(key.into(), change).await {
-            self.failure.lock().get_or_insert(error);
-        }
-        Ok(())
     }
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::report::Change;
-use crate::{api::machine_config::MachineConfigPool, selector};
+use crate::{api::machine_config::MachineConfigPool, platform::selector};
 
 #[derive(Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]

@@ -23,7 +23,7 @@ use super::{
     connect::{ConnectError, Connection},
     detect::DetectError,
     flags::Operands,
-    manifest::{self, ManifestError},
+    input::{self, ManifestError},
     print,
 };
 use crate::{
@@ -32,8 +32,8 @@ use crate::{
         operator::{self, NUMAResourcesOperator},
         scheduler::{self, NUMAResourcesScheduler},
     },
-    cluster::Cluster,
-    operator::Operator,
+    controllers::node_groups::Operator,
+    platform::cluster::Cluster,
 };
 
 /// Stands in for the uid of a resource that does not exist yet.
@@ -114,7 +114,7 @@ impl Command {
     async fn report(self) -> Result<Report, PlanError> {
         let mut given = Vec::new();
         for file in &self.files {
-            given.extend(manifest::read(file)?);
+            given.extend(input::read(file)?);
         }
         let (given, others): (Vec<_>, Vec<_>) = given
             .into_iter()
@@ -142,7 +142,7 @@ impl Command {
         let cluster = Arc::new(Cluster::new(settings));
         planner.preview(&Operator::new(cluster.clone()), operator).await?;
         if cluster.settings.scheduler {
-            planner.preview(&crate::scheduler::controller(&cluster), scheduler).await?;
+            planner.preview(&crate::controllers::scheduler::controller(&cluster), scheduler).await?;
         }
         let Planner { client, mut report, .. } = planner;
         if report.writes.iter().any(effects::is_machine_config) {

@@ -20,7 +20,7 @@ use crate::{
         detect::DEFAULT_NAMESPACE,
         flags::{Operands, from_go_syntax},
     },
-    selector,
+    platform::selector,
 };
 
 /// The label on the Deployment in `deploy/`.

@@ -11,7 +11,7 @@ use crate::{
         operator::NUMAResourcesOperator,
         status::{OperatorStatus, Progress, TreeState, TreeStatus},
     },
-    render::exporter_name,
+    manifests::exporter_name,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]

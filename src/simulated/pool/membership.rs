@@ -14,7 +14,7 @@ use kube::{
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{api::machine_config::MachineConfigPool, selector};
+use crate::{api::machine_config::MachineConfigPool, platform::selector};
 
 /// Its value is `key=value`, `key`, [`ANY_NODE`], or empty for a pool that has no nodes.
 const INDEX: &str = "simulated.coppice/nodes-have";
@@ -90,7 +90,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::render::one_label;
+    use crate::manifests::one_label;
 
     #[test]
     fn a_node_is_in_one_pool_or_none() {

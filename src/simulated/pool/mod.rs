@@ -26,7 +26,7 @@ use super::{
 };
 use crate::{
     api::machine_config::{MachineConfigPool, PoolSpec, PoolStatus},
-    selector::{self, InvalidSelector},
+    platform::selector::{self, InvalidSelector},
 };
 
 /// Steers new pods away from the nodes that have yet to reboot.
@@ -198,6 +198,6 @@ fn set_taint(node: &mut Node, target: &str) {
         let taints = &mut node.spec.get_or_insert_default().taints;
         let others = taints.take().into_iter().flatten().filter(|taint| taint.key != TAINT);
         let ours = waiting.then(|| Taint { key: TAINT.into(), effect: "PreferNoSchedule".into(), ..Taint::default() });
-        *taints = crate::render::unless_empty(others.chain(ours).collect::<Vec<_>>());
+        *taints = crate::manifests::unless_empty(others.chain(ours).collect::<Vec<_>>());
     }
 }

@@ -6,7 +6,7 @@ use sha2::{Digest, Sha256};
 
 use crate::{
     api::machine_config::{Configuration, ROLE_LABEL, Source},
-    selector::InvalidSelector,
+    platform::selector::InvalidSelector,
     simulated::views::MachineConfig,
 };
 

@@ -1,0 +1,136 @@
+//! `coppice` without a subcommand: the operator, and the Go operator's modes that print something and exit.
+
+mod render;
+pub(super) mod serve;
+mod serve_tls;
+
+use std::{
+    pin::pin,
+    process::ExitCode,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use coppice_actors::{Config, Election, Runtime};
+use kube::Client;
+use prometheus_client::registry::Registry;
+use serde_json::json;
+use thiserror_ext::AsReport;
+
+use self::{serve::Server, serve_tls::Tls};
+use super::{
+    Outcome,
+    detect::{self, DetectError},
+    flags::Flags,
+    logging::{self, Format},
+    print, shutdown_signal,
+};
+use crate::Settings;
+
+/// The Go operator's Lease, so that the two never write at once.
+const LEASE: &str = "0e2a6bd3.openshift-kni.io";
+const RECONNECT: Duration = Duration::from_secs(2);
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+/// The topics by which upstream's end-to-end suite chooses its tests.
+const FEATURES: &str = "config nonreg hostlevel resacct cache stall schedrst rtetols overhead wlplacement unsched nonrt \
+    taint nodelabel byres tmpol schedattrwatch ngpoolname nganns metrics nrtcrdanns netpols introspection \
+    mgselinuxcollect tlscompliance preemption";
+
+pub(super) async fn run(flags: Flags) -> Outcome {
+    logging::install(flags.log_format, flags.verbosity);
+    if flags.version {
+        print(&format!("coppice {VERSION}\n"))?;
+    } else if flags.inspect_features {
+        let active: Vec<_> = FEATURES.split_whitespace().collect();
+        print(&format!("{}\n", json!({"metadata": {"version": VERSION}, "active": active})))?;
+    } else if let Some(event) = &flags.handle_lifecycle_event {
+        tracing::info!(event, "container lifecycle event");
+    } else if flags.detect_platform_only {
+        let client = flags.connection.client().await?;
+        let platform = flags.operands.platform(&client).await?;
+        let version = flags.operands.version(&client, platform).await?;
+        print(&format!("platform={platform} version={}\n", version.split('-').next().unwrap_or_default()))?;
+    } else if flags.render {
+        return render::run(&flags).await;
+    } else {
+        return operate(&flags).await.or_else(|error| match flags.log_format {
+            // A log collector expects every line to be JSON, and this is the one that matters most.
+            Format::Json => {
+                tracing::error!(error = error.to_report_string(), "cannot start");
+                Ok(ExitCode::FAILURE)
+            }
+            Format::Text => Err(error),
+        });
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn operate(flags: &Flags) -> Outcome {
+    let mut shutdown = pin!(shutdown_signal()?);
+    for flag in &flags.ignored.0 {
+        tracing::info!(flag, "this flag has no effect");
+    }
+    // The probes come up first and go down last.
+    let health = Arc::new(OnceLock::new());
+    let probed = health.clone();
+    let address = &flags.health_probe_bind_address;
+    let _probes = Server::start("probes", address, None, move |path| serve::probe(path, probed.get())).await?;
+
+    let client = flags.connection.client().await?;
+    let settings = tokio::select! {
+        settings = settings(flags, &client) => settings?,
+        () = &mut shutdown => return Ok(ExitCode::SUCCESS),
+    };
+    let (platform, namespace) = (settings.platform, settings.namespace.clone());
+    tracing::info!(version = VERSION, %platform, namespace, exporter_image = settings.exporter_image, "starting");
+    let mut config = Config::default();
+    config.events = true;
+    config.election = flags.leader_elect.then_some(Election::new(&namespace, LEASE, identity()?));
+    let mut runtime = Runtime::with_config(client.clone(), config);
+    crate::add_to(&mut runtime, settings);
+    health.get_or_init(|| runtime.health());
+
+    let mut _metrics = None;
+    if flags.enable_metrics && flags.metrics_bind_address.is_on() {
+        let mut registry = Registry::default();
+        runtime.register_metrics(&mut registry);
+        let profile_source = platform.has_openshift_apis().then_some(client);
+        let tls = flags.metrics_secure.then(|| Tls::new(&flags.metrics_cert_dir, profile_source)).transpose()?;
+        _metrics =
+            Server::start("metrics", &flags.metrics_bind_address, tls, move |path| serve::metrics(path, &registry))
+                .await?;
+    }
+    runtime.run(shutdown).await;
+    tracing::info!("stopped");
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Waits for an API server that cannot be reached. Exiting would put a pod that starts during an outage into the
+/// kubelet's backoff, for up to five minutes beyond the outage.
+async fn settings(flags: &Flags, client: &Client) -> Result<Settings, DetectError> {
+    let mut logged = String::new();
+    loop {
+        match flags.operands.settings(client, detect::namespace()).await {
+            Err(error @ (DetectError::Unreachable(..) | DetectError::Busy(..) | DetectError::Silent(_))) => {
+                let error = error.to_report_string();
+                if error != logged {
+                    tracing::warn!(error, "waiting for the API server");
+                    logged = error;
+                }
+                tokio::time::sleep(RECONNECT).await;
+            }
+            outcome => return outcome,
+        }
+    }
+}
+
+/// `<host>_<uuid>`, as client-go has it. The uuid tells a restarted container from the one before.
+fn identity() -> Result<String, rustls::Error> {
+    // In a static binary uuid's own source of randomness needs /dev/urandom. This one asks the kernel.
+    let mut random = [0; 16];
+    serve_tls::provider().secure_random.fill(&mut random)?;
+    let uuid = uuid::Builder::from_random_bytes(random).into_uuid();
+    let host = ["PODNAME", "HOSTNAME"].into_iter().find_map(|name| std::env::var(name).ok());
+    let host = host.or_else(|| std::fs::read_to_string("/proc/sys/kernel/hostname").ok());
+    Ok(format!("{}_{uuid}", host.as_deref().map_or("coppice", str::trim)))
+}

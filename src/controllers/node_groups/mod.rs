@@ -1,0 +1,109 @@
+//! The NUMAResourcesOperator controller: one tree for each node group.
+
+mod kubelet;
+mod machine_pool;
+mod plan;
+mod pool_wait;
+mod prune;
+mod resolve;
+mod shared;
+mod state;
+mod status;
+mod tree;
+
+use std::sync::Arc;
+
+use coppice_actors::{Context, Controller, Plan, Reader, Stop, Summary, Watch};
+use k8s_openapi::api::{apps::v1::DaemonSet, core::v1::ConfigMap};
+
+use self::{shared::Shared, state::State, tree::Group};
+use crate::{
+    Platform,
+    api::{
+        crd::{self, installed},
+        machine_config::{MachineConfig, MachineConfigPool},
+        operator::NUMAResourcesOperator,
+        status::OperatorStatus,
+    },
+    manifests::machine_config,
+    platform::cluster::Cluster,
+};
+
+/// The reason for any fault in the node groups.
+const INVALID_GROUPS: &str = "ValidationErrorUnderNodeGroups";
+
+pub(crate) struct Operator {
+    cluster: Arc<Cluster>,
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Tree {
+    Shared(Shared),
+    Group(Group),
+    /// A node group that cannot be acted on. Nothing of its pools is touched.
+    Invalid {
+        problem: String,
+        /// `None` if the problem is that they cannot be told.
+        pools: Option<Vec<String>>,
+    },
+}
+
+impl Tree {
+    fn pools(&self) -> Vec<&str> {
+        match self {
+            Self::Shared(_) => Vec::new(),
+            Self::Group(group) => group.pools.iter().map(|pool| pool.name.as_str()).collect(),
+            Self::Invalid { pools, .. } => pools.iter().flatten().map(String::as_str).collect(),
+        }
+    }
+}
+
+impl Operator {
+    pub(crate) fn new(cluster: Arc<Cluster>) -> Self {
+        Self { cluster }
+    }
+}
+
+impl Controller for Operator {
+    type Root = NUMAResourcesOperator;
+    type Tree = Tree;
+    type State = State;
+    type Status = OperatorStatus;
+
+    async fn plan(&self, root: &NUMAResourcesOperator, cx: &Reader) -> Result<Plan<Tree>, Stop> {
+        plan::plan(&self.cluster, root, cx).await
+    }
+
+    async fn reconcile(&self, tree: &Tree, state: &mut State, cx: &Context) -> Result<(), Stop> {
+        match tree {
+            Tree::Shared(shared) => shared.reconcile(&self.cluster.settings, cx).await,
+            Tree::Group(group) => group.reconcile(&self.cluster.settings, state, cx).await,
+            Tree::Invalid { problem, .. } => Err(Stop::fail(problem).reason(INVALID_GROUPS)),
+        }
+    }
+
+    async fn prune(&self, trees: &[Arc<Tree>], cx: &Context) -> Result<(), Stop> {
+        prune::prune(&self.cluster.settings, trees, cx).await
+    }
+
+    fn status(&self, summary: &Summary<'_, Self>) -> OperatorStatus {
+        status::status(&self.cluster.settings, summary)
+    }
+
+    fn watches(&self) -> Vec<Watch> {
+        let settings = &self.cluster.settings;
+        let mut watches = vec![
+            Watch::all::<DaemonSet>().within(&settings.namespace),
+            Watch::all::<ConfigMap>().within(&settings.namespace),
+            Watch::all::<installed::CustomResourceDefinition>().named(crd::name::<NUMAResourcesOperator>()),
+        ];
+        if settings.platform == Platform::OpenShift {
+            watches.push(Watch::all::<MachineConfigPool>());
+            watches.push(Watch::all::<MachineConfig>().trim(machine_config::trim_rendered));
+        }
+        watches.extend(kubelet::watch(settings.platform));
+        watches.extend(shared::watches(settings));
+        watches.extend(self.cluster.watches());
+        watches
+    }
+}

@@ -1,0 +1,61 @@
+//! The objects that all node groups rely on.
+
+use coppice_actors::{Context, Stop, Watch};
+use k8s_openapi::{
+    api::{
+        core::v1::{Service, ServiceAccount},
+        networking::v1::NetworkPolicy,
+        rbac::v1::{ClusterRole, ClusterRoleBinding, Role, RoleBinding},
+    },
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+};
+
+use crate::{
+    Settings,
+    api::{crd, openshift::SecurityContextConstraints, topology::NodeResourceTopology},
+    controllers::ensure_all,
+    manifests::{EXPORTER_ACCOUNT, security::Policy, shared, topology_crd},
+};
+
+#[derive(Debug, PartialEq)]
+pub(crate) struct Shared {
+    /// False if an admin has said that the cluster provides the NodeResourceTopology CRD.
+    pub(super) installs_topology_crd: bool,
+    /// False under the Go operator's CRD, which prunes `status.trees`. Sending it would be a write at every start.
+    pub(super) stores_trees: bool,
+}
+
+impl Shared {
+    pub(super) async fn reconcile(&self, settings: &Settings, cx: &Context) -> Result<(), Stop> {
+        let (namespace, platform) = (settings.namespace.as_str(), settings.platform);
+        cx.phase("TopologyCrd");
+        if self.installs_topology_crd {
+            cx.ensure_unowned(&crd::name::<NodeResourceTopology>(), topology_crd::apply).await?;
+        }
+
+        cx.phase("SharedObjects");
+        Ok(ensure_all(cx, shared::all(namespace, platform)).await?)
+    }
+}
+
+/// Cluster-scoped kinds are watched by name: a cluster has hundreds of each, and RBAC can then name them too.
+pub(super) fn watches(settings: &Settings) -> Vec<Watch> {
+    let local = [
+        Watch::all::<ServiceAccount>(),
+        Watch::all::<Role>(),
+        Watch::all::<RoleBinding>(),
+        Watch::all::<NetworkPolicy>(),
+        Watch::all::<Service>(),
+    ];
+    let mut watches: Vec<_> = local.map(|watch| watch.within(&settings.namespace)).into();
+    watches.extend([
+        Watch::all::<CustomResourceDefinition>().named(crd::name::<NodeResourceTopology>()),
+        Watch::all::<ClusterRole>().named(EXPORTER_ACCOUNT),
+        Watch::all::<ClusterRoleBinding>().named(EXPORTER_ACCOUNT),
+    ]);
+    if settings.platform.has_openshift_apis() {
+        let names = [Policy::Custom, Policy::BuiltIn].map(Policy::constraints_name);
+        watches.extend(names.map(|name| Watch::all::<SecurityContextConstraints>().named(name)));
+    }
+    watches
+}

@@ -1,0 +1,50 @@
+//! The NUMAResourcesScheduler's status, as a pure function of its tree's report.
+
+use coppice_actors::{Step, Summary};
+
+use super::{
+    NAME, Scheduler,
+    plan::{INVALID_IMAGE, WRONG_NAME},
+};
+use crate::api::{
+    conditions::{self, INTERNAL_ERROR, Verdict},
+    scheduler::{Informer, SchedulerStatus},
+    status::{NamespacedName, RelatedObject},
+};
+
+const DEDICATED: &str = "DedicatedInformerActive";
+
+pub(super) fn status(namespace: &str, summary: &Summary<'_, Scheduler>) -> SchedulerStatus {
+    let stored = summary.stored.cloned().unwrap_or_default();
+    let mut conditions = conditions::base(summary, &stored.conditions, &verdict(summary.step));
+    // While a changed tree's pass runs, its state is about the value before.
+    let applied = summary.trees.first().filter(|report| report.state.applied && report.step.reason() != "Pending");
+    let Some(profile) = applied.map(|report| &report.tree.profile) else {
+        conditions.push(summary.unjudged_condition(&stored.conditions, DEDICATED));
+        return SchedulerStatus { conditions, ..stored };
+    };
+    let dedicated = profile.informer == Informer::Dedicated;
+    conditions.push(summary.condition(&stored.conditions, DEDICATED, dedicated, DEDICATED, ""));
+    SchedulerStatus {
+        conditions,
+        deployment: Some(NamespacedName { namespace: namespace.into(), name: NAME.into() }),
+        scheduler_name: Some(profile.name.clone()),
+        cache_resync_period: Some(profile.period.to_string()),
+        related_objects: vec![
+            RelatedObject::new("", "namespaces", None, namespace),
+            RelatedObject::new("apps", "deployments", Some(namespace), NAME),
+        ],
+    }
+}
+
+fn verdict(step: &Step) -> Verdict {
+    let message = step.message().to_owned();
+    match step {
+        Step::Done => Verdict::Available { message },
+        Step::Ongoing { .. } => Verdict::Progressing { reason: "Progressing".into(), message },
+        Step::Failed { reason, .. } => {
+            let reason = [WRONG_NAME, INVALID_IMAGE].into_iter().find(|known| known == reason);
+            Verdict::Degraded { reason: reason.unwrap_or(INTERNAL_ERROR).into(), message }
+        }
+    }
+}

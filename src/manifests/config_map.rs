@@ -1,0 +1,50 @@
+//! A pool's ConfigMap, which holds the exporter's configuration file.
+
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::ResourceExt;
+use serde_json::{Map, Value, json};
+
+use super::put;
+use crate::{
+    api::operator::{NAME, PodExclude},
+    go_compat::yaml,
+    platform::selector::is_label_value,
+};
+
+const OWNER_LABEL: &str = "numaresourcesoperator.nodetopology.openshift.io/name";
+const POOL_LABEL: &str = "nodegroup.nodetopology.openshift.io/machineconfigpool";
+
+/// The kubelet's topology manager settings, which the exporter publishes.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct TopologyManager {
+    pub(crate) policy: Option<String>,
+    pub(crate) scope: Option<String>,
+}
+
+/// The text of `config.yaml`.
+pub(crate) fn file(manager: &TopologyManager, excludes: &[PodExclude]) -> String {
+    let settings = [("topologyManagerPolicy", &manager.policy), ("topologyManagerScope", &manager.scope)];
+    let kubelet: Map<_, _> =
+        settings.into_iter().filter_map(|(key, value)| Some((key.into(), value.clone()?.into()))).collect();
+    let mut document = json!({"kubelet": kubelet});
+    if !excludes.is_empty() {
+        let pattern = |pods: &PodExclude| json!({"namePattern": pods.name, "namespacePattern": pods.namespace});
+        document["podExclude"] = excludes.iter().map(pattern).collect::<Value>();
+    }
+    yaml::to_string(&document)
+}
+
+pub(crate) fn apply(config: &mut ConfigMap, pool: &str, file: &str) {
+    // The Go operator gives it to a KubeletConfig, which would take it along even if another one applies.
+    config.metadata.owner_references.iter_mut().for_each(|owners| owners.retain(|owner| owner.kind != "KubeletConfig"));
+    put(&mut config.metadata.labels, OWNER_LABEL, NAME);
+    if is_label_value(pool) {
+        put(&mut config.metadata.labels, POOL_LABEL, pool);
+    }
+    (config.data, config.binary_data) = (Some([("config.yaml".into(), file.into())].into()), None);
+}
+
+/// Whether this operator or the Go one wrote it, as opposed to an admin.
+pub(crate) fn is_generated(config: &ConfigMap) -> bool {
+    config.labels().contains_key(OWNER_LABEL)
+}

@@ -1,0 +1,51 @@
+//! The objects that the operator keeps, as pure functions.
+//!
+//! Each takes an object as it is, or a blank one, and sets the fields that the operator owns. Where the API server
+//! would fill in a default inside a field that is replaced whole, the default is spelt out, so that a settled object
+//! comes out unchanged.
+
+pub(crate) mod access;
+pub(crate) mod config_map;
+pub(crate) mod daemon_set;
+pub(crate) mod entries;
+pub(crate) mod machine_config;
+pub(crate) mod manifest;
+pub(crate) mod network;
+pub(crate) mod scheduler;
+pub(crate) mod security;
+pub(crate) mod shared;
+pub(crate) mod topology_crd;
+
+use std::collections::BTreeMap;
+
+/// The label on every exporter pod. It is in the DaemonSets' immutable selectors, so all pools have the same.
+pub(crate) const EXPORTER_LABEL: (&str, &str) = ("name", "resource-topology");
+/// The name of the exporters' ServiceAccount, and of their roles and bindings.
+pub(crate) const EXPORTER_ACCOUNT: &str = "rte";
+
+/// The name of a pool's DaemonSet and of its ConfigMap.
+pub(crate) fn exporter_name(pool: &str) -> String {
+    format!("numaresourcesoperator-{pool}")
+}
+
+pub(crate) fn one_label((key, value): (&str, &str)) -> BTreeMap<String, String> {
+    [(key.into(), value.into())].into()
+}
+
+/// Sets one label or annotation and keeps the others.
+pub(crate) fn put(map: &mut Option<BTreeMap<String, String>>, key: &str, value: &str) {
+    map.get_or_insert_default().insert(key.into(), value.into());
+}
+
+pub(crate) fn strings<'a>(items: impl IntoIterator<Item = &'a str>) -> Vec<String> {
+    items.into_iter().map(str::to_owned).collect()
+}
+
+/// `None` for an empty collection, which is how the API server hands one back.
+pub(crate) fn unless_empty<C>(items: C) -> Option<C>
+where
+    for<'a> &'a C: IntoIterator,
+{
+    let is_empty = (&items).into_iter().next().is_none();
+    (!is_empty).then_some(items)
+}

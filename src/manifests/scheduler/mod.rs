@@ -1,0 +1,54 @@
+//! The scheduler's objects.
+
+pub(crate) mod access;
+pub(crate) mod config;
+pub(crate) mod deployment;
+
+use k8s_openapi::api::core::v1::{ConfigMap, ServiceAccount};
+
+use self::{
+    access::{CLUSTER_ROLE, ROLE},
+    config::{CONFIG_MAP, Profile},
+    deployment::Pods,
+};
+use super::{
+    access::Grant,
+    manifest::{AnyManifest, Manifest},
+    network::{self, Traffic},
+};
+use crate::{Settings, go_compat::hash};
+
+/// The name of the Deployment, its container and its ServiceAccount.
+pub(crate) const NAME: &str = "secondary-scheduler";
+/// The label of the nodes that it runs on.
+pub(crate) const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
+const POD_LABEL: (&str, &str) = ("app", NAME);
+const LEASE: &str = "numa-scheduler-leader";
+
+/// In the order that they are written.
+pub(crate) fn all<'a>(
+    settings: &'a Settings,
+    profile: &Profile,
+    pods: &'a Pods,
+    replicas: i32,
+) -> Vec<AnyManifest<'a>> {
+    let (namespace, platform) = (settings.namespace.as_str(), settings.platform);
+    let grant = move |role| Grant { role, namespace, account: NAME };
+    let data = Some([("config.yaml".to_owned(), profile.file(namespace, replicas))].into());
+    let wanted = ConfigMap { data, ..ConfigMap::default() };
+    let config_hash = hash::of(&wanted);
+    let fill = move |config: &mut ConfigMap| (config.data, config.binary_data) = (wanted.data.clone(), None);
+    let policy = |name, traffic| Manifest::new((namespace, name), move |it| network::policy(it, POD_LABEL, traffic));
+    vec![
+        Manifest::new((namespace, NAME), |_: &mut ServiceAccount| ()).into(),
+        Manifest::new((namespace, CONFIG_MAP), fill).into(),
+        Manifest::new(CLUSTER_ROLE, access::cluster_role).into(),
+        Manifest::new(CLUSTER_ROLE, move |binding| grant(CLUSTER_ROLE).cluster_role_binding(binding)).into(),
+        Manifest::new((namespace, ROLE), access::role).into(),
+        Manifest::new((namespace, ROLE), move |binding| grant(ROLE).role_binding(binding)).into(),
+        // What is allowed comes before what is denied, and both before the pods, so that none is ever cut off or open.
+        policy("scheduler-egress-to-api-server", Traffic::ToApiServer(platform)).into(),
+        policy("scheduler-default-deny-all", Traffic::DenyAll).into(),
+        Manifest::new((namespace, NAME), move |it| pods.apply(it, platform, replicas, &config_hash)).into(),
+    ]
+}

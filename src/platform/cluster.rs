@@ -1,0 +1,69 @@
+//! Facts about the cluster that plans depend on. They come from the caches, so a change replans without a restart.
+
+use std::sync::{Mutex, PoisonError};
+
+use coppice_actors::{Reader, Stop, Watch};
+
+use crate::{
+    PlatformVersion, Settings,
+    api::openshift::{APIServer, ClusterOperator},
+    platform::tls::TlsProfile,
+};
+
+/// The name of every singleton in `config.openshift.io`.
+pub(crate) const SINGLETON: &str = "cluster";
+/// The ClusterOperator whose version counts as the cluster's.
+pub(crate) const VERSION_SOURCE: &str = "openshift-apiserver";
+
+/// The settings and the cluster-wide facts that the controllers share.
+pub(crate) struct Cluster {
+    pub(crate) settings: Settings,
+    /// Stands in if the APIServer object is deleted, which must not restart every pod.
+    last_tls: Mutex<TlsProfile>,
+}
+
+impl Cluster {
+    pub(crate) fn new(settings: Settings) -> Self {
+        Self { settings, last_tls: Mutex::default() }
+    }
+
+    /// The watches that [`tls`](Self::tls) and [`version`](Self::version) read.
+    pub(crate) fn watches(&self) -> Vec<Watch> {
+        if !self.settings.platform.has_openshift_apis() {
+            return Vec::new();
+        }
+        let version = self.settings.version.is_none().then(|| Watch::all::<ClusterOperator>().named(VERSION_SOURCE));
+        version.into_iter().chain([Watch::all::<APIServer>().named(SINGLETON)]).collect()
+    }
+
+    /// The cluster's TLS profile. Plain Kubernetes has none, and gets the default.
+    pub(crate) async fn tls(&self, cx: &Reader) -> Result<TlsProfile, Stop> {
+        let server = match self.settings.platform.has_openshift_apis() {
+            true => cx.get::<APIServer>(SINGLETON).await?,
+            false => None,
+        };
+        let mut last = self.last_tls.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(server) = server {
+            *last = TlsProfile::of(&server).map_err(|error| Stop::fail(error.to_string()))?;
+        }
+        Ok(last.clone())
+    }
+
+    /// The OpenShift version, or `None` on plain Kubernetes.
+    pub(crate) async fn version(&self, cx: &Reader) -> Result<Option<PlatformVersion>, Stop> {
+        if !self.settings.platform.has_openshift_apis() {
+            return Ok(None);
+        }
+        if let Some(version) = &self.settings.version {
+            return Ok(Some(version.clone()));
+        }
+        let source = cx.get::<ClusterOperator>(VERSION_SOURCE).await?;
+        let problem =
+            |text| Stop::fail(format!("ClusterOperator {VERSION_SOURCE}: status.versions[0].version: {text}"));
+        let text = source
+            .as_ref()
+            .and_then(ClusterOperator::version)
+            .ok_or_else(|| problem("not set, and no --platform-version was given".to_owned()))?;
+        text.parse().map(Some).map_err(|error: crate::InvalidVersion| problem(error.to_string()))
+    }
+}

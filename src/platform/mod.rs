@@ -1,0 +1,6 @@
+//! What the cluster is: its platform and version, its TLS profile, and the selectors that its objects hold.
+
+pub(crate) mod cluster;
+pub(crate) mod selector;
+pub(crate) mod settings;
+pub(crate) mod tls;
