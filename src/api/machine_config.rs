@@ -121,6 +121,9 @@ pub(crate) struct MachineConfigSpec {
     /// An Ignition configuration, which the API server does not check.
     #[serde(skip_serializing_if = "Value::is_null")]
     pub(crate) config: Value,
+    /// Kernel arguments, extensions and the like.
+    #[serde(flatten)]
+    pub(crate) system: serde_json::Map<String, Value>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]

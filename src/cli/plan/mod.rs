@@ -1,6 +1,7 @@
 //! `coppice plan`: what the operator would write, found by running its controllers with their writes held back.
 
 mod apply;
+mod change;
 mod diff;
 mod effects;
 mod live;
@@ -15,7 +16,8 @@ use kube::{Client, Resource};
 use serde_json::{Value, json};
 
 use self::{
-    report::{Change, Held, Report},
+    change::Change,
+    report::{Held, Report},
     target::Target,
 };
 use super::{
@@ -147,7 +149,8 @@ impl Command {
         let Planner { client, mut report, .. } = planner;
         if report.writes.iter().any(effects::is_machine_config) {
             let pools = live::list::<MachineConfigPool>(&client, "").await?;
-            report.set_reboots(effects::reboots(&report.writes, &pools));
+            let configs = live::list(&client, "").await?;
+            report.set_reboots(effects::reboots(&report.writes, &pools, &configs));
         }
         report.pods = report.writes.iter().filter_map(effects::pods).collect();
         Ok(report)

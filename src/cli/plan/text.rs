@@ -5,9 +5,10 @@ use std::fmt::{self, Display, Formatter};
 use serde_json::Value;
 
 use super::{
+    change::{Change, Verb},
     diff::Field,
     effects::{Effect, Pods, Reboot},
-    report::{Change, Held, Report, Verb},
+    report::{Held, Report},
 };
 
 /// Longer values are cut. `-o json` has them whole.

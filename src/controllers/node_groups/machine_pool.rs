@@ -16,11 +16,11 @@ use crate::{
         machine_config::{MachineConfig, MachineConfigPool, ROLE_LABEL},
         status::Progress,
     },
-    manifests::{
-        machine_config::{self, Installed, POLICY_PATH},
-        one_label,
+    manifests::{machine_config, one_label},
+    platform::{
+        rendered::{Installed, POLICY_PATH},
+        selector,
     },
-    platform::selector,
 };
 
 /// Writes or deletes one pool's MachineConfig, and returns what the pool must then show.

@@ -25,8 +25,7 @@ use crate::{
         operator::NUMAResourcesOperator,
         status::OperatorStatus,
     },
-    manifests::machine_config,
-    platform::cluster::Cluster,
+    platform::{cluster::Cluster, rendered},
 };
 
 /// The reason for any fault in the node groups.
@@ -99,7 +98,7 @@ impl Controller for Operator {
         ];
         if settings.platform == Platform::OpenShift {
             watches.push(Watch::all::<MachineConfigPool>());
-            watches.push(Watch::all::<MachineConfig>().trim(machine_config::trim_rendered));
+            watches.push(Watch::all::<MachineConfig>().trim(rendered::trim));
         }
         watches.extend(kubelet::watch(settings.platform));
         watches.extend(shared::watches(settings));

@@ -1,0 +1,298 @@
+//! Which pools reboot when MachineConfigs change.
+//!
+//! The Machine Config Operator merges all that a pool selects, and its nodes reboot only if the result differs. So a
+//! pool that inherits a MachineConfig reboots for it, and one that gets the same content from another does not.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kube::{
+    ResourceExt,
+    core::{Selector, SelectorExt},
+};
+use serde_json::{Value, json};
+
+use super::selector;
+use crate::api::machine_config::{MachineConfig, MachineConfigPool, ROLE_LABEL};
+
+/// How the paths start that nodes take without a reboot, in some releases or for some edits.
+const RELOADED: [&str; 8] = [
+    "/etc/containers/policy.json",
+    "/etc/containers/registries.",
+    "/etc/kubernetes/kubelet-ca.crt",
+    "/etc/machine-config-daemon/no-reboot/",
+    "/etc/mco/internal-registry-pull-secret.json",
+    "/etc/nmstate/openshift",
+    "/etc/pki/ca-trust/source/anchors/openshift-config-user-ca-bundle.crt",
+    "/var/lib/kubelet/config.json",
+];
+
+/// One write to a MachineConfig. `None` stands for absent.
+#[derive(Clone, Debug)]
+pub(crate) struct Edit {
+    pub(crate) before: Option<MachineConfig>,
+    pub(crate) after: Option<MachineConfig>,
+}
+
+impl Edit {
+    fn versions(&self) -> impl Iterator<Item = &MachineConfig> {
+        self.before.iter().chain(&self.after)
+    }
+}
+
+/// A pool whose nodes get other content.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Reboot {
+    pub(crate) pool: String,
+    pub(crate) nodes: u32,
+    /// The reboot then waits until the pool is resumed.
+    pub(crate) paused: bool,
+    /// The causes.
+    pub(crate) machine_configs: Vec<String>,
+    /// False if all that changes is of a sort that nodes may take while they run, such as SSH keys.
+    pub(crate) certain: bool,
+}
+
+/// The pools that reboot for `edits`, made all at once.
+///
+/// `configs` must have every MachineConfig that those pools select, and may have any others. An edited one may be
+/// there in either version or not at all. With the rendered one that a paused pool runs, undoing what its nodes never
+/// got is known to be no reboot. All may be trimmed to the files and units that the edits have.
+pub(crate) fn reboots(pools: &[MachineConfigPool], configs: &[MachineConfig], edits: &[Edit]) -> Vec<Reboot> {
+    pools.iter().filter_map(|pool| reboot(pool, pool, configs, edits)).collect()
+}
+
+/// Like [`reboots`], for one pool that is itself edited from `old` to `new`.
+pub(crate) fn reboot(
+    old: &MachineConfigPool,
+    new: &MachineConfigPool,
+    configs: &[MachineConfig],
+    edits: &[Edit],
+) -> Option<Reboot> {
+    // A pool that selects nothing fails to render, and keeps what it has.
+    let (was, is) = (config_selector(old), config_selector(new)?);
+    let selected_before = |config: &&MachineConfig| was.as_ref().is_some_and(|was| was.matches(config.labels()));
+    let selected_after = |config: &&MachineConfig| is.matches(config.labels());
+    let mut versions = edits.iter().flat_map(Edit::versions);
+    if was.as_ref() == Some(&is) && !versions.any(|config| selected_after(&config)) {
+        return None;
+    }
+    let edited: BTreeSet<_> = edits.iter().flat_map(Edit::versions).map(name).collect();
+    let others = || configs.iter().filter(|config| !edited.contains(name(config)));
+    let before: Vec<_> = others().chain(edits.iter().flat_map(|edit| &edit.before)).filter(selected_before).collect();
+    let after: Vec<_> = others().chain(edits.iter().flat_map(|edit| &edit.after)).filter(selected_after).collect();
+
+    let content = merged(&after);
+    let mut changed = differences(&merged(&before), &content);
+    let is_untouched = old.spec.paused && old.status.updated_machine_count == 0;
+    if let Some(running) = configs.iter().find(|config| is_untouched && name(config) == old.status.configuration.name) {
+        let running = merged(&[running]);
+        changed.retain(|part| running.get(part) != content.get(part));
+    }
+    if changed.is_empty() || after.is_empty() {
+        return None;
+    }
+
+    let names: BTreeSet<_> = before.iter().chain(&after).map(|config| name(config)).collect();
+    let is_cause = |wanted: &&str| {
+        let [old, new] = [&before, &after].map(|all| all.iter().copied().find(|config| name(config) == *wanted));
+        let is_moved = old.zip(new).is_some_and(|(old, new)| rank(old) != rank(new));
+        let old = old.filter(|_| !is_moved);
+        !differences(&merged(old.as_slice()), &merged(new.as_slice())).is_disjoint(&changed)
+    };
+    Some(Reboot {
+        pool: new.name_any(),
+        nodes: old.status.machine_count.try_into().unwrap_or(0),
+        paused: new.spec.paused,
+        machine_configs: names.into_iter().filter(is_cause).map(Into::into).collect(),
+        certain: changed.iter().any(needs_reboot),
+    })
+}
+
+/// What a pool selects MachineConfigs by. For the Machine Config Operator an empty selector selects nothing.
+pub(crate) fn config_selector(pool: &MachineConfigPool) -> Option<Selector> {
+    selector::parse(pool.spec.machine_config_selector.as_ref()?).ok().filter(|selector| !selector.selects_all())
+}
+
+fn name(config: &MachineConfig) -> &str {
+    config.metadata.name.as_deref().unwrap_or_default()
+}
+
+/// The workers' MachineConfigs come first, so that a custom pool's own can override them.
+fn rank(config: &MachineConfig) -> (bool, &str) {
+    (config.labels().get(ROLE_LABEL).is_none_or(|role| role != "worker"), name(config))
+}
+
+/// A file, a unit or a setting: the field that holds it, and its path or name if that field is a list of such.
+type Part = (String, String);
+
+fn needs_reboot((field, entry): &Part) -> bool {
+    !field.starts_with("passwd.") && !RELOADED.iter().any(|start| entry.starts_with(start))
+}
+
+fn differences(old: &BTreeMap<Part, Value>, new: &BTreeMap<Part, Value>) -> BTreeSet<Part> {
+    old.keys().chain(new.keys()).filter(|part| old.get(*part) != new.get(*part)).cloned().collect()
+}
+
+/// What a node gets from these MachineConfigs.
+fn merged(configs: &[&MachineConfig]) -> BTreeMap<Part, Value> {
+    let mut configs = configs.to_vec();
+    configs.sort_by_key(|config| rank(config));
+    let mut parts = BTreeMap::<Part, Value>::new();
+    for config in configs {
+        let sections = config.spec.config.as_object().into_iter().flatten().filter(|(name, _)| *name != "ignition");
+        for (section, lists) in sections {
+            for (list, entries) in lists.as_object().into_iter().flatten() {
+                for entry in entries.as_array().into_iter().flatten() {
+                    let part = (format!("{section}.{list}"), identity(entry));
+                    overlay(parts.entry(part).or_default(), entry);
+                }
+            }
+        }
+        for (field, value) in &config.spec.system {
+            if is_unset(value) || *value == false || (field == "kernelType" && value == "default") {
+                continue;
+            }
+            match (parts.entry((field.clone(), String::new())).or_default(), value) {
+                (Value::Array(earlier), Value::Array(more)) => earlier.extend(more.iter().cloned()),
+                (earlier, _) => earlier.clone_from(value),
+            }
+        }
+    }
+    // Extensions are a set, whereas kernel arguments count in their order and number.
+    if let Some(Value::Array(extensions)) = parts.get_mut(&("extensions".into(), String::new())) {
+        extensions.sort_by_cached_key(Value::to_string);
+        extensions.dedup();
+    }
+    parts
+}
+
+fn identity(entry: &Value) -> String {
+    let key = ["path", "name", "device"].into_iter().find_map(|key| entry[key].as_str());
+    key.map_or_else(|| entry.to_string(), Into::into)
+}
+
+/// Ignition's merge: each field that a later entry sets wins, and lists are joined by their entries' identities.
+fn overlay(earlier: &mut Value, later: &Value) {
+    match later {
+        Value::Object(fields) => {
+            if !earlier.is_object() {
+                *earlier = json!({});
+            }
+            // Rendering gives every file `overwrite`. A file's source and its compression go together.
+            for (key, value) in fields.iter().filter(|(key, value)| *key != "overwrite" && !is_unset(value)) {
+                if key == "contents" {
+                    earlier[key] = Value::Null;
+                }
+                overlay(&mut earlier[key], value);
+            }
+        }
+        Value::Array(entries) => {
+            let joined = earlier.take();
+            let joined = joined.as_array().into_iter().flatten().map(|entry| (identity(entry), entry.clone()));
+            let mut joined: BTreeMap<_, _> = joined.collect();
+            entries.iter().for_each(|entry| overlay(joined.entry(identity(entry)).or_default(), entry));
+            *earlier = joined.into_values().collect();
+        }
+        scalar => earlier.clone_from(scalar),
+    }
+}
+
+fn is_unset(value: &Value) -> bool {
+    match value {
+        Value::Object(fields) => fields.values().all(is_unset),
+        Value::Array(entries) => entries.is_empty(),
+        other => other.is_null() || other == "",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn config(name: &str, role: &str, spec: Value) -> MachineConfig {
+        serde_json::from_value(json!({"metadata": {"name": name, "labels": {ROLE_LABEL: role}}, "spec": spec})).unwrap()
+    }
+
+    fn file(path: &str, text: &str) -> Value {
+        json!({"config": {"storage": {"files": [{"path": path, "contents": {"source": text}}]}}})
+    }
+
+    fn policy(role: &str, text: &str) -> Option<MachineConfig> {
+        Some(config(&format!("51-{role}"), role, file("/policy", text)))
+    }
+
+    fn pool(name: &str) -> MachineConfigPool {
+        let roles = json!({"matchExpressions": [{"key": ROLE_LABEL, "operator": "In", "values": ["worker", name]}]});
+        serde_json::from_value(json!({"metadata": {"name": name}, "spec": {"machineConfigSelector": roles}})).unwrap()
+    }
+
+    fn found(
+        others: &[Option<MachineConfig>],
+        before: Option<MachineConfig>,
+        after: Option<MachineConfig>,
+    ) -> Vec<Reboot> {
+        let mut empty = pool("empty");
+        empty.spec.machine_config_selector = Some(Default::default());
+        let base = config("00-worker", "worker", file("/base", "x"));
+        let configs: Vec<_> = others.iter().chain([&before]).flatten().cloned().chain([base]).collect();
+        reboots(&[pool("worker"), pool("cnf"), empty], &configs, &[Edit { before, after }])
+    }
+
+    fn rebooted(
+        others: &[Option<MachineConfig>],
+        before: Option<MachineConfig>,
+        after: Option<MachineConfig>,
+    ) -> String {
+        found(others, before, after).into_iter().map(|reboot| reboot.pool).collect::<Vec<_>>().join(" ")
+    }
+
+    #[test]
+    fn a_pool_reboots_if_what_it_selects_changes() {
+        assert_eq!(rebooted(&[], None, policy("worker", "a")), "worker cnf");
+        assert_eq!(rebooted(&[], policy("cnf", "a"), None), "cnf");
+        assert_eq!(rebooted(&[], policy("worker", "a"), policy("worker", "b")), "worker cnf");
+        assert_eq!(rebooted(&[], policy("worker", "a"), policy("worker", "a")), "");
+        let relabelled = config("51-worker", "cnf", file("/policy", "a"));
+        assert_eq!(rebooted(&[], policy("worker", "a"), Some(relabelled)), "worker");
+        assert_eq!(found(&[], None, policy("worker", "a"))[1].machine_configs, ["51-worker"]);
+    }
+
+    #[test]
+    fn content_that_the_nodes_get_anyway_reboots_nothing() {
+        assert_eq!(rebooted(&[policy("worker", "a")], None, policy("cnf", "a")), "");
+        assert_eq!(rebooted(&[policy("worker", "a")], policy("cnf", "a"), None), "");
+        assert_eq!(rebooted(&[policy("worker", "theirs")], None, policy("cnf", "a")), "cnf");
+        assert_eq!(rebooted(&[policy("cnf", "other")], None, policy("worker", "a")), "worker");
+        assert_eq!(rebooted(&[policy("cnf", "a")], policy("worker", "a"), None), "worker");
+    }
+
+    #[test]
+    fn settings_count_unless_they_are_defaults() {
+        let with = |spec| Some(config("60-cnf", "cnf", spec));
+        assert_eq!(rebooted(&[], None, with(json!({"kernelArguments": ["nosmt"]}))), "cnf");
+        assert_eq!(rebooted(&[], None, with(json!({"kernelType": "default", "fips": false, "osImageURL": ""}))), "");
+        let extension = |role| Some(config(role, role, json!({"extensions": ["usbguard"]})));
+        assert_eq!(rebooted(&[extension("worker")], None, extension("cnf")), "");
+    }
+
+    #[test]
+    fn what_nodes_may_take_while_they_run_is_not_certain() {
+        let keys = json!({"config": {"passwd": {"users": [{"name": "core", "sshAuthorizedKeys": ["k"]}]}}});
+        for (spec, certain) in
+            [(keys, false), (file("/etc/containers/registries.conf", "x"), false), (file("/a", "x"), true)]
+        {
+            assert_eq!(found(&[], None, Some(config("60-cnf", "cnf", spec)))[0].certain, certain);
+        }
+    }
+
+    #[test]
+    fn undoing_what_a_paused_pool_never_got_reboots_nothing() {
+        let mut paused = pool("cnf");
+        (paused.spec.paused, paused.status.configuration.name) = (true, "rendered".into());
+        let configs = [config("00-worker", "worker", file("/base", "x")), config("rendered", "", file("/base", "x"))];
+        let edits = [Edit { before: policy("worker", "a"), after: None }];
+        assert_eq!(reboot(&paused, &paused, &configs, &edits), None);
+        paused.status.updated_machine_count = 1;
+        assert!(reboot(&paused, &paused, &configs, &edits).unwrap().paused);
+    }
+}
