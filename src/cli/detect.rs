@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use k8s_openapi::api::apps::v1::DaemonSet;
 use kube::{Api, Client, ResourceExt, api::ListParams};
 
-use super::flags::Operands;
+use super::flags::{DEFAULT_NAMESPACE, Operands};
 use crate::{
     Platform, Settings,
     api::{
@@ -16,7 +16,6 @@ use crate::{
     platform::cluster::{SINGLETON, VERSION_SOURCE},
 };
 
-pub(super) const DEFAULT_NAMESPACE: &str = "numaresources-operator";
 const DEADLINE: Duration = Duration::from_secs(30);
 
 #[derive(Debug, thiserror::Error)]

@@ -4,8 +4,10 @@ use std::{ffi::OsString, path::PathBuf};
 
 use clap::{Arg, ArgAction, ArgMatches, Args, FromArgMatches, ValueEnum, builder::TypedValueParser};
 
-use super::{connect::Connection, logging::Format, run::serve::BindAddress};
+use super::{bind_address::BindAddress, connect::Connection, logging::Format};
 use crate::{Platform, PlatformVersion, platform::selector};
+
+pub(super) const DEFAULT_NAMESPACE: &str = "numaresources-operator";
 
 pub(super) const ENVIRONMENT: &str = "Environment:
   NAMESPACE                    Namespace of the operands and the lease [default: numaresources-operator]
@@ -73,7 +75,7 @@ go_flags! {
         #[arg(long, value_parser = ["postStart", "preStop"], value_name = "EVENT")]
         pub(super) handle_lifecycle_event: Option<String>,
         /// With --render, the operands' namespace
-        #[arg(long, default_value = super::detect::DEFAULT_NAMESPACE, value_name = "NAMESPACE")]
+        #[arg(long, default_value = DEFAULT_NAMESPACE, value_name = "NAMESPACE")]
         pub(super) render_namespace: String,
         /// With --render, the exporter's image
         #[arg(long, default_value = "", hide_default_value = true, value_name = "IMAGE")]

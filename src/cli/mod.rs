@@ -1,5 +1,6 @@
 //! The `coppice` command. Its flags are the interface; nothing here is for other crates.
 
+mod bind_address;
 mod connect;
 #[cfg(feature = "demo")]
 mod demo;
@@ -7,18 +8,16 @@ mod detect;
 mod flags;
 mod input;
 pub(crate) mod logging;
+mod output;
 mod plan;
 mod run;
+mod signal;
 mod status;
 pub(crate) mod table;
 
-use std::{io::Write, process::ExitCode};
+use std::process::ExitCode;
 
 use clap::Parser;
-use thiserror_ext::AsReport;
-
-/// How a command ends. An error is printed with its causes, and the exit code is then 1.
-pub(crate) type Outcome = Result<ExitCode, Box<dyn std::error::Error + Send + Sync>>;
 
 /// Puts a NUMA topology exporter on each group of nodes, each group at its own pace.
 ///
@@ -64,33 +63,7 @@ pub fn main() -> ExitCode {
         outcome
     });
     outcome.unwrap_or_else(|error| {
-        report(&*error);
+        output::report(&*error);
         ExitCode::FAILURE
-    })
-}
-
-/// Prints an error on standard error.
-pub(crate) fn report(error: &(dyn std::error::Error + 'static)) {
-    let _ = writeln!(std::io::stderr(), "error: {}", error.to_report_string());
-}
-
-/// Writes to standard output. A reader that has left, as `head` does, is no error.
-pub(crate) fn print(text: &str) -> std::io::Result<()> {
-    let mut out = std::io::stdout().lock();
-    match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
-        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
-        result => result,
-    }
-}
-
-/// Starts listening for SIGINT and SIGTERM, and returns a future that completes at the first.
-pub(crate) fn shutdown_signal() -> std::io::Result<impl Future<Output = ()> + Send> {
-    use tokio::signal::unix::{SignalKind, signal};
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    Ok(async move {
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
     })
 }

@@ -21,12 +21,11 @@ use self::{
     target::Target,
 };
 use super::{
-    Outcome,
     connect::{ConnectError, Connection},
     detect::DetectError,
     flags::Operands,
     input::{self, ManifestError},
-    print,
+    output::{self, Outcome, print},
 };
 use crate::{
     api::{
@@ -106,7 +105,7 @@ impl Command {
         });
         Ok(printed.map_or_else(
             |error| {
-                super::report(&error);
+                output::report(&error);
                 ExitCode::from(2)
             },
             |has_changes| ExitCode::from(u8::from(has_changes)),

@@ -17,8 +17,7 @@ use crate::{
     Settings,
     cli::{
         Cli,
-        detect::DEFAULT_NAMESPACE,
-        flags::{Operands, from_go_syntax},
+        flags::{DEFAULT_NAMESPACE, Operands, from_go_syntax},
     },
     platform::selector,
 };

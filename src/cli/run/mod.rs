@@ -1,7 +1,7 @@
 //! `coppice` without a subcommand: the operator, and the Go operator's modes that print something and exit.
 
 mod render;
-pub(super) mod serve;
+mod serve;
 mod serve_tls;
 
 use std::{
@@ -19,11 +19,11 @@ use thiserror_ext::AsReport;
 
 use self::{serve::Server, serve_tls::Tls};
 use super::{
-    Outcome,
     detect::{self, DetectError},
     flags::Flags,
     logging::{self, Format},
-    print, shutdown_signal,
+    output::{Outcome, print},
+    signal::shutdown_signal,
 };
 use crate::Settings;
 

@@ -8,7 +8,7 @@ use serde_json::{Value, to_value};
 use crate::{
     Settings,
     api::{LogLevel, crd, group_config::GroupConfig, scheduler::SchedulerSpec, topology::NodeResourceTopology},
-    cli::{Outcome, flags::Flags, print},
+    cli::{flags::Flags, output::{Outcome, print}},
     manifests::{
         daemon_set::{Exporter, ExporterDefaults},
         exporter_name,

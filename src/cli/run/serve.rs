@@ -1,6 +1,6 @@
 //! The HTTP endpoints: probes and metrics.
 
-use std::{convert::Infallible, io, str::FromStr, sync::Arc, time::Duration};
+use std::{convert::Infallible, io, sync::Arc, time::Duration};
 
 use coppice_actors::Health;
 use http::{Response, StatusCode, header::CONTENT_TYPE};
@@ -14,35 +14,12 @@ use tokio::{
 };
 
 use super::serve_tls::Tls;
+use crate::cli::bind_address::BindAddress;
 
 /// A client gets one request in this long, and the oldest of `MAX_CONNECTIONS` is dropped for a new one. So clients
 /// that say nothing can neither use up the process's memory nor lock the kubelet's probes out.
 const CONNECTION_DEADLINE: Duration = Duration::from_secs(10);
 const MAX_CONNECTIONS: usize = 128;
-
-/// An address in Go's form: `host:port`, `:port` for every interface, or `0` for none.
-#[derive(Clone, Debug)]
-pub(in crate::cli) struct BindAddress(Option<(String, u16)>);
-
-impl FromStr for BindAddress {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        if matches!(text, "0" | "") {
-            return Ok(Self(None));
-        }
-        let parts = text
-            .rsplit_once(':')
-            .and_then(|(host, port)| Some((host.trim_matches(['[', ']']).into(), port.parse().ok()?)));
-        parts.map(Some).map(Self).ok_or("not an address such as :8080 or 127.0.0.1:8080, or 0 for none")
-    }
-}
-
-impl BindAddress {
-    pub(super) fn is_on(&self) -> bool {
-        self.0.is_some()
-    }
-}
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot serve {purpose} on {host}:{port}")]

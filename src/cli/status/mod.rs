@@ -7,9 +7,9 @@ use kube::Client;
 use tokio::{sync::watch, time::timeout};
 
 use super::{
-    Outcome,
     connect::Connection,
-    print, shutdown_signal,
+    output::{Outcome, print},
+    signal::shutdown_signal,
     table::{self, Overview, Screen, Sight, TICK},
 };
 use crate::api::operator::NAME;

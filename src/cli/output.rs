@@ -1,0 +1,22 @@
+//! What a command gives back: text, an error and an exit code.
+
+use std::{io::Write, process::ExitCode};
+
+use thiserror_ext::AsReport;
+
+/// How a command ends. An error is printed with its causes, and the exit code is then 1.
+pub(crate) type Outcome = Result<ExitCode, Box<dyn std::error::Error + Send + Sync>>;
+
+/// Prints an error on standard error.
+pub(crate) fn report(error: &(dyn std::error::Error + 'static)) {
+    let _ = writeln!(std::io::stderr(), "error: {}", error.to_report_string());
+}
+
+/// Writes to standard output. A reader that has left, as `head` does, is no error.
+pub(crate) fn print(text: &str) -> std::io::Result<()> {
+    let mut out = std::io::stdout().lock();
+    match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
+        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
+        result => result,
+    }
+}
