@@ -14,7 +14,9 @@ use tokio::time::{Instant, timeout};
 use self::{stage::Stage, story::Story};
 use crate::{
     cli::{
-        input, output::Outcome, signal::shutdown_signal,
+        input,
+        output::Outcome,
+        signal::shutdown_signal,
         table::{Overview, Phase, Screen, TICK},
     },
     simulated,

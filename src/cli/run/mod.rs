@@ -1,8 +1,9 @@
 //! `coppice` without a subcommand: the operator, and the Go operator's modes that print something and exit.
 
+mod crypto;
 mod render;
+mod routes;
 mod serve;
-mod serve_tls;
 
 use std::{
     pin::pin,
@@ -17,7 +18,7 @@ use prometheus_client::registry::Registry;
 use serde_json::json;
 use thiserror_ext::AsReport;
 
-use self::{serve::Server, serve_tls::Tls};
+use self::serve::{Server, Tls};
 use super::{
     detect::{self, DetectError},
     flags::Flags,
@@ -74,7 +75,7 @@ async fn operate(flags: &Flags) -> Outcome {
     let health = Arc::new(OnceLock::new());
     let probed = health.clone();
     let address = &flags.health_probe_bind_address;
-    let _probes = Server::start("probes", address, None, move |path| serve::probe(path, probed.get())).await?;
+    let _probes = Server::start("probes", address, None, move |path| routes::probe(path, probed.get())).await?;
 
     let client = flags.connection.client().await?;
     let settings = tokio::select! {
@@ -97,7 +98,7 @@ async fn operate(flags: &Flags) -> Outcome {
         let profile_source = platform.has_openshift_apis().then_some(client);
         let tls = flags.metrics_secure.then(|| Tls::new(&flags.metrics_cert_dir, profile_source)).transpose()?;
         _metrics =
-            Server::start("metrics", &flags.metrics_bind_address, tls, move |path| serve::metrics(path, &registry))
+            Server::start("metrics", &flags.metrics_bind_address, tls, move |path| routes::metrics(path, &registry))
                 .await?;
     }
     runtime.run(shutdown).await;
@@ -128,7 +129,7 @@ async fn settings(flags: &Flags, client: &Client) -> Result<Settings, DetectErro
 fn identity() -> Result<String, rustls::Error> {
     // In a static binary uuid's own source of randomness needs /dev/urandom. This one asks the kernel.
     let mut random = [0; 16];
-    serve_tls::provider().secure_random.fill(&mut random)?;
+    crypto::provider().secure_random.fill(&mut random)?;
     let uuid = uuid::Builder::from_random_bytes(random).into_uuid();
     let host = ["PODNAME", "HOSTNAME"].into_iter().find_map(|name| std::env::var(name).ok());
     let host = host.or_else(|| std::fs::read_to_string("/proc/sys/kernel/hostname").ok());

@@ -8,7 +8,10 @@ use serde_json::{Value, to_value};
 use crate::{
     Settings,
     api::{LogLevel, crd, group_config::GroupConfig, scheduler::SchedulerSpec, topology::NodeResourceTopology},
-    cli::{flags::Flags, output::{Outcome, print}},
+    cli::{
+        flags::Flags,
+        output::{Outcome, print},
+    },
     manifests::{
         daemon_set::{Exporter, ExporterDefaults},
         exporter_name,

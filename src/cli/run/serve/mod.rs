@@ -1,25 +1,29 @@
-//! The HTTP endpoints: probes and metrics.
+//! An HTTP server whose cost is bounded whatever its clients do.
+
+mod certificate;
+mod profile;
+mod tls;
 
 use std::{convert::Infallible, io, sync::Arc, time::Duration};
 
-use coppice_actors::Health;
-use http::{Response, StatusCode, header::CONTENT_TYPE};
+use http::Response;
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
-use prometheus_client::{encoding::prometheus_text, registry::Registry};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpStream},
     task::JoinSet,
 };
 
-use super::serve_tls::Tls;
+pub(super) use self::tls::Tls;
 use crate::cli::bind_address::BindAddress;
 
 /// A client gets one request in this long, and the oldest of `MAX_CONNECTIONS` is dropped for a new one. So clients
 /// that say nothing can neither use up the process's memory nor lock the kubelet's probes out.
 const CONNECTION_DEADLINE: Duration = Duration::from_secs(10);
 const MAX_CONNECTIONS: usize = 128;
+/// A request whose line and headers are longer gets 431. A scrape with a bearer token has about 2 KiB.
+const MAX_HEAD_BYTES: usize = 16 << 10;
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot serve {purpose} on {host}:{port}")]
@@ -93,50 +97,9 @@ async fn connect(stream: TcpStream, tls: Option<Arc<Tls>>, answer: Answer) {
 
 async fn respond(stream: impl AsyncRead + AsyncWrite + Unpin, answer: Answer) {
     let service = service_fn(|request| std::future::ready(Ok::<_, Infallible>(answer(request.uri().path()))));
-    if let Err(error) = http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), service).await {
+    let mut builder = http1::Builder::new();
+    builder.keep_alive(false).max_buf_size(MAX_HEAD_BYTES);
+    if let Err(error) = builder.serve_connection(TokioIo::new(stream), service).await {
         tracing::debug!(%error, "a connection failed");
-    }
-}
-
-fn plain(status: StatusCode, body: impl Into<String>) -> Response<String> {
-    typed(status, "text/plain; charset=utf-8", body.into())
-}
-
-fn typed(status: StatusCode, content_type: &'static str, body: String) -> Response<String> {
-    let mut response = Response::new(body);
-    *response.status_mut() = status;
-    response.headers_mut().insert(CONTENT_TYPE, http::HeaderValue::from_static(content_type));
-    response
-}
-
-/// `/healthz` is always fine, since a restart mends nothing that the runtime does not. `/readyz` names each watch
-/// that has not been listed or is failing. `health` is `None` until the runtime exists.
-pub(super) fn probe(path: &str, health: Option<&Health>) -> Response<String> {
-    match (path.trim_end_matches('/'), health) {
-        ("/healthz", _) => plain(StatusCode::OK, "ok"),
-        ("/readyz", None) => plain(StatusCode::SERVICE_UNAVAILABLE, "starting\n"),
-        ("/readyz", Some(health)) => {
-            let down = health.watches().into_iter().filter(|watch| !watch.is_up());
-            let line = |watch: coppice_actors::WatchHealth| {
-                format!("watch {}: {}\n", watch.watch, watch.failure.as_deref().unwrap_or("not listed yet"))
-            };
-            match down.map(line).collect::<String>() {
-                problems if problems.is_empty() => plain(StatusCode::OK, "ok"),
-                problems => plain(StatusCode::SERVICE_UNAVAILABLE, problems),
-            }
-        }
-        _ => plain(StatusCode::NOT_FOUND, "not found; try /healthz or /readyz\n"),
-    }
-}
-
-/// Prometheus's own text format, which the Go operator serves and which, unlike OpenMetrics, every tool reads.
-pub(super) fn metrics(path: &str, registry: &Registry) -> Response<String> {
-    if path != "/metrics" {
-        return plain(StatusCode::NOT_FOUND, "not found; try /metrics\n");
-    }
-    let mut body = String::new();
-    match prometheus_text::encode(&mut body, registry) {
-        Ok(()) => typed(StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", body),
-        Err(error) => plain(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()),
     }
 }
