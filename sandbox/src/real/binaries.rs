@@ -4,7 +4,6 @@ use std::{
     env,
     fs::{self, File, TryLockError},
     io::{self, Write},
-    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     process::Command,
 };
@@ -55,9 +54,8 @@ fn variable(name: &str) -> Option<PathBuf> {
 }
 
 fn which(folders: &[PathBuf], name: &str) -> Option<PathBuf> {
-    let runnable =
-        |file: &PathBuf| file.metadata().is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0);
-    folders.iter().filter_map(|folder| std::path::absolute(folder.join(name)).ok()).find(runnable)
+    // The servers run in a folder of their own, so a relative path would not do.
+    std::path::absolute(which::which_in_global(name, Some(env::join_paths(folders).ok()?)).ok()?.next()?).ok()
 }
 
 /// Written last, so that an interrupted install is never taken for a whole one.
