@@ -33,6 +33,8 @@ pub(crate) enum On {
 pub(crate) struct Scenario {
     pub(crate) name: String,
     pub(crate) on: On,
+    /// A variable without which it is ignored.
+    pub(crate) needs: Option<&'static str>,
     pub(crate) run: fn(World) -> LocalBoxFuture<'static, ()>,
 }
 
@@ -42,11 +44,17 @@ macro_rules! scenarios {
         vec![$($crate::harness::Scenario {
             name: format!("{}::{}", module_path!().trim_start_matches("scenarios::"), stringify!($name)),
             on: $on,
+            needs: None,
             run: |world| Box::pin($name(world)),
         }),+]
     };
 }
 pub(crate) use scenarios;
+
+/// Has these scenarios listed as ignored unless an environment variable is set.
+pub(crate) fn needing(variable: &'static str, scenarios: Vec<Scenario>) -> Vec<Scenario> {
+    scenarios.into_iter().map(|scenario| Scenario { needs: Some(variable), ..scenario }).collect()
+}
 
 #[derive(Default)]
 struct Servers {
@@ -61,20 +69,27 @@ pub(crate) fn run(scenarios: impl Iterator<Item = Scenario>) -> ExitCode {
     arguments.test_threads.get_or_insert(cores.min(4));
     let servers = Arc::new(Servers::default());
     let (mut memory, mut real) = (Vec::new(), Vec::new());
-    for Scenario { name, on, run } in scenarios {
+    for Scenario { name, on, needs, run } in scenarios {
         if matches!(on, On::Both | On::Memory) {
-            memory.push(Trial::test(format!("memory::{name}"), move || {
+            memory.push(trial(format!("memory::{name}"), needs, move || {
                 runtime(true).block_on(async { run(World::new(prepare(Cluster::memory()).await)).await });
-                Ok(())
+                Completion::Completed
             }));
         }
         if on != On::Memory {
             let servers = servers.clone();
-            real.push(Trial::ignorable_test(format!("real::{name}"), move || Ok(servers.run(on, run))));
+            real.push(trial(format!("real::{name}"), needs, move || servers.run(on, run)));
         }
     }
     memory.append(&mut real);
     libtest_mimic::run(&arguments, memory).exit_code()
+}
+
+fn trial(name: String, needs: Option<&'static str>, run: impl FnOnce() -> Completion + Send + 'static) -> Trial {
+    Trial::ignorable_test(name, move || match needs.filter(|variable| std::env::var_os(variable).is_none()) {
+        Some(variable) => Ok(Completion::ignored_with(format!("{variable} is not set"))),
+        None => Ok(run()),
+    })
 }
 
 fn runtime(paused: bool) -> tokio::runtime::Runtime {
@@ -84,7 +99,7 @@ fn runtime(paused: bool) -> tokio::runtime::Runtime {
 impl Servers {
     fn run(&self, on: On, scenario: fn(World) -> LocalBoxFuture<'static, ()>) -> Completion {
         let Some(cluster) = runtime(false).block_on(self.take(on)) else {
-            return Completion::ignored_with("NO REAL API SERVER");
+            return Completion::ignored_with("there is no real API server");
         };
         // The scenario's runtime, and with it all that the scenario started, ends before the server is used again.
         // After a failure the server is dropped instead.

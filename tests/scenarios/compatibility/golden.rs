@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::moves::*;
 use crate::{
-    harness::{On, Scenario, scenarios},
+    harness::{On, Scenario, needing, scenarios},
     kinds::{
         CLUSTER_ROLE, CLUSTER_ROLE_BINDING, DAEMON_SET, Kind, MACHINE_CONFIG, NETWORK_POLICY, OPERATOR, POOL, ROLE,
         ROLE_BINDING, SCC, SERVICE, SERVICE_ACCOUNT,
@@ -36,10 +36,7 @@ const OPERANDS: [Kind; 12] = [
 ];
 
 pub(super) fn all() -> Vec<Scenario> {
-    match std::env::var_os(FOLDER) {
-        Some(_) => scenarios![On::Real => openshift_gets_the_same_objects, hypershift_gets_the_same_objects],
-        None => Vec::new(),
-    }
+    needing(FOLDER, scenarios![On::Real => openshift_gets_the_same_objects, hypershift_gets_the_same_objects])
 }
 
 async fn openshift_gets_the_same_objects(world: World) {

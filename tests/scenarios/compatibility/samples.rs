@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::moves::*;
 use crate::{
-    harness::{On, Scenario, scenarios},
+    harness::{On, Scenario, needing, scenarios},
     kinds::{MACHINE_CONFIG, OPERATOR, POOL},
     stage::exporter,
     world::{IMAGE, ROOT, World},
@@ -15,13 +15,13 @@ use crate::{
 const FOLDER: &str = "COPPICE_TEST_SAMPLES";
 
 pub(super) fn all() -> Vec<Scenario> {
-    match std::env::var_os(FOLDER) {
-        Some(_) => scenarios![On::Real =>
+    needing(
+        FOLDER,
+        scenarios![On::Real =>
             each_operator_sample_gets_its_exporter,
             each_scheduler_sample_is_refused_for_its_tag_and_runs_without_validation,
         ],
-        None => Vec::new(),
-    }
+    )
 }
 
 /// The one object of each file, by the file's name.

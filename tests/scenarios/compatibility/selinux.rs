@@ -7,7 +7,7 @@ use std::process::{Command, Output};
 use base64::{Engine, engine::general_purpose::STANDARD};
 
 use crate::{
-    harness::{On, Scenario, scenarios},
+    harness::{On, Scenario, needing, scenarios},
     kinds::MACHINE_CONFIG,
     stage::{custom, machine_config},
     world::World,
@@ -52,10 +52,7 @@ const RELEASES: [(&str, &str); 3] = [
 ];
 
 pub(super) fn all() -> Vec<Scenario> {
-    match std::env::var_os(PROGRAM) {
-        Some(_) => scenarios![On::Memory => each_policy_compiles_for_its_release_and_not_for_the_one_before],
-        None => Vec::new(),
-    }
+    needing(PROGRAM, scenarios![On::Memory => each_policy_compiles_for_its_release_and_not_for_the_one_before])
 }
 
 fn compile(base: &str, policy: &[u8]) -> Output {

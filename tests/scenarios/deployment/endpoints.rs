@@ -16,7 +16,7 @@ use super::{
     tools::{admin, deploy, kubeconfig_of, kubectl, run},
 };
 use crate::{
-    harness::{On, Scenario, scenarios},
+    harness::{On, Scenario, needing, scenarios},
     kinds::{SERVICE_ACCOUNT, global},
     stage::{custom, plain},
     world::{NAMESPACE, ROOT, World},
@@ -31,9 +31,7 @@ pub(super) fn all() -> Vec<Scenario> {
         the_metrics_server_follows_its_certificate_and_the_tls_profile,
         metrics_and_logs_describe_each_pass,
     );
-    if std::env::var_os(PROMTOOL).is_some() {
-        all.extend(scenarios!(On::Real => promtool_accepts_the_metrics_and_the_rules));
-    }
+    all.extend(needing(PROMTOOL, scenarios!(On::Real => promtool_accepts_the_metrics_and_the_rules)));
     all
 }
 

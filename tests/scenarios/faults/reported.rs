@@ -7,9 +7,8 @@ use coppice_sandbox::{Fault, Request, Verb};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use super::setting;
 use crate::{
-    harness::{On, Scenario, scenarios},
+    harness::{On, Scenario, needing, scenarios},
     kinds::{DAEMON_SET, Kind, MACHINE_CONFIG, OPERATOR, POOL},
     stage::{NODES, ROLE_LABEL, custom, exporter, plain, with_period},
     world::{NAMESPACE, World},
@@ -25,15 +24,18 @@ pub(super) fn all() -> Vec<Scenario> {
     ];
     all.extend(scenarios![On::BareServer(&[]) => an_undecodable_pool_fails_only_its_own_group]);
     // These last for minutes on a real clock.
-    let long = if setting("COPPICE_TEST_LONG").is_some() { On::Both } else { On::Memory };
-    all.extend(scenarios![long =>
-        a_list_that_hangs_and_then_expires_is_not_taken_for_empty,
-        a_failed_status_write_is_retried_unprompted,
-        a_silent_watch_is_replaced_within_ninety_seconds,
-        a_flood_of_events_under_slow_status_writes_is_coalesced,
-        retries_grow_apart_and_start_afresh_after_a_success,
-        an_outage_of_a_minute_ends_nothing,
-    ]);
+    let long = |on| {
+        scenarios![on =>
+            a_list_that_hangs_and_then_expires_is_not_taken_for_empty,
+            a_failed_status_write_is_retried_unprompted,
+            a_silent_watch_is_replaced_within_ninety_seconds,
+            a_flood_of_events_under_slow_status_writes_is_coalesced,
+            retries_grow_apart_and_start_afresh_after_a_success,
+            an_outage_of_a_minute_ends_nothing,
+        ]
+    };
+    all.extend(long(On::Memory));
+    all.extend(needing("COPPICE_TEST_LONG", long(On::Real)));
     all
 }
 

@@ -11,17 +11,14 @@ use tokio::time::{Instant, sleep};
 
 use super::setting;
 use crate::{
-    harness::{On, Scenario, scenarios},
+    harness::{On, Scenario, needing, scenarios},
     kinds::DAEMON_SET,
     stage::{NODES, custom, plain, with_period},
     world::{NAMESPACE, World},
 };
 
 pub(super) fn all() -> Vec<Scenario> {
-    match setting("COPPICE_TEST_SOAK_MINUTES") {
-        Some(_) => scenarios![On::Real => resources_stay_flat_under_churn_and_outages],
-        None => Vec::new(),
-    }
+    needing("COPPICE_TEST_SOAK_MINUTES", scenarios![On::Real => resources_stay_flat_under_churn_and_outages])
 }
 
 const TREES: usize = 200;
