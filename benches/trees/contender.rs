@@ -12,9 +12,11 @@ use crate::{
     Result,
     baseline::Baseline,
     results::Backend,
+    scratch_file,
     site::{IMAGE, NAMESPACE},
 };
 
+pub(crate) const COPPICE: &str = env!("CARGO_BIN_EXE_coppice");
 const FLAGS: [&str; 5] = [
     "--platform=openshift",
     "--platform-version=4.20",
@@ -68,12 +70,12 @@ impl Contender {
         let mut command = match self {
             Self::Coppice => {
                 let address = metrics.insert(TcpListener::bind("127.0.0.1:0")?.local_addr()?);
-                let mut command = operator(Path::new(env!("CARGO_BIN_EXE_coppice")));
+                let mut command = operator(Command::new(COPPICE));
                 command.arg("--metrics-secure=false").arg(format!("--metrics-bind-address={address}"));
                 command
             }
             Self::Other(path) => {
-                let mut command = operator(path);
+                let mut command = operator(Command::new(path));
                 command.args(["--enable-metrics=false", "--metrics-bind-address=0"]);
                 command
             }
@@ -83,7 +85,7 @@ impl Contender {
                 command
             }
         };
-        let log = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{}.log", self.name()));
+        let log = scratch_file(&format!("{}.log", self.name()));
         let file = File::create(&log)?;
         command.env("KUBECONFIG", kubeconfig).env("NAMESPACE", NAMESPACE).stdout(file.try_clone()?).stderr(file);
         let child = command.spawn().map_err(|error| format!("cannot start {}: {error}", self.name()))?;
@@ -91,8 +93,8 @@ impl Contender {
     }
 }
 
-fn operator(binary: &Path) -> Command {
-    let mut command = Command::new(binary);
+/// Adds the flags that every operator gets.
+pub(crate) fn operator(mut command: Command) -> Command {
     command.args(FLAGS).arg(format!("--image-exporter={IMAGE}"));
     command
 }

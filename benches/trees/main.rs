@@ -7,7 +7,6 @@ mod contender;
 mod gateway;
 mod isolation;
 mod plot;
-mod product;
 mod results;
 mod scale;
 mod site;
@@ -21,12 +20,8 @@ use std::{
 use clap::Parser;
 
 use self::{
-    baseline::Baseline,
+    baseline::{Baseline, Manifests},
     contender::Contender,
-    product::{
-        api, go_compat, manifests, patch, platform,
-        platform::settings::{InvalidVersion, Platform, PlatformVersion, Settings},
-    },
     results::{Backend, Results},
 };
 
@@ -78,8 +73,7 @@ async fn main() -> Result<()> {
         println!("The benchmark runs only under `cargo bench`.");
         return Ok(());
     }
-    let folder = Path::new(env!("CARGO_TARGET_TMPDIR"));
-    let (json, svg) = (arguments.from.clone().unwrap_or(folder.join("trees.json")), folder.join("trees.svg"));
+    let (json, svg) = (arguments.from.clone().unwrap_or(scratch_file("trees.json")), scratch_file("trees.svg"));
     if arguments.from.is_none() {
         measure(&arguments, &json).await?;
     }
@@ -89,8 +83,14 @@ async fn main() -> Result<()> {
     Ok(())
 }
 
+/// A file in cargo's folder for the output of benchmarks.
+fn scratch_file(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_TARGET_TMPDIR")).join(name)
+}
+
 async fn measure(arguments: &Arguments, json: &Path) -> Result<()> {
     let contenders = Contender::choose(&arguments.against, &arguments.only)?;
+    Manifests::render()?;
     let real = arguments.real.iter().map(|trees| (Backend::Real, *trees));
     let memory = arguments.memory.iter().map(|trees| (Backend::Memory, *trees));
     let mut results = Results::default();

@@ -13,10 +13,11 @@ use kube::{Api, Client, core::PartialObjectMeta};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::{Result, manifests::exporter_name, results::Backend};
+use crate::{Result, results::Backend};
 
 pub(crate) const NAMESPACE: &str = "numaresources";
 pub(crate) const IMAGE: &str = "example.test/exporter:1";
+pub(crate) const ROOT_NAME: &str = "numaresourcesoperator";
 const ROOT: &str = "/apis/nodetopology.openshift.io/v1/numaresourcesoperators/numaresourcesoperator";
 const POOLS: &str = "/apis/machineconfiguration.openshift.io/v1/machineconfigpools";
 /// What the API server reads and writes by itself.
@@ -52,7 +53,16 @@ pub(crate) fn pool(group: usize) -> String {
 
 /// The name of a group's DaemonSet.
 pub(crate) fn exporter(group: usize) -> String {
-    exporter_name(&pool(group))
+    exporter_of(&pool(group))
+}
+
+pub(crate) fn exporter_of(pool: &str) -> String {
+    format!("{ROOT_NAME}-{pool}")
+}
+
+/// The label that puts a node in a pool.
+pub(crate) fn role_label(pool: &str) -> String {
+    format!("node-role.kubernetes.io/{pool}")
 }
 
 impl Site {
@@ -72,14 +82,14 @@ impl Site {
         let create_pool = async |pool: String| {
             let spec = json!({
                 "machineConfigSelector": {"matchLabels": {"machineconfiguration.openshift.io/role": pool}},
-                "nodeSelector": {"matchLabels": {format!("node-role.kubernetes.io/{pool}"): ""}},
+                "nodeSelector": {"matchLabels": {role_label(&pool): ""}},
             });
             create("machineconfiguration.openshift.io/v1", "MachineConfigPool", &pool, spec).await
         };
         stream::iter(0..trees).map(pool).map(create_pool).buffer_unordered(32).try_collect::<()>().await?;
         let groups: Vec<_> = (0..trees).map(|group| json!({"poolName": pool(group)})).collect();
         let spec = json!({"nodeGroups": groups});
-        create("nodetopology.openshift.io/v1", "NUMAResourcesOperator", "numaresourcesoperator", spec).await?;
+        create("nodetopology.openshift.io/v1", "NUMAResourcesOperator", ROOT_NAME, spec).await?;
         Ok(Self { client: cluster.client(), cluster, groups, edits: 0, own: Cell::default() })
     }
 

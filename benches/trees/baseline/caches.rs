@@ -3,17 +3,9 @@
 use std::{collections::HashMap, fmt::Debug, future::ready, hash::Hash};
 
 use futures::{Stream, StreamExt, stream};
-use k8s_openapi::{
-    api::{
-        apps::v1::DaemonSet,
-        core::v1::{Service, ServiceAccount},
-        networking::v1::NetworkPolicy,
-        rbac::v1::{ClusterRole, ClusterRoleBinding, Role, RoleBinding},
-    },
-    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
-};
+use k8s_openapi::api::apps::v1::DaemonSet;
 use kube::{
-    Api, Client, Resource,
+    Api, Client, Resource, ResourceExt,
     api::{ApiResource, DynamicObject},
     runtime::{
         WatchStreamExt,
@@ -24,53 +16,42 @@ use kube::{
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
-use crate::{
-    Result,
-    api::{crd, machine_config::MachineConfigPool, openshift::SecurityContextConstraints, topology},
-    manifests::EXPORTER_ACCOUNT,
-    site::NAMESPACE,
-};
+use super::{manifests::kind_of, resources::Pool};
+use crate::{Result, site::NAMESPACE};
 
 pub(super) struct Caches {
-    pub(super) pools: Store<MachineConfigPool>,
+    pub(super) pools: Store<Pool>,
     pub(super) sets: Store<DaemonSet>,
     /// The few objects that all trees rely on, by kind.
-    pub(super) shared: HashMap<String, (ApiResource, Store<DynamicObject>)>,
+    pub(super) shared: HashMap<ApiResource, Store<DynamicObject>>,
 }
 
 impl Caches {
     /// Returns once all are listed, with a stream that yields after any of them has changed.
-    pub(super) async fn start(client: &Client) -> Result<(Self, impl Stream<Item = ()> + use<>)> {
-        fn kind<K: Resource<DynamicType = ()>>() -> ApiResource {
-            ApiResource::erase::<K>(&())
-        }
+    pub(super) async fn start(
+        client: &Client,
+        objects: &[DynamicObject],
+    ) -> Result<(Self, impl Stream<Item = ()> + use<>)> {
         let (changed, changes) = watch::channel(());
         let all = watcher::Config::default;
         let pools = reflect(Api::all(client.clone()), all(), (), &changed);
         let sets = reflect(Api::namespaced(client.clone(), NAMESPACE), all(), (), &changed);
-        let local = [
-            kind::<ServiceAccount>(),
-            kind::<Role>(),
-            kind::<RoleBinding>(),
-            kind::<NetworkPolicy>(),
-            kind::<Service>(),
-        ];
-        let local = local.map(|kind| (Api::namespaced_with(client.clone(), NAMESPACE, &kind), all(), kind));
-        let named = |name: &str| all().fields(&format!("metadata.name={name}"));
-        let global = [
-            (kind::<CustomResourceDefinition>(), named(&crd::name::<topology::NodeResourceTopology>())),
-            (kind::<ClusterRole>(), named(EXPORTER_ACCOUNT)),
-            (kind::<ClusterRoleBinding>(), named(EXPORTER_ACCOUNT)),
-            (kind::<SecurityContextConstraints>(), all()),
-        ];
-        let global = global.map(|(kind, config)| (Api::all_with(client.clone(), &kind), config, kind));
-        let cache = |(api, config, kind): (_, _, ApiResource)| {
-            (kind.kind.clone(), (kind.clone(), reflect(api, config, kind, &changed)))
-        };
-        let caches = Self { pools, sets, shared: local.into_iter().chain(global).map(cache).collect() };
+        let mut shared = HashMap::new();
+        for object in objects {
+            shared.entry(kind_of(object)?).or_insert_with_key(|kind| {
+                let alone = objects.iter().filter(|other| other.types == object.types).count() == 1;
+                let config = if alone { all().fields(&format!("metadata.name={}", object.name_any())) } else { all() };
+                let api = match object.namespace() {
+                    Some(namespace) => Api::namespaced_with(client.clone(), &namespace, kind),
+                    None => Api::all_with(client.clone(), kind),
+                };
+                reflect(api, config, kind.clone(), &changed)
+            });
+        }
+        let caches = Self { pools, sets, shared };
         caches.pools.wait_until_ready().await?;
         caches.sets.wait_until_ready().await?;
-        for (_, store) in caches.shared.values() {
+        for store in caches.shared.values() {
             store.wait_until_ready().await?;
         }
         let next = async |mut changes: watch::Receiver<()>| changes.changed().await.ok().map(|()| ((), changes));

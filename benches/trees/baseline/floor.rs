@@ -2,31 +2,29 @@
 
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
-use kube::{Api, Client, Resource};
+use kube::{Api, Client};
 
 use super::{
     WIDTH,
-    pass::{Tree, trees},
+    manifests::Manifests,
+    resources::{NodeGroup, Root},
     writer::Writer,
 };
 use crate::{
     Result,
-    api::operator::{NAME, NUMAResourcesOperator},
-    manifests::{exporter_name, one_label},
-    site::NAMESPACE,
+    site::{ROOT_NAME, exporter_of, role_label},
 };
 
 /// Reads the resource, and creates its objects with no watch, no cache and no status.
-pub(super) async fn create_all(client: Client) -> Result<()> {
-    let root: NUMAResourcesOperator = Api::all(client.clone()).get(NAME).await?;
-    let owner = root.controller_owner_ref(&()).ok_or("the resource has no uid")?;
-    let writer = Writer { client: &client, caches: None, owner };
-    writer.keep_shared_objects().await?;
-    let create = async |Tree { pool, exporter }| {
-        let label = one_label((&format!("node-role.kubernetes.io/{pool}"), ""));
-        let mut set = writer.blank(&(NAMESPACE, exporter_name(pool)).into());
-        exporter.apply(&mut set, pool, &LabelSelector { match_labels: Some(label), match_expressions: None }, "");
+pub(super) async fn create_all(client: Client, manifests: &Manifests) -> Result<()> {
+    let root: Root = Api::all(client.clone()).get(ROOT_NAME).await?;
+    let writer = Writer::new(&client, &root)?;
+    writer.ensure_shared(&manifests.shared, None).await?;
+    let create = async |group: &NodeGroup| {
+        let match_labels = Some([(role_label(&group.pool_name), String::new())].into());
+        let mut set = writer.blank(exporter_of(&group.pool_name));
+        manifests.apply(&mut set, group, &LabelSelector { match_labels, match_expressions: None });
         writer.write(None, &set).await
     };
-    stream::iter(trees(&root)?).map(create).buffer_unordered(WIDTH).try_collect().await
+    stream::iter(&root.spec.node_groups).map(create).buffer_unordered(WIDTH).try_collect().await
 }

@@ -1,11 +1,13 @@
 //! Operators on kube's own `Controller`, and a bare client, for groups with a `poolName` and the default policy.
 //!
-//! They render and patch with the operator's code, read from caches, and skip what is unchanged. They do less than
-//! the operator: no MachineConfigs, KubeletConfigs, pruning, metrics or Events.
+//! They write the objects that `coppice --render` prints, read from caches, and skip what is unchanged. They do less
+//! than the operator: no MachineConfigs, KubeletConfigs, pruning, metrics or Events.
 
 mod caches;
 mod floor;
+mod manifests;
 mod pass;
+mod resources;
 mod status;
 mod writer;
 
@@ -17,8 +19,9 @@ use kube::{
     runtime::{Controller, WatchStreamExt, controller::Action, predicates, reflector, watcher},
 };
 
-use self::{caches::Caches, pass::Operator};
-use crate::{Result, api::operator::NUMAResourcesOperator};
+pub(crate) use self::manifests::Manifests;
+use self::{caches::Caches, pass::Operator, resources::Root};
+use crate::Result;
 
 /// How many requests are in flight where several can be, as in the runtime.
 const WIDTH: usize = 32;
@@ -48,14 +51,14 @@ impl Baseline {
 
     /// Runs until the process is killed.
     pub(crate) async fn serve(self) -> Result<()> {
-        let client = Client::try_default().await?;
+        let (client, manifests) = (Client::try_default().await?, Manifests::load()?);
         if self == Self::Floor {
-            floor::create_all(client).await?;
+            floor::create_all(client, &manifests).await?;
             return std::future::pending().await;
         }
-        let (caches, changes) = Caches::start(&client).await?;
+        let (caches, changes) = Caches::start(&client, &manifests.shared).await?;
         let (store, writer) = reflector::store();
-        let roots = watcher(Api::<NUMAResourcesOperator>::all(client.clone()), watcher::Config::default())
+        let roots = watcher(Api::<Root>::all(client.clone()), watcher::Config::default())
             .default_backoff()
             .reflect(writer)
             .applied_objects()
@@ -69,7 +72,7 @@ impl Baseline {
         };
         Controller::for_stream(roots, store)
             .reconcile_all_on(changes)
-            .run(reconcile, retry, Arc::new(Operator::new(self, client, caches)))
+            .run(reconcile, retry, Arc::new(Operator::new(self, client, caches, manifests)))
             .for_each(|_| ready(()))
             .await;
         Ok(())

@@ -1,98 +1,66 @@
 //! One reconcile of the whole resource.
 
-use std::sync::Arc;
-
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::{api::apps::v1::DaemonSet, apimachinery::pkg::apis::meta::v1::LabelSelector};
-use kube::{Client, Resource, runtime::reflector::ObjectRef};
+use kube::{Client, runtime::reflector::ObjectRef};
 
-use super::{Baseline, WIDTH, caches::Caches, status::StatusWriter, writer::Writer};
+use super::{
+    Baseline, WIDTH,
+    caches::Caches,
+    manifests::Manifests,
+    resources::{NodeGroup, Root},
+    status::{Stage, StatusWriter},
+    writer::Writer,
+};
 use crate::{
-    Platform, Result,
-    api::operator::NUMAResourcesOperator,
-    manifests::{
-        daemon_set::{Exporter, ExporterDefaults},
-        exporter_name,
-        security::Policy,
-    },
-    platform::settings::USUAL_KUBELET_CONFIG,
-    site::{IMAGE, NAMESPACE},
+    Result,
+    site::{NAMESPACE, exporter_of},
 };
 
 pub(super) struct Operator {
     order: Baseline,
     client: Client,
     caches: Caches,
+    manifests: Manifests,
     status: StatusWriter,
 }
 
-pub(super) struct Tree<'a> {
-    pub(super) pool: &'a str,
-    pub(super) exporter: Exporter,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Stage {
-    Pool,
-    Pods,
-    Done,
-}
-
-pub(super) fn trees(root: &NUMAResourcesOperator) -> Result<Vec<Tree<'_>>> {
-    let fleet = Arc::new(ExporterDefaults {
-        platform: Platform::OpenShift,
-        image: IMAGE.into(),
-        kubelet_config_file: USUAL_KUBELET_CONFIG.into(),
-        verbosity: root.spec.log_level.verbosity(),
-        tls: Default::default(),
-    });
-    let groups = root.spec.node_groups.iter().map(|group| {
-        let exporter = Exporter::new(fleet.clone(), Policy::BuiltIn, &group.config.clone().unwrap_or_default())?;
-        Ok(Tree { pool: group.pool_name.as_deref().ok_or("a group has no poolName")?, exporter })
-    });
-    groups.collect()
-}
-
 impl Operator {
-    pub(super) fn new(order: Baseline, client: Client, caches: Caches) -> Self {
-        Self { order, client, caches, status: StatusWriter::default() }
+    pub(super) fn new(order: Baseline, client: Client, caches: Caches, manifests: Manifests) -> Self {
+        Self { order, client, caches, manifests, status: StatusWriter::default() }
     }
 
-    pub(super) async fn pass(&self, root: &NUMAResourcesOperator) -> Result<()> {
-        let owner = root.controller_owner_ref(&()).ok_or("the resource has no uid")?;
-        let writer = Writer { client: &self.client, caches: Some(&self.caches), owner };
-        writer.keep_shared_objects().await?;
-        let trees = trees(root)?;
-        let mut stages = Vec::with_capacity(trees.len());
+    pub(super) async fn pass(&self, root: &Root) -> Result<()> {
+        let writer = Writer::new(&self.client, root)?;
+        writer.ensure_shared(&self.manifests.shared, Some(&self.caches)).await?;
+        let groups = &root.spec.node_groups;
+        let mut stages = Vec::with_capacity(groups.len());
         if self.order == Baseline::Sequential {
-            for tree in &trees {
-                stages.push(match self.settled_nodes(tree) {
-                    Some(nodes) => self.keep_daemon_set(&writer, tree, nodes).await?,
+            for group in groups {
+                stages.push(match self.settled_nodes(group) {
+                    Some(nodes) => self.ensure_daemon_set(&writer, group, nodes).await?,
                     None => Stage::Pool,
                 });
             }
-        } else if let Some(nodes) = trees.iter().map(|tree| self.settled_nodes(tree)).collect::<Option<Vec<_>>>() {
+        } else if let Some(nodes) = groups.iter().map(|group| self.settled_nodes(group)).collect::<Option<Vec<_>>>() {
             let work: Vec<_> =
-                trees.iter().zip(nodes).map(|(tree, nodes)| self.keep_daemon_set(&writer, tree, nodes)).collect();
+                groups.iter().zip(nodes).map(|(group, nodes)| self.ensure_daemon_set(&writer, group, nodes)).collect();
             stages = stream::iter(work).buffered(WIDTH).try_collect().await?;
         } else {
-            stages.resize(trees.len(), Stage::Pool);
+            stages.resize(groups.len(), Stage::Pool);
         }
-        self.status.write(&self.client, root, &trees, &stages).await
+        self.status.write(&self.client, root, &stages).await
     }
 
-    /// The selector of a pool's nodes, unless they are rolling.
-    fn settled_nodes(&self, tree: &Tree<'_>) -> Option<LabelSelector> {
-        let pool = self.caches.pools.get(&ObjectRef::new(tree.pool))?;
-        let settled = !pool.spec.paused && pool.status.condition("Updated", "False").is_none();
-        pool.spec.node_selector.clone().filter(|_| settled)
+    fn settled_nodes(&self, group: &NodeGroup) -> Option<LabelSelector> {
+        self.caches.pools.get(&ObjectRef::new(&group.pool_name))?.settled_nodes().cloned()
     }
 
-    async fn keep_daemon_set(&self, writer: &Writer<'_>, tree: &Tree<'_>, nodes: LabelSelector) -> Result<Stage> {
-        let name = exporter_name(tree.pool);
+    async fn ensure_daemon_set(&self, writer: &Writer<'_>, group: &NodeGroup, nodes: LabelSelector) -> Result<Stage> {
+        let name = exporter_of(&group.pool_name);
         let live = self.caches.sets.get(&ObjectRef::new(&name).within(NAMESPACE));
-        let mut wanted = Box::new(live.as_deref().cloned().unwrap_or_else(|| writer.blank(&(NAMESPACE, &name).into())));
-        tree.exporter.apply(&mut wanted, tree.pool, &nodes, "");
+        let mut wanted = Box::new(live.as_deref().cloned().unwrap_or_else(|| writer.blank(name)));
+        self.manifests.apply(&mut wanted, group, &nodes);
         if live.as_deref() == Some(&*wanted) {
             return Ok(if is_ready(&wanted) { Stage::Done } else { Stage::Pods });
         }
