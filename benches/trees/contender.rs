@@ -1,19 +1,17 @@
 //! The programs that are compared. Each runs as a child process, so that its CPU time and memory are its own.
 
 use std::{
-    fs::{self, File},
     net::{SocketAddr, TcpListener},
     path::{Path, PathBuf},
-    process::{Child, Command},
-    time::Duration,
+    process::{Command, Stdio},
 };
 
 use crate::{
     Result,
     baseline::Baseline,
+    process::Process,
     results::Backend,
-    scratch_file,
-    site::{IMAGE, NAMESPACE},
+    site::{IMAGE, NAMESPACE, sum_of_series},
 };
 
 pub(crate) const COPPICE: &str = env!("CARGO_BIN_EXE_coppice");
@@ -27,23 +25,30 @@ const FLAGS: [&str; 5] = [
 
 pub(crate) enum Contender {
     Coppice,
+    /// Another build of `coppice`.
+    Build(PathBuf),
     Baseline(Baseline),
     Other(PathBuf),
 }
 
+pub(crate) struct Started {
+    pub(crate) process: Process,
+    /// Where a build of `coppice` serves its metrics.
+    pub(crate) metrics: Option<SocketAddr>,
+}
+
 impl Contender {
-    /// Those named in `only`, or all if it is empty.
-    pub(crate) fn choose(others: &[PathBuf], only: &[String]) -> Result<Vec<Self>> {
-        let mut all = vec![Self::Coppice, Self::Baseline(Baseline::Horizontal), Self::Baseline(Baseline::Sequential)];
+    pub(crate) fn all(builds: &[PathBuf], others: &[PathBuf]) -> Result<Vec<Self>> {
+        let found = |path: &PathBuf| path.canonicalize().map_err(|error| format!("{}: {error}", path.display()));
+        let mut all = vec![Self::Coppice];
+        for path in builds {
+            all.push(Self::Build(found(path)?));
+        }
+        all.extend([Baseline::Horizontal, Baseline::Sequential].map(Self::Baseline));
         for path in others {
-            all.push(Self::Other(path.canonicalize().map_err(|error| format!("{}: {error}", path.display()))?));
+            all.push(Self::Other(found(path)?));
         }
         all.push(Self::Baseline(Baseline::Floor));
-        let names: Vec<_> = all.iter().map(Self::name).collect();
-        if let Some(unknown) = only.iter().find(|name| !names.contains(name)) {
-            return Err(format!("--only: {unknown} is none of {}", names.join(", ")).into());
-        }
-        all.retain(|contender| only.is_empty() || only.contains(&contender.name()));
         Ok(all)
     }
 
@@ -51,7 +56,16 @@ impl Contender {
         match self {
             Self::Coppice => "coppice".into(),
             Self::Baseline(baseline) => baseline.name().into(),
-            Self::Other(path) => path.file_name().unwrap_or_default().to_string_lossy().into(),
+            Self::Build(path) | Self::Other(path) => path.file_name().unwrap_or_default().to_string_lossy().into(),
+        }
+    }
+
+    /// Its binary, if it is a build of `coppice`.
+    pub(crate) fn coppice(&self) -> Option<&Path> {
+        match self {
+            Self::Coppice => Some(Path::new(COPPICE)),
+            Self::Build(path) => Some(path),
+            Self::Baseline(_) | Self::Other(_) => None,
         }
     }
 
@@ -65,15 +79,17 @@ impl Contender {
         backend == Backend::Real || !matches!(self, Self::Other(_))
     }
 
-    pub(crate) fn start(&self, kubeconfig: &Path) -> Result<Process> {
+    /// Of two flags with one name, that in `flags` wins.
+    pub(crate) fn start(&self, kubeconfig: &Path, flags: &[&str]) -> Result<Started> {
         let mut metrics = None;
+        let mut coppice = |binary: &Path| -> Result<Command> {
+            let (mut command, address) = (operator(Command::new(binary)), metrics.insert(free_address()?));
+            command.arg("--metrics-secure=false").arg(format!("--metrics-bind-address={address}"));
+            Ok(command)
+        };
         let mut command = match self {
-            Self::Coppice => {
-                let address = metrics.insert(TcpListener::bind("127.0.0.1:0")?.local_addr()?);
-                let mut command = operator(Command::new(COPPICE));
-                command.arg("--metrics-secure=false").arg(format!("--metrics-bind-address={address}"));
-                command
-            }
+            Self::Coppice => coppice(Path::new(COPPICE))?,
+            Self::Build(path) => coppice(path)?,
             Self::Other(path) => {
                 let mut command = operator(Command::new(path));
                 command.args(["--enable-metrics=false", "--metrics-bind-address=0"]);
@@ -85,11 +101,8 @@ impl Contender {
                 command
             }
         };
-        let log = scratch_file(&format!("{}.log", self.name()));
-        let file = File::create(&log)?;
-        command.env("KUBECONFIG", kubeconfig).env("NAMESPACE", NAMESPACE).stdout(file.try_clone()?).stderr(file);
-        let child = command.spawn().map_err(|error| format!("cannot start {}: {error}", self.name()))?;
-        Ok(Process { child, log, metrics })
+        command.args(flags).env("KUBECONFIG", kubeconfig).env("NAMESPACE", NAMESPACE).stdout(Stdio::null());
+        Ok(Started { process: Process::start(&self.name(), command)?, metrics })
     }
 }
 
@@ -99,46 +112,15 @@ pub(crate) fn operator(mut command: Command) -> Command {
     command
 }
 
-/// A running contender, and what Linux knows of it. It is killed when dropped.
-pub(crate) struct Process {
-    child: Child,
-    log: PathBuf,
-    metrics: Option<SocketAddr>,
+pub(crate) fn free_address() -> Result<SocketAddr> {
+    Ok(TcpListener::bind("127.0.0.1:0")?.local_addr()?)
 }
 
-impl Process {
-    /// The time that its threads have run. An error if it has ended.
-    pub(crate) fn cpu(&mut self) -> Result<Duration> {
-        if let Some(status) = self.child.try_wait()? {
-            return Err(format!("the operator ended with {status}; see {}", self.log.display()).into());
-        }
-        let mut nanoseconds = 0;
-        for thread in fs::read_dir(format!("/proc/{}/task", self.child.id()))? {
-            // A thread may end between the listing and the read.
-            let text = fs::read_to_string(thread?.path().join("schedstat")).unwrap_or_default();
-            nanoseconds += text.split(' ').next().and_then(|first| first.parse().ok()).unwrap_or(0);
-        }
-        Ok(Duration::from_nanos(nanoseconds))
-    }
-
-    pub(crate) fn peak_mebibytes(&self) -> Result<f64> {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id()))?;
-        let kibibytes = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
-        Ok(kibibytes.ok_or("/proc gives no peak memory")?.trim().parse::<f64>()? / 1024.0)
-    }
-
-    /// A running count of passes over trees, which only `coppice` publishes.
-    pub(crate) async fn passes(&self) -> Result<Option<f64>> {
-        let Some(address) = self.metrics else { return Ok(None) };
-        let client = kube::Client::try_from(kube::Config::new(format!("http://{address}").parse()?))?;
-        let metrics = client.request_text(http::Request::get("/metrics").body(Vec::new())?).await?;
-        let counts = |line: &str| line.starts_with("coppice_pass_duration_seconds_count") && line.contains("Reconcile");
-        crate::site::sum_of_series(&metrics, counts).map(Some)
-    }
-}
-
-impl Drop for Process {
-    fn drop(&mut self) {
-        let _ = self.child.kill().and_then(|()| self.child.wait());
-    }
+/// A running count of passes over trees, from the metrics of `coppice`.
+pub(crate) async fn passes(metrics: Option<SocketAddr>) -> Result<Option<f64>> {
+    let Some(address) = metrics else { return Ok(None) };
+    let client = kube::Client::try_from(kube::Config::new(format!("http://{address}").parse()?))?;
+    let metrics = client.request_text(http::Request::get("/metrics").body(Vec::new())?).await?;
+    let counts = |line: &str| line.starts_with("coppice_pass_duration_seconds_count") && line.contains("Reconcile");
+    sum_of_series(&metrics, counts).map(Some)
 }

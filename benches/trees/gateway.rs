@@ -21,6 +21,8 @@ use tokio::{net::TcpListener, sync::Notify, task::JoinSet, time::sleep};
 
 use crate::{Result, site::Requests};
 
+/// Added to each request to the in-memory API.
+pub(crate) const LATENCY: Duration = Duration::from_millis(2);
 /// How long a slow write is held.
 pub(crate) const SLOW_WRITE: Duration = Duration::from_secs(5);
 

@@ -21,7 +21,7 @@ const WAITING_AMONG: usize = 50;
 const WAIT: Duration = Duration::from_secs(15);
 
 pub(crate) async fn run(contender: &Contender, results: &mut Results) -> Result<()> {
-    let mut record = |trees, measure, value| results.add(Backend::Real, trees, measure, contender, value);
+    let mut record = |trees, measure, value| results.add(Backend::Real, trees, measure, &contender.name(), value);
     let seconds = |took: Option<Duration>| took.map_or(LIMIT.as_secs_f64(), |took| took.as_secs_f64());
 
     // Both groups are edited at once, and the second is timed.
@@ -70,7 +70,7 @@ pub(crate) async fn run(contender: &Contender, results: &mut Results) -> Result<
 async fn start(contender: &Contender, trees: usize) -> Result<Trial> {
     let site = Site::new(Backend::Real, trees).await?;
     let gateway = Gateway::start(site.cluster.client(), Duration::ZERO).await?;
-    let mut trial = Trial::start(contender, site, Some(gateway), trees).await?;
+    let mut trial = Trial::start(contender, &[], site, Some(gateway), trees).await?;
     trial.become_available().await?;
     Ok(trial)
 }

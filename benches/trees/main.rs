@@ -4,25 +4,32 @@
 
 mod baseline;
 mod contender;
+mod cost;
 mod gateway;
 mod isolation;
 mod plot;
+mod process;
 mod results;
+mod roots;
 mod scale;
 mod site;
 mod trial;
 
 use std::{
     fs,
+    num::NonZeroUsize,
     path::{Path, PathBuf},
 };
 
-use clap::Parser;
+use clap::{Parser, ValueEnum};
+use tokio::runtime::Runtime;
 
 use self::{
     baseline::{Baseline, Manifests},
     contender::Contender,
+    cost::Subject,
     results::{Backend, Results},
+    roots::Library,
 };
 
 type Error = Box<dyn std::error::Error + Send + Sync>;
@@ -30,12 +37,24 @@ type Result<T> = std::result::Result<T, Error>;
 
 #[derive(Parser)]
 struct Arguments {
+    /// The cases to run [default: all]
+    #[arg(long, value_name = "CASE,...", value_delimiter = ',')]
+    cases: Vec<Case>,
     /// The numbers of node groups on the real API server; 0 for none
     #[arg(long, value_name = "N,...", value_delimiter = ',', default_value = "10,100,1000")]
     real: Vec<usize>,
     /// The numbers of node groups on the in-memory API; 0 for none
     #[arg(long, value_name = "N,...", value_delimiter = ',', default_value = "1000,10000")]
     memory: Vec<usize>,
+    /// The number of idle roots
+    #[arg(long, value_name = "N", default_value = "5000")]
+    roots: NonZeroUsize,
+    /// The API that holds the idle roots
+    #[arg(long, value_name = "API", default_value = "memory")]
+    roots_api: Backend,
+    /// Divide the sizes of the cases from `rendered` on by this, for a quick trial
+    #[arg(long, value_name = "N", default_value = "1")]
+    shrink: NonZeroUsize,
     /// Leave out the cases with slow or waiting neighbours
     #[arg(long)]
     no_isolation: bool,
@@ -45,10 +64,13 @@ struct Arguments {
     /// How many cold starts to make at each size
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=100))]
     starts: u32,
+    /// Another build of coppice to measure in every case but `roots`. Its file name heads its column
+    #[arg(long, value_name = "PATH")]
+    build: Vec<PathBuf>,
     /// Another operator's binary to measure on the real API server. It must take the Go operator's flags
     #[arg(long, value_name = "PATH")]
     against: Vec<PathBuf>,
-    /// Measure only these: coppice, horizontal, sequential, floor, or the file name of another operator
+    /// Measure only these: coppice, horizontal, sequential, floor, kube, or the file name of another build or operator
     #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
     only: Vec<String>,
     /// Measure nothing, and draw the table and the plot from saved results
@@ -57,17 +79,74 @@ struct Arguments {
     /// Be a baseline, as a child of the benchmark
     #[arg(long, hide = true)]
     serve: Option<Baseline>,
+    /// Be the controller of the idle roots, as a child of the benchmark
+    #[arg(long, hide = true)]
+    serve_roots: Option<Library>,
+    /// With --serve-roots, print the tasks and the heap at the end
+    #[arg(long, hide = true)]
+    count_heap: bool,
     /// Passed by cargo
     #[arg(long, hide = true)]
     bench: bool,
 }
 
-// Two threads, as `coppice` has, since the baselines run in this binary too.
-#[tokio::main(worker_threads = 2)]
-async fn main() -> Result<()> {
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+enum Case {
+    /// A cold start and edits, at each size of --real and --memory
+    Scale,
+    /// Edits beside slow or waiting groups
+    Isolation,
+    /// Idle roots with one tree each, on coppice-actors and on kube's Controller
+    Roots,
+    /// 3 groups beside 300 rendered MachineConfigs of 300 kB
+    Rendered,
+    /// 3 groups with 2,000 nodes of 18 kB
+    Nodes,
+    /// 128 clients on each port that never finish 380 kB of headers
+    Headers,
+    /// 500 and 1,000 groups with one selector, over as many pools
+    Overlap,
+    /// `coppice plan` for one more of 5,000 and 10,000 podExcludes
+    Excludes,
+    /// `coppice plan` for 8 MB of numbers, and for 1 MB nested 60 deep
+    Files,
+}
+
+impl Arguments {
+    fn has_case(&self, case: Case) -> bool {
+        (self.cases.is_empty() || self.cases.contains(&case)) && !(case == Case::Isolation && self.no_isolation)
+    }
+
+    fn has_contender(&self, name: &str) -> bool {
+        self.only.is_empty() || self.only.iter().any(|only| only == name)
+    }
+
+    fn contenders(&self) -> Result<Vec<Contender>> {
+        let mut all = Contender::all(&self.build, &self.against)?;
+        let names: Vec<_> = all.iter().map(Contender::name).chain([Library::Kube.name().into()]).collect();
+        if let Some(twice) = names.iter().find(|name| names.iter().filter(|other| other == name).count() > 1) {
+            return Err(format!("two contenders are named {twice}; copy the binary to another file name").into());
+        }
+        if let Some(unknown) = self.only.iter().find(|name| !names.contains(name)) {
+            return Err(format!("--only: {unknown} is none of {}", names.join(", ")).into());
+        }
+        all.retain(|contender| self.has_contender(&contender.name()));
+        Ok(all)
+    }
+}
+
+/// Two threads, as `coppice` has, since the baselines run in this binary too.
+fn runtime() -> std::io::Result<Runtime> {
+    tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()
+}
+
+fn main() -> Result<()> {
     let arguments = Arguments::parse();
     if let Some(baseline) = arguments.serve {
-        return baseline.serve().await;
+        return runtime()?.block_on(baseline.serve());
+    }
+    if let Some(library) = arguments.serve_roots {
+        return library.serve(arguments.count_heap);
     }
     if !arguments.bench {
         println!("The benchmark runs only under `cargo bench`.");
@@ -75,7 +154,7 @@ async fn main() -> Result<()> {
     }
     let (json, svg) = (arguments.from.clone().unwrap_or(scratch_file("trees.json")), scratch_file("trees.svg"));
     if arguments.from.is_none() {
-        measure(&arguments, &json).await?;
+        runtime()?.block_on(measure(&arguments, &json))?;
     }
     let results = Results::load(&json).map_err(|error| format!("cannot read {}: {error}", json.display()))?;
     fs::write(&svg, plot::draw(&results)?)?;
@@ -89,24 +168,64 @@ fn scratch_file(name: &str) -> PathBuf {
 }
 
 async fn measure(arguments: &Arguments, json: &Path) -> Result<()> {
-    let contenders = Contender::choose(&arguments.against, &arguments.only)?;
+    let contenders = arguments.contenders()?;
     Manifests::render()?;
-    let real = arguments.real.iter().map(|trees| (Backend::Real, *trees));
-    let memory = arguments.memory.iter().map(|trees| (Backend::Memory, *trees));
     let mut results = Results::default();
     results.save(json)?;
-    for (backend, trees) in real.chain(memory).filter(|(_, trees)| *trees > 0) {
-        // The contenders take turns, so that a machine that slows down slows them alike.
-        for contender in (0..arguments.starts).flat_map(|_| &contenders).filter(|it| it.runs_on(backend)) {
-            eprintln!("{trees} trees, {backend}: {}", contender.name());
-            scale::run(contender, backend, trees, arguments.edits, &mut results).await?;
-            results.save(json)?;
-        }
-    }
-    for contender in contenders.iter().filter(|it| it.is_operator() && !arguments.no_isolation) {
-        eprintln!("slow and waiting neighbours: {}", contender.name());
-        isolation::run(contender, &mut results).await?;
+    for case in Case::value_variants().iter().filter(|case| arguments.has_case(**case)) {
+        let outcome = run(*case, arguments, &contenders, &mut results).await;
         results.save(json)?;
+        outcome?;
+    }
+    Ok(())
+}
+
+async fn run(case: Case, arguments: &Arguments, contenders: &[Contender], results: &mut Results) -> Result<()> {
+    match case {
+        Case::Scale => {
+            let real = arguments.real.iter().map(|trees| (Backend::Real, *trees));
+            let memory = arguments.memory.iter().map(|trees| (Backend::Memory, *trees));
+            for (backend, trees) in real.chain(memory).filter(|(_, trees)| *trees > 0) {
+                // The contenders take turns, so that a machine that slows down slows them alike.
+                for contender in (0..arguments.starts).flat_map(|_| contenders).filter(|it| it.runs_on(backend)) {
+                    eprintln!("{trees} trees, {backend}: {}", contender.name());
+                    scale::run(contender, backend, trees, arguments.edits, results).await?;
+                }
+            }
+        }
+        Case::Isolation => {
+            for contender in contenders.iter().filter(|it| it.is_operator()) {
+                eprintln!("slow and waiting neighbours: {}", contender.name());
+                isolation::run(contender, results).await?;
+            }
+        }
+        Case::Roots => {
+            let libraries = (0..arguments.starts).flat_map(|_| Library::ALL);
+            for library in libraries.filter(|it| arguments.has_contender(it.name())) {
+                eprintln!("{} roots, {}: {}", arguments.roots, arguments.roots_api, library.name());
+                roots::run(library, arguments.roots_api, arguments.roots.get(), results).await?;
+            }
+        }
+        Case::Rendered => each_build(case, arguments, contenders, results, cost::cluster::rendered_configs).await?,
+        Case::Nodes => each_build(case, arguments, contenders, results, cost::cluster::nodes).await?,
+        Case::Headers => each_build(case, arguments, contenders, results, cost::clients::unfinished_headers).await?,
+        Case::Overlap => each_build(case, arguments, contenders, results, cost::cluster::overlapping_groups).await?,
+        Case::Excludes => each_build(case, arguments, contenders, results, cost::plan::one_more_exclude).await?,
+        Case::Files => each_build(case, arguments, contenders, results, cost::plan::large_files).await?,
+    }
+    Ok(())
+}
+
+async fn each_build(
+    case: Case,
+    arguments: &Arguments,
+    contenders: &[Contender],
+    results: &mut Results,
+    run: impl AsyncFn(Subject<'_>) -> Result<()>,
+) -> Result<()> {
+    for (contender, binary) in contenders.iter().filter_map(|it| Some((it, it.coppice()?))) {
+        eprintln!("{case:?}: {}", contender.name());
+        run(Subject { contender, binary, shrink: arguments.shrink.get(), results }).await?;
     }
     Ok(())
 }

@@ -2,15 +2,25 @@
 
 use std::{collections::BTreeSet, fmt, fs, path::Path};
 
+use coppice_sandbox::Cluster;
 use serde::{Deserialize, Serialize};
 
-use crate::{Result, contender::Contender, isolation::LIMIT};
+use crate::{Result, isolation::LIMIT};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize, clap::ValueEnum)]
 #[serde(rename_all = "camelCase")]
 pub(crate) enum Backend {
     Real,
     Memory,
+}
+
+impl Backend {
+    pub(crate) async fn start(self) -> Result<Cluster> {
+        Ok(match self {
+            Self::Real => Cluster::real().await?,
+            Self::Memory => Cluster::memory(),
+        })
+    }
 }
 
 impl fmt::Display for Backend {
@@ -37,6 +47,20 @@ pub(crate) enum Measure {
     BesideRollout,
     BesideStuck,
     WaitingRequests,
+    RootTasks,
+    RootHeap,
+    RootsWrites,
+    RootsCpu,
+    BesideRenderedConfigs,
+    BesideNodes,
+    BesideUnfinishedHeaders,
+    OverlapMemory,
+    OverlapCpu,
+    PlanExcludes,
+    PlanNumbers,
+    PlanNumbersExit,
+    PlanNested,
+    PlanNestedExit,
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize, Serialize)]
@@ -44,7 +68,9 @@ pub(crate) enum Measure {
 enum Unit {
     Seconds,
     Mebibytes,
+    Kibibytes,
     Count,
+    Ratio,
 }
 
 impl Measure {
@@ -65,17 +91,42 @@ impl Measure {
             Self::BesideRollout => ("Edit beside a rebooting pool", Unit::Seconds),
             Self::BesideStuck => ("Edit beside 100 stuck trees", Unit::Seconds),
             Self::WaitingRequests => ("Requests in 15 s of waiting for pods", Unit::Count),
+            Self::RootTasks => ("Idle roots: tasks for each", Unit::Ratio),
+            Self::RootHeap => ("Idle roots: heap for each", Unit::Kibibytes),
+            Self::RootsWrites => ("Idle roots: cold start's writes", Unit::Count),
+            Self::RootsCpu => ("Idle roots: cold start's CPU", Unit::Seconds),
+            Self::BesideRenderedConfigs => ("Peak memory beside rendered MachineConfigs", Unit::Mebibytes),
+            Self::BesideNodes => ("Peak memory beside nodes", Unit::Mebibytes),
+            Self::BesideUnfinishedHeaders => ("Peak memory beside unfinished headers", Unit::Mebibytes),
+            Self::OverlapMemory => ("Groups with one selector: peak memory", Unit::Mebibytes),
+            Self::OverlapCpu => ("Groups with one selector: CPU", Unit::Seconds),
+            Self::PlanExcludes => ("Plan for one more of the podExcludes", Unit::Seconds),
+            Self::PlanNumbers => ("Plan for kB of numbers", Unit::Seconds),
+            Self::PlanNumbersExit => ("Plan for kB of numbers: exit code", Unit::Count),
+            Self::PlanNested => ("Plan for kB nested 60 deep", Unit::Seconds),
+            Self::PlanNestedExit => ("Plan for kB nested 60 deep: exit code", Unit::Count),
         }
     }
 
     fn is_isolation(self) -> bool {
-        self >= Self::Undisturbed
+        (Self::Undisturbed..=Self::WaitingRequests).contains(&self)
+    }
+
+    /// Rows are sorted by this first, and then by their API and size.
+    fn section(self) -> Self {
+        match self {
+            _ if self < Self::Undisturbed => Self::ColdStart,
+            _ if self.is_isolation() => Self::Undisturbed,
+            _ => self,
+        }
     }
 
     fn show(self, value: f64) -> String {
         match self.describe().1 {
             Unit::Count => format!("{value:.0}"),
+            Unit::Ratio => format!("{value:.2}"),
             Unit::Mebibytes => format!("{value:.0} MiB"),
+            Unit::Kibibytes => format!("{value:.1} KiB"),
             Unit::Seconds if self.is_isolation() && value >= LIMIT.as_secs_f64() => format!("over {value:.0} s"),
             Unit::Seconds if value >= 10.0 => format!("{value:.1} s"),
             Unit::Seconds if value >= 1.0 => format!("{value:.2} s"),
@@ -89,6 +140,7 @@ impl Measure {
 #[derive(Deserialize, Serialize)]
 pub(crate) struct Series {
     pub(crate) api: Backend,
+    /// The number of trees, or of whatever else the measure names.
     pub(crate) trees: usize,
     pub(crate) measure: Measure,
     pub(crate) contender: String,
@@ -117,8 +169,8 @@ pub(crate) struct Results {
 }
 
 impl Results {
-    pub(crate) fn add(&mut self, api: Backend, trees: usize, measure: Measure, contender: &Contender, sample: f64) {
-        let (contender, unit) = (contender.name(), measure.describe().1);
+    pub(crate) fn add(&mut self, api: Backend, trees: usize, measure: Measure, contender: &str, sample: f64) {
+        let (contender, unit) = (contender.to_owned(), measure.describe().1);
         let is_it =
             |it: &&mut Series| (it.api, it.trees, it.measure, &it.contender) == (api, trees, measure, &contender);
         match self.series.iter_mut().find(is_it) {
@@ -144,8 +196,8 @@ impl Results {
     /// Markdown with aligned columns. A cell has the median, and in brackets the worst sample if that differs.
     pub(crate) fn table(&self) -> String {
         let contenders = self.contenders();
-        let place = |series: &Series| (series.measure.is_isolation(), series.api, series.trees, series.measure);
-        let mut rows = vec![["API", "Trees", "Measure"].iter().chain(&contenders).map(|it| it.to_string()).collect()];
+        let place = |series: &Series| (series.measure.section(), series.api, series.trees, series.measure);
+        let mut rows = vec![["API", "Size", "Measure"].iter().chain(&contenders).map(|it| it.to_string()).collect()];
         for row @ (_, api, trees, measure) in self.series.iter().map(place).collect::<BTreeSet<_>>() {
             let cell = |name: &&str| {
                 let series = self.series.iter().find(|series| place(series) == row && series.contender == *name);

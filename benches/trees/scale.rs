@@ -1,20 +1,17 @@
 //! A cold start at one size, and then edits to one group at a time.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use tokio::time::sleep;
 
 use crate::{
     Result,
-    contender::Contender,
-    gateway::Gateway,
+    contender::{Contender, passes},
+    gateway::{Gateway, LATENCY},
     results::{Backend, Measure, Results},
     site::Site,
     trial::{EVENT_DELAY, PATIENCE, Trial},
 };
-
-/// Added to each request to the in-memory API.
-const LATENCY: Duration = Duration::from_millis(2);
 
 pub(crate) async fn run(
     contender: &Contender,
@@ -23,14 +20,14 @@ pub(crate) async fn run(
     edits: u32,
     results: &mut Results,
 ) -> Result<()> {
-    let mut record = |measure, value| results.add(backend, trees, measure, contender, value);
+    let mut record = |measure, value| results.add(backend, trees, measure, &contender.name(), value);
     let site = Site::new(backend, trees).await?;
     let gateway = match backend {
         Backend::Real => None,
         Backend::Memory => Some(Gateway::start(site.cluster.client(), LATENCY).await?),
     };
     let began = Instant::now();
-    let mut trial = Trial::start(contender, site, gateway, trees).await?;
+    let mut trial = Trial::start(contender, &[], site, gateway, trees).await?;
     record(Measure::ColdStart, trial.cold_start.as_secs_f64());
     if !contender.is_operator() {
         return Ok(());
@@ -48,12 +45,12 @@ pub(crate) async fn run(
     for edit in 0..edits as usize {
         // Spread evenly, since an operator that walks the groups in order reaches the later ones later.
         let group = (2 * edit + 1) * trees / (2 * edits as usize);
-        let (passes, cpu) = (trial.process.passes().await?, trial.process.cpu()?);
+        let (passed, cpu) = (passes(trial.metrics).await?, trial.process.cpu()?);
         let took = trial.edit(group..group + 1, PATIENCE).await?.ok_or("an edit did not reach its DaemonSet")?;
         record(Measure::Edit, took.as_secs_f64());
         // A real pod takes long enough to start for the status to say so in between.
         trial.settle(&["Progressing", "Available"]).await?;
-        if let Some((before, after)) = passes.zip(trial.process.passes().await?) {
+        if let Some((before, after)) = passed.zip(passes(trial.metrics).await?) {
             record(Measure::EditPasses, after - before);
         }
         trial.report_pods(group..group + 1, true).await?;

@@ -3,6 +3,7 @@
 use std::{
     cell::Cell,
     ops::{Range, Sub},
+    path::Path,
 };
 
 use coppice_operator::{Platform, simulated};
@@ -65,32 +66,41 @@ pub(crate) fn role_label(pool: &str) -> String {
     format!("node-role.kubernetes.io/{pool}")
 }
 
+fn object(api_version: &str, kind: &str, name: &str, spec: Value) -> Value {
+    json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, "spec": spec})
+}
+
 impl Site {
     pub(crate) async fn new(backend: Backend, trees: usize) -> Result<Self> {
-        let cluster = match backend {
-            Backend::Real => Cluster::real().await?,
-            Backend::Memory => Cluster::memory(),
-        };
+        Self::with_pools(backend, trees, |_, _| {}).await
+    }
+
+    /// `change` gets each group's number and its pool, before that is created.
+    pub(crate) async fn with_pools(backend: Backend, trees: usize, change: impl Fn(usize, &mut Value)) -> Result<Self> {
+        let cluster = backend.start().await?;
         let crds = [coppice_operator::crds(), simulated::platform_crds(Platform::OpenShift)];
         cluster.install_crds(crds.concat()).await?;
         cluster.create_namespace(NAMESPACE).await?;
-        let create = async |api_version: &str, kind: &str, name: &str, spec: Value| {
-            let object = json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, "spec": spec});
-            cluster.apply(&object).await.map(drop)
-        };
-        create("config.openshift.io/v1", "APIServer", "cluster", json!({})).await?;
-        let create_pool = async |pool: String| {
+        cluster.apply(&object("config.openshift.io/v1", "APIServer", "cluster", json!({}))).await?;
+        let create_pool = async |group: usize| {
+            let name = pool(group);
             let spec = json!({
-                "machineConfigSelector": {"matchLabels": {"machineconfiguration.openshift.io/role": pool}},
-                "nodeSelector": {"matchLabels": {role_label(&pool): ""}},
+                "machineConfigSelector": {"matchLabels": {"machineconfiguration.openshift.io/role": name}},
+                "nodeSelector": {"matchLabels": {role_label(&name): ""}},
             });
-            create("machineconfiguration.openshift.io/v1", "MachineConfigPool", &pool, spec).await
+            let mut pool = object("machineconfiguration.openshift.io/v1", "MachineConfigPool", &name, spec);
+            change(group, &mut pool);
+            cluster.apply(&pool).await.map(drop)
         };
-        stream::iter(0..trees).map(pool).map(create_pool).buffer_unordered(32).try_collect::<()>().await?;
+        stream::iter(0..trees).map(create_pool).buffer_unordered(32).try_collect::<()>().await?;
         let groups: Vec<_> = (0..trees).map(|group| json!({"poolName": pool(group)})).collect();
         let spec = json!({"nodeGroups": groups});
-        create("nodetopology.openshift.io/v1", "NUMAResourcesOperator", ROOT_NAME, spec).await?;
+        cluster.apply(&object("nodetopology.openshift.io/v1", "NUMAResourcesOperator", ROOT_NAME, spec)).await?;
         Ok(Self { client: cluster.client(), cluster, groups, edits: 0, own: Cell::default() })
+    }
+
+    pub(crate) fn kubeconfig(&self) -> Result<&Path> {
+        Ok(self.cluster.kubeconfig().ok_or("the in-memory API needs a gateway")?)
     }
 
     pub(crate) fn sets(&self) -> Api<PartialObjectMeta<DaemonSet>> {
@@ -103,7 +113,11 @@ impl Site {
         for group in &mut self.groups[groups] {
             group["config"] = json!({"infoRefreshPeriod": format!("{}s", 10 + self.edits)});
         }
-        self.patch(ROOT, json!({"spec": {"nodeGroups": self.groups}})).await
+        self.patch_spec(json!({"nodeGroups": self.groups})).await
+    }
+
+    pub(crate) async fn patch_spec(&self, spec: Value) -> Result<()> {
+        self.patch(ROOT, json!({"spec": spec})).await
     }
 
     /// Reports a group's one pod at this generation of its DaemonSet.
@@ -122,7 +136,8 @@ impl Site {
     /// Shows a group's pool as rolling its nodes.
     pub(crate) async fn start_rollout(&self, group: usize) -> Result<()> {
         let conditions = json!([{"type": "Updated", "status": "False"}, {"type": "Updating", "status": "True"}]);
-        self.patch(&format!("{POOLS}/{}/status", pool(group)), json!({"status": {"conditions": conditions}})).await
+        let status = json!({"conditions": conditions, "machineCount": 2, "updatedMachineCount": 1});
+        self.patch(&format!("{POOLS}/{}/status", pool(group)), json!({"status": status})).await
     }
 
     async fn patch(&self, path: &str, body: Value) -> Result<()> {

@@ -2,22 +2,20 @@
 
 use std::{
     collections::HashMap,
+    net::SocketAddr,
     ops::Range,
     time::{Duration, Instant},
 };
 
 use futures::{StreamExt, TryStreamExt, stream};
 use kube::api::{ListParams, WatchEvent, WatchParams};
-use tokio::{
-    sync::watch,
-    task::JoinSet,
-    time::{sleep, timeout},
-};
+use tokio::{sync::watch, task::JoinSet, time::timeout};
 
 use crate::{
     Result,
-    contender::{Contender, Process},
+    contender::{Contender, Started},
     gateway::Gateway,
+    process::Process,
     site::{Requests, Site, exporter},
 };
 
@@ -25,7 +23,7 @@ use crate::{
 pub(crate) const PATIENCE: Duration = Duration::from_secs(240);
 /// `coppice` records an Event when a tree has kept a new state for this long.
 pub(crate) const EVENT_DELAY: Duration = Duration::from_secs(5);
-/// A process that uses under a hundredth of this in CPU time is idle.
+/// How long a process must be idle to have finished.
 const QUIET: Duration = Duration::from_millis(200);
 
 /// Each DaemonSet's generation, and when that was first seen.
@@ -33,6 +31,7 @@ type Generations = HashMap<String, (i64, Instant)>;
 
 pub(crate) struct Trial {
     pub(crate) process: Process,
+    pub(crate) metrics: Option<SocketAddr>,
     /// Without one, the contender talks to the real API server directly.
     pub(crate) gateway: Option<Gateway>,
     pub(crate) site: Site,
@@ -48,6 +47,7 @@ impl Trial {
     /// Returns once every DaemonSet exists.
     pub(crate) async fn start(
         contender: &Contender,
+        flags: &[&str],
         site: Site,
         gateway: Option<Gateway>,
         trees: usize,
@@ -72,9 +72,9 @@ impl Trial {
         });
 
         let before_start = if gateway.is_some() { Requests::default() } else { site.requests().await? };
-        let kubeconfig = gateway.as_ref().map(Gateway::kubeconfig).or(site.cluster.kubeconfig());
+        let kubeconfig = gateway.as_ref().map_or_else(|| site.kubeconfig(), |gateway| Ok(gateway.kubeconfig()))?;
         let began = Instant::now();
-        let mut process = contender.start(kubeconfig.ok_or("the in-memory API needs a gateway")?)?;
+        let Started { mut process, metrics } = contender.start(kubeconfig, flags)?;
         while timeout(QUIET, generations.wait_for(|seen| seen.len() == trees)).await.ok().transpose()?.is_none() {
             process.cpu()?;
             if began.elapsed() > PATIENCE {
@@ -82,7 +82,7 @@ impl Trial {
             }
         }
         let cold_start = generations.borrow().values().map(|(_, at)| *at - began).max().unwrap_or_default();
-        Ok(Self { process, gateway, site, cold_start, trees, before_start, generations, _watch: watch })
+        Ok(Self { process, metrics, gateway, site, cold_start, trees, before_start, generations, _watch: watch })
     }
 
     /// The contender's requests so far.
@@ -123,9 +123,7 @@ impl Trial {
     pub(crate) async fn settle(&mut self, conditions: &[&str]) -> Result<()> {
         let (began, mut holds) = (Instant::now(), false);
         while began.elapsed() < PATIENCE {
-            let before = self.process.cpu()?;
-            sleep(QUIET).await;
-            if self.process.cpu()?.saturating_sub(before) > QUIET / 100 {
+            if !self.process.is_idle_for(QUIET).await? {
                 continue;
             }
             if holds {
