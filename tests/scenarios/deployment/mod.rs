@@ -5,10 +5,11 @@ mod failover;
 mod install;
 mod plan;
 mod process;
+mod released;
 mod tools;
 
 use crate::harness::Scenario;
 
 pub(crate) fn all() -> Vec<Scenario> {
-    [failover::all(), install::all(), endpoints::all(), plan::all()].into_iter().flatten().collect()
+    [failover::all(), install::all(), endpoints::all(), plan::all(), released::all()].into_iter().flatten().collect()
 }

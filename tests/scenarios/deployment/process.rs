@@ -25,7 +25,11 @@ pub(super) struct Process {
 
 impl Process {
     pub(super) fn start(name: &'static str, kubeconfig: &Path, arguments: &str) -> Self {
-        let (log, mut command) = (NamedTempFile::new().unwrap(), coppice(kubeconfig));
+        Self::spawn(name, coppice(kubeconfig), arguments)
+    }
+
+    pub(super) fn spawn(name: &'static str, mut command: Command, arguments: &str) -> Self {
+        let log = NamedTempFile::new().unwrap();
         command.args(arguments.split_whitespace()).args(WATCHABLE.split(' '));
         command.env("NAMESPACE", NAMESPACE).env("PODNAME", name);
         command.stdin(Stdio::null()).stderr(log.reopen().unwrap()).kill_on_drop(true);

@@ -1,0 +1,13 @@
+//! What the last release wrote and printed, from `tests/released/fixtures`, against today's binary.
+
+mod capture;
+mod interface;
+mod schema;
+mod stored;
+mod upgrade;
+
+use crate::harness::Scenario;
+
+pub(super) fn all() -> Vec<Scenario> {
+    [capture::all(), interface::all(), schema::all(), upgrade::all()].into_iter().flatten().collect()
+}
