@@ -204,10 +204,14 @@ spec:
                 type: array
             type: object
           status:
+            default:
+              observedGeneration: -1
             description: What the operator has achieved.
             properties:
               conditions:
-                description: Available, Upgradeable, Progressing, Degraded and MachineConfigPoolPaused.
+                description: >-
+                  Available, Upgradeable, Progressing, Degraded, MachineConfigPoolPaused,
+                  NodesCovered and Ready.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -267,6 +271,27 @@ spec:
                       type: string
                   type: object
                 type: array
+              exporterImage:
+                description: The image that the exporters are given, and why.
+                properties:
+                  image:
+                    description: Its name.
+                    type: string
+                  source:
+                    description: >-
+                      ImageSpec, Flag, Recorded (from a flag that is no longer given), Takeover or
+                      Default (upstream's).
+                    enum:
+                    - ImageSpec
+                    - Flag
+                    - Recorded
+                    - Takeover
+                    - Default
+                    type: string
+                required:
+                - image
+                - source
+                type: object
               machineconfigpools:
                 description: The pools that the node groups select. OpenShift only.
                 items:
@@ -466,6 +491,10 @@ spec:
                   - selector
                   type: object
                 type: array
+              observedGeneration:
+                description: The generation of the resource that this status is about.
+                format: int64
+                type: integer
               relatedObjects:
                 description: Objects to collect when troubleshooting.
                 items:
@@ -504,6 +533,21 @@ spec:
                     name:
                       description: Its pools, or its place in the spec if those cannot be told.
                       type: string
+                    nodes:
+                      description: How many of its nodes have an exporter. Absent while that is unknown.
+                      properties:
+                        covered:
+                          description: How many have a ready exporter.
+                          format: int32
+                          type: integer
+                        total:
+                          description: How many there are.
+                          format: int32
+                          type: integer
+                      required:
+                      - covered
+                      - total
+                      type: object
                     progress:
                       description: How far the nodes or pods that it waits for have come.
                       properties:
@@ -740,10 +784,14 @@ spec:
                 type: array
             type: object
           status:
+            default:
+              observedGeneration: -1
             description: What the operator has achieved.
             properties:
               conditions:
-                description: Available, Upgradeable, Progressing, Degraded and MachineConfigPoolPaused.
+                description: >-
+                  Available, Upgradeable, Progressing, Degraded, MachineConfigPoolPaused,
+                  NodesCovered and Ready.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -803,6 +851,27 @@ spec:
                       type: string
                   type: object
                 type: array
+              exporterImage:
+                description: The image that the exporters are given, and why.
+                properties:
+                  image:
+                    description: Its name.
+                    type: string
+                  source:
+                    description: >-
+                      ImageSpec, Flag, Recorded (from a flag that is no longer given), Takeover or
+                      Default (upstream's).
+                    enum:
+                    - ImageSpec
+                    - Flag
+                    - Recorded
+                    - Takeover
+                    - Default
+                    type: string
+                required:
+                - image
+                - source
+                type: object
               machineconfigpools:
                 description: The pools that the node groups select. OpenShift only.
                 items:
@@ -1002,6 +1071,10 @@ spec:
                   - selector
                   type: object
                 type: array
+              observedGeneration:
+                description: The generation of the resource that this status is about.
+                format: int64
+                type: integer
               relatedObjects:
                 description: Objects to collect when troubleshooting.
                 items:
@@ -1040,6 +1113,21 @@ spec:
                     name:
                       description: Its pools, or its place in the spec if those cannot be told.
                       type: string
+                    nodes:
+                      description: How many of its nodes have an exporter. Absent while that is unknown.
+                      properties:
+                        covered:
+                          description: How many have a ready exporter.
+                          format: int32
+                          type: integer
+                        total:
+                          description: How many there are.
+                          format: int32
+                          type: integer
+                      required:
+                      - covered
+                      - total
+                      type: object
                     progress:
                       description: How far the nodes or pods that it waits for have come.
                       properties:

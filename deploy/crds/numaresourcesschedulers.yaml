@@ -126,13 +126,17 @@ spec:
             - imageSpec
             type: object
           status:
+            default:
+              observedGeneration: -1
             description: What the operator has achieved.
             properties:
               cacheResyncPeriod:
                 description: The time between resyncs of its cache.
                 type: string
               conditions:
-                description: Available, Upgradeable, Progressing, Degraded and DedicatedInformerActive.
+                description: >-
+                  Available, Upgradeable, Progressing, Degraded, DedicatedInformerActive and
+                  Ready.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -189,6 +193,10 @@ spec:
                     description: Its namespace.
                     type: string
                 type: object
+              observedGeneration:
+                description: The generation of the resource that this status is about.
+                format: int64
+                type: integer
               relatedObjects:
                 description: Objects to collect when troubleshooting.
                 items:
@@ -338,13 +346,17 @@ spec:
             - imageSpec
             type: object
           status:
+            default:
+              observedGeneration: -1
             description: What the operator has achieved.
             properties:
               cacheResyncPeriod:
                 description: The time between resyncs of its cache.
                 type: string
               conditions:
-                description: Available, Upgradeable, Progressing, Degraded and DedicatedInformerActive.
+                description: >-
+                  Available, Upgradeable, Progressing, Degraded, DedicatedInformerActive and
+                  Ready.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -401,6 +413,10 @@ spec:
                     description: Its namespace.
                     type: string
                 type: object
+              observedGeneration:
+                description: The generation of the resource that this status is about.
+                format: int64
+                type: integer
               relatedObjects:
                 description: Objects to collect when troubleshooting.
                 items:

@@ -35,13 +35,15 @@ pub(crate) fn operator() -> CustomResourceDefinition {
 
 /// The schema of a resource with a spec and a status.
 pub(super) fn root<Spec: JsonSchema, Status: JsonSchema>(description: &str) -> Value {
-    let properties = json!({
+    let mut properties = json!({
         "apiVersion": {"type": "string"},
         "kind": {"type": "string"},
         "metadata": {"type": "object"},
         "spec": schema::<Spec>(),
         "status": schema::<Status>(),
     });
+    // To kstatus a resource with no status at all is ready.
+    properties["status"]["default"] = json!({"observedGeneration": -1});
     json!({"type": "object", "description": description, "properties": properties})
 }
 

@@ -10,6 +10,7 @@ pub(crate) mod openshift;
 pub(crate) mod operator;
 pub(crate) mod scheduler;
 pub(crate) mod status;
+pub(crate) mod text;
 pub(crate) mod topology;
 
 use kube::{Resource, ResourceExt};

@@ -117,7 +117,10 @@ pub(crate) struct ResourceWeight {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct SchedulerStatus {
-    /// Available, Upgradeable, Progressing, Degraded and DedicatedInformerActive.
+    /// The generation of the resource that this status is about.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) observed_generation: Option<i64>,
+    /// Available, Upgradeable, Progressing, Degraded, DedicatedInformerActive and Ready.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) conditions: Vec<Condition>,
     /// The scheduler's Deployment.

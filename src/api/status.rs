@@ -1,5 +1,7 @@
 //! The NUMAResourcesOperator's status. Doc comments here become the descriptions in its CRD.
 
+use std::fmt;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -10,9 +12,15 @@ use super::{group_config::GroupConfig, machine_config::PoolCondition};
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct OperatorStatus {
-    /// Available, Upgradeable, Progressing, Degraded and MachineConfigPoolPaused.
+    /// The generation of the resource that this status is about.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) observed_generation: Option<i64>,
+    /// Available, Upgradeable, Progressing, Degraded, MachineConfigPoolPaused, NodesCovered and Ready.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) conditions: Vec<Condition>,
+    /// The image that the exporters are given, and why.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) exporter_image: Option<ExporterImage>,
     /// The state of each node group, in the order of the spec.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) trees: Vec<TreeStatus>,
@@ -46,6 +54,9 @@ pub(crate) struct TreeStatus {
     /// How far the nodes or pods that it waits for have come.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) progress: Option<Progress>,
+    /// How many of its nodes have an exporter. Absent while that is unknown.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) nodes: Option<Coverage>,
     /// When the state or the reason last changed.
     pub(crate) last_transition_time: Time,
 }
@@ -64,6 +75,45 @@ pub(crate) struct Progress {
     pub(crate) done: i32,
     /// How many there are.
     pub(crate) total: i32,
+}
+
+/// The nodes of one node group.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+pub(crate) struct Coverage {
+    /// How many have a ready exporter.
+    pub(crate) covered: i32,
+    /// How many there are.
+    pub(crate) total: i32,
+}
+
+/// The exporter's image.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+pub(crate) struct ExporterImage {
+    /// Its name.
+    pub(crate) image: String,
+    /// ImageSpec, Flag, Recorded (from a flag that is no longer given), Takeover or Default (upstream's).
+    pub(crate) source: ImageSource,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize, JsonSchema)]
+pub(crate) enum ImageSource {
+    ImageSpec,
+    Flag,
+    Recorded,
+    Takeover,
+    Default,
+}
+
+impl fmt::Display for ImageSource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::ImageSpec => "from spec.imageSpec",
+            Self::Flag => "from --image-exporter",
+            Self::Recorded => "recorded from an earlier --image-exporter",
+            Self::Takeover => "found running at takeover",
+            Self::Default => "upstream's default; choose one with --image-exporter",
+        })
+    }
 }
 
 /// An object in a namespace.

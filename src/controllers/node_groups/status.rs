@@ -32,16 +32,22 @@ type Report<'a> = TreeSummary<'a, Operator>;
 pub(super) fn status(settings: &Settings, summary: &Summary<'_, Operator>) -> OperatorStatus {
     let blank = OperatorStatus::default();
     let stored = summary.stored.unwrap_or(&blank);
-    let mut conditions = conditions::base(summary, &stored.conditions, &verdict(summary));
+    let verdict = verdict(summary);
+    let mut conditions = conditions::base(summary, &stored.conditions, &verdict);
     conditions.push(paused_condition(summary, &stored.conditions));
+    conditions.extend(conditions::kstatus(summary, &stored.conditions, &verdict));
     let Some(Tree::Shared(shared)) = summary.shared.as_ref().map(|shared| shared.tree) else {
         // The plan failed and touched nothing, so the lists still tell what is deployed.
         conditions.extend(stored.conditions.iter().find(|condition| condition.type_ == TRUNCATED).cloned());
-        return OperatorStatus { conditions, ..if summary.brief { blank.clone() } else { stored.clone() } };
+        let observed_generation =
+            conditions::observed_generation(summary, stored.observed_generation, conditions != stored.conditions);
+        let lists = if summary.brief { blank.clone() } else { stored.clone() };
+        return OperatorStatus { observed_generation, conditions, ..lists };
     };
 
     let mut status =
         OperatorStatus { conditions, related_objects: related_kinds(settings), ..OperatorStatus::default() };
+    status.observed_generation = summary.root.metadata.generation.filter(|_| shared.stores_trees);
     if summary.brief {
         let message = format!("the lists of {} node groups are too large to store", summary.trees.len());
         status.conditions.push(summary.condition(&stored.conditions, TRUNCATED, true, TRUNCATED, &message));
@@ -145,7 +151,15 @@ fn tree_status(report: &Report<'_>, before: Option<&TreeStatus>, now: Time) -> T
     };
     let unchanged = before.filter(|before| before.state == state && before.reason == reason);
     let last_transition_time = unchanged.map_or(now, |before| before.last_transition_time.clone());
-    TreeStatus { name: report.name.into(), state, reason: reason.into(), message, progress, last_transition_time }
+    TreeStatus {
+        name: report.name.into(),
+        state,
+        reason: reason.into(),
+        message,
+        progress,
+        nodes: None,
+        last_transition_time,
+    }
 }
 
 /// What an admin should know about a group that is done.

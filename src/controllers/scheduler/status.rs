@@ -16,16 +16,21 @@ const DEDICATED: &str = "DedicatedInformerActive";
 
 pub(super) fn status(namespace: &str, summary: &Summary<'_, Scheduler>) -> SchedulerStatus {
     let stored = summary.stored.cloned().unwrap_or_default();
-    let mut conditions = conditions::base(summary, &stored.conditions, &verdict(summary.step));
+    let verdict = verdict(summary.step);
     // While a changed tree's pass runs, its state is about the value before.
     let applied = summary.trees.first().filter(|report| report.state.applied && report.step.reason() != "Pending");
-    let Some(profile) = applied.map(|report| &report.tree.profile) else {
-        conditions.push(summary.unjudged_condition(&stored.conditions, DEDICATED));
-        return SchedulerStatus { conditions, ..stored };
-    };
-    let dedicated = profile.informer == Informer::Dedicated;
-    conditions.push(summary.condition(&stored.conditions, DEDICATED, dedicated, DEDICATED, ""));
+    let profile = applied.map(|report| &report.tree.profile);
+    let mut conditions = conditions::base(summary, &stored.conditions, &verdict);
+    conditions.push(match profile.map(|profile| profile.informer == Informer::Dedicated) {
+        Some(dedicated) => summary.condition(&stored.conditions, DEDICATED, dedicated, DEDICATED, ""),
+        None => summary.unjudged_condition(&stored.conditions, DEDICATED),
+    });
+    conditions.extend(conditions::kstatus(summary, &stored.conditions, &verdict));
+    let observed_generation =
+        conditions::observed_generation(summary, stored.observed_generation, conditions != stored.conditions);
+    let Some(profile) = profile else { return SchedulerStatus { observed_generation, conditions, ..stored } };
     SchedulerStatus {
+        observed_generation,
         conditions,
         deployment: Some(NamespacedName { namespace: namespace.into(), name: NAME.into() }),
         scheduler_name: Some(profile.name.clone()),

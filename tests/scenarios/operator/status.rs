@@ -69,6 +69,8 @@ async fn the_status_lists_each_group_as_far_as_it_has_come(mut world: World) {
         off("Progressing"),
         {"type": "Degraded", "status": "True", "reason": "ValidationErrorUnderNodeGroups", "message": message, "observedGeneration": 1},
         {"type": "MachineConfigPoolPaused", "status": "False", "reason": "MachineConfigPoolPaused", "message": "", "observedGeneration": 1},
+        {"type": "Ready", "status": "False", "reason": "ValidationErrorUnderNodeGroups", "message": message, "observedGeneration": 1},
+        {"type": "Stalled", "status": "True", "reason": "ValidationErrorUnderNodeGroups", "message": message, "observedGeneration": 1},
     ]);
     assert_eq!(without_times(&status["conditions"]), conditions);
     let set = |pool| json!({"namespace": NAMESPACE, "name": exporter(pool)});
