@@ -10,7 +10,7 @@ use crate::{Context, Object, Reader, Stop, Summary, Watch};
 ///
 /// The runtime calls these methods from several actors at once. It never runs two passes of one tree together.
 pub trait Controller: Send + Sync + 'static {
-    /// The kind that users write. Each object of it gets a supervisor.
+    /// The kind that users write. Each object of it is planned, and has a status, of its own.
     type Root: Object;
     /// All that one actor needs to know of the root. A change to the root wakes only the trees whose value differs.
     type Tree: PartialEq + Send + Sync + 'static;
@@ -54,6 +54,26 @@ pub trait Controller: Send + Sync + 'static {
     /// name. Watches of the root's kind choose the roots; with none, every object of that kind is a root.
     fn watches(&self) -> Vec<Watch> {
         Vec::new()
+    }
+
+    /// Tells this controller's children from those of another controller of the same roots. It is stored on them, in
+    /// the annotation `coppice.dev/controller`, and a child with another name is neither written nor pruned.
+    ///
+    /// The default is the crate's and the type's name, such as `my_crate::Mirrors`. When you rename either, return the
+    /// former name from here.
+    fn name(&self) -> String {
+        let path = std::any::type_name::<Self>().split('<').next().unwrap_or_default();
+        let (package, name) = (path.split("::").next(), path.rsplit("::").next());
+        format!("{}::{}", package.unwrap_or_default(), name.unwrap_or_default())
+    }
+
+    /// Tells from a root's stored status whether it is this installation's to manage. By default all are.
+    ///
+    /// Use it where two installations that share no Lease, as in two namespaces, could see the same roots. It must be
+    /// pure, and [`status`](Self::status) must keep whatever it goes by.
+    fn claim(&self, stored: Option<&Self::Status>) -> Claim<Self::Status> {
+        let _ = stored;
+        Claim::Ours
     }
 
     /// The finalizer that holds a deleted root until [`clean_up`](Self::clean_up) is done. By default there is none.
@@ -117,6 +137,18 @@ impl<T> Plan<T> {
         self.shared = Some(tree);
         self
     }
+}
+
+/// The answer of [`Controller::claim`].
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Claim<S> {
+    /// The root is ours.
+    Ours,
+    /// It is nobody's, and ours once this status has been stored. No tree starts before that.
+    Take(S),
+    /// It is another installation's, so nothing is written for it. This text goes into the log and an Event.
+    Elsewhere(String),
 }
 
 /// A finalizer for [`Controller::finalizer`].

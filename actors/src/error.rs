@@ -20,6 +20,8 @@ pub enum Error {
         code: u16,
         /// The server's explanation.
         message: String,
+        /// How long the server asked to be left alone, up to 2 min. The tree's next request waits for that.
+        retry_after: Option<Duration>,
     },
     /// The request or its answer was lost. A write may still have taken effect.
     #[error("cannot {verb} {object}")]
@@ -72,6 +74,28 @@ pub enum Error {
         /// What is wrong.
         problem: String,
     },
+    /// Another writer keeps undoing this write, so it was not sent. The tree fails with the reason `Contested`, and
+    /// tries again after 5 s, doubling up to 1 min.
+    #[error("{message}")]
+    #[non_exhaustive]
+    Contested {
+        /// The object.
+        object: ObjectName,
+        /// The path to the field. It is empty if the other writer creates or deletes the object.
+        field: String,
+        /// The same in words, with the other writer's field manager where the server tells it.
+        message: String,
+    },
+    /// The server stored the object without a field that [`ensure_admitted`](crate::Context::ensure_admitted) requires.
+    /// The tree fails with the reason `AlteredByAdmission`, and tries again as for [`Contested`](Self::Contested).
+    #[error("{object}: admission undoes {field}; look for a mutating webhook or policy")]
+    #[non_exhaustive]
+    AlteredByAdmission {
+        /// The object.
+        object: ObjectName,
+        /// The path to the field.
+        field: String,
+    },
     /// The pass works for a plan that has been replaced, or its runtime is stopping. Its outcome will be ignored.
     #[error("the pass has been superseded")]
     Superseded,
@@ -82,6 +106,13 @@ impl Error {
     pub fn code(&self) -> Option<u16> {
         match self {
             Self::Refused { code, .. } => Some(*code),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn retry_after(&self) -> Option<Duration> {
+        match self {
+            Self::Refused { retry_after, .. } => *retry_after,
             _ => None,
         }
     }

@@ -91,40 +91,34 @@
 //! `docs/embedding.md` in the repository has them in full, and a comparison with kube's `Controller`.
 
 mod actor;
-mod api;
 mod cache;
+mod client;
 mod config;
 mod context;
 mod controller;
-mod election;
 mod error;
-mod events;
-mod handle;
-mod health;
-mod metrics;
+mod leadership;
 mod object;
-mod patch;
+mod observe;
 mod preview;
-mod retry;
 mod runtime;
 mod scope;
-mod slots;
 mod step;
 mod summary;
-mod task;
-mod term;
 
 pub use self::{
-    cache::Watch,
+    cache::{Watch, WatchHealth},
     config::Config,
-    context::{Context, Ensured, Reader},
-    controller::{Controller, Evidence, Finalizer, Plan},
-    election::Election,
+    context::{Action, Context, Ensured, PlannedWrite, Reader},
+    controller::{Claim, Controller, Evidence, Finalizer, Plan},
     error::Error,
-    handle::{Handle, TreeState},
-    health::{Health, WatchHealth},
+    leadership::election::{Election, InvalidTimings},
     object::{Key, Object, ObjectName},
-    preview::{Action, PlannedWrite, Preview},
+    observe::{
+        handle::{Handle, TreeState},
+        health::Health,
+    },
+    preview::Preview,
     runtime::Runtime,
     step::{Retry, Step, Stop},
     summary::{Summary, TreeSummary, merge_conditions},

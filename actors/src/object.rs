@@ -138,3 +138,8 @@ impl PartialEq for Kind {
         self.name == other.name && self.api_version == other.api_version
     }
 }
+
+/// The API group in an `apiVersion`, which is empty for the core group.
+pub(crate) fn group(api_version: &str) -> &str {
+    api_version.split_once('/').map_or("", |(group, _)| group)
+}

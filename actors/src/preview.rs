@@ -2,16 +2,13 @@
 
 use std::sync::Arc;
 
-use serde_json::Value;
-
 use crate::{
-    Context, Controller, Error, Key, ObjectName, Plan, Reader, Step,
+    Context, Controller, Error, Key, Plan, PlannedWrite, Reader, Step, Watch,
     actor::{contained, plan},
-    api::Call,
-    cache::{Record, Subscriber},
+    cache::{Query, Record, Subscriber},
+    leadership::Leadership,
     object::Kind,
-    scope::{Scope, Services},
-    term::Term,
+    scope::{ControllerScope, RootId, Scope, Services},
 };
 
 /// The result of [`Runtime::preview`](crate::Runtime::preview).
@@ -26,53 +23,30 @@ pub struct Preview {
     pub paused: bool,
 }
 
-/// One write that a preview held back.
-#[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct PlannedWrite {
-    /// The object.
-    pub object: ObjectName,
-    /// The object as it is, if it exists.
-    pub live: Option<Value>,
-    /// The request.
-    pub action: Action,
-}
-
-/// The request of a [`PlannedWrite`].
-#[derive(Clone, Debug, PartialEq)]
-pub enum Action {
-    /// A create, with the object.
-    Create(Value),
-    /// A JSON merge patch.
-    Patch(Value),
-    /// A delete.
-    Delete,
-}
-
-impl PlannedWrite {
-    pub(crate) fn new(object: ObjectName, live: Option<&Record>, call: Call) -> Option<Self> {
-        let action = match call {
-            Call::Create(object) => Action::Create(serde_json::from_str(&object).ok()?),
-            Call::Patch(patch) | Call::PatchStatus(patch) => Action::Patch(patch),
-            Call::Delete { .. } => Action::Delete,
-            Call::Get | Call::GetMetadata | Call::PatchRootStatus(_) => return None,
-        };
-        Some(Self { object, live: live.and_then(|live| serde_json::from_str(live.json()).ok()), action })
-    }
-}
-
 pub(crate) async fn run<C: Controller>(
     services: Arc<Services>,
     controller: &C,
+    watches: Arc<[Watch]>,
     root: &C::Root,
 ) -> Result<Preview, Error> {
     let (kind, key) = (Kind::of::<C::Root>(), Key::of(root));
     let invalid = |error: serde_json::Error| Error::Invalid { object: kind.object(&key), problem: error.to_string() };
     let record = Arc::new(Record::parse(&kind, &serde_json::to_string(root).map_err(invalid)?)?);
     let root: C::Root = record.without_status().decode(&kind)?;
-    let cache = services.caches.covering(&kind, key.namespace(), Some(key.name()));
+    let cache = services.caches.covering(Query::object(&kind, &key), &watches);
     let subscriber = Arc::new(Subscriber::new(&services.caches.index, || ()));
-    let scope = Arc::new(Scope::new(services, Arc::new(Term::new(None)), cache, record));
+    let scope = Scope::new(
+        Arc::new(ControllerScope {
+            services,
+            leadership: Arc::new(Leadership::new(None)),
+            name: controller.name().into(),
+            watches,
+            shares_root_kind: false,
+            confirm: Box::new(|_, _| ()),
+        }),
+        cache,
+        RootId::of(&record),
+    );
     let reader = || Reader::new(scope.clone(), subscriber.clone());
 
     let mut preview = Preview::default();
@@ -82,7 +56,7 @@ pub(crate) async fn run<C: Controller>(
         Ok(Plan { shared, trees, .. }) => shared.map(|tree| ("(shared)".to_owned(), tree)).into_iter().chain(trees),
     };
     let mut note = |name: String, cx: Context, outcome| {
-        let (step, _) = cx.finish(outcome);
+        let step = cx.finish(outcome).step;
         preview.stops.extend((!step.is_done()).then_some((name, step)));
         preview.writes.extend(cx.into_planned_writes());
     };

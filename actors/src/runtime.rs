@@ -5,27 +5,32 @@ use std::{future::pending, pin::pin, sync::Arc};
 use futures::{FutureExt, future::BoxFuture};
 use kube::Client;
 use prometheus_client::registry::Registry;
+use tokio::task::JoinSet;
 
 use crate::{
     Config, Controller, Error, Handle, Health, Preview, Watch,
-    actor::{Mailbox, Roots},
-    election::Elector,
-    health::CacheMetrics,
+    actor::{Registered, supervise},
+    leadership::{Leadership, elector::Elector},
     object::Kind,
+    observe::health::CacheMetrics,
     preview,
     scope::Services,
-    term::Term,
 };
 
-/// Starts one controller's top actor at an address, for one term.
-type Start = Box<dyn Fn(Mailbox, Arc<Term>) -> BoxFuture<'static, ()> + Send + Sync>;
+/// A controller with its type erased.
+struct Added {
+    kind: Kind,
+    name: Arc<str>,
+    /// Runs its actors, given whether another controller has roots of the same kind.
+    supervise: Box<dyn Fn(Arc<Leadership>, bool) -> BoxFuture<'static, ()> + Send + Sync>,
+}
 
 /// Runs any number of controllers on one client, one set of caches and one lease.
 ///
 /// It installs nothing process-wide and opens no port, so a process may have several.
 pub struct Runtime {
     services: Arc<Services>,
-    controllers: Vec<Start>,
+    controllers: Vec<Added>,
 }
 
 impl Runtime {
@@ -41,26 +46,30 @@ impl Runtime {
 
     /// Adds a controller, and returns a view of its trees.
     pub fn add<C: Controller>(&mut self, controller: C) -> Handle {
-        let roots = self.declare(&controller);
-        let (controller, services, handle) = (Arc::new(controller), self.services.clone(), Handle::default());
-        services.metrics.introduce(&Kind::of::<C::Root>());
-        let view = handle.clone();
-        self.controllers.push(Box::new(move |mailbox, term| {
-            let caches = services.caches.matching(|watch| roots.iter().any(|root| root.same_objects(watch)));
-            Roots::start(mailbox, controller.clone(), view.clone(), services.clone(), term, caches).boxed()
-        }));
+        let (kind, watches, handle) = (Kind::of::<C::Root>(), self.declare(&controller), Handle::default());
+        // Two values of one type are told apart by the order in which they were added.
+        let mut names =
+            (1..).map(|number| if number == 1 { controller.name() } else { format!("{}#{number}", controller.name()) });
+        let is_free = |name: &String| !self.controllers.iter().any(|other| other.kind == kind && *other.name == *name);
+        let name: Arc<str> = names.find(is_free).unwrap_or_default().into();
+        let (controller, services) = (Arc::new(controller), self.services.clone());
+        services.metrics.introduce(&kind);
+        services.root_watches.lock().extend(watches.iter().filter(|watch| watch.kind == kind).cloned());
+        let registered = Arc::new(Registered { controller, name: name.clone(), watches, handle: handle.clone() });
+        let supervise =
+            move |leadership, shared| supervise(registered.clone(), services.clone(), leadership, shared).boxed();
+        self.controllers.push(Added { kind, name, supervise: Box::new(supervise) });
         handle
     }
 
-    /// Declares a controller's watches, and returns those that hold its roots.
-    fn declare<C: Controller>(&self, controller: &C) -> Vec<Watch> {
+    /// Declares a controller's watches and returns them, with one for its roots among them.
+    fn declare<C: Controller>(&self, controller: &C) -> Arc<[Watch]> {
         let (mut watches, kind) = (controller.watches(), Kind::of::<C::Root>());
         if !watches.iter().any(|watch| watch.kind == kind) {
-            watches.push(Watch::of(kind.clone()));
+            watches.push(Watch::of(kind));
         }
         watches.iter().for_each(|watch| self.services.caches.declare(watch.clone()));
-        watches.retain(|watch| watch.kind == kind);
-        watches
+        watches.into()
     }
 
     /// The state of the watches and of leadership, for the host's probes.
@@ -82,44 +91,55 @@ impl Runtime {
     /// Dropping the future cancels everything at once, as a crash would. Nothing is deleted either way.
     pub async fn run(self, shutdown: impl Future<Output = ()>) {
         let services = &*self.services;
-        let election = services.config.election.as_ref();
-        election.inspect(|election| services.caches.declare(election.watch()));
-        let elector = election.map(|election| Elector::new(election, services));
-        let _watches = services.caches.start();
-        let mut shutdown = pin!(shutdown);
+        let elector = services.config.election.as_ref().map(|election| Elector::new(election, &services.caches));
+        let (_watches, grace) = (services.caches.start(), services.config.shutdown_grace);
+        let (mut shutdown, mut restores) = (pin!(shutdown), services.caches.restores());
+        // A restored Lease may name a holder of the past, or none, while the present one has yet to find out.
+        let mut distrusts_lease = false;
         loop {
             let elected = async {
                 services.caches.settled().await;
-                futures::future::OptionFuture::from(elector.as_ref().map(Elector::acquire)).await
+                futures::future::OptionFuture::from(elector.as_ref().map(|it| it.acquire(distrusts_lease))).await
             };
             let expires = tokio::select! {
                 biased;
                 () = &mut shutdown => return,
+                _ = restores.changed() => {
+                    distrusts_lease = true;
+                    continue;
+                }
                 expires = elected => expires,
             };
-            let reign = self.reign(Arc::new(Term::new(expires))).await;
-            let term = reign.term.clone();
+            distrusts_lease = false;
+            let running = self.start(Arc::new(Leadership::new(expires)));
+            let leadership = running.leadership.clone();
             let lost = async {
-                match elector.as_ref().zip(expires) {
-                    Some((elector, expires)) => elector.keep(&term, expires).await,
-                    None => pending().await,
+                let renewals = async {
+                    match elector.as_ref().zip(expires) {
+                        Some((elector, expires)) => elector.keep(&leadership, expires).await,
+                        None => pending().await,
+                    }
+                };
+                tokio::select! {
+                    biased;
+                    _ = restores.changed() => tracing::warn!("starting afresh on the restored cluster"),
+                    () = renewals => tracing::warn!("lost the lease, standing by"),
                 }
             };
             let mut lost = pin!(lost);
             tokio::select! {
                 () = &mut lost => {
-                    tracing::warn!("lost the lease, standing by");
-                    drop(reign);
-                    term.drain(services.config.shutdown_grace).await;
+                    drop(running);
+                    leadership.drain(grace).await;
                     continue;
                 }
-                () = &mut shutdown => term.end(),
+                () = &mut shutdown => leadership.end(),
             }
             let drained = tokio::select! {
-                drained = term.drain(services.config.shutdown_grace) => drained,
+                drained = leadership.drain(grace) => drained,
                 () = lost => false,
             };
-            drop(reign);
+            drop(running);
             // A cancelled write may yet land, so after one the lease is left to run out.
             if let Some(elector) = elector.as_ref().filter(|_| drained) {
                 elector.release().await;
@@ -128,15 +148,13 @@ impl Runtime {
         }
     }
 
-    async fn reign(&self, term: Arc<Term>) -> Reign<'_> {
+    fn start(&self, leadership: Arc<Leadership>) -> RunningControllers<'_> {
         tracing::info!("starting the controllers");
-        let actors = self.controllers.iter().map(|_| Mailbox::default()).collect();
-        let reign = Reign { services: &self.services, term, actors };
         self.services.metrics.leader.set(1);
-        for (start, mailbox) in self.controllers.iter().zip(&reign.actors) {
-            start(mailbox.clone(), reign.term.clone()).await;
-        }
-        reign
+        let shares = |added: &Added| self.controllers.iter().filter(|other| other.kind == added.kind).count() > 1;
+        let supervisors =
+            self.controllers.iter().map(|added| (added.supervise)(leadership.clone(), shares(added))).collect();
+        RunningControllers { services: &self.services, leadership, _supervisors: supervisors }
     }
 
     /// Finds out what `controller` would write if `root` were stored, and writes nothing.
@@ -145,23 +163,22 @@ impl Runtime {
     /// [`Context::is_preview`](crate::Context::is_preview). To preview a change to a root that exists, give `root`
     /// that object's uid, by which it owns its children. Controllers added to this runtime do not run.
     pub async fn preview<C: Controller>(self, controller: &C, root: &C::Root) -> Result<Preview, Error> {
-        self.declare(controller);
+        let watches = self.declare(controller);
         let _watches = self.services.caches.start();
-        preview::run(self.services.clone(), controller, root).await
+        preview::run(self.services.clone(), controller, watches, root).await
     }
 }
 
-/// The actors of one term. Dropping it ends the term and kills them.
-struct Reign<'a> {
+/// The actors of one period of leadership. Dropping it ends that and kills them.
+struct RunningControllers<'a> {
     services: &'a Services,
-    term: Arc<Term>,
-    actors: Vec<Mailbox>,
+    leadership: Arc<Leadership>,
+    _supervisors: JoinSet<()>,
 }
 
-impl Drop for Reign<'_> {
+impl Drop for RunningControllers<'_> {
     fn drop(&mut self) {
-        self.term.end();
-        self.actors.iter().for_each(Mailbox::kill);
+        self.leadership.end();
         self.services.metrics.leader.set(0);
     }
 }

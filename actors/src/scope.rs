@@ -1,31 +1,31 @@
-//! What actors share: with all others of their term, and with the others of their root.
+//! What actors share: with the whole runtime, with their controller, and with their root.
 
-use std::sync::{Arc, atomic::AtomicU64};
+use std::sync::Arc;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
-use tokio::sync::watch;
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
 
 use crate::{
-    Config, Key,
-    api::Api,
+    Config, Key, Watch,
     cache::{Cache, Caches, Record},
-    events::Budget,
-    metrics::Metrics,
+    client::{Api, limiter::RequestLimiter},
+    leadership::Leadership,
     object::Kind,
-    slots::Slots,
-    term::Term,
+    observe::{event_limit::EventLimit, metrics::Metrics},
 };
 
-/// The parts of a runtime that outlast a term.
+/// The parts of a runtime that outlast a period of leadership.
 pub(crate) struct Services {
     pub(crate) config: Config,
     pub(crate) api: Arc<Api>,
-    pub(crate) caches: Caches,
+    pub(crate) caches: Arc<Caches>,
+    /// Those of all controllers.
+    pub(crate) root_watches: Mutex<Vec<Watch>>,
     pub(crate) metrics: Arc<Metrics>,
-    pub(crate) pass_slots: Slots,
-    /// Apart from the passes' slots, so that a status never queues behind trees.
-    pub(crate) status_slots: Slots,
-    pub(crate) event_budget: Budget,
+    pub(crate) pass_limiter: RequestLimiter,
+    /// Apart from the passes' limiter, so that a status never queues behind trees.
+    pub(crate) status_limiter: RequestLimiter,
+    pub(crate) event_limit: EventLimit,
 }
 
 impl Services {
@@ -33,38 +33,71 @@ impl Services {
         let metrics = Arc::new(Metrics::default());
         let (field_manager, deadline) = (config.name.clone(), config.request_deadline);
         let api = Arc::new(Api { client, field_manager, deadline, metrics: metrics.clone() });
-        let slots = || Slots::new(config.prompt_requests, config.slow_requests);
-        let (pass_slots, status_slots, event_budget) = (slots(), slots(), Budget::default());
-        Self { caches: Caches::new(api.clone()), api, metrics, pass_slots, status_slots, event_budget, config }
+        let limiter = || RequestLimiter::new(config.prompt_requests, config.slow_requests);
+        let (pass_limiter, status_limiter, event_limit) = (limiter(), limiter(), EventLimit::default());
+        Self {
+            caches: Arc::new(Caches::new(api.clone())),
+            root_watches: Mutex::default(),
+            api,
+            metrics,
+            pass_limiter,
+            status_limiter,
+            event_limit,
+            config,
+        }
+    }
+
+    pub(crate) fn root_caches(&self, watches: &[Watch]) -> Vec<Arc<Cache>> {
+        self.caches.matching(|cache| cache.declared && watches.iter().any(|root| root.same_objects(&cache.watch)))
     }
 }
 
-/// One root object during one term.
-pub(crate) struct Scope {
+/// One controller under one supervisor.
+pub(crate) struct ControllerScope {
     pub(crate) services: Arc<Services>,
-    pub(crate) term: Arc<Term>,
+    pub(crate) leadership: Arc<Leadership>,
+    /// See [`Controller::name`](crate::Controller::name).
+    pub(crate) name: Arc<str>,
+    /// Those that it has declared.
+    pub(crate) watches: Arc<[Watch]>,
+    /// Another controller of the runtime has roots of the same kind.
+    pub(crate) shares_root_kind: bool,
+    /// Asks the supervisor to answer once the root's plan has caught up with the caches.
+    pub(crate) confirm: Box<dyn Fn(RootId, oneshot::Sender<()>) + Send + Sync>,
+}
+
+/// Tells a root from an earlier one of its name.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct RootId {
+    pub(crate) key: Key,
+    pub(crate) uid: Arc<str>,
+}
+
+impl RootId {
+    pub(crate) fn of(root: &Record) -> Self {
+        Self { key: root.key.clone(), uid: root.uid.as_str().into() }
+    }
+}
+
+/// One root of one controller.
+pub(crate) struct Scope {
+    pub(crate) controller: Arc<ControllerScope>,
+    pub(crate) services: Arc<Services>,
+    pub(crate) leadership: Arc<Leadership>,
     /// The cache that holds the root.
     pub(crate) cache: Arc<Cache>,
     pub(crate) key: Key,
-    pub(crate) uid: String,
-    /// Rises with each change that calls for a new plan.
-    pub(crate) plan_calls: Arc<AtomicU64>,
-    pub(crate) basis: watch::Sender<Basis>,
-}
-
-/// What the actors' orders reflect.
-pub(crate) struct Basis {
-    /// The state of the root, or `None` once it is gone.
-    pub(crate) root: Option<Arc<Record>>,
-    /// How many of the calls for a plan they answer.
-    pub(crate) calls: u64,
+    pub(crate) uid: Arc<str>,
 }
 
 impl Scope {
-    pub(crate) fn new(services: Arc<Services>, term: Arc<Term>, cache: Arc<Cache>, root: Arc<Record>) -> Self {
-        let (key, uid) = (root.key.clone(), root.uid.clone());
-        let basis = watch::Sender::new(Basis { root: Some(root), calls: 0 });
-        Self { services, term, cache, key, uid, plan_calls: Arc::default(), basis }
+    pub(crate) fn new(controller: Arc<ControllerScope>, cache: Arc<Cache>, RootId { key, uid }: RootId) -> Arc<Self> {
+        let (services, leadership) = (controller.services.clone(), controller.leadership.clone());
+        Arc::new(Self { controller, services, leadership, cache, key, uid })
+    }
+
+    pub(crate) fn id(&self) -> RootId {
+        RootId { key: self.key.clone(), uid: self.uid.clone() }
     }
 
     pub(crate) fn kind(&self) -> &Kind {
@@ -73,17 +106,6 @@ impl Scope {
 
     /// The cached root, unless it is gone or another object has taken its name.
     pub(crate) fn root(&self) -> Option<Arc<Record>> {
-        self.cache.get(&self.key).filter(|root| root.uid == self.uid)
-    }
-
-    pub(crate) fn owner_reference(&self) -> OwnerReference {
-        OwnerReference {
-            api_version: self.kind().api_version.to_string(),
-            kind: self.kind().name.to_string(),
-            name: self.key.name().to_owned(),
-            uid: self.uid.clone(),
-            controller: Some(true),
-            block_owner_deletion: Some(true),
-        }
+        self.cache.get(&self.key).filter(|root| *root.uid == *self.uid)
     }
 }

@@ -68,6 +68,11 @@ impl Step {
         }
     }
 
+    /// That of a tree whose first pass over its present value has not ended.
+    pub(crate) fn pending() -> Self {
+        Stop::wait("reconciling").into_step("")
+    }
+
     /// The step that holds the rest back: the first failure, else the wait with the shortest timer, else `Done`.
     pub(crate) fn slowest<'a>(steps: impl IntoIterator<Item = &'a Step>) -> &'a Step {
         let rank = |step: &&Step| match step {

@@ -93,7 +93,7 @@ impl World {
     /// The operator's writes to one kind since the proxy was last cleared, as `Create name` and the like.
     pub(crate) fn writes(&self, kind: Kind) -> Vec<String> {
         let line = |request: Request| format!("{:?} {}", request.verb, request.name.unwrap_or_default());
-        self.proxy.writes().into_iter().filter(|request| request.resource == kind.plural).map(line).collect()
+        self.proxy.writes().into_iter().filter(|it| it.resource == kind.plural && !it.is_dry_run()).map(line).collect()
     }
 
     fn collection(kind: Kind) -> kube::core::Request {

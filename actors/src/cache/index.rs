@@ -24,8 +24,8 @@ pub(crate) enum Topic {
     Object(KindId, Key),
     Label(KindId, LabelId),
     Kind(KindId),
-    /// A list of the kind has completed.
-    Synced(KindId),
+    /// A watch of the kind has been listed, has failed or works again.
+    Health(KindId),
 }
 
 /// Tells whether a change under a topic matters to the reader. It runs under an index lock, so it must not read.
@@ -61,9 +61,17 @@ impl Index {
         self.topics.iter().map(|topic| topic.len()).sum()
     }
 
+    pub(super) fn has(&self, topic: &Topic) -> bool {
+        self.topics.contains_key(topic)
+    }
+
     pub(super) fn changed(&self, kind: KindId, change: &Change) {
         let labels: HashSet<_> = change.records().flat_map(|record| record.label_ids()).collect();
-        let labels = labels.into_iter().map(|label| Topic::Label(kind, label));
+        let within = |label: LabelId| change.key.namespace().map(|namespace| label.within(namespace));
+        let labels = labels
+            .into_iter()
+            .flat_map(|label| within(label).into_iter().chain([label]))
+            .map(|label| Topic::Label(kind, label));
         for topic in [Topic::Object(kind, change.key.clone()), Topic::Kind(kind)].into_iter().chain(labels) {
             let Some(subscriptions) = self.topics.get(&topic) else { continue };
             for Subscription { listener, interests } in subscriptions.values() {
@@ -74,8 +82,8 @@ impl Index {
         }
     }
 
-    pub(super) fn synced(&self, kind: KindId) {
-        if let Some(subscriptions) = self.topics.get(&Topic::Synced(kind)) {
+    pub(super) fn health_changed(&self, kind: KindId) {
+        if let Some(subscriptions) = self.topics.get(&Topic::Health(kind)) {
             subscriptions.values().for_each(|subscription| (subscription.listener.wake)());
         }
     }
@@ -138,6 +146,10 @@ impl Subscriber {
             }
             std::mem::take(read)
         });
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.topics.lock().is_empty()
     }
 
     /// Whether anything that it followed has ever been deleted.

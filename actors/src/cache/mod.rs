@@ -1,126 +1,56 @@
 //! The watch caches that all controllers of a runtime share.
 
-mod feed;
 mod index;
 mod record;
+mod reflector;
 mod store;
 mod watch;
+mod watch_cache;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use parking_lot::{Mutex, RwLock};
-use serde_json::Value;
-use thiserror_ext::AsReport;
+use tokio::{task::JoinSet, time::Instant};
 
-pub use self::watch::Watch;
 pub(crate) use self::{
     index::{Index, KindId, Subscriber, Topic},
-    record::{LabelId, Record},
-    store::{Change, Store},
+    record::{LabelId, Owner, Record},
+    store::Change,
+    watch::Query,
+    watch_cache::{Cache, FIRST_LIST},
 };
-use crate::{Error, Key, WatchHealth, api::Api, object::Kind, task::Task};
-
-/// How long reads wait for a first list before they fail. A refusal fails them at once.
-const FIRST_LIST: Duration = Duration::from_secs(60);
-
-#[derive(Clone, Default, PartialEq)]
-struct Progress {
-    synced: bool,
-    /// Reads have stopped waiting for the first list.
-    given_up: bool,
-    failure: Option<String>,
-}
-
-/// The cache of one watch.
-pub(crate) struct Cache {
-    pub(crate) id: KindId,
-    pub(crate) watch: Watch,
-    pub(crate) store: RwLock<Store>,
-    index: Arc<Index>,
-    /// Held from a change until its readers are woken, so that whoever finds it stored knows that they have been.
-    announcing: Mutex<()>,
-    progress: tokio::sync::watch::Sender<Progress>,
-}
-
-impl Cache {
-    pub(crate) fn get(&self, key: &Key) -> Option<Arc<Record>> {
-        self.store.read().get(key)
-    }
-
-    pub(crate) fn is_synced(&self) -> bool {
-        self.progress.borrow().synced
-    }
-
-    /// Waits for the first list. Until it has come, an object that the cache lacks is unknown and not absent.
-    pub(crate) async fn synced(&self) -> Result<(), Error> {
-        let _ = self.progress.subscribe().wait_for(|progress| progress.synced || progress.given_up).await;
-        let progress = self.progress.borrow();
-        if progress.synced {
-            return Ok(());
-        }
-        let cause = progress.failure.clone().unwrap_or_else(|| "its first list has not finished".into());
-        Err(Error::Unsynced { object: self.watch.object(), cause })
-    }
-
-    fn record(&self, text: &str) -> Result<Arc<Record>, Error> {
-        let trimmed = self.watch.trim.and_then(|trim| {
-            let mut object: Value = serde_json::from_str(text).ok()?;
-            // A panic here would end the watch for good, so the object is kept whole instead.
-            std::panic::catch_unwind(move || {
-                trim(&mut object);
-                object.to_string()
-            })
-            .ok()
-        });
-        Record::parse(&self.watch.kind, trimmed.as_deref().unwrap_or(text)).map(Arc::new)
-    }
-
-    fn apply(&self, update: impl FnOnce(&mut Store) -> Option<Change>) {
-        let _announcing = self.announcing.lock();
-        let change = update(&mut self.store.write());
-        if let Some(change) = change {
-            self.index.changed(self.id, &change);
-        }
-    }
-
-    fn listed(&self, records: Vec<Arc<Record>>, version: u64) {
-        let _announcing = self.announcing.lock();
-        let changes = self.store.write().finish_list(records, version);
-        // First, or an actor that these changes wake could still find the cache unsynced, and fail.
-        self.progress.send_modify(|progress| progress.synced = true);
-        changes.iter().for_each(|change| self.index.changed(self.id, change));
-        self.index.synced(self.id);
-    }
-
-    /// Records why the watch is failing, or that it works. Tells whether that is news.
-    fn set_failure(&self, error: Option<&Error>) -> bool {
-        let failure = error.map(|error| error.to_report_string());
-        let refused = matches!(error.and_then(Error::code), Some(401 | 403 | 404));
-        self.progress.send_if_modified(|progress| {
-            let next = Progress { synced: progress.synced, given_up: progress.given_up || refused, failure };
-            std::mem::replace(progress, next) != *progress
-        })
-    }
-}
-
-enum Feeds {
-    NotStarted,
-    Running(Vec<Task>),
-    Stopped,
-}
+use self::{
+    reflector::{Ended, Reflector},
+    store::Known,
+};
+pub use self::{watch::Watch, watch_cache::WatchHealth};
+use crate::{
+    Error, Key,
+    client::{Api, Call, limiter::Permit},
+    object::Kind,
+};
 
 pub(crate) struct Caches {
     pub(crate) index: Arc<Index>,
     api: Arc<Api>,
     kinds: RwLock<Vec<Kind>>,
     all: RwLock<Vec<Arc<Cache>>>,
-    feeds: Mutex<Feeds>,
+    /// `None` unless the watches run.
+    reflectors: Mutex<Option<JoinSet<()>>>,
+    restores: tokio::sync::watch::Sender<()>,
+}
+
+/// The answer to a request about one object.
+pub(crate) struct Answer {
+    pub(crate) text: Result<String, Error>,
+    /// What each cache knew of the object before the request was sent.
+    known: Vec<(Arc<Cache>, Known)>,
 }
 
 impl Caches {
     pub(crate) fn new(api: Arc<Api>) -> Self {
-        let (kinds, all) = Default::default();
-        Self { index: Arc::default(), api, kinds, all, feeds: Mutex::new(Feeds::NotStarted) }
+        let (index, kinds, all, reflectors, restores) = Default::default();
+        Self { index, api, kinds, all, reflectors, restores }
     }
 
     pub(crate) fn id(&self, kind: &Kind) -> KindId {
@@ -138,30 +68,35 @@ impl Caches {
     pub(crate) fn declare(&self, mut watch: Watch) {
         let mut all = self.all.write();
         if let Some(at) = all.iter().position(|cache| cache.watch.same_objects(&watch)) {
-            let theirs = all.remove(at).watch.trim;
-            watch.trim = watch.trim.filter(|ours| theirs.is_some_and(|theirs| std::ptr::fn_addr_eq(*ours, theirs)));
+            let theirs = all.remove(at).watch.clone();
+            watch.trim =
+                watch.trim.filter(|ours| theirs.trim.is_some_and(|theirs| std::ptr::fn_addr_eq(*ours, theirs)));
+            watch.optional &= theirs.optional;
         }
-        all.push(self.create(watch));
+        all.push(Arc::new(Cache::new(self.id(&watch.kind), watch, true, self.index.clone())));
     }
 
-    fn create(&self, watch: Watch) -> Arc<Cache> {
-        let (store, announcing, progress) = Default::default();
-        Arc::new(Cache { id: self.id(&watch.kind), watch, store, index: self.index.clone(), announcing, progress })
-    }
-
-    /// The cache that sees every object with this namespace and name, where `None` means any. Opens one if need be.
-    pub(crate) fn covering(&self, kind: &Kind, namespace: Option<&str>, name: Option<&str>) -> Arc<Cache> {
-        let find = |all: &[Arc<Cache>]| {
-            all.iter().find(|cache| cache.watch.kind == *kind && cache.watch.covers(namespace, name)).cloned()
+    /// The cache that answers `query` for a controller that has declared the watches `own`. Opens one if need be.
+    pub(crate) fn covering(self: &Arc<Self>, query: Query<'_>, own: &[Watch]) -> Arc<Cache> {
+        // What another controller trims away, or can do without, this one may need.
+        let serves = |watch: &Watch| {
+            watch.covers(query)
+                && ((watch.trim.is_none() && !watch.optional) || own.iter().any(|it| it.same_objects(watch)))
         };
+        let find = |all: &[Arc<Cache>]| all.iter().find(|cache| serves(&cache.watch)).cloned();
         let found = find(&self.all.read());
         found.unwrap_or_else(|| {
-            let mut feeds = self.feeds.lock();
+            let mut reflectors = self.reflectors.lock();
             let mut all = self.all.write();
             find(&all).unwrap_or_else(|| {
-                let cache = self.create(Watch::of(kind.clone()));
-                if let Feeds::Running(tasks) = &mut *feeds {
-                    tasks.push(self.feed(&cache));
+                // The process may have no right to more than has been declared.
+                let declared = all.iter().map(|cache| &cache.watch).find(|watch| watch.covers(query));
+                let mut watch = declared.cloned().unwrap_or_else(|| Watch::of(query.kind.clone()));
+                (watch.trim, watch.optional) = (None, false);
+                let cache = Arc::new(Cache::new(self.id(query.kind), watch, false, self.index.clone()));
+                if let Some(reflectors) = &mut *reflectors {
+                    while reflectors.try_join_next().is_some() {}
+                    reflectors.spawn(self.clone().reflect(cache.clone()));
                 }
                 all.push(cache.clone());
                 cache
@@ -169,68 +104,112 @@ impl Caches {
         })
     }
 
-    pub(crate) fn matching(&self, wanted: impl Fn(&Watch) -> bool) -> Vec<Arc<Cache>> {
-        self.all.read().iter().filter(|cache| wanted(&cache.watch)).cloned().collect()
+    pub(crate) fn matching(&self, wanted: impl Fn(&Cache) -> bool) -> Vec<Arc<Cache>> {
+        self.all.read().iter().filter(|cache| wanted(cache)).cloned().collect()
     }
 
-    pub(crate) fn holding(&self, kind: &Kind, key: &Key) -> Vec<Arc<Cache>> {
-        self.matching(|watch| watch.kind == *kind && watch.covers_key(key))
+    /// Sends a request. Its answer is for [`answered`](Self::answered) or [`refreshed`](Self::refreshed).
+    pub(crate) async fn send(&self, permit: Option<Permit<'_>>, kind: &Kind, key: &Key, call: Call) -> Answer {
+        let holding = self.matching(|cache| cache.watch.may_hold(kind, key));
+        let known = holding.into_iter().map(|cache| (cache.clone(), cache.store.read().known(key))).collect();
+        let request = self.api.send(kind, key, call);
+        Answer {
+            text: match permit {
+                Some(permit) => permit.run(request).await,
+                None => request.await,
+            },
+            known,
+        }
     }
 
     /// Stores the object that a request returned, so that every actor sees it however far the watch lags.
-    pub(crate) fn answered(&self, kind: &Kind, text: &str) -> Result<Arc<Record>, Error> {
-        let record = Arc::new(Record::parse(kind, text)?);
-        for cache in self.holding(kind, &record.key) {
-            let record = if cache.watch.trim.is_some() { cache.record(text)? } else { record.clone() };
+    pub(crate) fn answered(&self, kind: &Kind, Answer { text, known }: Answer) -> Result<Arc<Record>, Error> {
+        let text = text?;
+        let record = Arc::new(Record::parse(kind, &text)?);
+        let selecting = || known.iter().filter(|(cache, _)| cache.watch.selects(&record));
+        if let Some((cache, _)) = selecting().find(|(cache, known)| cache.is_synced() && known.contradicts(&record)) {
+            self.restored(cache);
+            return Err(Error::Superseded);
+        }
+        for cache in self.matching(|cache| cache.watch.may_hold(kind, &record.key) && cache.watch.selects(&record)) {
+            let record = if cache.watch.trim.is_some() { cache.record(&text)? } else { record.clone() };
             cache.apply(|store| store.answered(record));
         }
         Ok(record)
     }
 
     pub(crate) fn answered_gone(&self, kind: &Kind, key: &Key, uid: &str) {
-        self.holding(kind, key).iter().for_each(|cache| cache.apply(|store| store.answered_gone(key, uid)));
+        let holding = self.matching(|cache| cache.watch.may_hold(kind, key));
+        holding.iter().for_each(|cache| cache.apply(|store| store.answered_gone(key, uid)));
     }
 
-    /// Takes the answer to a live read. `known` is what the cache held before the read was sent.
-    pub(crate) fn refreshed(
-        &self,
-        kind: &Kind,
-        known: Option<&Record>,
-        answer: Result<String, Error>,
-    ) -> Result<Option<Arc<Record>>, Error> {
-        match answer {
-            Ok(text) => self.answered(kind, &text).map(Some),
-            Err(error) if error.code() == Some(404) => {
-                if let Some(known) = known {
-                    self.answered_gone(kind, &known.key, &known.uid);
-                }
-                Ok(None)
+    /// Takes the answer to a live read.
+    pub(crate) fn refreshed(&self, kind: &Kind, answer: Answer) -> Result<Option<Arc<Record>>, Error> {
+        if !answer.text.as_ref().is_err_and(|error| error.code() == Some(404)) {
+            return self.answered(kind, answer).map(Some);
+        }
+        if let Some(known) = answer.known.iter().find_map(|(_, known)| known.record.as_ref()) {
+            self.answered_gone(kind, &known.key, &known.uid);
+        }
+        Ok(None)
+    }
+
+    /// Tells each time that the cluster turns out to have been restored from a snapshot.
+    pub(crate) fn restores(&self) -> tokio::sync::watch::Receiver<()> {
+        self.restores.subscribe()
+    }
+
+    /// All caches describe a history that the cluster no longer has, so each is listed again before it is read.
+    fn restored(&self, witness: &Cache) {
+        let watch = witness.watch.object();
+        tracing::warn!(%watch, "resource versions went back, as after a restore of etcd; listing everything again");
+        self.api.metrics.restores.inc();
+        self.all.read().iter().for_each(|cache| cache.await_list());
+        self.restores.send_replace(());
+    }
+
+    async fn reflect(self: Arc<Self>, cache: Arc<Cache>) {
+        let mut restores = self.restores();
+        loop {
+            cache.await_list();
+            let reflector = Reflector::new(&cache, &self.api);
+            tokio::select! {
+                biased;
+                _ = restores.changed() => {}
+                ended = reflector.run(|| self.close_if_unread(&cache)) => match ended {
+                    Ended::Closed => return,
+                    Ended::Restored => self.restored(&cache),
+                },
             }
-            Err(error) => Err(error),
         }
     }
 
-    fn feed(&self, cache: &Arc<Cache>) -> Task {
-        let (cache, api) = (cache.clone(), self.api.clone());
-        Task::spawn(async move {
-            let give_up = async {
-                tokio::time::sleep(FIRST_LIST).await;
-                cache.progress.send_modify(|progress| progress.given_up = true);
-            };
-            tokio::join!(give_up, feed::run(cache.clone(), api));
-        })
+    /// Forgets a watch that a read opened, if it has never worked and no pass asks for it any more.
+    fn close_if_unread(&self, cache: &Arc<Cache>) -> bool {
+        let mut all = self.all.write();
+        // The list and the reflector hold one reference each, and a reader holds another until it has subscribed.
+        let unread = Arc::strong_count(cache) == 2 && !self.index.has(&Topic::Health(cache.id));
+        let closes = unread && !cache.declared && cache.store.read().is_new();
+        if closes {
+            all.retain(|other| !Arc::ptr_eq(other, cache));
+        }
+        closes
     }
 
     /// Runs the watches until the result is dropped.
-    pub(crate) fn start(&self) -> impl Drop + Send + use<'_> {
+    pub(crate) fn start(self: &Arc<Self>) -> impl Drop + Send + use<'_> {
         struct Running<'a>(&'a Caches);
         impl Drop for Running<'_> {
             fn drop(&mut self) {
-                *self.0.feeds.lock() = Feeds::Stopped;
+                *self.0.reflectors.lock() = None;
             }
         }
-        let mut feeds = self.feeds.lock();
-        *feeds = Feeds::Running(self.all.read().iter().map(|cache| self.feed(cache)).collect());
+        let mut reflectors = self.reflectors.lock();
+        let reflect = |cache: &Arc<Cache>| {
+            cache.await_list();
+            self.clone().reflect(cache.clone())
+        };
+        *reflectors = Some(self.all.read().iter().map(reflect).collect());
         Running(self)
     }
 
@@ -241,11 +220,17 @@ impl Caches {
         }
     }
 
+    /// The last moment, up to `now`, at which a pass may have been waiting for a first list.
+    pub(crate) fn awaited_until(&self, now: Instant) -> Option<Instant> {
+        self.all.read().iter().filter_map(|cache| cache.awaited_until(now)).max()
+    }
+
+    /// Whether a watch that has worked, and that a pass may rely on, is failing.
+    pub(crate) fn any_failing(&self) -> bool {
+        self.all.read().iter().any(|cache| !cache.watch.optional && cache.is_synced() && !cache.is_up())
+    }
+
     pub(crate) fn health(&self) -> Vec<WatchHealth> {
-        let health = |cache: &Arc<Cache>| {
-            let Progress { synced, failure, .. } = cache.progress.borrow().clone();
-            WatchHealth { watch: cache.watch.object(), synced, failure, objects: cache.store.read().len() }
-        };
-        self.matching(|_| true).iter().map(health).collect()
+        self.matching(|_| true).iter().map(|cache| cache.health()).collect()
     }
 }

@@ -6,11 +6,14 @@ use std::{
     ops::Range,
 };
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 
-use crate::{Error, Key, object::Kind};
+use crate::{
+    Error, Key,
+    object::{Kind, group},
+};
 
 /// An object as JSON text, with the metadata that the caches go by.
 ///
@@ -23,10 +26,18 @@ pub(crate) struct Record {
     /// The resource version. Within one kind, a later state has a greater one.
     pub(crate) version: u64,
     pub(crate) labels: BTreeMap<String, String>,
-    pub(crate) owners: Vec<String>,
+    /// The owner reference that is marked as the controller.
+    pub(crate) controller: Option<Owner>,
+    /// Which controller of that owner keeps the object, if it says.
+    pub(crate) kept_by: Option<Box<str>>,
+    /// The fingerprint of a patch that the server was found to undo.
+    pub(crate) admitted: Option<u64>,
     pub(crate) deleting: bool,
+    /// Its watch has cut something out.
+    pub(crate) trimmed: bool,
     /// Laid out as type, metadata, body, status, so that each part can be sliced out.
     json: Box<str>,
+    /// From the field after the resource version, which comes first, to the end of the metadata.
     metadata: Range<usize>,
     body_end: usize,
 }
@@ -38,18 +49,38 @@ const STATUS_KEY: &str = ",\"status\":";
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Identity {
+    annotations: Option<Annotations>,
     name: String,
     namespace: Option<String>,
     uid: Option<String>,
-    resource_version: Option<String>,
     labels: Option<BTreeMap<String, String>>,
-    owner_references: Option<Vec<Owner>>,
+    owner_references: Option<Vec<OwnerReference>>,
     deletion_timestamp: Option<String>,
 }
 
-#[derive(Deserialize)]
-struct Owner {
-    uid: String,
+#[derive(Default, Deserialize)]
+struct Annotations {
+    #[serde(rename = "coppice.dev/controller")]
+    kept_by: Option<Box<str>>,
+    #[serde(rename = "coppice.dev/admitted")]
+    admitted: Option<String>,
+}
+
+/// An object's controller.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Owner {
+    pub(crate) api_version: Box<str>,
+    pub(crate) kind: Box<str>,
+    pub(crate) name: Box<str>,
+    pub(crate) uid: Box<str>,
+}
+
+impl Owner {
+    fn of(reference: OwnerReference) -> Option<Self> {
+        let OwnerReference { api_version, kind, name, uid, controller, .. } = reference;
+        let [api_version, kind, name, uid] = [api_version, kind, name, uid].map(Box::from);
+        controller?.then_some(Self { api_version, kind, name, uid })
+    }
 }
 
 impl Record {
@@ -65,14 +96,19 @@ impl Record {
         let mut fields: Fields<'_> = serde_json::from_str(text)?;
         let mut metadata: Fields<'_> = serde_json::from_str(fields.remove("metadata").map_or("{}", RawValue::get))?;
         metadata.remove("managedFields");
+        let version = metadata.remove("resourceVersion").map_or("null", RawValue::get);
         let metadata = serde_json::to_string(&metadata)?;
         let identity: Identity = serde_json::from_str(&metadata)?;
+        let Annotations { kept_by, admitted } = identity.annotations.unwrap_or_default();
         let status = fields.remove("status");
 
         // Items of a built-in list come without their type, so it is always written afresh.
-        let mut head = format!(r#"{{"apiVersion":"{}","kind":"{}","metadata":"#, kind.api_version, kind.name);
+        let mut head = format!(r#"{{"apiVersion":"{}","kind":"{}","metadata":{{"#, kind.api_version, kind.name);
+        if version != "null" {
+            head.extend([r#""resourceVersion":"#, version, ","]);
+        }
         let metadata_start = head.len();
-        head.push_str(&metadata);
+        head.push_str(&metadata[1..]);
         let metadata = metadata_start..head.len();
         for (name, value) in fields.iter().filter(|(name, _)| !matches!(name.as_str(), "apiVersion" | "kind")) {
             head.extend([",", &serde_json::to_string(name)?, ":", value.get()]);
@@ -82,9 +118,12 @@ impl Record {
         Ok(Self {
             key: Key::new(identity.namespace.as_deref().filter(|name| !name.is_empty()), &identity.name),
             uid: identity.uid.unwrap_or_default(),
-            version: identity.resource_version.as_deref().map_or(0, parse_version),
+            version: parse_version(version.trim_matches('"')),
             labels: identity.labels.unwrap_or_default(),
-            owners: identity.owner_references.into_iter().flatten().map(|owner| owner.uid).collect(),
+            controller: identity.owner_references.into_iter().flatten().find_map(Owner::of),
+            kept_by,
+            admitted: admitted.and_then(|text| u64::from_str_radix(&text, 16).ok()),
+            trimmed: false,
             deleting: identity.deletion_timestamp.is_some(),
             json: [&head, status_key, status, "}"].concat().into(),
             metadata,
@@ -114,7 +153,8 @@ impl Record {
             key: self.key.clone(),
             uid: self.uid.clone(),
             labels: self.labels.clone(),
-            owners: self.owners.clone(),
+            controller: self.controller.clone(),
+            kept_by: self.kept_by.clone(),
             json: [&self.json[..self.body_end], "}"].concat().into(),
             metadata: self.metadata.clone(),
             ..*self
@@ -122,23 +162,23 @@ impl Record {
     }
 
     /// The metadata without the resource version, which also moves with the status.
-    pub(crate) fn metadata(&self) -> ObjectMeta {
-        let metadata = serde_json::from_str(&self.json[self.metadata.clone()]).unwrap_or_default();
-        ObjectMeta { resource_version: None, ..metadata }
+    pub(crate) fn metadata<T: DeserializeOwned>(&self) -> Option<T> {
+        serde_json::from_str(&format!("{{{}", &self.json[self.metadata.clone()])).ok()
     }
 
     /// Whether two states of an object differ in nothing but their status.
     pub(crate) fn same_intent(&self, other: &Self) -> bool {
-        std::ptr::eq(self, other) || (self.body() == other.body() && self.metadata() == other.metadata())
+        self.json[self.metadata.start..self.body_end] == other.json[other.metadata.start..other.body_end]
     }
 
-    fn body(&self) -> &str {
+    /// All but the metadata and the status.
+    pub(crate) fn body(&self) -> &str {
         &self.json[self.metadata.end..self.body_end]
     }
 
     pub(crate) fn label_ids(&self) -> impl Iterator<Item = LabelId> {
-        let owners = self.owners.iter().map(|uid| LabelId::owner(uid));
-        self.labels.iter().map(|(key, value)| LabelId::new(key, value)).chain(owners)
+        let owner = self.controller.iter().map(|owner| LabelId::owner(&owner.api_version, &owner.kind, &owner.name));
+        self.labels.iter().map(|(key, value)| LabelId::new(key, value)).chain(owner)
     }
 }
 
@@ -160,18 +200,27 @@ fn decode<T: DeserializeOwned>(kind: &Kind, key: &Key, json: &str) -> Result<T, 
 }
 
 /// A label's key and value, hashed. It only narrows a search, so a collision costs a comparison and no more.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct LabelId(u64);
 
 impl LabelId {
     pub(crate) fn new(key: &str, value: &str) -> Self {
-        let mut hasher = DefaultHasher::new();
-        (key, value).hash(&mut hasher);
-        Self(hasher.finish())
+        Self::hashed((key, value))
     }
 
-    /// An owner is filed like a label, under a key that no label can have.
-    pub(crate) fn owner(uid: &str) -> Self {
-        Self::new("", uid)
+    /// A controller is filed like a label. Its uid and version are left out, as a restore or an upgrade changes them.
+    pub(crate) fn owner(api_version: &str, kind: &str, name: &str) -> Self {
+        Self::hashed((group(api_version), kind, name))
+    }
+
+    /// The same label, on objects in this namespace alone.
+    pub(crate) fn within(self, namespace: &str) -> Self {
+        Self::hashed((self, namespace))
+    }
+
+    fn hashed(parts: impl Hash) -> Self {
+        let mut hasher = DefaultHasher::new();
+        parts.hash(&mut hasher);
+        Self(hasher.finish())
     }
 }

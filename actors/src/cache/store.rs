@@ -34,10 +34,25 @@ struct Ahead {
     deleted: Option<Arc<Record>>,
 }
 
+/// What a store knew of one object at some moment. Whatever the server says later must fit it.
+pub(super) struct Known {
+    pub(super) record: Option<Arc<Record>>,
+    /// Up to this version there is no state of the object that the store has missed.
+    complete_to: u64,
+}
+
+impl Known {
+    /// Whether `later` can only be from another history: it is older than what was known, or the watch skipped it.
+    pub(super) fn contradicts(&self, later: &Record) -> bool {
+        let known = self.record.as_ref().map_or(0, |record| record.version);
+        later.version > 0 && later.version != known && later.version <= known.max(self.complete_to)
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Store {
     objects: BTreeMap<Key, Arc<Record>>,
-    by_label: HashMap<LabelId, BTreeSet<Key>>,
+    by_label: BTreeSet<(LabelId, Key)>,
     /// The watch has delivered everything up to this version.
     watermark: u64,
     ahead: HashMap<Key, Ahead>,
@@ -57,12 +72,44 @@ impl Store {
             let from_start = self.objects.range(Key::new(namespace, "")..);
             return from_start.take_while(|(key, _)| inside(key)).map(|(_, record)| record.clone()).collect();
         };
-        let keys: BTreeSet<_> = labels.iter().filter_map(|label| self.by_label.get(label)).flatten().collect();
-        keys.into_iter().filter(|key| inside(key)).filter_map(|key| self.get(key)).collect()
+        let first = Key::new(namespace, "");
+        let labelled = |label: &LabelId| {
+            let (label, from_start) = (*label, self.by_label.range((*label, first.clone())..));
+            from_start.take_while(move |(found, key)| *found == label && inside(key)).map(|(_, key)| key)
+        };
+        let keys: BTreeSet<_> = labels.iter().flat_map(labelled).collect();
+        keys.into_iter().filter_map(|key| self.get(key)).collect()
     }
 
     pub(crate) fn len(&self) -> usize {
         self.objects.len()
+    }
+
+    /// Whether it has yet to be listed for the first time.
+    pub(super) fn is_new(&self) -> bool {
+        self.watermark == 0
+    }
+
+    pub(super) fn known(&self, key: &Key) -> Known {
+        let certain = !self.ahead.contains_key(key) && !self.unconfirmed.contains(key);
+        Known { record: self.get(key), complete_to: if certain { self.watermark } else { 0 } }
+    }
+
+    /// The latest version that the server is known to have reached.
+    pub(super) fn latest_version(&self) -> u64 {
+        self.ahead.values().flat_map(|ahead| &ahead.versions).fold(self.watermark, |latest, own| latest.max(*own))
+    }
+
+    /// Whether a list is from another history. `known` is what [`begin_list`](Self::begin_list) returned.
+    pub(super) fn is_contradicted_by(&self, known: u64, listed: &[Arc<Record>], version: u64) -> bool {
+        // An object that is ahead now was written after the list began.
+        let contradicts = |it: &Arc<Record>| !self.ahead.contains_key(&it.key) && self.known(&it.key).contradicts(it);
+        (1..known).contains(&version) || listed.iter().any(contradicts)
+    }
+
+    /// The stored copy of `record` if there is one, so that listing again does not double the memory in use.
+    pub(super) fn share(&self, record: Arc<Record>) -> Arc<Record> {
+        self.get(&record.key).filter(|stored| stored.json() == record.json()).unwrap_or(record)
     }
 
     /// Takes the object that a request returned.
@@ -109,9 +156,12 @@ impl Store {
             || self.objects.get(&record.key).is_some_and(|cached| cached.version >= record.version)
     }
 
-    /// Notes that a list is about to be requested. It will include every write that has been answered so far.
-    pub(crate) fn begin_list(&mut self) {
+    /// Notes that a list is about to be requested. It will include every write that has been answered so far, so
+    /// its version will be at least the one returned.
+    pub(crate) fn begin_list(&mut self) -> u64 {
+        let latest = self.latest_version();
         self.unconfirmed.extend(self.ahead.drain().map(|(key, _)| key));
+        latest
     }
 
     /// Replaces the contents with a list taken at `version`, keeping what we learnt after that.
@@ -131,9 +181,8 @@ impl Store {
         let mut changes = Vec::new();
         for key in keys {
             let (old, new) = (self.get(&key), listed.remove(&key));
-            let same = old.as_ref().zip(new.as_ref()).is_some_and(|(a, b)| a.version == b.version && a.uid == b.uid);
-            let unchanged = same && version > 0;
-            if !unchanged && !self.ahead.contains_key(&key) {
+            let same = old.as_ref().zip(new.as_ref()).is_some_and(|(a, b)| a.json() == b.json());
+            if !same && !self.ahead.contains_key(&key) {
                 changes.push(self.set(key, new));
             } else if old.is_some() && unconfirmed.contains(&key) {
                 changes.push(Change { key, old: None, new: old });
@@ -147,14 +196,12 @@ impl Store {
             Some(record) => self.objects.insert(key.clone(), record.clone()),
             None => self.objects.remove(&key),
         };
-        if !old.as_ref().zip(new.as_ref()).is_some_and(|(a, b)| a.labels == b.labels && a.owners == b.owners) {
+        if !old.as_ref().zip(new.as_ref()).is_some_and(|(a, b)| a.labels == b.labels && a.controller == b.controller) {
             for label in old.iter().flat_map(|record| record.label_ids()) {
-                if self.by_label.get_mut(&label).is_some_and(|keys| keys.remove(&key) && keys.is_empty()) {
-                    self.by_label.remove(&label);
-                }
+                self.by_label.remove(&(label, key.clone()));
             }
             for label in new.iter().flat_map(|record| record.label_ids()) {
-                self.by_label.entry(label).or_default().insert(key.clone());
+                self.by_label.insert((label, key.clone()));
             }
         }
         Change { key, old, new }
@@ -234,6 +281,20 @@ mod tests {
         store.answered_gone(&"n".into(), "a");
         store.finish_list(vec![node("a", 9)], 9);
         assert_eq!(cached(&store), None);
+    }
+
+    #[test]
+    fn only_an_older_or_a_skipped_state_contradicts_what_was_known() {
+        let mut store = Store::default();
+        store.finish_list(vec![node("a", 5)], 9);
+        let known = store.known(&"n".into());
+        assert_eq!([4, 5, 7, 10].map(|version| known.contradicts(&node("a", version))), [true, false, true, false]);
+
+        store.event(node("a", 11), false);
+        assert!(store.known(&"n".into()).contradicts(&node("a", 5)), "a deleted object has come back");
+        let known = store.begin_list();
+        assert!(store.is_contradicted_by(known, &[], 10) && store.is_contradicted_by(known, &[node("a", 5)], 20));
+        assert!(!store.is_contradicted_by(known, &[node("b", 12)], 20));
     }
 
     #[test]

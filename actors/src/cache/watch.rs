@@ -1,8 +1,10 @@
 //! The declaration of a watch.
 
+use kube::core::{Selector, SelectorExt};
 use serde_json::Value;
 
-use crate::{Key, Object, ObjectName, object::Kind};
+use super::record::Record;
+use crate::{Key, Object, ObjectName, client::Collection, object::Kind};
 
 /// The objects of one kind that the runtime keeps in its cache. See [`Controller::watches`](crate::Controller::watches).
 #[derive(Clone, Debug)]
@@ -11,7 +13,24 @@ pub struct Watch {
     pub(crate) kind: Kind,
     namespace: Option<String>,
     name: Option<String>,
+    labels: Selector,
     pub(crate) trim: Option<fn(&mut Value)>,
+    pub(crate) optional: bool,
+}
+
+/// What a read asks for, where `None` means any.
+#[derive(Clone, Copy)]
+pub(crate) struct Query<'a> {
+    pub(crate) kind: &'a Kind,
+    pub(crate) namespace: Option<&'a str>,
+    pub(crate) name: Option<&'a str>,
+    pub(crate) labels: Option<&'a Selector>,
+}
+
+impl<'a> Query<'a> {
+    pub(crate) fn object(kind: &'a Kind, key: &'a Key) -> Self {
+        Self { kind, namespace: key.namespace(), name: Some(key.name()), labels: None }
+    }
 }
 
 impl Watch {
@@ -21,7 +40,7 @@ impl Watch {
     }
 
     pub(crate) fn of(kind: Kind) -> Self {
-        Self { kind, namespace: None, name: None, trim: None }
+        Self { kind, namespace: None, name: None, labels: Selector::default(), trim: None, optional: false }
     }
 
     /// Narrows the watch to one namespace. It has no effect on a cluster-scoped kind.
@@ -36,35 +55,65 @@ impl Watch {
         self
     }
 
+    /// Narrows the watch by label. It serves the [`list`](crate::Reader::list) and [`keys`](crate::Reader::keys) whose
+    /// selector has all of these expressions, and no read by name: to it, an object without the labels is unknown.
+    pub fn labelled(mut self, selector: Selector) -> Self {
+        self.labels = selector;
+        self
+    }
+
     /// Cuts each object down before it is cached, to save memory.
     ///
-    /// Never trim inside a list of an object that is also written: a patch sends the cached list back whole. If
-    /// controllers declare the same watch and not all of them trim it, it is not trimmed.
+    /// Only the controller that declares the watch reads the trimmed objects, and a write to one reads it whole from
+    /// the server first. If controllers declare the same watch and do not all pass the same function, it is not trimmed.
     pub fn trim(mut self, trim: fn(&mut Value)) -> Self {
         self.trim = Some(trim);
         self
     }
 
-    /// Whether the watch sees every object with this namespace and name, where `None` means any.
-    pub(crate) fn covers(&self, namespace: Option<&str>, name: Option<&str>) -> bool {
+    /// Marks the watch as one that the controller can do without, as when the right to it may be missing.
+    ///
+    /// It does not count for readiness. While it is refused, reads fail with
+    /// [`Error::Unsynced`](crate::Error::Unsynced), and a pass that goes on regardless can be done.
+    pub fn optional(mut self) -> Self {
+        self.optional = true;
+        self
+    }
+
+    /// Whether the watch sees every object that `query` asks for.
+    pub(crate) fn covers(&self, query: Query<'_>) -> bool {
+        let asks_for = |own| query.labels.is_some_and(|labels| labels.clone().into_iter().any(|asked| asked == own));
+        self.kind == *query.kind
+            && self.spans(query.namespace, query.name)
+            && (self.labels.selects_all() || self.labels.clone().into_iter().all(asks_for))
+    }
+
+    /// Whether the watch sees the object with this key, given the right labels.
+    pub(crate) fn may_hold(&self, kind: &Kind, key: &Key) -> bool {
+        self.kind == *kind && self.spans(key.namespace(), Some(key.name()))
+    }
+
+    pub(crate) fn selects(&self, record: &Record) -> bool {
+        self.labels.matches(&record.labels)
+    }
+
+    fn spans(&self, namespace: Option<&str>, name: Option<&str>) -> bool {
         self.namespace.as_deref().is_none_or(|own| Some(own) == namespace)
             && self.name.as_deref().is_none_or(|own| Some(own) == name)
     }
 
-    pub(crate) fn covers_key(&self, key: &Key) -> bool {
-        self.covers(key.namespace(), Some(key.name()))
-    }
-
     pub(crate) fn same_objects(&self, other: &Self) -> bool {
-        self.kind == other.kind && self.namespace == other.namespace && self.name == other.name
+        self.kind == other.kind
+            && (&self.namespace, &self.name, &self.labels) == (&other.namespace, &other.name, &other.labels)
     }
 
-    pub(crate) fn path(&self) -> String {
-        (self.kind.path)(self.namespace.as_deref())
-    }
-
-    pub(crate) fn field_selector(&self) -> Option<String> {
-        self.name.as_ref().map(|name| format!("metadata.name={name}"))
+    pub(crate) fn collection(&self) -> Collection {
+        Collection {
+            name: self.object(),
+            path: (self.kind.path)(self.namespace.as_deref()),
+            field_selector: self.name.as_ref().map(|name| format!("metadata.name={name}")),
+            label_selector: (!self.labels.selects_all()).then(|| self.labels.to_string()),
+        }
     }
 
     pub(crate) fn object(&self) -> ObjectName {

@@ -5,33 +5,41 @@ use std::{collections::HashSet, sync::Arc};
 use futures::StreamExt;
 use serde_json::Value;
 
+use tokio::time::Instant;
+
 use super::{
-    Context,
+    Context, PlannedWrite,
+    history::{Part, existence},
+    ownership::Control,
     reader::{Filter, Follow},
+    write::REDRAFTS,
 };
-use crate::{
-    Error, Key, Object, PlannedWrite,
-    api::Call,
-    cache::{LabelId, Record},
-    object::Kind,
-};
+use crate::{Error, Key, Object, cache::Record, client::Call, object::Kind};
 
 /// How many deletes one prune sends at a time.
 const PRUNE_WIDTH: usize = 8;
 
+/// Why an object is deleted, which decides whose it may be.
+#[derive(Clone, Copy)]
+enum Purpose {
+    Named,
+    Stray,
+}
+
 impl Context {
     /// Deletes an object if it exists, subscribes to it, and tells whether it did delete it.
     ///
-    /// It calls [`confirm`](Self::confirm) first and names the uid that it read, so a stale cache deletes nothing.
+    /// It calls [`confirm`](Self::confirm) first and names the version that it read, so a stale cache deletes nothing.
+    /// An object that has another controller than the root is an error.
     pub async fn delete<K: Object>(&self, key: impl Into<Key>) -> Result<bool, Error> {
         let (kind, key) = (Kind::of::<K>(), key.into());
         match self.follow(&kind, &key).await?.get(&key) {
-            Some(record) if !record.deleting => Box::pin(self.remove(&kind, record)).await,
+            Some(record) if !record.deleting => Box::pin(self.remove(&kind, record, Purpose::Named)).await,
             _ => Ok(false),
         }
     }
 
-    /// Deletes the objects of kind `K`, in `namespace` or anywhere, that the root owns and whose name is not in
+    /// Deletes the objects of kind `K`, in `namespace` or anywhere, that this controller keeps for the root and whose name is not in
     /// `keep`. Returns those that it deleted, and subscribes to any that turn up later. A namespaced root owns objects
     /// in its own namespace only, so `None` means that one.
     ///
@@ -43,7 +51,9 @@ impl Context {
     ) -> Result<Vec<Key>, Error> {
         let kind = Kind::of::<K>();
         let strays = self.find_strays(&kind, namespace, keep.into_iter().collect()).await?;
-        let remove = async |stray: Arc<Record>| Ok(self.remove(&kind, stray.clone()).await?.then(|| stray.key.clone()));
+        let remove = async |stray: Arc<Record>| {
+            Ok(self.remove(&kind, stray.clone(), Purpose::Stray).await?.then(|| stray.key.clone()))
+        };
         if !strays.is_empty() {
             self.confirm().await?;
         }
@@ -68,42 +78,60 @@ impl Context {
         namespace: Option<&str>,
         keep: HashSet<String>,
     ) -> Result<Vec<Arc<Record>>, Error> {
-        let uid = self.scope.uid.clone();
-        let anchors = Some(vec![LabelId::owner(&uid)]);
-        let is_stray = move |record: &Record| {
-            record.owners.contains(&uid) && !record.deleting && !keep.contains(record.key.name())
-        };
+        let (scope, anchors) = (self.scope.clone(), Some(vec![self.scope.children_label()]));
+        let is_stray =
+            move |record: &Record| !keep.contains(record.key.name()) && !record.deleting && scope.may_prune(record);
         let namespace = namespace.or(self.root().namespace());
-        self.select(kind, namespace, Filter { anchors, accepts: Box::new(is_stray) }, Follow::Contents).await
+        let filter = Filter { labels: None, anchors, accepts: Box::new(is_stray) };
+        self.select(kind, namespace, filter, Follow::Contents).await
     }
 
-    async fn remove(&self, kind: &Kind, record: Arc<Record>) -> Result<bool, Error> {
-        let Record { key, uid, .. } = &*record;
-        let call = Call::Delete { uid: uid.clone() };
-        if let Some(preview) = &self.preview {
-            preview.lock().extend(PlannedWrite::new(kind.object(key), Some(&record), call));
+    async fn remove(&self, kind: &Kind, mut record: Arc<Record>, purpose: Purpose) -> Result<bool, Error> {
+        let (caches, key, uid) = (&self.scope.services.caches, record.key.clone(), record.uid.clone());
+        let (id, mut redrafts) = ((caches.id(kind), key.clone(), Part::Main), 0);
+        if record.trimmed {
+            let Some(whole) = self.refresh(kind, &key).await?.filter(|live| live.uid == uid) else { return Ok(false) };
+            record = whole;
+        }
+        loop {
+            match (purpose, self.scope.control(&record)) {
+                (Purpose::Stray, _) if !self.scope.may_prune(&record) => return Ok(false),
+                (_, Control::Other(problem)) => return Err(Error::Invalid { object: kind.object(&key), problem }),
+                _ => {}
+            }
+            // With the version, an object that another controller has just taken over is spared.
+            let call = Call::Delete { uid: uid.clone(), version: record.version };
+            if let Some(preview) = &self.preview {
+                preview.lock().extend(PlannedWrite::new(kind.object(&key), Some(&record), call));
+                return Ok(true);
+            }
+            self.check_contest(kind, &id, &[existence(true)]).await?;
+            self.confirm().await?;
+            let permit = self.permit().await?;
+            let writing = self.subscriber.writing(id.0, &key);
+            let answer = self.request(permit, kind, &key, call).await?;
+            match answer.text {
+                Ok(ref text) if lingers(text) => writing.resulted_in(Some(caches.answered(kind, answer)?.version)),
+                Ok(_) => {
+                    caches.answered_gone(kind, &key, &uid);
+                    writing.resulted_in(None);
+                }
+                // It has changed, is gone already, or another object has its name. The pass runs again on the news.
+                Err(error) if matches!(error.code(), Some(404 | 409)) => {
+                    drop(writing);
+                    match self.refresh(kind, &key).await?.filter(|live| live.uid == uid && !live.deleting) {
+                        Some(live) if redrafts < REDRAFTS => (record, redrafts) = (live, redrafts + 1),
+                        Some(_) => return Err(error),
+                        None => return Ok(false),
+                    }
+                    continue;
+                }
+                Err(error) => return Err(error),
+            }
+            self.limits.history.lock().wrote(&id, self.revision, vec![existence(false)], Instant::now());
+            tracing::info!(verb = "delete", object = %kind.object(&key), "wrote an object");
             return Ok(true);
         }
-        self.confirm().await?;
-        let caches = &self.scope.services.caches;
-        let slot = self.slot().await?;
-        let writing = self.subscriber.writing(caches.id(kind), key);
-        match self.request(slot, kind, key, call).await {
-            Ok(answer) if lingers(&answer) => writing.resulted_in(Some(caches.answered(kind, &answer)?.version)),
-            Ok(_) => {
-                caches.answered_gone(kind, key, uid);
-                writing.resulted_in(None);
-            }
-            // It is gone already, or another object has its name. Either way the pass runs again on the news.
-            Err(error) if matches!(error.code(), Some(404 | 409)) => {
-                drop(writing);
-                let still_there = self.refresh(kind, key).await?.is_some_and(|live| live.uid == *uid);
-                return if still_there { Err(error) } else { Ok(false) };
-            }
-            Err(error) => return Err(error),
-        }
-        tracing::info!(verb = "delete", object = %kind.object(key), "wrote an object");
-        Ok(true)
     }
 }
 

@@ -1,36 +1,80 @@
 //! Works out, without sending anything, the request that a change to an object comes to.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
+use std::collections::BTreeMap;
+
+use kube::ResourceExt;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::{
+    history::{FieldValue, existence},
+    ownership::{Control, KEPT_BY},
+};
 use crate::{
     Error, Key, Object,
-    api::Call,
     cache::Record,
+    client::{
+        Call,
+        difference::{Difference, differences},
+        patch::{MergePatch, replay},
+    },
     object::Kind,
-    patch::{MergePatch, replay},
+    scope::Scope,
 };
 
+/// The annotation that holds the fingerprint of a patch which the server would undo. [`Record`] reads it.
+pub(super) const ADMITTED: &str = "coppice.dev/admitted";
+
+/// What an object is to the root.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Relation {
+    Child,
+    Unowned,
+    /// Someone else's, so it may have any controller.
+    Foreign,
+}
+
 /// The object to write, and how.
-pub(super) struct Target<K> {
+pub(super) struct Target<'a, K> {
+    pub(super) scope: &'a Scope,
     pub(super) kind: Kind,
     pub(super) key: Key,
     /// Makes the object to start from when there is none. Without it, nothing is created.
     pub(super) blank: Option<fn() -> K>,
-    pub(super) owner: Option<OwnerReference>,
+    pub(super) relation: Relation,
 }
 
 /// The requests that a change needs, in order.
 #[derive(Default)]
 pub(super) struct Draft {
-    pub(super) main: Option<Call>,
-    pub(super) status: Option<Call>,
-    /// The main request gives an existing object to the root.
-    pub(super) adopts: bool,
+    pub(super) main: Option<Write>,
+    pub(super) status: Option<Write>,
 }
 
-impl<K: Object> Target<K> {
+pub(super) struct Write {
+    pub(super) call: Call,
+    /// What a patch changes. The runtime's own annotations are left out.
+    pub(super) differences: Vec<Difference>,
+}
+
+impl Write {
+    /// Makes a patch apply to this very state of its object, or to none.
+    pub(super) fn guard(&mut self, live: &Record) {
+        if let Call::Patch(body) | Call::PatchStatus(body) = &mut self.call {
+            body["metadata"]["resourceVersion"] = live.version.to_string().into();
+        }
+    }
+
+    /// The fields that it changes, as they are now.
+    pub(super) fn live_values(&self) -> Vec<FieldValue> {
+        match self.call {
+            Call::Create(_) => vec![existence(false)],
+            _ => self.differences.iter().map(|difference| (difference.path.clone(), difference.live)).collect(),
+        }
+    }
+}
+
+impl<K: Object> Target<'_, K> {
     pub(super) fn draft<E: From<Error>>(
         &self,
         live: Option<&Record>,
@@ -47,19 +91,21 @@ impl<K: Object> Target<K> {
         if changed_key != self.key {
             return Err(self.invalid(format!("the change renames it to {changed_key}")).into());
         }
-        if let Some(owner) = &self.owner {
-            self.own(object.meta_mut(), owner)?;
+        let objection = live.and_then(|live| self.objection(live, &object));
+        if self.relation == Relation::Child {
+            self.scope.adopt(object.meta_mut()).map_err(|problem| self.invalid(problem))?;
+            self.keep_annotations(live, &mut object);
         }
         let after = self.encoded(serde_json::to_string(&object))?;
-        let draft = match live {
+        let draft = self.encoded(match live {
             None => creation(&before, after),
             Some(_) if before == after => Ok(Draft::default()),
-            Some(live) => patches(live, &before, &after).map(|draft| Draft {
-                adopts: self.owner.as_ref().is_some_and(|owner| !live.owners.contains(&owner.uid)),
-                ..draft
-            }),
-        };
-        Ok(self.encoded(draft)?)
+            Some(live) => self.patches(live, &before, &after),
+        })?;
+        match objection.filter(|_| self.relation == Relation::Child || draft.main.is_some() || draft.status.is_some()) {
+            Some(problem) => Err(self.invalid(problem).into()),
+            None => Ok(draft),
+        }
     }
 
     fn named(&self, mut object: K) -> K {
@@ -68,19 +114,61 @@ impl<K: Object> Target<K> {
         object
     }
 
-    fn own(&self, meta: &mut ObjectMeta, owner: &OwnerReference) -> Result<(), Error> {
-        // A reference with our kind and name but another uid is to a root that was deleted and made again.
-        let ours =
-            |other: &OwnerReference| other.uid == owner.uid || (other.kind == owner.kind && other.name == owner.name);
-        let references = meta.owner_references.get_or_insert_default();
-        if let Some(other) = references.iter().find(|other| other.controller == Some(true) && !ours(other)) {
-            return Err(self.invalid(format!("it is controlled by {} {}", other.kind, other.name)));
+    /// Why the object is not ours to write.
+    fn objection(&self, live: &Record, changed: &K) -> Option<String> {
+        let Control::Other(problem) = self.scope.control(live) else { return None };
+        // A change may take an object over by removing the other controller's reference from the list. One that replaces
+        // the list or the metadata whole never looked at it.
+        let keeps_list = changed.meta().uid.is_some() && changed.meta().owner_references.is_some();
+        let taken_over = keeps_list && changed.owner_references().iter().all(|owner| owner.controller != Some(true));
+        (self.relation != Relation::Foreign && !taken_over).then_some(problem)
+    }
+
+    /// A child without the mark is ours all the same, so it gets one only with a write that is due anyway, unless
+    /// another controller here could take it for its own.
+    fn keep_annotations(&self, live: Option<&Record>, object: &mut K) {
+        let controller = &self.scope.controller;
+        let marked = live.is_none_or(|live| live.kept_by.is_some()) || controller.shares_root_kind;
+        let admitted = live.and_then(|live| live.admitted).map(|fingerprint| format!("{fingerprint:x}"));
+        for (key, value) in [(KEPT_BY, marked.then(|| controller.name.to_string())), (ADMITTED, admitted)] {
+            let annotations = &mut object.meta_mut().annotations;
+            match value {
+                Some(value) => annotations.get_or_insert_with(BTreeMap::new).insert(key.into(), value),
+                None => annotations.as_mut().and_then(|annotations| annotations.remove(key)),
+            };
         }
-        match references.iter_mut().find(|other| ours(other)) {
-            Some(reference) => reference.clone_from(owner),
-            None => references.push(owner.clone()),
+    }
+
+    fn patches(&self, live: &Record, before: &str, after: &str) -> serde_json::Result<Draft> {
+        let mut live: Value = serde_json::from_str(live.json())?;
+        let mut wanted = replay(&live, &serde_json::from_str(before)?, serde_json::from_str(after)?);
+        // A change that replaces the metadata whole drops what only the server can set.
+        for field in ["uid", "resourceVersion", "generation", "creationTimestamp"] {
+            if wanted["metadata"].is_object()
+                && wanted["metadata"][field].is_null()
+                && !live["metadata"][field].is_null()
+            {
+                wanted["metadata"][field] = live["metadata"][field].clone();
+            }
         }
-        Ok(())
+        let take_status = |object: &mut Value| status_patch(object.as_object_mut().and_then(|it| it.remove("status")));
+        let (live_status, wanted_status) = (take_status(&mut live), take_status(&mut wanted));
+        let write = |call: fn(Value) -> Call, differences, MergePatch { mut body, touches_list }| {
+            if touches_list {
+                body["metadata"]["resourceVersion"] = live["metadata"]["resourceVersion"].clone();
+            }
+            Write { call: call(body), differences }
+        };
+        let (in_main, in_status) = (differences(&live, &wanted), differences(&live_status, &wanted_status));
+        if self.relation == Relation::Child && !in_main.is_empty() {
+            let annotations = &mut wanted["metadata"]["annotations"];
+            annotations[KEPT_BY] = (*self.scope.controller.name).into();
+            annotations.as_object_mut().map(|annotations| annotations.remove(ADMITTED));
+        }
+        Ok(Draft {
+            main: MergePatch::between(&live, wanted).map(|patch| write(Call::Patch, in_main, patch)),
+            status: MergePatch::between(&live_status, wanted_status).map(|it| write(Call::PatchStatus, in_status, it)),
+        })
     }
 
     fn encoded<T>(&self, result: serde_json::Result<T>) -> Result<T, Error> {
@@ -95,34 +183,14 @@ impl<K: Object> Target<K> {
 fn creation(blank: &str, object: String) -> serde_json::Result<Draft> {
     #[derive(Deserialize)]
     struct Part {
-        #[serde(default)]
-        status: Value,
+        status: Option<Value>,
     }
     let (Part { status: before }, Part { status }) = (serde_json::from_str(blank)?, serde_json::from_str(&object)?);
-    let status = (before != status).then(|| Call::PatchStatus(status_patch(status)));
-    Ok(Draft { main: Some(Call::Create(object)), status, adopts: false })
+    let write = |call| Write { call, differences: Vec::new() };
+    let status = (before != status).then(|| write(Call::PatchStatus(status_patch(status))));
+    Ok(Draft { main: Some(write(Call::Create(object))), status })
 }
 
-fn patches(live: &Record, before: &str, after: &str) -> serde_json::Result<Draft> {
-    let mut live: Value = serde_json::from_str(live.json())?;
-    let mut wanted = replay(&live, &serde_json::from_str(before)?, serde_json::from_str(after)?);
-    let take_status = |object: &mut Value| object.as_object_mut().and_then(|fields| fields.remove("status"));
-    let (live_status, wanted_status) = (take_status(&mut live), take_status(&mut wanted));
-    let guarded = |MergePatch { mut body, touches_list }| {
-        if touches_list {
-            body["metadata"]["resourceVersion"] = live["metadata"]["resourceVersion"].clone();
-        }
-        body
-    };
-    let status = MergePatch::between(&live_status.unwrap_or_default(), wanted_status.unwrap_or_default());
-    let status = status.map(|patch| MergePatch { body: status_patch(patch.body), ..patch });
-    Ok(Draft {
-        main: MergePatch::between(&live, wanted).map(guarded).map(Call::Patch),
-        status: status.map(guarded).map(Call::PatchStatus),
-        adopts: false,
-    })
-}
-
-fn status_patch(status: Value) -> Value {
-    Value::from_iter([("status", status)])
+fn status_patch(status: Option<Value>) -> Value {
+    Value::from_iter([("status", status.unwrap_or_default())])
 }

@@ -1,35 +1,13 @@
 //! Create-or-patch.
 
-use std::sync::{Arc, atomic::Ordering};
-
-use serde_json::Value;
-
 use super::{
     Context,
-    draft::{Draft, Target},
+    admission::Patch,
+    draft::{Relation, Target},
+    history::Part,
+    write::{Change, Ensured},
 };
-use crate::{
-    Error, Key, Object, PlannedWrite,
-    api::Call,
-    cache::{Cache, Record},
-    object::Kind,
-    patch::differs_beyond,
-    slots::Slot,
-};
-
-/// How often a write that met a newer object is worked out again before the pass fails and backs off.
-const REDRAFTS: usize = 5;
-
-/// What [`Context::ensure`] did.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ensured {
-    /// The object did not exist, and does now.
-    Created,
-    /// The object, its status or both differed, and were patched.
-    Patched,
-    /// There was nothing to write.
-    Unchanged,
-}
+use crate::{Error, Key, Object, client::Call, object::Kind};
 
 impl Context {
     /// Creates or patches a child of the root, and subscribes to it.
@@ -41,6 +19,9 @@ impl Context {
     ///
     /// The root becomes the child's controller. A child that has another one is an error. Adopting a child, or
     /// making a deleted one again, first calls [`confirm`](Self::confirm).
+    ///
+    /// A patch that the server undoes is not sent again until the object or the change differs. One that another writer
+    /// keeps undoing is [`Error::Contested`].
     pub async fn ensure<K: Object + Default>(
         &self,
         key: impl Into<Key>,
@@ -55,117 +36,101 @@ impl Context {
         key: impl Into<Key>,
         change: impl FnMut(&mut K) -> Result<(), E>,
     ) -> Result<Ensured, E> {
-        let owner = Some(self.scope.owner_reference());
-        let target = Target { kind: Kind::of::<K>(), key: key.into(), blank: Some(K::default), owner };
-        if self.root().namespace().is_some_and(|namespace| target.key.namespace() != Some(namespace)) {
-            return Err(target.invalid(format!("{} cannot own an object outside its namespace", self.root())).into());
-        }
-        Box::pin(self.write(target, change)).await
+        Box::pin(self.write(Change { target: self.child(key.into())?, change, required: None })).await
     }
 
-    /// Like [`ensure`](Self::ensure), for an object that must outlive the root or that the root cannot own.
+    /// Like [`ensure`](Self::ensure), and checks what admission made of the write, by running `change` on the result.
+    ///
+    /// `required` names fields, such as `tolerations`, at any depth. Admission may add to them. If it removes or
+    /// changes what `change` set in one, that is [`Error::AlteredByAdmission`].
+    pub async fn ensure_admitted<K: Object + Default>(
+        &self,
+        key: impl Into<Key>,
+        required: &[&str],
+        change: impl FnMut(&mut K),
+    ) -> Result<Ensured, Error> {
+        let (target, change) = (self.child(key.into())?, infallible(change));
+        Box::pin(self.write(Change { target, change, required: Some(required) })).await
+    }
+
+    /// Whether [`ensure`](Self::ensure) would create or patch the child, status aside. Unlike a comparison of your own,
+    /// it knows which differences are admission's doing.
+    pub async fn would_write<K: Object + Default>(
+        &self,
+        key: impl Into<Key>,
+        change: impl FnMut(&mut K),
+    ) -> Result<bool, Error> {
+        Ok(Box::pin(self.pending(&self.child(key.into())?, change)).await?.is_some())
+    }
+
+    /// Fails if the server would refuse what [`ensure`](Self::ensure) would send. It stores nothing, and in a preview
+    /// it sends nothing.
+    pub async fn dry_run<K: Object + Default>(
+        &self,
+        key: impl Into<Key>,
+        change: impl FnMut(&mut K),
+    ) -> Result<(), Error> {
+        let target = self.child(key.into())?;
+        let Some(mut call) = Box::pin(self.pending(&target, change)).await?.filter(|_| !self.is_preview()) else {
+            return Ok(());
+        };
+        // A newer version of the object is no reason to think that the write would be refused.
+        if let Call::Patch(body) = &mut call {
+            body.get_mut("metadata")
+                .and_then(|it| it.as_object_mut())
+                .map(|metadata| metadata.remove("resourceVersion"));
+        }
+        let call = Call::DryRun(Box::new(call));
+        self.request(self.permit().await?, &target.kind, &target.key, call).await?.text.map(drop)
+    }
+
+    /// Like [`ensure`](Self::ensure), for an object that must outlive the root or that the root cannot own. It
+    /// too writes to no object that has another controller.
     pub async fn ensure_unowned<K: Object + Default>(
         &self,
         key: impl Into<Key>,
         change: impl FnMut(&mut K),
     ) -> Result<Ensured, Error> {
-        let target = Target { kind: Kind::of::<K>(), key: key.into(), blank: Some(K::default), owner: None };
-        Box::pin(self.write(target, infallible(change))).await
+        let target = self.target(key.into(), Some(K::default), Relation::Unowned);
+        Box::pin(self.write(Change { target, change: infallible(change), required: None })).await
     }
 
     /// Like [`ensure`](Self::ensure), for someone else's object: it is neither owned nor, if absent, created.
     pub async fn update<K: Object>(&self, key: impl Into<Key>, change: impl FnMut(&mut K)) -> Result<Ensured, Error> {
-        let target = Target { kind: Kind::of::<K>(), key: key.into(), blank: None, owner: None };
-        Box::pin(self.write(target, infallible(change))).await
+        let target = self.target(key.into(), None, Relation::Foreign);
+        Box::pin(self.write(Change { target, change: infallible(change), required: None })).await
     }
 
-    async fn write<K: Object, E: From<Error>>(
+    /// The request that [`ensure`](Self::ensure) would send first.
+    async fn pending<K: Object>(
         &self,
-        target: Target<K>,
-        mut change: impl FnMut(&mut K) -> Result<(), E>,
-    ) -> Result<Ensured, E> {
-        let Target { kind, key, .. } = &target;
+        target: &Target<'_, K>,
+        change: impl FnMut(&mut K),
+    ) -> Result<Option<Call>, Error> {
+        let Target { kind, key, .. } = target;
         let cache = self.follow(kind, key).await?;
-        let (mut outcome, mut redrafts, mut held) = (Ensured::Unchanged, 0, None);
-        loop {
-            let live = cache.get(key);
-            let Draft { main, status, adopts } = target.draft(live.as_deref(), &mut change)?;
-            // The main part is sent once. If the server altered it, sending it again would not help.
-            let main = main.filter(|_| outcome == Ensured::Unchanged);
-            let status_follows = main.is_some() && status.is_some();
-            let Some(call) = main.or(status) else { return Ok(outcome) };
-            let effect = if live.is_some() { Ensured::Patched } else { Ensured::Created };
-            if let Some(preview) = &self.preview {
-                preview.lock().extend(PlannedWrite::new(kind.object(key), live.as_deref(), call));
-                return Ok(effect);
-            }
-            // The garbage collector may have orphaned or deleted the child for a root whose end we have yet to hear of.
-            let revives = live.is_none() && target.owner.is_some() && self.subscriber.saw_deletion();
-            if (adopts || revives) && !self.confirmed.load(Ordering::Relaxed) {
-                // Asking takes a slot of its own.
-                held = None;
-                self.confirm().await?;
-            }
-            let Some(slot) = held.take().or_else(|| self.scope.services.pass_slots.try_acquire(&self.licence.pace))
-            else {
-                // Thousands may be waiting here. Each drops its draft, which would be stale by its turn anyway.
-                drop((call, live));
-                held = Some(self.slot().await?);
-                continue;
-            };
-            let stale_codes: &[u16] = if live.is_some() { &[404, 409] } else { &[409] };
-            match self.store(slot, &cache, key, live, call).await {
-                Ok(()) => {
-                    outcome = if outcome == Ensured::Unchanged { effect } else { outcome };
-                    if !status_follows {
-                        return Ok(outcome);
-                    }
-                }
-                Err(error) if redrafts < REDRAFTS && error.code().is_some_and(|code| stale_codes.contains(&code)) => {
-                    redrafts += 1;
-                    self.refresh(kind, key).await?;
-                }
-                Err(error) => return Err(error.into()),
-            }
-        }
-    }
-
-    async fn store(
-        &self,
-        slot: Slot<'_>,
-        cache: &Cache,
-        key: &Key,
-        live: Option<Arc<Record>>,
-        call: Call,
-    ) -> Result<(), Error> {
-        let (kind, verb) = (&cache.watch.kind, call.verb());
-        let unguarded = match &call {
-            Call::Patch(patch) | Call::PatchStatus(patch) if patch["metadata"]["resourceVersion"].is_null() => {
-                Some(patch.clone())
-            }
-            _ => None,
+        let live = match cache.get(key) {
+            Some(cached) if cached.trimmed => self.refresh(kind, key).await?,
+            cached => cached,
         };
-        let writing = self.subscriber.writing(cache.id, key);
-        let record = self.scope.services.caches.answered(kind, &self.request(slot, kind, key, call).await?)?;
-        // A patch that turns out to change nothing is answered with someone else's version, whose event is no echo.
-        let carries_news = unguarded.zip(live.zip(cache.get(key))).is_some_and(|(patch, (before, after))| {
-            before.version != after.version && differs_beyond(&content(&before), &content(&after), &patch)
-        });
-        if !carries_news {
-            writing.resulted_in(Some(record.version));
-        }
-        tracing::info!(verb, object = %kind.object(key), "wrote an object");
-        Ok(())
+        let Some(write) = target.draft(live.as_deref(), &mut infallible(change))?.main else { return Ok(None) };
+        let id = (cache.id, key.clone(), Part::Main);
+        let in_vain =
+            live.map_or(Ok(false), |live| self.is_in_vain(&Patch::new(&id, kind, &live, &write.differences, &[])))?;
+        Ok((!in_vain).then_some(write.call))
     }
-}
 
-/// An object without the counters that any write moves.
-fn content(record: &Record) -> Value {
-    let mut object: Value = serde_json::from_str(record.json()).unwrap_or_default();
-    if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
-        metadata.retain(|field, _| !matches!(field.as_str(), "resourceVersion" | "generation"));
+    fn child<K: Object + Default>(&self, key: Key) -> Result<Target<'_, K>, Error> {
+        let target = self.target(key, Some(K::default), Relation::Child);
+        if self.root().namespace().is_some_and(|namespace| target.key.namespace() != Some(namespace)) {
+            return Err(target.invalid(format!("{} cannot own an object outside its namespace", self.root())));
+        }
+        Ok(target)
     }
-    object
+
+    fn target<K: Object>(&self, key: Key, blank: Option<fn() -> K>, relation: Relation) -> Target<'_, K> {
+        Target { scope: &self.scope, kind: Kind::of::<K>(), key, blank, relation }
+    }
 }
 
 fn infallible<K>(mut change: impl FnMut(&mut K)) -> impl FnMut(&mut K) -> Result<(), Error> {

@@ -1,44 +1,53 @@
 //! What a pass may do.
 
+mod admission;
+mod confirm;
+mod contest;
 mod delete;
 mod draft;
 mod ensure;
+mod history;
+mod outcome;
+mod ownership;
+mod planned_write;
 mod reader;
+mod write;
 
 use std::{
     ops::Deref,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, AtomicU64, Ordering},
-    },
+    sync::{Arc, atomic::AtomicBool},
     time::Duration,
 };
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use futures::FutureExt;
 use parking_lot::Mutex;
-use serde::Deserialize;
 use tokio::time::Instant;
 
-pub use self::{ensure::Ensured, reader::Reader};
+pub(crate) use self::outcome::PassEnd;
+use self::{history::WriteHistory, outcome::Objection};
+pub use self::{
+    planned_write::{Action, PlannedWrite},
+    reader::Reader,
+    write::Ensured,
+};
 use crate::{
-    Error, Key, Object, PlannedWrite, Step, Stop,
-    api::Call,
-    cache::{Record, Topic},
-    events::{self, Note},
+    Error, Key, Object,
+    cache::{Answer, Record, Topic},
+    client::{
+        Call,
+        limiter::{LastRequest, Permit},
+    },
+    leadership::fence::{Revision, WriteFence},
     object::Kind,
-    scope::Basis,
-    slots::{Pace, Slot},
+    observe::events::{self, Note},
 };
 
-/// A number that the supervisor gives each order. A later order of the same root has a greater one.
-pub(crate) type Revision = u64;
-
-/// What all passes of one actor share with its supervisor.
+/// What limits one tree's writes. It outlasts a pass, and a restart of the tree's actor.
 #[derive(Default)]
-pub(crate) struct Licence {
-    /// The one revision whose pass may write, or 0 for none.
-    pub(crate) revision: AtomicU64,
-    pace: Pace,
+pub(crate) struct WriteLimits {
+    pub(crate) fence: WriteFence,
+    last_request: LastRequest,
+    history: Mutex<WriteHistory>,
 }
 
 /// The means of one pass: every read of [`Reader`], and writes.
@@ -47,9 +56,10 @@ pub(crate) struct Licence {
 /// runtime is stopping, every write fails with [`Error::Superseded`].
 pub struct Context {
     reader: Reader,
-    licence: Arc<Licence>,
+    limits: Arc<WriteLimits>,
     revision: Revision,
     confirmed: AtomicBool,
+    objection: Mutex<Option<Objection>>,
     phase: Mutex<(&'static str, Instant)>,
     wake_after: Mutex<Option<Duration>>,
     /// In a preview, writes end up here and are not sent.
@@ -65,9 +75,18 @@ impl Deref for Context {
 }
 
 impl Context {
-    pub(crate) fn new(reader: Reader, licence: Arc<Licence>, revision: Revision, phase: &'static str) -> Self {
-        let (confirmed, wake_after, preview) = Default::default();
-        Self { reader, licence, revision, confirmed, phase: Mutex::new((phase, Instant::now())), wake_after, preview }
+    pub(crate) fn new(reader: Reader, limits: Arc<WriteLimits>, revision: Revision, phase: &'static str) -> Self {
+        let (confirmed, objection, wake_after, preview) = Default::default();
+        Self {
+            reader,
+            limits,
+            revision,
+            confirmed,
+            objection,
+            phase: Mutex::new((phase, Instant::now())),
+            wake_after,
+            preview,
+        }
     }
 
     pub(crate) fn for_preview(reader: Reader, phase: &'static str) -> Self {
@@ -102,91 +121,35 @@ impl Context {
         self.refresh(&kind, &key).await?.map(|record| record.decode(&kind)).transpose()
     }
 
-    /// Makes sure, with one live read per pass, that the root as it is now still asks for this pass.
-    ///
-    /// Deletes do this by themselves. Call it before any other write that a stale cache must never cause. If the
-    /// plan also rests on another object, read that with [`get_live`](Self::get_live) first: this waits for the plan
-    /// to take in all that has been read.
-    pub async fn confirm(&self) -> Result<(), Error> {
-        if !self.confirmed.load(Ordering::Relaxed) {
-            Box::pin(self.catch_up_with_root()).await?;
-            self.confirmed.store(true, Ordering::Relaxed);
-        }
-        let calls = self.scope.plan_calls.load(Ordering::SeqCst);
-        Box::pin(self.wait_for_plan(|basis| basis.calls >= calls)).await?;
-        self.check_current()
-    }
-
     /// Records a Kubernetes Event on the root, if [`Config::events`](crate::Config::events) is on. A failure is logged.
     pub async fn event(&self, reason: &str, note: &str) {
         if self.scope.services.config.events
             && !self.is_preview()
-            && let Ok(slot) = self.slot().await
+            && let Ok(permit) = self.permit().await
         {
-            slot.run(Box::pin(events::record(&self.scope, Note { warning: false, reason, text: note }))).await;
+            let record = events::record(&self.scope, Note { warning: false, reason, text: note });
+            let _ = permit.run(Box::pin(record.map(Ok))).await;
         }
-    }
-
-    async fn catch_up_with_root(&self) -> Result<(), Error> {
-        #[derive(Deserialize)]
-        struct Partial {
-            metadata: ObjectMeta,
-        }
-        let (scope, kind) = (&self.scope, self.scope.kind());
-        let mut root = scope.root().ok_or(Error::Superseded)?;
-        // The metadata is enough to tell a changed spec, and far smaller than a root with a thousand trees.
-        let live = match self.request(self.slot().await?, kind, &scope.key, Call::GetMetadata).await {
-            Ok(text) => serde_json::from_str::<Partial>(&text).ok(),
-            Err(error) if error.code() == Some(404) => None,
-            Err(error) => return Err(error),
-        };
-        let unchanged = live.is_some_and(|Partial { metadata }| {
-            let live = ObjectMeta { resource_version: None, managed_fields: None, ..metadata };
-            live.generation.is_some() && live == root.metadata()
-        });
-        if !unchanged {
-            self.refresh(kind, &scope.key).await?.filter(|live| live.uid == scope.uid).ok_or(Error::Superseded)?;
-            // The cached copy and not the answer, since a trimmed one is what the supervisor plans.
-            root = scope.root().ok_or(Error::Superseded)?;
-        }
-        let planned =
-            |root_planned: &Arc<Record>| root_planned.version >= root.version || root_planned.same_intent(&root);
-        self.wait_for_plan(|basis| basis.root.as_ref().is_none_or(planned)).await
-    }
-
-    /// Once the supervisor has planned on a newer basis, it has also withdrawn this pass if need be.
-    async fn wait_for_plan(&self, suffices: impl Fn(&Basis) -> bool) -> Result<(), Error> {
-        let mut basis = self.scope.basis.subscribe();
-        self.scope.term.during(async { drop(basis.wait_for(suffices).await) }).await
     }
 
     pub(crate) fn check_current(&self) -> Result<(), Error> {
-        let current = self.licence.revision.load(Ordering::SeqCst) == self.revision && self.scope.term.is_live();
+        let current = self.limits.fence.admits(self.revision) && self.scope.leadership.is_live();
         if current { Ok(()) } else { Err(Error::Superseded) }
     }
 
-    async fn slot(&self) -> Result<Slot<'_>, Error> {
-        Box::pin(self.scope.term.during(self.scope.services.pass_slots.acquire(&self.licence.pace))).await
+    async fn permit(&self) -> Result<Permit<'_>, Error> {
+        Box::pin(self.scope.leadership.during(self.scope.services.pass_limiter.acquire(&self.limits.last_request)))
+            .await
     }
 
-    async fn request(&self, slot: Slot<'_>, kind: &Kind, key: &Key, call: Call) -> Result<String, Error> {
+    async fn request(&self, permit: Permit<'_>, kind: &Kind, key: &Key, call: Call) -> Result<Answer, Error> {
         self.check_current()?;
-        Box::pin(slot.run(self.scope.services.api.send(kind, key, call))).await
+        Ok(Box::pin(self.scope.services.caches.send(Some(permit), kind, key, call)).await)
     }
 
     /// Reads an object live and brings the caches up to date with it.
     async fn refresh(&self, kind: &Kind, key: &Key) -> Result<Option<Arc<Record>>, Error> {
-        let caches = &self.scope.services.caches;
-        let slot = self.slot().await?;
-        let known = caches.holding(kind, key).iter().find_map(|cache| cache.get(key));
-        caches.refreshed(kind, known.as_deref(), self.request(slot, kind, key, Call::Get).await)
-    }
-
-    /// Ends the pass. Returns its step, and the delay that it asked for.
-    pub(crate) fn finish(&self, outcome: Result<(), Stop>) -> (Step, Option<Duration>) {
-        let phase = self.phase.lock().0;
-        self.phase(phase);
-        (outcome.map_or_else(|stop| stop.into_step(phase), |()| Step::Done), *self.wake_after.lock())
+        self.scope.services.caches.refreshed(kind, self.request(self.permit().await?, kind, key, Call::Get).await?)
     }
 
     pub(crate) fn current_phase(&self) -> &'static str {

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use kube::core::{Expression, Selector, SelectorExt};
+use parking_lot::Mutex;
 
 use crate::{
-    Config, Error, Key, Object, Stop,
-    cache::{Cache, Change, LabelId, Record, Subscriber, Topic},
+    Config, Error, Key, Object, Step, Stop,
+    cache::{Cache, Change, LabelId, Query, Record, Subscriber, Topic},
     object::Kind,
     scope::Scope,
 };
@@ -18,6 +19,8 @@ use crate::{
 pub struct Reader {
     pub(super) scope: Arc<Scope>,
     pub(super) subscriber: Arc<Subscriber>,
+    /// Names the first watch that was failing when it was read.
+    unconfirmed: Mutex<Option<Stop>>,
 }
 
 /// Which changes to the matching objects a listing cares about.
@@ -28,27 +31,28 @@ pub(super) enum Follow {
 }
 
 /// Which objects a listing takes.
-pub(super) struct Filter {
+pub(super) struct Filter<'a> {
+    pub(super) labels: Option<&'a Selector>,
     /// Labels of which every match has at least one, so that neither a listing nor a change looks at a whole kind.
     pub(super) anchors: Option<Vec<LabelId>>,
     pub(super) accepts: Box<dyn Fn(&Record) -> bool + Send + Sync>,
 }
 
-impl Filter {
-    fn labels(selector: &Selector) -> Self {
+impl<'a> Filter<'a> {
+    fn labels(selector: &'a Selector) -> Self {
         let anchors = selector.clone().into_iter().find_map(|expression| match expression {
             Expression::Equal(key, value) => Some(vec![LabelId::new(&key, &value)]),
             Expression::In(key, values) => Some(values.iter().map(|value| LabelId::new(&key, value)).collect()),
             _ => None,
         });
-        let selector = selector.clone();
-        Self { anchors, accepts: Box::new(move |record| selector.matches(&record.labels)) }
+        let (labels, selector) = (Some(selector), selector.clone());
+        Self { labels, anchors, accepts: Box::new(move |record| selector.matches(&record.labels)) }
     }
 }
 
 impl Reader {
     pub(crate) fn new(scope: Arc<Scope>, subscriber: Arc<Subscriber>) -> Self {
-        Self { scope, subscriber }
+        Self { scope, subscriber, unconfirmed: Mutex::default() }
     }
 
     pub(crate) fn config(&self) -> &Config {
@@ -91,7 +95,7 @@ impl Reader {
     /// Subscribes to one object and returns the cache to read it from.
     pub(super) async fn follow(&self, kind: &Kind, key: &Key) -> Result<Arc<Cache>, Error> {
         check_scope(kind, key)?;
-        let cache = self.synced(kind, key.namespace(), Some(key.name())).await?;
+        let cache = self.synced(Query::object(kind, key)).await?;
         self.subscriber.subscribe(Topic::Object(cache.id, key.clone()), None);
         Ok(cache)
     }
@@ -100,11 +104,11 @@ impl Reader {
         &self,
         kind: &Kind,
         namespace: Option<&str>,
-        Filter { anchors, accepts }: Filter,
+        Filter { labels, anchors, accepts }: Filter<'_>,
         follow: Follow,
     ) -> Result<Vec<Arc<Record>>, Error> {
         let namespace = namespace.filter(|_| kind.namespaced);
-        let cache = self.synced(kind, namespace, None).await?;
+        let cache = self.synced(Query { kind, namespace, name: None, labels }).await?;
         let within = namespace.map(str::to_owned);
         let matches = Arc::new(move |record: &Record| {
             within.as_deref().is_none_or(|within| record.key.namespace() == Some(within)) && accepts(record)
@@ -119,8 +123,9 @@ impl Reader {
                 }
             }
         });
+        let scoped = |label: &LabelId| namespace.map_or(*label, |namespace| label.within(namespace));
         let topics = match &anchors {
-            Some(labels) => labels.iter().map(|label| Topic::Label(cache.id, *label)).collect(),
+            Some(labels) => labels.iter().map(|label| Topic::Label(cache.id, scoped(label))).collect(),
             None => vec![Topic::Kind(cache.id)],
         };
         topics.into_iter().for_each(|topic| self.subscriber.subscribe(topic, Some(interest.clone())));
@@ -129,14 +134,33 @@ impl Reader {
         Ok(records)
     }
 
-    async fn synced(&self, kind: &Kind, namespace: Option<&str>, name: Option<&str>) -> Result<Arc<Cache>, Error> {
-        let cache = self.scope.services.caches.covering(kind, namespace, name);
-        if !cache.is_synced() && Box::pin(self.scope.term.during(cache.synced())).await?.is_err() {
-            self.subscriber.subscribe(Topic::Synced(cache.id), None);
-            // The list may have come between the failure and the subscription.
-            Box::pin(cache.synced()).await?;
+    async fn synced(&self, query: Query<'_>) -> Result<Arc<Cache>, Error> {
+        let cache = self.scope.services.caches.covering(query, &self.scope.controller.watches);
+        if cache.watch.optional || !cache.is_up() {
+            Box::pin(self.check_watch(&cache)).await?;
         }
         Ok(cache)
+    }
+
+    async fn check_watch(&self, cache: &Cache) -> Result<(), Error> {
+        let _ = self.scope.leadership.during(cache.synced()).await?;
+        if cache.is_up() && !cache.watch.optional {
+            return Ok(());
+        }
+        // Before the next look, so that no recovery can fall between the two.
+        self.subscriber.subscribe(Topic::Health(cache.id), None);
+        self.scope.leadership.during(cache.synced()).await??;
+        if let Some(failure) = cache.failure().filter(|_| !cache.watch.optional) {
+            let message = format!("what is known of {} may be out of date: {}", cache.watch.object(), failure.cause);
+            let stop = if failure.is_refusal() { Stop::fail(message) } else { Stop::wait(message) };
+            self.unconfirmed.lock().get_or_insert(stop.reason("WatchFailing"));
+        }
+        Ok(())
+    }
+
+    /// What to report in place of a first `Done`, if something was read from a watch that is failing.
+    pub(crate) fn unconfirmed(&self) -> Option<Step> {
+        self.unconfirmed.lock().clone().map(|stop| stop.into_step(""))
     }
 }
 

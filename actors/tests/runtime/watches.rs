@@ -50,11 +50,13 @@ async fn a_refused_watch_shows_in_health_while_other_kinds_go_on(world: World) {
     let down: Vec<_> = running.health.watches().into_iter().filter(|watch| !watch.is_up()).collect();
     assert_eq!(down.iter().map(|watch| &*watch.watch.kind).collect::<Vec<_>>(), ["ConfigMap"]);
     world.edit(json!({"a": {"value": 2}})).await;
-    world.ready().await;
+    world.grown("a", 2).await;
+    world.reaches("WatchFailing").await;
 
     world.delete::<ConfigMap>("g-a").await;
     drop(refused);
     world.grown("a", 2).await;
+    world.ready().await;
     assert!(running.health.is_ready());
 }
 

@@ -69,6 +69,11 @@ impl Request {
     pub fn is_write(&self) -> bool {
         matches!(self.verb, Verb::Create | Verb::Update | Verb::Patch | Verb::Delete)
     }
+
+    /// Whether the server is asked to check it and store nothing.
+    pub fn is_dry_run(&self) -> bool {
+        self.query.split('&').any(|parameter| parameter.starts_with("dryRun="))
+    }
 }
 
 impl fmt::Display for Verb {

@@ -1,0 +1,129 @@
+//! The aggregator: one for each controller. It collects the trees' reports, and alone writes each root's status. The
+//! writes run as tasks, so no root can hold up another.
+//!
+//! [`state`] decides when a status is due, [`reduce`] computes it, and [`status_writer`] stores it.
+
+mod hold;
+mod reduce;
+mod reports;
+mod state;
+mod status_patch;
+mod status_writer;
+#[cfg(test)]
+mod tests;
+
+use std::{collections::HashMap, sync::Arc};
+
+use tokio::{sync::Mutex, time::Instant};
+
+pub(super) use self::status_writer::{LARGE, StatusWriter};
+use self::{
+    reduce::Snapshot,
+    state::{Effect, RootStatus},
+};
+use super::{
+    mailbox::{Actor, Crash, Task},
+    messages::{AggregatorMessage, SupervisorMessage, Written},
+    tree::Peers,
+};
+use crate::{
+    Claim, Controller,
+    cache::Cache,
+    scope::{ControllerScope, RootId, Scope},
+};
+
+pub(super) struct Aggregator<C: Controller> {
+    peers: Arc<Peers<C>>,
+    scope: Arc<ControllerScope>,
+    /// Those that hold the roots.
+    caches: Arc<[Arc<Cache>]>,
+    /// By uid.
+    roots: HashMap<Arc<str>, Box<Root<C>>>,
+}
+
+struct Root<C: Controller> {
+    state: RootStatus<C>,
+    /// What the last write has left for the next, if anything. The write in flight has the lock.
+    writer: Option<Arc<Mutex<StatusWriter<C::Status>>>>,
+    write: Option<Task>,
+    timer: Option<Task>,
+}
+
+impl<C: Controller> Aggregator<C> {
+    pub(super) fn new(peers: Arc<Peers<C>>, scope: Arc<ControllerScope>, caches: Arc<[Arc<Cache>]>) -> Self {
+        Self { peers, scope, caches, roots: HashMap::new() }
+    }
+
+    fn scope_of(&self, id: &RootId) -> Option<Arc<Scope>> {
+        let cache = self.caches.iter().find(|cache| cache.get(&id.key).is_some_and(|root| *root.uid == *id.uid))?;
+        Some(Scope::new(self.scope.clone(), cache.clone(), id.clone()))
+    }
+}
+
+impl<C: Controller> Actor for Aggregator<C> {
+    type Message = (RootId, AggregatorMessage<C>);
+
+    async fn handle(&mut self, (id, message): Self::Message) -> Result<(), Crash> {
+        tracing::trace!(target: "coppice::aggregator", root = %id.key, "handling a message");
+        let (now, services) = (Instant::now(), self.scope.services.clone());
+        // Only the supervisor and its trees start a root here, since only their messages are followed by `Forget`.
+        let starts = matches!(
+            message,
+            AggregatorMessage::Expect(_) | AggregatorMessage::Report(..) | AggregatorMessage::Recover(_)
+        );
+        let mut root = match (self.roots.remove_entry(&id.uid), &message) {
+            (_, AggregatorMessage::Forget) => return Ok(()),
+            (Some(root), _) => root,
+            (None, _) if starts => {
+                let state = RootStatus::new(now, services.config.max_backoff);
+                (id.uid.clone(), Box::new(Root { state, writer: None, write: None, timer: None }))
+            }
+            (None, _) => return Ok(()),
+        };
+        let (_, Root { state, writer, write, timer }) = (&root.0, &mut *root.1);
+        match message {
+            AggregatorMessage::Due => *timer = None,
+            AggregatorMessage::Written(_) => {
+                *write = None;
+                writer.take_if(|writer| writer.try_lock().is_ok_and(|writer| writer.is_blank()));
+            }
+            _ => {}
+        }
+        for effect in state.handle(message, now, || services.caches.awaited_until(now)) {
+            match effect {
+                Effect::Write(snapshot) => {
+                    let (peers, scope, id) = (self.peers.clone(), self.scope_of(&id), id.clone());
+                    let writer = writer.get_or_insert_default().clone();
+                    *write = Some(Task::new(tokio::spawn(async move {
+                        let written = Box::pin(write_status(&*peers.controller, scope, &writer, snapshot)).await;
+                        peers.aggregator.send((id, AggregatorMessage::Written(written)));
+                    })));
+                }
+                Effect::DueAt(at) => {
+                    *timer = Some(self.peers.aggregator.send_after(at - now, (id.clone(), AggregatorMessage::Due)))
+                }
+                Effect::CancelTimer => *timer = None,
+                Effect::CheckClaim => self.peers.supervisor.send((id.clone(), SupervisorMessage::ClaimChanged)),
+                Effect::WarnOfContest => self.scope_of(&id).into_iter().for_each(status_writer::warn_of_contest),
+            }
+        }
+        self.roots.insert(root.0, root.1);
+        Ok(())
+    }
+}
+
+async fn write_status<C: Controller>(
+    controller: &C,
+    scope: Option<Arc<Scope>>,
+    writer: &Mutex<StatusWriter<C::Status>>,
+    snapshot: Snapshot<C>,
+) -> Written {
+    let Some(scope) = scope else { return Written::NOTHING };
+    let planned = &snapshot.root;
+    let decode = || planned.record.decode(scope.kind()).map(Arc::new).ok();
+    let compute = |stored: Option<&C::Status>, brief| match controller.claim(stored) {
+        Claim::Elsewhere(_) => None,
+        _ => Some(snapshot.status(controller, &*planned.decoded.clone().or_else(decode)?, stored, brief)),
+    };
+    writer.lock().await.write(&scope, &planned.record, compute).await
+}

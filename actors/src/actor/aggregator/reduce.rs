@@ -1,0 +1,53 @@
+//! Reduces one root's reports to the [`Summary`] that its status is computed from.
+
+use std::sync::Arc;
+
+use crate::{
+    Controller, Step, Stop, Summary, TreeSummary,
+    actor::messages::{ExpectedChild, ExpectedReports, PlannedRoot, Report, Role},
+    summary,
+};
+
+/// The reports at one moment.
+pub(super) struct Snapshot<C: Controller> {
+    pub(super) root: Arc<PlannedRoot<C>>,
+    pub(super) expected: Arc<ExpectedReports<C>>,
+    /// The latest of each expected child, which may be for another revision.
+    pub(super) reports: Vec<Option<Arc<Report<C::State>>>>,
+}
+
+impl<C: Controller> Snapshot<C> {
+    pub(super) fn status(&self, controller: &C, root: &C::Root, stored: Option<&C::Status>, brief: bool) -> C::Status {
+        let (pending, no_state) = (Step::pending(), C::State::default());
+        let retiring = Stop::wait("waiting for removed trees to stop").into_step("Prune");
+        let (mut shared, mut trees) = (None, Vec::with_capacity(self.reports.len()));
+        let (mut root_steps, mut tree_steps) = (vec![&self.root.step], Vec::new());
+        let (mut root_pending, mut tree_pending) = (None, None);
+        for (ExpectedChild { role, tree, revision, .. }, report) in self.expected.children.iter().zip(&self.reports) {
+            let step = report.as_ref().filter(|report| report.revision == *revision).map(|report| &report.step);
+            let summary = tree.as_deref().map(|tree| TreeSummary {
+                name: role.name(),
+                tree,
+                step: step.unwrap_or(&pending),
+                state: report.as_ref().map_or(&no_state, |report| &report.state),
+                reported: step.is_some(),
+            });
+            let (steps, unreported) = if let Role::Tree(_) = role {
+                trees.extend(summary);
+                (&mut tree_steps, &mut tree_pending)
+            } else {
+                shared = shared.or(summary);
+                (&mut root_steps, &mut root_pending)
+            };
+            match step {
+                Some(step) => steps.push(step),
+                None => *unreported = Some(&pending),
+            }
+        }
+        // A wait that was reported says more than one that was not, so it wins a tie.
+        root_steps.extend(self.expected.retiring.then_some(&retiring));
+        let root_step = Step::slowest(root_steps.iter().copied().chain(root_pending));
+        let step = Step::slowest(root_steps.into_iter().chain(tree_steps).chain(root_pending.or(tree_pending)));
+        controller.status(&Summary { root, stored, step, root_step, shared, trees, brief, now: summary::now() })
+    }
+}

@@ -1,0 +1,94 @@
+//! Who is to report for one root, and what each has last reported.
+
+use std::sync::Arc;
+
+use crate::{
+    Controller,
+    actor::messages::{ChildId, ExpectedReports, Report},
+    leadership::fence::Revision,
+};
+
+pub(super) struct Reports<C: Controller> {
+    pub(super) expected: Option<Arc<ExpectedReports<C>>>,
+    /// By the children's ids.
+    entries: Vec<Entry<C::State>>,
+    unreported: usize,
+}
+
+struct Entry<S> {
+    expected: Option<Revision>,
+    /// It may be for an earlier revision, or for one that has yet to be expected.
+    report: Option<Arc<Report<S>>>,
+}
+
+impl<S> Entry<S> {
+    fn is_unreported(&self) -> bool {
+        self.expected.is_some() && self.expected != self.report.as_ref().map(|report| report.revision)
+    }
+}
+
+impl<C: Controller> Reports<C> {
+    pub(super) fn new() -> Self {
+        Self { expected: None, entries: Vec::new(), unreported: 0 }
+    }
+
+    pub(super) fn expect(&mut self, expected: Arc<ExpectedReports<C>>) {
+        let mut earlier = std::mem::take(&mut self.entries);
+        let length = expected.children.iter().map(|child| child.id.0 + 1).max().unwrap_or(0);
+        self.entries.reserve_exact(length);
+        for child in &expected.children {
+            let report = earlier.get_mut(child.id.0).and_then(|entry| entry.report.take());
+            let report = report.filter(|report| child.since <= report.revision);
+            *self.entry(child.id) = Entry { expected: Some(child.revision), report };
+        }
+        // A report can overtake the message that expects it.
+        for (at, entry) in earlier.into_iter().enumerate() {
+            if let Some(report) = entry.report.filter(|report| report.revision > expected.revision) {
+                self.entry(ChildId(at)).report = Some(report);
+            }
+        }
+        self.unreported = self.entries.iter().filter(|entry| entry.is_unreported()).count();
+        self.expected = Some(expected);
+    }
+
+    /// Takes a report unless it is stale, and tells whether it did.
+    pub(super) fn record(&mut self, child: ChildId, report: Arc<Report<C::State>>) -> bool {
+        let entry = self.entry(child);
+        let latest = entry.expected.max(entry.report.as_ref().map(|report| report.revision));
+        if latest > Some(report.revision) {
+            return false;
+        }
+        let was_unreported = entry.is_unreported();
+        entry.report = Some(report);
+        self.unreported = usize::from(entry.is_unreported()) + self.unreported - usize::from(was_unreported);
+        true
+    }
+
+    /// Takes the supervisor's copy of a report, unless the child has sent one since.
+    pub(super) fn recover(&mut self, child: ChildId, report: Arc<Report<C::State>>) {
+        let entry = self.entry(child);
+        if entry.report.is_none() {
+            let was_unreported = entry.is_unreported();
+            entry.report = Some(report);
+            self.unreported = usize::from(entry.is_unreported()) + self.unreported - usize::from(was_unreported);
+        }
+    }
+
+    fn entry(&mut self, child: ChildId) -> &mut Entry<C::State> {
+        if self.entries.len() <= child.0 {
+            self.entries.resize_with(child.0 + 1, || Entry { expected: None, report: None });
+        }
+        &mut self.entries[child.0]
+    }
+
+    /// How many children have not reported for their present revision.
+    pub(super) fn unreported(&self) -> usize {
+        self.unreported
+    }
+
+    /// The latest report of each expected child, in the order of the plan.
+    pub(super) fn latest(&self) -> Vec<Option<Arc<Report<C::State>>>> {
+        let children = self.expected.iter().flat_map(|expected| &expected.children);
+        children.map(|child| self.entries[child.id.0].report.clone()).collect()
+    }
+}

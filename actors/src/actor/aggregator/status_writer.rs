@@ -1,0 +1,186 @@
+//! Writes a root's status, and only when it differs.
+
+use std::{
+    panic::AssertUnwindSafe,
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use futures::FutureExt;
+use serde::{Serialize, de::DeserializeOwned};
+use thiserror_ext::AsReport;
+use tokio::time::Instant;
+
+use super::status_patch::{Encoded, PlainLists, StatusPatch};
+use crate::{
+    Error,
+    actor::messages::Written,
+    cache::{Answer, Record},
+    client::{Call, difference::FieldPath, limiter::LastRequest, managers::manager},
+    error::panic_text,
+    observe::events,
+    scope::Scope,
+};
+
+/// The most that a root may weigh with its full status. etcd takes 1.5 MiB, and the spec needs room to be edited.
+const ROOT_LIMIT: usize = 1280 * 1024;
+/// From this size on, a root or a status is kept decoded between writes.
+pub(in crate::actor) const LARGE: usize = 4096;
+/// How often a status that was too large is computed in full again while its reports change.
+const RECHECK: Duration = Duration::from_secs(5);
+
+pub(in crate::actor) struct StatusWriter<S> {
+    last_request: LastRequest,
+    known: Option<Known<S>>,
+    too_large: Option<TooLarge>,
+}
+
+/// A state of the root, and the status that it stands for. After a write that is what we sent, not what was stored:
+/// a schema that prunes some of our fields must not have them sent again and again.
+struct Known<S> {
+    root: Arc<Record>,
+    status: Option<S>,
+    /// `status` as text, once a write has needed that.
+    text: Option<Encoded>,
+    plain: PlainLists,
+}
+
+/// The last full status that did not fit.
+struct TooLarge {
+    plan: Weak<Record>,
+    at: Instant,
+    /// What the next must stay under. It is lower than our own limit if the server has refused less.
+    limit: usize,
+}
+
+impl<S> Default for StatusWriter<S> {
+    fn default() -> Self {
+        Self { last_request: LastRequest::default(), known: None, too_large: None }
+    }
+}
+
+impl<S: Serialize + DeserializeOwned + PartialEq> StatusWriter<S> {
+    /// Whether a new one would do as well.
+    pub(super) fn is_blank(&self) -> bool {
+        self.known.is_none() && self.too_large.is_none() && self.last_request.is_blank()
+    }
+
+    /// Writes what `compute` makes of the stored status, in its brief form if asked. `None` stands for a status that is
+    /// another installation's. A failure is logged.
+    pub(in crate::actor) async fn write(
+        &mut self,
+        scope: &Scope,
+        planned: &Arc<Record>,
+        compute: impl Fn(Option<&S>, bool) -> Option<S>,
+    ) -> Written {
+        let Some(_admitted) = scope.leadership.admit() else { return Written::NOTHING };
+        let problem = match AssertUnwindSafe(self.try_write(scope, planned, compute)).catch_unwind().await {
+            Ok(Ok(written)) => return written,
+            Ok(Err(Error::Superseded)) => return Written::NOTHING,
+            Ok(Err(error)) => error.to_report_string(),
+            Err(panic) => format!("computing it panicked: {}", panic_text(&*panic)),
+        };
+        tracing::warn!(root = %scope.key, error = problem, "cannot write the status");
+        Written::Failed
+    }
+
+    async fn try_write(
+        &mut self,
+        scope: &Scope,
+        planned: &Arc<Record>,
+        compute: impl Fn(Option<&S>, bool) -> Option<S>,
+    ) -> Result<Written, Error> {
+        // Before the status is computed, since it would be outdated by then.
+        if let Some(at) = self.last_request.retry_at() {
+            scope.leadership.during(tokio::time::sleep_until(at)).await?;
+            return Ok(Written::Outdated);
+        }
+        // A root that has changed since it was planned is about to be planned again, and may turn out to be paused.
+        let Some(root) = scope.root().filter(|root| root.same_intent(planned)) else { return Ok(Written::NOTHING) };
+        let decode = |root: &Record| root.status().and_then(|status| serde_json::from_str::<S>(status).ok());
+        let live_size = root.status().map_or(0, str::len);
+        let mut fresh;
+        let known = match self.known.take_if(|known| known.root.status() == root.status()) {
+            Some(known) => self.known.insert(Known { root: root.clone(), ..known }),
+            None => {
+                self.known = None;
+                fresh = Known { root: root.clone(), status: decode(&root), text: None, plain: PlainLists::default() };
+                if live_size < LARGE { &mut fresh } else { self.known.insert(fresh) }
+            }
+        };
+        let stored = known.status.as_ref();
+        let encode = |status: &S, limit| encoded(scope, Encoded::new(status, live_size + live_size / 16, limit));
+
+        let (now, plan) = (Instant::now(), Arc::downgrade(planned));
+        self.too_large.take_if(|too_large| !too_large.plan.ptr_eq(&plan));
+        let limit = self.too_large.as_ref().map_or(ROOT_LIMIT.saturating_sub(root.len_without_status()), |it| it.limit);
+        let recheck = self.too_large.as_ref().map(|it| it.at + RECHECK - now).filter(|delay| !delay.is_zero());
+        let (mut brief, unchanged) = (recheck.is_some(), Written::Done { sent: None, recheck });
+        let (wanted, text) = loop {
+            let Some(wanted) = compute(stored, brief) else { return Ok(Written::Elsewhere) };
+            if stored == Some(&wanted) {
+                return Ok(unchanged);
+            }
+            if let Some(text) = encode(&wanted, if brief { usize::MAX } else { limit })? {
+                break (wanted, text);
+            }
+            (brief, self.too_large) = (true, Some(TooLarge { plan: plan.clone(), at: now, limit }));
+        };
+        if known.text.is_none() {
+            known.text = stored.map(|stored| encode(stored, usize::MAX)).transpose()?.flatten();
+        }
+        let patch = encoded(scope, StatusPatch::between(&root, known.text.as_ref(), &text, &known.plain))?;
+        let Some(StatusPatch { body, plain }) = patch else { return Ok(unchanged) };
+        // The answer will need the room. Only after a failed write is this needed again.
+        known.text = None;
+
+        let (services, size) = (&scope.services, text.len());
+        let answer = self.send(scope, Call::PatchRootStatus(body)).await?;
+        services.metrics.status_write(scope.kind(), answer.text.as_ref().err());
+        match services.caches.answered(scope.kind(), answer) {
+            Ok(root) => {
+                let (sent, tells_itself) =
+                    (Some((size, root.version)), size < LARGE && decode(&root).as_ref() == Some(&wanted));
+                self.known = (!tells_itself).then_some(Known { root, status: Some(wanted), text: Some(text), plain });
+                self.too_large.take_if(|_| !brief);
+                Ok(Written::Done { sent, recheck })
+            }
+            Err(error) if error.is_too_large() && !brief => {
+                self.too_large = Some(TooLarge { plan, at: now, limit: size - size.div_ceil(8) });
+                Ok(Written::Outdated)
+            }
+            Err(error) if matches!(error.code(), Some(404 | 409)) => {
+                let live = services.caches.refreshed(scope.kind(), self.send(scope, Call::Get).await?)?;
+                let moved_on = live.is_none_or(|live| live.version != root.version);
+                if moved_on { Ok(Written::Outdated) } else { Err(error) }
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn send(&self, scope: &Scope, call: Call) -> Result<Answer, Error> {
+        let Scope { services, leadership, key, .. } = scope;
+        let permit = leadership.during(services.status_limiter.acquire(&self.last_request)).await?;
+        if !leadership.is_live() {
+            return Err(Error::Superseded);
+        }
+        Ok(services.caches.send(Some(permit), scope.kind(), key, call).await)
+    }
+}
+
+/// The status cannot say that it is being fought over, so the log and an Event do.
+pub(super) fn warn_of_contest(scope: Arc<Scope>) {
+    tokio::spawn(async move {
+        let services = &scope.services;
+        let metadata = services.api.send(scope.kind(), &scope.key, Call::GetMetadata).await.unwrap_or_default();
+        let text =
+            format!("{} keeps changing the status", manager(&metadata, &FieldPath::status(), &services.config.name));
+        tracing::warn!(root = %scope.key, detail = text, "slowing down the status writes");
+        events::warn(&scope, "Contested", text);
+    });
+}
+
+fn encoded<T>(scope: &Scope, result: serde_json::Result<T>) -> Result<T, Error> {
+    let problem = |error| format!("its status does not encode as JSON: {error}");
+    result.map_err(|error| Error::Invalid { object: scope.kind().object(&scope.key), problem: problem(error) })
+}

@@ -1,0 +1,224 @@
+//! Mailboxes in which a message replaces an older one on the same subject, and the one place that knows of ractor.
+
+use std::{collections::HashMap, hash::Hash, marker::PhantomData, sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+pub(super) use ractor::ActorId;
+use ractor::{ActorCell, ActorProcessingErr, ActorRef, SupervisionEvent};
+use tokio::task::JoinHandle;
+use tokio_util::task::AbortOnDropHandle;
+
+/// Why an actor ended against its will: a panic, or an error that it returned.
+pub(super) type Crash = ActorProcessingErr;
+
+/// A task that ends with its owner.
+pub(super) type Task = AbortOnDropHandle<()>;
+
+/// A timer of zero would spin without ever letting a paused clock advance.
+const LEAST_DELAY: Duration = Duration::from_millis(1);
+
+pub(super) trait Message: Send + 'static {
+    type Subject: Clone + Eq + Hash + Send + 'static;
+
+    /// With `None` the message is always delivered. Its senders must then be bounded some other way.
+    fn subject(&self) -> Option<Self::Subject>;
+}
+
+pub(super) trait Actor: Send + 'static {
+    type Message: Message;
+
+    /// An error ends the actor.
+    fn handle(&mut self, message: Self::Message) -> impl Future<Output = Result<(), Crash>> + Send;
+
+    fn child_exited(&mut self, child: ActorId, crash: Option<Crash>) -> impl Future<Output = Result<(), Crash>> + Send {
+        let _ = (child, crash);
+        async { Ok(()) }
+    }
+}
+
+/// What goes through ractor's own queue, which is unbounded and merges nothing.
+enum Delivery<M: Message> {
+    Latest(M::Subject),
+    Once(M),
+}
+
+/// An actor's address. It exists before the actor does, and carries over to a restarted one.
+pub(super) struct Mailbox<M: Message>(Arc<Mutex<Waiting<M>>>);
+
+struct Waiting<M: Message> {
+    actor: Option<ActorRef<Delivery<M>>>,
+    latest: HashMap<M::Subject, M>,
+}
+
+impl<M: Message> Mailbox<M> {
+    pub(super) fn new() -> Self {
+        Self(Arc::new(Mutex::new(Waiting { actor: None, latest: HashMap::new() })))
+    }
+
+    /// Starts an actor here, with no message waiting. It is killed when `parent` ends.
+    pub(super) async fn spawn<A: Actor<Message = M>>(
+        &self,
+        actor: A,
+        parent: Option<Parent>,
+    ) -> Result<(ActorId, JoinHandle<()>), Crash> {
+        let (adapter, actor) = (Adapter { mailbox: self.clone(), actor: PhantomData::<fn(A)> }, Box::new(actor));
+        // Names are process-wide, so no actor has one.
+        let (address, task) = match parent {
+            Some(Parent(parent)) => ractor::Actor::spawn_linked(None, adapter, actor, parent).await?,
+            None => ractor::Actor::spawn(None, adapter, actor).await?,
+        };
+        Ok((address.get_id(), task))
+    }
+
+    pub(super) fn as_parent(&self) -> Option<Parent> {
+        self.0.lock().actor.as_ref().map(|actor| Parent(actor.get_cell()))
+    }
+
+    /// A message keeps the place in the queue of the one that it replaces.
+    pub(super) fn send(&self, message: M) {
+        let mut waiting = self.0.lock();
+        let delivery = match message.subject() {
+            None => Delivery::Once(message),
+            Some(subject) => match waiting.latest.insert(subject.clone(), message) {
+                None => Delivery::Latest(subject),
+                // It may hold the last reference to something that sends when dropped.
+                Some(replaced) => return drop((waiting, replaced)),
+            },
+        };
+        // An actor that has ended needs no message, and its successor is told all that it needs.
+        let _ = waiting.actor.as_ref().map(|actor| actor.cast(delivery));
+    }
+
+    /// Sends later, unless the result is dropped first.
+    pub(super) fn send_after(&self, delay: Duration, message: M) -> Task {
+        let mailbox = self.clone();
+        Task::new(tokio::spawn(async move {
+            tokio::time::sleep(delay.max(LEAST_DELAY)).await;
+            mailbox.send(message);
+        }))
+    }
+
+    /// Takes the waiting message on a subject, so that it is not delivered.
+    pub(super) fn take(&self, subject: &M::Subject) -> Option<M> {
+        let mut waiting = self.0.lock();
+        let message = waiting.latest.remove(subject);
+        if waiting.latest.is_empty() {
+            // Most actors now stay idle for a long time.
+            waiting.latest.shrink_to_fit();
+        }
+        message
+    }
+
+    /// Forgets an actor that has ended, and returns the messages that it did not read.
+    pub(super) fn close(&self) -> Vec<M> {
+        let mut waiting = self.0.lock();
+        waiting.actor = None;
+        std::mem::take(&mut waiting.latest).into_values().collect()
+    }
+
+    /// Ends the actor once it has finished what it is doing.
+    pub(super) fn stop(&self) {
+        self.0.lock().actor.as_ref().inspect(|actor| actor.stop(None));
+    }
+
+    /// Ends the actor and its descendants at their next await.
+    pub(super) fn kill(&self) {
+        self.0.lock().actor.as_ref().inspect(|actor| actor.kill());
+    }
+}
+
+impl<M: Message> Clone for Mailbox<M> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+pub(super) struct Parent(ActorCell);
+
+struct Adapter<A: Actor> {
+    mailbox: Mailbox<A::Message>,
+    actor: PhantomData<fn(A)>,
+}
+
+// The state and the handlers' futures are boxed because ractor keeps them inline for an idle actor's whole life.
+impl<A: Actor> ractor::Actor for Adapter<A> {
+    type Msg = Delivery<A::Message>;
+    type State = Box<A>;
+    type Arguments = Box<A>;
+
+    async fn pre_start(&self, myself: ActorRef<Self::Msg>, actor: Box<A>) -> Result<Box<A>, Crash> {
+        let waiting = Waiting { actor: Some(myself), latest: HashMap::new() };
+        let earlier = std::mem::replace(&mut *self.mailbox.0.lock(), waiting);
+        drop(earlier);
+        Ok(actor)
+    }
+
+    fn handle(
+        &self,
+        _: ActorRef<Self::Msg>,
+        delivery: Self::Msg,
+        actor: &mut Box<A>,
+    ) -> impl Future<Output = Result<(), Crash>> + Send {
+        Box::pin(async {
+            let message = match delivery {
+                Delivery::Latest(subject) => self.mailbox.take(&subject),
+                Delivery::Once(message) => Some(message),
+            };
+            let Some(message) = message else { return Ok(()) };
+            actor.handle(message).await
+        })
+    }
+
+    fn handle_supervisor_evt(
+        &self,
+        _: ActorRef<Self::Msg>,
+        event: SupervisionEvent,
+        actor: &mut Box<A>,
+    ) -> impl Future<Output = Result<(), Crash>> + Send {
+        Box::pin(async {
+            match event {
+                SupervisionEvent::ActorTerminated(child, ..) => actor.child_exited(child.get_id(), None).await,
+                SupervisionEvent::ActorFailed(child, crash) => actor.child_exited(child.get_id(), Some(crash)).await,
+                _ => Ok(()),
+            }
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::sync::mpsc;
+
+    use super::*;
+
+    impl Message for (Option<u8>, u32) {
+        type Subject = u8;
+
+        fn subject(&self) -> Option<u8> {
+            self.0
+        }
+    }
+
+    struct Echo(mpsc::UnboundedSender<(Option<u8>, u32)>);
+
+    impl Actor for Echo {
+        type Message = (Option<u8>, u32);
+
+        async fn handle(&mut self, message: Self::Message) -> Result<(), Crash> {
+            Ok(self.0.send(message)?)
+        }
+    }
+
+    #[tokio::test]
+    async fn the_latest_message_on_a_subject_takes_the_place_of_the_first() {
+        let ((sender, mut received), mailbox) = (mpsc::unbounded_channel(), Mailbox::new());
+        mailbox.spawn(Echo(sender), None).await.unwrap();
+        mailbox.send((Some(1), 0));
+        mailbox.send((None, 0));
+        (1..=10_000).for_each(|value| mailbox.send((Some(1), value)));
+        mailbox.send((None, 1));
+        for expected in [(Some(1), 10_000), (None, 0), (None, 1)] {
+            assert_eq!(received.recv().await, Some(expected));
+        }
+    }
+}

@@ -1,0 +1,284 @@
+//! The protocol between the actors.
+//!
+//! ```text
+//! caches --RootChanged--> supervisor --Assign--> tree actor --Report(Step)--> aggregator --> status
+//!    |                        `--------------------Expect-------------------------^
+//!    `--Wake, for those that read the changed object--> tree actor
+//! ```
+//!
+//! Each message to the supervisor or the aggregator is about one root, and travels with that root's key and uid. A
+//! message replaces a waiting one that has the same [`Message::subject`], so no mailbox grows with the event rate.
+
+use std::{
+    mem::{Discriminant, discriminant},
+    sync::Arc,
+    time::Duration,
+};
+
+use tokio::sync::oneshot;
+
+use super::mailbox::{Mailbox, Message};
+use crate::{Controller, Step, cache::Record, leadership::fence::Revision, scope::RootId};
+
+/// To a controller's supervisor.
+pub(super) enum SupervisorMessage<C: Controller> {
+    /// From the caches or a timer: the root has appeared or changed outside its status, or its plan is due again.
+    RootChanged,
+    /// The root has been deleted, or another object has taken its name.
+    RootGone,
+    /// From the aggregator: the stored status may now say that the root is another installation's, or no longer.
+    ClaimChanged,
+    /// From the task that ran the plan.
+    Planned(Box<PlanOutcome<C>>),
+    /// From a tree actor: its copy of a report. It lets others start, and outlasts a crash of the aggregator.
+    Reported(ChildId, Arc<Report<C::State>>),
+    /// From the caches: something has changed that a child read whose actor exists only while it has work.
+    WakeChild(ChildId),
+    /// From a pass: answer when the plan has taken in all that the caches hold now.
+    Confirm(oneshot::Sender<()>),
+    /// A child's actor has ended.
+    Exited(ChildId, Exit),
+    /// From itself, once for any number of exits and reports: start what can start now.
+    Dispatch,
+    /// From itself: the aggregator is new, and knows nothing.
+    AggregatorRestarted,
+}
+
+/// To a tree actor. The shared objects, pruning and the finalizer get such an actor too.
+pub(super) enum TreeMessage<C: Controller> {
+    /// From the supervisor: do this from now on, starting after `delay`.
+    Assign { revision: Revision, job: Job<C::Tree>, delay: Option<Duration> },
+    /// From the caches, its timer or the [`Handle`](crate::Handle): run another pass.
+    Wake,
+}
+
+/// To a controller's aggregator.
+pub(super) enum AggregatorMessage<C: Controller> {
+    /// From the supervisor: who is to report, and at which revisions.
+    Expect(Arc<ExpectedReports<C>>),
+    /// From a tree actor: how its pass ended. The supervisor sends it for one that crashed.
+    Report(ChildId, Arc<Report<C::State>>),
+    /// From the supervisor, after a restart of the aggregator: the reports that it had.
+    Recover(Vec<(ChildId, Arc<Report<C::State>>)>),
+    /// From the caches: the stored status has changed, and the root has this resource version.
+    StatusChanged(u64),
+    /// From its timer.
+    Due,
+    /// From the task that wrote the status.
+    Written(Written),
+    /// From the supervisor: the root is gone, and so are its actors.
+    Forget,
+}
+
+/// A child's number within its root. It is given to another once the child is gone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct ChildId(pub(super) usize);
+
+/// What a child is for. It keeps its actor from plan to plan while this stays the same.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Role {
+    Finalizer,
+    Shared,
+    Tree(Arc<str>),
+    Prune,
+}
+
+/// What a child's passes do.
+#[derive(Debug)]
+pub(super) enum Job<T> {
+    Reconcile(Arc<T>),
+    /// Delete what none of these trees produces.
+    Prune(Arc<[Arc<T>]>),
+    AddFinalizer,
+    /// Clean up if need be, and take the finalizer off.
+    CleanUp,
+}
+
+/// How a pass ended.
+#[derive(Debug, PartialEq)]
+pub(super) struct Report<S> {
+    pub(super) revision: Revision,
+    pub(super) step: Step,
+    pub(super) state: S,
+    /// This or an earlier pass at this revision was done.
+    pub(super) was_done: bool,
+}
+
+/// How a child's actor ended.
+#[derive(Debug)]
+pub(super) enum Exit {
+    /// It was told to stop, or had no more work.
+    Idle,
+    /// It had yet to read a message, so it cannot be blamed for the present revision.
+    Interrupted,
+    /// Its pass panicked or overran, which this step says.
+    Crashed(Step),
+}
+
+pub(super) struct PlanOutcome<C: Controller> {
+    /// `None` if nothing may be written: the root is paused, undecodable, going, or another installation's.
+    pub(super) root: Option<PlannedRoot<C>>,
+    pub(super) jobs: Vec<(Role, Job<C::Tree>)>,
+    pub(super) prunes: bool,
+    /// Why the root is another installation's.
+    pub(super) elsewhere: Option<String>,
+    /// Planning could not be finished, as when the claim could not be stored.
+    pub(super) retry: bool,
+    /// What to report in place of a first `Done`, because the plan read from a failing watch.
+    pub(super) unconfirmed: Option<Step>,
+    /// Some watch is failing, so what the trees last reported may no longer hold.
+    pub(super) watch_failing: bool,
+}
+
+/// A state of the root, and how planning it ended.
+pub(super) struct PlannedRoot<C: Controller> {
+    /// Without its status.
+    pub(super) record: Arc<Record>,
+    /// Kept only for a large root. Thousands of small ones are cheaper to decode again.
+    pub(super) decoded: Option<Arc<C::Root>>,
+    pub(super) step: Step,
+    pub(super) stored: StoredStatus,
+}
+
+/// What the root's status said when it was first planned.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum StoredStatus {
+    Absent,
+    /// It is about an earlier generation.
+    Outdated,
+    Current,
+}
+
+pub(super) struct ExpectedReports<C: Controller> {
+    pub(super) root: Option<Arc<PlannedRoot<C>>>,
+    /// In the order of the plan.
+    pub(super) children: Vec<ExpectedChild<C>>,
+    /// The latest revision that has been given out.
+    pub(super) revision: Revision,
+    /// Removed trees are still finishing, so their objects have not been pruned.
+    pub(super) retiring: bool,
+    pub(super) elsewhere: bool,
+}
+
+pub(super) struct ExpectedChild<C: Controller> {
+    pub(super) id: ChildId,
+    pub(super) role: Role,
+    pub(super) tree: Option<Arc<C::Tree>>,
+    pub(super) revision: Revision,
+    /// Its first revision. An earlier report is from another child with its number.
+    pub(super) since: Revision,
+}
+
+/// How a status write ended.
+#[derive(Debug)]
+pub(super) enum Written {
+    /// The status is right, and took these bytes and this resource version if it had to be written.
+    Done {
+        sent: Option<(usize, u64)>,
+        /// It is brief, and the full one is to be tried again after this time.
+        recheck: Option<Duration>,
+    },
+    /// The root had moved on, or the status was too large. Another try may well succeed.
+    Outdated,
+    /// The stored status says that the root is another installation's.
+    Elsewhere,
+    Failed,
+}
+
+pub(super) type SupervisorMailbox<C> = Mailbox<(RootId, SupervisorMessage<C>)>;
+pub(super) type AggregatorMailbox<C> = Mailbox<(RootId, AggregatorMessage<C>)>;
+
+impl<C: Controller> Message for (RootId, SupervisorMessage<C>) {
+    type Subject = (RootId, Discriminant<SupervisorMessage<C>>, Option<ChildId>);
+
+    fn subject(&self) -> Option<Self::Subject> {
+        let child = match &self.1 {
+            // Each of these has a sender that waits, or has ended.
+            SupervisorMessage::Confirm(_) | SupervisorMessage::Exited(..) | SupervisorMessage::Planned(_) => {
+                return None;
+            }
+            SupervisorMessage::Reported(child, _) | SupervisorMessage::WakeChild(child) => Some(*child),
+            _ => None,
+        };
+        Some((self.0.clone(), discriminant(&self.1), child))
+    }
+}
+
+impl<C: Controller> Message for TreeMessage<C> {
+    type Subject = Discriminant<Self>;
+
+    fn subject(&self) -> Option<Self::Subject> {
+        Some(discriminant(self))
+    }
+}
+
+impl<C: Controller> Message for (RootId, AggregatorMessage<C>) {
+    type Subject = (RootId, Discriminant<AggregatorMessage<C>>, Option<ChildId>);
+
+    fn subject(&self) -> Option<Self::Subject> {
+        let child = match &self.1 {
+            AggregatorMessage::Written(_) | AggregatorMessage::Forget => return None,
+            AggregatorMessage::Report(child, _) => Some(*child),
+            _ => None,
+        };
+        Some((self.0.clone(), discriminant(&self.1), child))
+    }
+}
+
+impl<C: Controller> PlanOutcome<C> {
+    pub(super) fn nothing() -> Self {
+        let (jobs, prunes, retry, watch_failing) = Default::default();
+        Self { root: None, jobs, prunes, elsewhere: None, retry, unconfirmed: None, watch_failing }
+    }
+}
+
+impl Role {
+    pub(super) fn name(&self) -> &str {
+        match self {
+            Self::Finalizer => "(finalizer)",
+            Self::Shared => "(shared)",
+            Self::Tree(name) => name,
+            Self::Prune => "(prune)",
+        }
+    }
+
+    /// Whether its actor stays when it has nothing to do.
+    pub(super) fn is_long_lived(&self) -> bool {
+        matches!(self, Self::Shared | Self::Tree(_))
+    }
+}
+
+impl<T> Job<T> {
+    pub(super) fn tree(&self) -> Option<&Arc<T>> {
+        match self {
+            Self::Reconcile(tree) => Some(tree),
+            _ => None,
+        }
+    }
+}
+
+impl<T> Clone for Job<T> {
+    fn clone(&self) -> Self {
+        match self {
+            Self::Reconcile(tree) => Self::Reconcile(tree.clone()),
+            Self::Prune(trees) => Self::Prune(trees.clone()),
+            Self::AddFinalizer => Self::AddFinalizer,
+            Self::CleanUp => Self::CleanUp,
+        }
+    }
+}
+
+impl<T: PartialEq> PartialEq for Job<T> {
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Reconcile(a), Self::Reconcile(b)) => a == b,
+            // An unchanged tree keeps its allocation, so the addresses tell.
+            (Self::Prune(a), Self::Prune(b)) => a.iter().map(Arc::as_ptr).eq(b.iter().map(Arc::as_ptr)),
+            _ => discriminant(self) == discriminant(other),
+        }
+    }
+}
+
+impl Written {
+    pub(super) const NOTHING: Self = Self::Done { sent: None, recheck: None };
+}

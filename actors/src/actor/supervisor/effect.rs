@@ -1,0 +1,45 @@
+//! What the supervisor's state machine asks its actor to do.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::sync::oneshot;
+
+use crate::{
+    Controller,
+    actor::messages::{AggregatorMessage, ChildId, Job, Report, Role},
+    leadership::fence::Revision,
+};
+
+pub(super) enum Effect<C: Controller> {
+    /// Run the plan in a task, which answers with `Planned`.
+    Plan {
+        check_claim: bool,
+    },
+    PlanAfter(Duration),
+    /// The root has become another installation's for this reason, or with `None` no longer is.
+    Elsewhere(Option<String>),
+    /// Make a child's mailbox and write fence, and list it if it is a tree.
+    Add(ChildId, Role),
+    /// Start its actor, which is told the last report.
+    Spawn(ChildId, Option<Arc<Report<C::State>>>),
+    /// Open its fence for the revision, and send `Assign`.
+    Assign {
+        child: ChildId,
+        revision: Revision,
+        job: Job<C::Tree>,
+        delay: Option<Duration>,
+    },
+    Wake(ChildId),
+    CloseFence(ChildId),
+    Stop(ChildId),
+    Remove(ChildId),
+    /// Put the step in the handle, the metrics and the Events.
+    Show(ChildId, Arc<Report<C::State>>),
+    CountCrash(ChildId, Arc<Report<C::State>>),
+    ToAggregator(AggregatorMessage<C>),
+    /// Send itself `Dispatch`.
+    Dispatch,
+    Confirmed(oneshot::Sender<()>),
+    /// Drop all that is kept for the root.
+    Forget,
+}

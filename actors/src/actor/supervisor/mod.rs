@@ -1,0 +1,178 @@
+//! The supervisor: one for each controller. It has each root planned, and spawns, updates, restarts and retires the
+//! tree actors and the aggregator. It awaits no plan and no request, so no root can hold up another.
+//!
+//! [`state`] decides, and [`root`] carries that out.
+
+mod children;
+mod effect;
+pub(super) mod plan;
+mod root;
+mod state;
+#[cfg(test)]
+mod tests;
+mod tree_handle;
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use self::root::{Root, Surroundings};
+use super::{
+    aggregator::Aggregator,
+    mailbox::{Actor, ActorId, Crash, Mailbox},
+    messages::{AggregatorMessage, SupervisorMailbox, SupervisorMessage},
+    tree::Peers,
+};
+use crate::{
+    Controller, Handle, Key, Watch,
+    cache::{Cache, Change, Subscriber, Topic},
+    leadership::Leadership,
+    object::Kind,
+    scope::{ControllerScope, RootId, Scope, Services},
+};
+
+/// The pause before a crashed supervisor starts again. A controller's own panics never get that far.
+const RESTART_DELAY: Duration = Duration::from_secs(1);
+
+/// A controller as it was added to the runtime.
+pub(crate) struct Registered<C> {
+    pub(crate) controller: Arc<C>,
+    pub(crate) name: Arc<str>,
+    pub(crate) watches: Arc<[Watch]>,
+    pub(crate) handle: Handle,
+}
+
+/// Runs a controller's actors until the future is dropped, which kills them.
+pub(crate) async fn supervise<C: Controller>(
+    registered: Arc<Registered<C>>,
+    services: Arc<Services>,
+    leadership: Arc<Leadership>,
+    shares_root_kind: bool,
+) {
+    struct Running<C: Controller>(SupervisorMailbox<C>);
+    impl<C: Controller> Drop for Running<C> {
+        fn drop(&mut self) {
+            self.0.kill();
+        }
+    }
+    loop {
+        let running = Running::<C>(Mailbox::new());
+        let supervisor = running.0.clone();
+        let scope = ControllerScope {
+            services: services.clone(),
+            leadership: leadership.clone(),
+            name: registered.name.clone(),
+            watches: registered.watches.clone(),
+            shares_root_kind,
+            confirm: Box::new(move |root, reply| supervisor.send((root, SupervisorMessage::Confirm(reply)))),
+        };
+        let error = Supervisor::run(&registered, Arc::new(scope), &running.0).await.err();
+        tracing::error!(error = error.map(|error| error.to_string()), "restarting a supervisor");
+        drop(running);
+        tokio::time::sleep(RESTART_DELAY).await;
+    }
+}
+
+struct Supervisor<C: Controller> {
+    scope: Arc<ControllerScope>,
+    /// Those that hold the roots.
+    caches: Arc<[Arc<Cache>]>,
+    roots: HashMap<Key, Box<Root<C>>>,
+    around: Surroundings<C>,
+    aggregator: Option<ActorId>,
+}
+
+impl<C: Controller> Supervisor<C> {
+    /// Returns when the actor has ended.
+    async fn run(
+        registered: &Registered<C>,
+        scope: Arc<ControllerScope>,
+        mailbox: &SupervisorMailbox<C>,
+    ) -> Result<(), Crash> {
+        let (services, kind) = (scope.services.clone(), Kind::of::<C::Root>());
+        let root_watches: Vec<_> = registered.watches.iter().filter(|watch| watch.kind == kind).cloned().collect();
+        let caches: Arc<[_]> = services.root_caches(&root_watches).into();
+        let controller = registered.controller.clone();
+        let peers = Arc::new(Peers { controller, supervisor: mailbox.clone(), aggregator: Mailbox::new() });
+        let around = Surroundings { peers: peers.clone(), handle: registered.handle.clone(), actors: HashMap::new() };
+        let supervisor = Self { scope, caches: caches.clone(), roots: HashMap::new(), around, aggregator: None };
+        let (_, ended) = mailbox.spawn(supervisor, None).await?;
+
+        let subscriber = Subscriber::new(&services.caches.index, || ());
+        let announce = move |change: &Change| {
+            announce(&peers, change);
+            false
+        };
+        subscriber.subscribe(Topic::Kind(services.caches.id(&kind)), Some(Arc::new(announce)));
+        for root in caches.iter().flat_map(|cache| cache.store.read().candidates(None, None)) {
+            mailbox.send((RootId::of(&root), SupervisorMessage::RootChanged));
+        }
+        Ok(ended.await?)
+    }
+
+    async fn spawn_aggregator(&mut self) -> Result<(), Crash> {
+        let peers = &self.around.peers;
+        let aggregator = Aggregator::new(peers.clone(), self.scope.clone(), self.caches.clone());
+        self.aggregator = Some(peers.aggregator.spawn(aggregator, peers.supervisor.as_parent()).await?.0);
+        Ok(())
+    }
+
+    /// Starts on the root that the caches hold under `key`, if there is one.
+    fn admit(&mut self, key: &Key) -> Option<RootId> {
+        let (cache, record) = self.caches.iter().find_map(|cache| Some((cache, cache.get(key)?)))?;
+        let root = Root::new(Scope::new(self.scope.clone(), cache.clone(), RootId::of(&record)));
+        Some(self.roots.entry(key.clone()).or_insert(Box::new(root)).scope.id())
+    }
+}
+
+impl<C: Controller> Actor for Supervisor<C> {
+    type Message = (RootId, SupervisorMessage<C>);
+
+    async fn handle(&mut self, (id, message): Self::Message) -> Result<(), Crash> {
+        tracing::trace!(target: "coppice::supervisor", root = %id.key, "handling a message");
+        if self.aggregator.is_none() {
+            self.spawn_aggregator().await?;
+        }
+        let is_news = matches!(message, SupervisorMessage::RootChanged);
+        if is_news && !self.roots.contains_key(&id.key) {
+            self.admit(&id.key);
+        }
+        let Some(root) = self.roots.get_mut(&id.key).filter(|root| is_news || root.scope.uid == id.uid) else {
+            return Ok(());
+        };
+        let message = if is_news && root.scope.root().is_none() { SupervisorMessage::RootGone } else { message };
+        if !root.handle(message, &mut self.around).await? {
+            self.roots.remove(&id.key);
+            // Another root may have taken its name while its actors were stopping.
+            if let Some(next) = self.admit(&id.key) {
+                self.around.peers.supervisor.send((next, SupervisorMessage::RootChanged));
+            }
+        }
+        Ok(())
+    }
+
+    async fn child_exited(&mut self, actor: ActorId, crash: Option<Crash>) -> Result<(), Crash> {
+        // These go through the mailbox, behind the reports that were sent before.
+        let supervisor = self.around.peers.supervisor.clone();
+        if self.aggregator == Some(actor) {
+            tracing::error!(error = crash.map(|crash| crash.to_string()), "restarting an aggregator");
+            self.spawn_aggregator().await?;
+            self.roots
+                .values()
+                .for_each(|root| supervisor.send((root.scope.id(), SupervisorMessage::AggregatorRestarted)));
+        } else if let Some((scope, child)) = self.around.actors.remove(&actor) {
+            supervisor.send((scope.id(), SupervisorMessage::Exited(child, tree_handle::exit(crash))));
+        }
+        Ok(())
+    }
+}
+
+/// Tells the supervisor of a change outside a root's status, and the aggregator of one inside.
+fn announce<C: Controller>(peers: &Peers<C>, change: &Change) {
+    let Some(root) = change.new.as_ref().or(change.old.as_ref()) else { return };
+    let states = change.old.as_ref().zip(change.new.as_ref());
+    if !states.is_some_and(|(old, new)| old.same_intent(new)) {
+        peers.supervisor.send((RootId::of(root), SupervisorMessage::RootChanged));
+    }
+    if change.new.is_some() && states.is_none_or(|(old, new)| old.status() != new.status()) {
+        peers.aggregator.send((RootId::of(root), AggregatorMessage::StatusChanged(root.version)));
+    }
+}

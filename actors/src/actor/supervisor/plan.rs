@@ -1,0 +1,138 @@
+//! The task that plans one root: it runs the controller's `plan`, and turns the result into jobs.
+
+use std::{collections::HashSet, panic::AssertUnwindSafe, sync::Arc};
+
+use futures::FutureExt;
+use kube::{Resource, ResourceExt};
+use serde::Deserialize;
+
+use crate::{
+    Claim, Controller, Plan, Reader, Step, Stop,
+    actor::{
+        aggregator::{LARGE, StatusWriter},
+        messages::{Job, PlanOutcome, PlannedRoot, Role, StoredStatus, Written},
+    },
+    cache::{Record, Subscriber},
+    error::panic_text,
+    observe::events,
+    scope::Scope,
+};
+
+pub(super) async fn plan_root<C: Controller>(
+    controller: &C,
+    scope: &Arc<Scope>,
+    subscriber: Arc<Subscriber>,
+    check_claim: bool,
+) -> PlanOutcome<C> {
+    let mut outcome = PlanOutcome { watch_failing: scope.services.caches.any_failing(), ..PlanOutcome::nothing() };
+    let Some(whole) = scope.root() else { return outcome };
+    let record = Arc::new(whole.without_status());
+    let root: C::Root = match record.decode(scope.kind()) {
+        Ok(root) => root,
+        Err(error) => {
+            // A status cannot be computed without the root, so an Event is the only way to tell its author.
+            tracing::error!(%error, "leaving an undecodable root alone");
+            events::warn(scope, "Undecodable", error.to_string());
+            return outcome;
+        }
+    };
+    let cx = Reader::new(scope.clone(), subscriber);
+    let (claim, stored) = match check_claim {
+        true => (controller.claim(decoded_status(&whole).as_ref()), stored_status(&whole, root.meta().generation)),
+        false => (Claim::Ours, StoredStatus::Current),
+    };
+    drop(whole);
+
+    let finalizer = controller.finalizer();
+    let (step, claim) = match claim {
+        Claim::Elsewhere(why) => return PlanOutcome { elsewhere: Some(why), ..outcome },
+        // Whatever the trees would create now, the garbage collector is about to remove.
+        _ if record.deleting => {
+            if !finalizer.is_some_and(|finalizer| root.finalizers().contains(&finalizer.name)) {
+                return outcome;
+            }
+            outcome.jobs.push((Role::Finalizer, Job::CleanUp));
+            (Step::Done, Claim::Ours)
+        }
+        claim => match plan(controller, &root, &cx).await {
+            Ok(Plan { paused: true, .. }) => return outcome,
+            Ok(Plan { shared, trees, .. }) => {
+                let trees = trees.into_iter().map(|(name, tree)| (Role::Tree(name.into()), tree));
+                let trees = shared.map(|tree| (Role::Shared, tree)).into_iter().chain(trees);
+                outcome.jobs.extend(finalizer.map(|_| (Role::Finalizer, Job::AddFinalizer)));
+                outcome.jobs.extend(trees.map(|(role, tree)| (role, Job::Reconcile(Arc::new(tree)))));
+                outcome.prunes = true;
+                (Step::Done, claim)
+            }
+            Err(stop) => (stop.into_step("Plan"), claim),
+        },
+    };
+    if step.is_failed() {
+        tracing::warn!(reason = step.reason(), detail = step.message(), "the plan failed");
+    }
+    if matches!(claim, Claim::Take(_)) && !take(controller, scope, &record).await {
+        return PlanOutcome { retry: true, ..PlanOutcome::nothing() };
+    }
+    let decoded = (record.json().len() >= LARGE).then(|| Arc::new(root));
+    PlanOutcome { root: Some(PlannedRoot { record, decoded, step, stored }), unconfirmed: cx.unconfirmed(), ..outcome }
+}
+
+/// For a panic in the controller's `claim` or `finalizer`, or in decoding its types.
+pub(super) fn panicked<C: Controller>(panic: &(dyn std::any::Any + Send)) -> PlanOutcome<C> {
+    tracing::error!(error = panic_text(panic), "planning panicked");
+    PlanOutcome { retry: true, ..PlanOutcome::nothing() }
+}
+
+fn decoded_status<S: serde::de::DeserializeOwned>(root: &Record) -> Option<S> {
+    serde_json::from_str(root.status()?).ok()
+}
+
+/// Stores the claim, and tells whether the root is ours then.
+async fn take<C: Controller>(controller: &C, scope: &Scope, planned: &Arc<Record>) -> bool {
+    let compute = |stored: Option<&C::Status>, _| match controller.claim(stored) {
+        Claim::Take(status) => Some(status),
+        _ => None,
+    };
+    matches!(StatusWriter::default().write(scope, planned, compute).await, Written::Done { sent: Some(_), .. })
+}
+
+fn stored_status(root: &Record, generation: Option<i64>) -> StoredStatus {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Observed {
+        observed_generation: Option<i64>,
+        #[serde(default)]
+        conditions: Vec<Observed>,
+    }
+    let Some(status) = root.status() else { return StoredStatus::Absent };
+    let observed = serde_json::from_str::<Observed>(status)
+        .ok()
+        .and_then(|status| status.conditions.iter().chain([&status]).filter_map(|part| part.observed_generation).max());
+    if observed.is_some() && observed < generation { StoredStatus::Outdated } else { StoredStatus::Current }
+}
+
+/// Runs a controller's plan, turning a panic, an overrun or a repeated tree name into a failure.
+pub(crate) async fn plan<C: Controller>(controller: &C, root: &C::Root, cx: &Reader) -> Result<Plan<C::Tree>, Stop> {
+    let plan = contained("plan", cx, async { controller.plan(root, cx).await }).await?;
+    let mut names = HashSet::with_capacity(plan.trees.len());
+    match plan.trees.iter().find(|(name, _)| !names.insert(name.as_str())) {
+        Some((name, _)) => Err(Stop::fail(format!("the plan has two trees named {name:?}"))),
+        None => Ok(plan),
+    }
+}
+
+/// Runs a controller's code where there is no actor to restart, turning a panic or an overrun into a failure.
+pub(crate) async fn contained<T>(
+    what: &str,
+    cx: &Reader,
+    work: impl Future<Output = Result<T, Stop>>,
+) -> Result<T, Stop> {
+    let deadline = cx.config().pass_deadline;
+    match tokio::time::timeout(deadline, AssertUnwindSafe(work).catch_unwind()).await {
+        Ok(Ok(outcome)) => outcome,
+        Ok(Err(panic)) => Err(Stop::retry(format!("the {what} panicked: {}", panic_text(&*panic))).reason("Panicked")),
+        Err(_) => {
+            Err(Stop::retry(format!("the {what} was still running after {deadline:?}")).reason("DeadlineExceeded"))
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! One root under the supervisor: its state machine, and the tasks and actors that carry out the effects.
+
+use std::{collections::HashMap, panic::AssertUnwindSafe, sync::Arc};
+
+use futures::FutureExt;
+use tracing::Instrument;
+
+use super::{effect::Effect, plan::plan_root, state::RootState, tree_handle::TreeHandle};
+use crate::{
+    Controller, Handle,
+    actor::{
+        mailbox::{ActorId, Crash, Task},
+        messages::{ChildId, SupervisorMessage, TreeMessage},
+        tree::Peers,
+    },
+    cache::Subscriber,
+    observe::events,
+    scope::{RootId, Scope},
+};
+
+/// What the effects on all of a supervisor's roots need.
+pub(super) struct Surroundings<C: Controller> {
+    pub(super) peers: Arc<Peers<C>>,
+    pub(super) handle: Handle,
+    /// Whose each running tree actor is.
+    pub(super) actors: HashMap<ActorId, (Arc<Scope>, ChildId)>,
+}
+
+pub(super) struct Root<C: Controller> {
+    pub(super) scope: Arc<Scope>,
+    state: RootState<C>,
+    /// By the children's ids.
+    trees: Vec<Option<TreeHandle<C>>>,
+    /// What the plan has read, if anything.
+    subscriber: Option<Arc<Subscriber>>,
+    /// The running plan, or the timer for the next.
+    task: Option<Task>,
+    elsewhere: bool,
+}
+
+impl<C: Controller> Root<C> {
+    pub(super) fn new(scope: Arc<Scope>) -> Self {
+        let state = RootState::new(scope.services.config.max_backoff);
+        Self { scope, state, trees: Vec::new(), subscriber: None, task: None, elsewhere: false }
+    }
+
+    /// Returns whether the root is still needed.
+    pub(super) async fn handle(
+        &mut self,
+        message: SupervisorMessage<C>,
+        around: &mut Surroundings<C>,
+    ) -> Result<bool, Crash> {
+        let message = match message {
+            SupervisorMessage::Exited(child, exit) => {
+                let Some(tree) = self.tree(child) else { return Ok(true) };
+                SupervisorMessage::Exited(child, tree.close(exit))
+            }
+            SupervisorMessage::Planned(_) | SupervisorMessage::RootGone => {
+                self.task = None;
+                self.subscriber.take_if(|subscriber| subscriber.is_empty());
+                message
+            }
+            message => message,
+        };
+        let effects = self.state.handle(message);
+        let added =
+            effects.iter().filter_map(|it| if let Effect::Add(child, _) = it { Some(child.0 + 1) } else { None });
+        let length = added.max().unwrap_or(0).max(self.trees.len());
+        self.trees.reserve_exact(length - self.trees.len());
+        self.trees.resize_with(length, || None);
+        for effect in effects {
+            if let Effect::Forget = effect {
+                return Ok(false);
+            }
+            self.carry_out(effect, around).await?;
+        }
+        Ok(true)
+    }
+
+    async fn carry_out(&mut self, effect: Effect<C>, around: &mut Surroundings<C>) -> Result<(), Crash> {
+        let (peers, scope) = (&around.peers, self.scope.clone());
+        match effect {
+            Effect::Plan { check_claim } => self.plan(peers.clone(), check_claim),
+            Effect::PlanAfter(delay) => {
+                self.task = Some(peers.supervisor.send_after(delay, (scope.id(), SupervisorMessage::RootChanged)));
+            }
+            Effect::Elsewhere(why) => self.set_elsewhere(why),
+            Effect::Add(child, role) => self.trees[child.0] = Some(TreeHandle::new(role, &scope, &around.handle)),
+            Effect::Spawn(child, reported) => {
+                let Some(tree) = self.tree(child) else { return Ok(()) };
+                around.actors.insert(tree.spawn(peers, &scope, child, reported).await?, (scope, child));
+            }
+            Effect::Assign { child, revision, job, delay } => self.with_tree(child, |tree| {
+                tree.limits.fence.open_for(revision);
+                tree.mailbox.send(TreeMessage::Assign { revision, job, delay });
+            }),
+            Effect::Wake(child) => self.with_tree(child, |tree| tree.mailbox.send(TreeMessage::Wake)),
+            Effect::CloseFence(child) => self.with_tree(child, |tree| tree.limits.fence.close()),
+            Effect::Stop(child) => self.with_tree(child, |tree| tree.mailbox.stop()),
+            Effect::Remove(child) => self.trees[child.0] = None,
+            Effect::Show(child, report) => self.with_tree(child, |tree| tree.show(&report.step)),
+            Effect::CountCrash(child, report) => self.with_tree(child, |tree| {
+                let (reason, detail) = (report.step.reason(), report.step.message());
+                tracing::error!(root = %scope.key, tree = tree.role.name(), reason, detail, "restarting an actor");
+                scope.services.metrics.restart(scope.kind(), reason);
+            }),
+            Effect::ToAggregator(message) => peers.aggregator.send((scope.id(), message)),
+            Effect::Dispatch => peers.supervisor.send((scope.id(), SupervisorMessage::Dispatch)),
+            Effect::Confirmed(reply) => _ = reply.send(()),
+            Effect::Forget => {}
+        }
+        Ok(())
+    }
+
+    fn tree(&mut self, child: ChildId) -> Option<&mut TreeHandle<C>> {
+        self.trees.get_mut(child.0)?.as_mut()
+    }
+
+    fn with_tree(&mut self, child: ChildId, act: impl FnOnce(&mut TreeHandle<C>)) {
+        self.tree(child).map(act);
+    }
+
+    fn plan(&mut self, peers: Arc<Peers<C>>, check_claim: bool) {
+        let scope = self.scope.clone();
+        let subscriber = self.subscriber.get_or_insert_with(|| {
+            let (supervisor, root): (_, RootId) = (peers.supervisor.clone(), scope.id());
+            let replan = move || supervisor.send((root.clone(), SupervisorMessage::RootChanged));
+            Arc::new(Subscriber::new(&scope.services.caches.index, replan))
+        });
+        let subscriber = subscriber.clone();
+        let span = tracing::info_span!(parent: None, "plan", kind = &*scope.kind().name, root = %scope.key);
+        let plan = async move {
+            let planning = Box::pin(plan_root(&*peers.controller, &scope, subscriber.clone(), check_claim));
+            let outcome =
+                AssertUnwindSafe(planning).catch_unwind().await.unwrap_or_else(|panic| super::plan::panicked(&*panic));
+            subscriber.end_pass();
+            peers.supervisor.send((scope.id(), SupervisorMessage::Planned(Box::new(outcome))));
+        };
+        self.task = Some(Task::new(tokio::spawn(plan.instrument(span))));
+    }
+
+    fn set_elsewhere(&mut self, why: Option<String>) {
+        let (scope, was) = (&self.scope, std::mem::replace(&mut self.elsewhere, why.is_some()));
+        scope.services.metrics.elsewhere(scope.kind()).inc_by(i64::from(self.elsewhere) - i64::from(was));
+        if let Some(why) = why {
+            tracing::warn!(root = %scope.key, detail = why, "leaving a root to another installation");
+            events::warn(scope, "ManagedElsewhere", why);
+        }
+    }
+}
+
+impl<C: Controller> Drop for Root<C> {
+    fn drop(&mut self) {
+        self.set_elsewhere(None);
+    }
+}

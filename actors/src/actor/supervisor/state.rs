@@ -1,0 +1,175 @@
+//! What the supervisor does with each message about one root: a pure state machine, with no clock and no I/O.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::sync::oneshot;
+
+use super::{children::Children, effect::Effect};
+use crate::{
+    Controller,
+    actor::messages::{AggregatorMessage, ExpectedReports, Job, PlanOutcome, PlannedRoot, Role, SupervisorMessage},
+    client::backoff::Backoff,
+};
+
+/// Passes that wait for a plan.
+type Confirmations = Vec<oneshot::Sender<()>>;
+
+enum Planning {
+    Idle,
+    /// One plan runs at a time. `next` is set if something has changed since it started.
+    Running {
+        waiting: Confirmations,
+        next: Option<Confirmations>,
+    },
+    /// The root is gone, and its actors are stopping.
+    Ended,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum ClaimState {
+    Unchecked,
+    Ours,
+    Elsewhere,
+}
+
+pub(super) struct RootState<C: Controller> {
+    planning: Planning,
+    planned: Option<Arc<PlannedRoot<C>>>,
+    claim: ClaimState,
+    /// The next plan must look at the claim, whatever the running one finds.
+    claim_changed: bool,
+    children: Children<C>,
+    backoff: Backoff,
+}
+
+impl<C: Controller> RootState<C> {
+    pub(super) fn new(max_backoff: Duration) -> Self {
+        Self {
+            planning: Planning::Idle,
+            planned: None,
+            claim: ClaimState::Unchecked,
+            claim_changed: false,
+            children: Children::new(max_backoff),
+            backoff: Backoff::up_to(max_backoff),
+        }
+    }
+
+    pub(super) fn handle(&mut self, message: SupervisorMessage<C>) -> Vec<Effect<C>> {
+        let mut effects = Vec::new();
+        match message {
+            SupervisorMessage::RootChanged => self.plan(&mut effects),
+            SupervisorMessage::ClaimChanged => {
+                self.claim_changed = true;
+                self.plan(&mut effects);
+            }
+            SupervisorMessage::RootGone => self.end(&mut effects),
+            SupervisorMessage::Planned(outcome) => self.planned(*outcome, &mut effects),
+            SupervisorMessage::Reported(child, report) => {
+                if self.children.reported(child, report, &mut effects) {
+                    self.children.dispatch(&mut effects);
+                }
+            }
+            SupervisorMessage::WakeChild(child) => self.children.wake(child, &mut effects),
+            SupervisorMessage::Confirm(reply) => match &mut self.planning {
+                Planning::Running { next: Some(waiting), .. } | Planning::Running { waiting, .. } => {
+                    waiting.push(reply)
+                }
+                Planning::Idle | Planning::Ended => effects.push(Effect::Confirmed(reply)),
+            },
+            SupervisorMessage::Exited(child, exit) => {
+                // A dispatch looks at every child, so thousands of exits must not cause one each.
+                if self.children.exited(child, exit, &mut effects) {
+                    effects.push(Effect::Dispatch);
+                }
+            }
+            SupervisorMessage::Dispatch => self.dispatch(&mut effects),
+            SupervisorMessage::AggregatorRestarted => {
+                effects.push(Effect::ToAggregator(AggregatorMessage::Recover(self.children.reports())));
+                self.dispatch(&mut effects);
+            }
+        }
+        effects
+    }
+
+    fn plan(&mut self, effects: &mut Vec<Effect<C>>) {
+        match &mut self.planning {
+            Planning::Idle => self.start_plan(Vec::new(), effects),
+            Planning::Running { next, .. } => _ = next.get_or_insert_default(),
+            Planning::Ended => {}
+        }
+    }
+
+    fn start_plan(&mut self, waiting: Confirmations, effects: &mut Vec<Effect<C>>) {
+        self.planning = Planning::Running { waiting, next: None };
+        let check_claim = std::mem::take(&mut self.claim_changed) || self.claim != ClaimState::Ours;
+        effects.push(Effect::Plan { check_claim });
+    }
+
+    fn planned(&mut self, outcome: PlanOutcome<C>, effects: &mut Vec<Effect<C>>) {
+        let Planning::Running { waiting, next } = &mut self.planning else { return };
+        let (waiting, next) = (std::mem::take(waiting), next.take());
+        self.planning = Planning::Idle;
+        let PlanOutcome { mut root, mut jobs, prunes, elsewhere, retry, unconfirmed, watch_failing } = outcome;
+
+        let earlier =
+            self.planned.take().filter(|old| root.as_ref().is_some_and(|new| new.record.same_intent(&old.record)));
+        if let Some(root) = root.as_mut().filter(|root| root.step.is_done())
+            && !earlier.as_ref().is_some_and(|earlier| earlier.step.is_done())
+        {
+            root.step = unconfirmed.unwrap_or(root.step.clone());
+        }
+        let delay = match &root {
+            Some(root) => self.backoff.after(&root.step),
+            None => retry.then(|| self.backoff.next()),
+        };
+        self.planned = root.map(Arc::new);
+        self.set_claim(elsewhere, effects);
+
+        jobs.extend(prunes.then(|| (Role::Prune, Job::Prune(Arc::new([])))));
+        // A new generation is not done on the word of trees that may have missed a change.
+        self.children.assign(jobs, watch_failing && earlier.is_none(), effects);
+        self.dispatch(effects);
+        effects.extend(waiting.into_iter().map(Effect::Confirmed));
+        match next {
+            Some(waiting) => self.start_plan(waiting, effects),
+            None => effects.extend(delay.map(Effect::PlanAfter)),
+        }
+    }
+
+    fn set_claim(&mut self, elsewhere: Option<String>, effects: &mut Vec<Effect<C>>) {
+        let was_elsewhere = self.claim == ClaimState::Elsewhere;
+        self.claim = match (&elsewhere, &self.planned) {
+            (Some(_), _) => ClaimState::Elsewhere,
+            (None, Some(_)) => ClaimState::Ours,
+            (None, None) => ClaimState::Unchecked,
+        };
+        effects.extend((was_elsewhere != elsewhere.is_some()).then_some(Effect::Elsewhere(elsewhere)));
+    }
+
+    fn end(&mut self, effects: &mut Vec<Effect<C>>) {
+        let planning = std::mem::replace(&mut self.planning, Planning::Ended);
+        self.planned = None;
+        self.set_claim(None, effects);
+        self.children.assign(Vec::new(), false, effects);
+        if let Planning::Running { waiting, next } = planning {
+            effects.extend(waiting.into_iter().chain(next.into_iter().flatten()).map(Effect::Confirmed));
+        }
+        self.dispatch(effects);
+    }
+
+    fn dispatch(&mut self, effects: &mut Vec<Effect<C>>) {
+        if matches!(self.planning, Planning::Ended) && self.children.is_empty() {
+            return effects.extend([Effect::ToAggregator(AggregatorMessage::Forget), Effect::Forget]);
+        }
+        self.children.update_pruner(effects);
+        let expected = ExpectedReports {
+            root: self.planned.clone(),
+            children: self.children.expected(),
+            revision: self.children.last_revision,
+            retiring: self.children.has_retiring(),
+            elsewhere: self.claim == ClaimState::Elsewhere,
+        };
+        effects.push(Effect::ToAggregator(AggregatorMessage::Expect(Arc::new(expected))));
+        self.children.dispatch(effects);
+    }
+}

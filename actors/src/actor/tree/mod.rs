@@ -1,0 +1,165 @@
+//! The tree actor. It runs one pass at a time, keeps its own requeue timer, and reports each new Step.
+
+mod finalizer;
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::time::{Instant, timeout};
+use tracing::Instrument;
+
+use super::{
+    mailbox::{Actor, Crash, Mailbox, Message, Task},
+    messages::{
+        AggregatorMailbox, AggregatorMessage, ChildId, Job, Report, Role, SupervisorMailbox, SupervisorMessage,
+        TreeMessage,
+    },
+};
+use crate::{
+    Context, Controller, Reader, Step, Stop,
+    cache::Subscriber,
+    client::backoff::Backoff,
+    context::{PassEnd, WriteLimits},
+    leadership::fence::Revision,
+    scope::Scope,
+};
+
+/// The crash of an actor whose pass took too long.
+#[derive(Debug, thiserror::Error)]
+#[error("the pass was still in phase {phase} after {deadline:?}")]
+pub(super) struct Overrun {
+    phase: &'static str,
+    deadline: Duration,
+}
+
+/// What all tree actors of a controller have in common.
+pub(super) struct Peers<C: Controller> {
+    pub(super) controller: Arc<C>,
+    pub(super) supervisor: SupervisorMailbox<C>,
+    pub(super) aggregator: AggregatorMailbox<C>,
+}
+
+/// What the supervisor starts a tree actor with.
+pub(super) struct TreeSetup<C: Controller> {
+    pub(super) peers: Arc<Peers<C>>,
+    pub(super) scope: Arc<Scope>,
+    pub(super) id: ChildId,
+    pub(super) role: Role,
+    pub(super) mailbox: Mailbox<TreeMessage<C>>,
+    pub(super) limits: Arc<WriteLimits>,
+    pub(super) subscriber: Arc<Subscriber>,
+    /// The last report, which is not sent again.
+    pub(super) reported: Option<Arc<Report<C::State>>>,
+}
+
+pub(super) struct TreeActor<C: Controller> {
+    setup: TreeSetup<C>,
+    assignment: Option<(Revision, Job<C::Tree>)>,
+    state: C::State,
+    backoff: Backoff,
+    timer: Option<Task>,
+}
+
+impl<C: Controller> Actor for TreeActor<C> {
+    type Message = TreeMessage<C>;
+
+    async fn handle(&mut self, message: TreeMessage<C>) -> Result<(), Crash> {
+        self.timer = None;
+        let mut delay = None;
+        if let TreeMessage::Assign { revision, job, delay: wait } = message {
+            (self.assignment, delay) = (Some((revision, job)), wait);
+            self.backoff.reset();
+        }
+        let TreeSetup { scope, role, mailbox, limits, .. } = &self.setup;
+        let assignment =
+            self.assignment.clone().filter(|(revision, _)| delay.is_none() && limits.fence.admits(*revision));
+        if let Some(((revision, job), _admitted)) = assignment.zip(scope.leadership.admit()) {
+            // This pass sees whatever a waiting wake-up is about.
+            TreeMessage::<C>::Wake.subject().and_then(|subject| mailbox.take(&subject));
+            // No parent: with a feature that an embedder can turn on, ractor would nest this under the sender's span.
+            let (kind, tree) = (&*scope.kind().name, role.name());
+            let span = tracing::info_span!(parent: None, "pass", kind, root = %scope.key, tree, revision);
+            delay = self.pass(revision, job).instrument(span).await?;
+        }
+        self.timer = delay.map(|delay| self.setup.mailbox.send_after(delay, TreeMessage::Wake));
+        if self.timer.is_none() && !self.setup.role.is_long_lived() {
+            self.setup.mailbox.stop();
+        }
+        Ok(())
+    }
+}
+
+impl<C: Controller> TreeActor<C> {
+    pub(super) fn new(setup: TreeSetup<C>) -> Self {
+        let backoff = Backoff::up_to(setup.scope.services.config.max_backoff);
+        Self { setup, assignment: None, state: C::State::default(), backoff, timer: None }
+    }
+
+    /// Returns when to run again unprompted.
+    async fn pass(&mut self, revision: Revision, job: Job<C::Tree>) -> Result<Option<Duration>, Crash> {
+        let TreeSetup { peers, scope, limits, subscriber, reported, .. } = &self.setup;
+        let cx = Context::new(Reader::new(scope.clone(), subscriber.clone()), limits.clone(), revision, phase(&job));
+        let (started, deadline) = (Instant::now(), scope.services.config.pass_deadline);
+        let outcome = timeout(deadline, run(&*peers.controller, &job, &mut self.state, &cx)).await;
+        let outcome = outcome.map_err(|_| Overrun { phase: cx.current_phase(), deadline })?;
+        subscriber.end_pass();
+        if cx.check_current().is_err() {
+            return Ok(None);
+        }
+
+        let PassEnd { step, unconfirmed, wake_after, not_before } = cx.finish(outcome);
+        let last = reported.as_ref().filter(|last| last.revision == revision);
+        // A tree that was done while its watches worked stays done, or each outage would make the status flap.
+        let stays_done = last.is_some_and(|last| last.step.is_done());
+        let was_done = step.is_done() || last.is_some_and(|last| last.was_done);
+        let step = unconfirmed.filter(|_| step.is_done() && !stays_done).unwrap_or(step);
+        scope.services.metrics.pass(scope.kind(), phase(&job), &step, started.elapsed());
+        let delay = self.backoff.after(&step).map(|delay| delay.max(not_before)).into_iter().chain(wake_after).min();
+        self.report(Report { revision, step, state: self.state.clone(), was_done });
+        Ok(delay)
+    }
+
+    fn report(&mut self, report: Report<C::State>) {
+        let TreeSetup { peers, scope, id, reported, .. } = &mut self.setup;
+        log(&report.step, reported.as_ref().map(|last| &last.step));
+        if reported.as_deref() != Some(&report) {
+            let report = reported.insert(Arc::new(report));
+            // The supervisor's copy goes first, so that a report is never lost with the aggregator alone.
+            peers.supervisor.send((scope.id(), SupervisorMessage::Reported(*id, report.clone())));
+            peers.aggregator.send((scope.id(), AggregatorMessage::Report(*id, report.clone())));
+        }
+    }
+}
+
+async fn run<C: Controller>(
+    controller: &C,
+    job: &Job<C::Tree>,
+    state: &mut C::State,
+    cx: &Context,
+) -> Result<(), Stop> {
+    match job {
+        Job::Reconcile(tree) => Box::pin(controller.reconcile(tree, state, cx)).await,
+        Job::Prune(trees) => Box::pin(controller.prune(trees, cx)).await,
+        Job::AddFinalizer => Box::pin(finalizer::add(controller, cx)).await,
+        Job::CleanUp => Box::pin(finalizer::clean_up(controller, cx)).await,
+    }
+}
+
+/// The phase that a job's passes start in.
+fn phase<T>(job: &Job<T>) -> &'static str {
+    match job {
+        Job::Reconcile(_) => "Reconcile",
+        Job::Prune(_) => "Prune",
+        Job::AddFinalizer | Job::CleanUp => "Finalizer",
+    }
+}
+
+fn log(step: &Step, last: Option<&Step>) {
+    let (reason, detail) = (step.reason(), step.message());
+    if step.is_failed() && last != Some(step) {
+        tracing::warn!(reason, detail, "the pass failed");
+    } else if last.is_some_and(|last| last.reason() != reason) {
+        tracing::info!(reason, detail, "the state changed");
+    } else {
+        tracing::debug!(reason, detail, "the pass ended");
+    }
+}

@@ -1,0 +1,67 @@
+//! Finds out from an object's managed fields who else writes to it.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ManagedFieldsEntry, ObjectMeta};
+use serde::Deserialize;
+
+use super::difference::FieldPath;
+
+/// Names the other writer of `field` in `object`, for a message. `ours` is our own field manager.
+pub(crate) fn manager(object: &str, field: &FieldPath, ours: &str) -> String {
+    field_manager(object, field, ours).map_or("another writer".into(), |name| format!("the field manager {name:?}"))
+}
+
+/// Who last wrote `field`. Nobody manages a field that has been removed, so failing that, who else last wrote any.
+fn field_manager(object: &str, field: &FieldPath, ours: &str) -> Option<String> {
+    #[derive(Deserialize)]
+    struct Partial {
+        metadata: ObjectMeta,
+    }
+    let entries = serde_json::from_str::<Partial>(object).ok()?.metadata.managed_fields?;
+    let depth = |entry: &ManagedFieldsEntry| {
+        let mut set = entry.fields_v1.as_ref().map(|fields| &fields.0);
+        let mut descend = |name: &str| {
+            set = set.and_then(|set| {
+                let entries = set.as_object()?.iter().filter(|(key, _)| key.starts_with("k:")).map(|(_, entry)| entry);
+                [set].into_iter().chain(entries).find_map(|set| set.get(format!("f:{name}")))
+            });
+            set.is_some()
+        };
+        field.fields().take_while(|name| descend(name)).count()
+    };
+    let whole = field.fields().count();
+    let rank = |entry: &&ManagedFieldsEntry| (depth(entry), entry.manager.as_deref() != Some(ours), entry.time.clone());
+    let suspects = entries.iter().filter(|entry| match entry.manager.as_deref() == Some(ours) {
+        true => depth(entry) == whole,
+        false => depth(entry) > 0 || entry.subresource.is_none(),
+    });
+    suspects.max_by_key(rank)?.manager.clone()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::client::difference::differences;
+
+    #[test]
+    fn the_manager_of_the_field_is_named_and_not_the_latest_writer() {
+        let entry = |manager, time: u8, fields| json!({"manager": manager, "time": format!("2026-01-01T00:00:0{time}Z"), "fieldsV1": fields});
+        let containers = |field: &str| json!({"f:spec": {"f:containers": {r#"k:{"name":"a"}"#: {field: {}}}}});
+        let entries = [
+            entry("us", 1, containers("f:args")),
+            entry("rival", 2, containers("f:image")),
+            entry("labeller", 3, json!({"f:metadata": {"f:labels": {}}})),
+        ];
+        let object = json!({"metadata": {"managedFields": entries}}).to_string();
+        let named = |field: &str| {
+            let wanted = json!({"spec": {"containers": [{"name": "a", field: "x"}]}});
+            field_manager(
+                &object,
+                &differences(&json!({"spec": {"containers": [{"name": "a"}]}}), &wanted)[0].path,
+                "us",
+            )
+        };
+        assert_eq!(["image", "removed"].map(named), ["rival", "rival"].map(|name| Some(name.to_owned())));
+    }
+}

@@ -1,0 +1,56 @@
+//! A view of one controller's trees from outside the runtime.
+
+use std::sync::Arc;
+
+use futures::Stream;
+use parking_lot::Mutex;
+
+use super::registry::{TreeId, TreeRegistry};
+use crate::{Key, Step};
+
+/// Shows and wakes the trees of one controller. It has none while the runtime is a standby or has stopped.
+#[derive(Clone, Default)]
+pub struct Handle(pub(super) Arc<Mutex<TreeRegistry>>);
+
+/// One tree, and how its latest pass ended.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TreeState {
+    /// The root that it belongs to.
+    pub root: Key,
+    /// Its name in the plan.
+    pub tree: String,
+    /// Its latest step, which has the reason `Pending` before its first pass. `None` tells that the tree is gone.
+    pub step: Option<Step>,
+}
+
+impl Handle {
+    /// Every tree as it is now, by root and name.
+    pub fn snapshot(&self) -> Vec<TreeState> {
+        self.0.lock().trees.iter().map(|(id, entry)| state(id, Some(entry.step.clone()))).collect()
+    }
+
+    /// Every tree as it is now, and then each change. A slow reader gets only the latest state of each tree, so it
+    /// misses no tree and nothing piles up. The stream never ends.
+    pub fn changes(&self) -> impl Stream<Item = TreeState> + Send + Unpin + use<> {
+        let follower = self.0.lock().follow();
+        Box::pin(futures::stream::unfold(follower, async |follower| {
+            loop {
+                let next = follower.unread.lock().pop_first();
+                match next {
+                    Some((id, step)) => return Some((state(&id, step), follower)),
+                    None => follower.news.notified().await,
+                }
+            }
+        }))
+    }
+
+    /// Gives a tree another pass, for news that no watch carries. Returns whether there is such a tree.
+    pub fn wake(&self, root: impl Into<Key>, tree: &str) -> bool {
+        self.0.lock().trees.get(&(root.into(), tree.into())).inspect(|entry| (entry.waker)()).is_some()
+    }
+}
+
+fn state((root, tree): &TreeId, step: Option<Step>) -> TreeState {
+    TreeState { root: root.clone(), tree: tree.to_string(), step }
+}

@@ -1,0 +1,137 @@
+//! Prometheus metrics. Labels hold kinds, verbs and phases, and never the name of a root or a tree.
+
+use std::{borrow::Cow, time::Duration};
+
+use prometheus_client::{
+    metrics::{
+        counter::Counter,
+        family::Family,
+        gauge::Gauge,
+        histogram::{Histogram, exponential_buckets},
+    },
+    registry::Registry,
+};
+
+use crate::{Error, ObjectName, Retry, Step, object::Kind};
+
+type Labels<const N: usize> = [(&'static str, Cow<'static, str>); N];
+
+struct Durations<const N: usize>(Family<Labels<N>, Histogram>);
+
+impl<const N: usize> Default for Durations<N> {
+    /// From a millisecond to about four minutes.
+    fn default() -> Self {
+        Self(Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.001, 4.0, 10))))
+    }
+}
+
+impl<const N: usize> Durations<N> {
+    fn observe(&self, labels: Labels<N>, took: Duration) {
+        self.0.get_or_create(&labels).observe(took.as_secs_f64());
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Metrics {
+    trees: Family<Labels<2>, Gauge>,
+    passes: Durations<3>,
+    phases: Durations<2>,
+    elsewhere: Family<Labels<1>, Gauge>,
+    retries: Family<Labels<1>, Counter>,
+    restarts: Family<Labels<2>, Counter>,
+    requests: Family<Labels<3>, Counter>,
+    request_durations: Durations<1>,
+    status_writes: Family<Labels<2>, Counter>,
+    watch_failures: Family<Labels<1>, Counter>,
+    pub(crate) restores: Counter,
+    pub(crate) leader: Gauge,
+}
+
+fn controller(kind: &Kind) -> (&'static str, Cow<'static, str>) {
+    ("controller", kind.name.clone())
+}
+
+fn result(error: Option<&Error>) -> (&'static str, Cow<'static, str>) {
+    let value = match error {
+        None => "ok".into(),
+        Some(Error::Refused { code, .. }) => code.to_string().into(),
+        Some(Error::Deadline { .. }) => "deadline".into(),
+        Some(_) => "error".into(),
+    };
+    ("result", value)
+}
+
+impl Metrics {
+    pub(crate) fn register(&self, registry: &mut Registry) {
+        registry.register("trees", "Trees by the state of their latest pass", self.trees.clone());
+        registry.register("pass_duration_seconds", "Time taken by passes", self.passes.0.clone());
+        registry.register("phase_duration_seconds", "Time taken by the phases of passes", self.phases.0.clone());
+        registry.register("roots_managed_elsewhere", "Roots left to another installation", self.elsewhere.clone());
+        registry.register("retries", "Passes that failed and will be retried with backoff", self.retries.clone());
+        registry.register("actor_restarts", "Actors restarted after a panic or a deadline", self.restarts.clone());
+        registry.register("api_requests", "Requests to the API server", self.requests.clone());
+        let durations = self.request_durations.0.clone();
+        registry.register("api_request_duration_seconds", "Time until the API server answered", durations);
+        registry.register("status_writes", "Writes of a root's status", self.status_writes.clone());
+        registry.register("watch_failures", "Lists and watches that failed or expired", self.watch_failures.clone());
+        registry.register(
+            "restores",
+            "Times that resource versions were found to have gone back",
+            self.restores.clone(),
+        );
+        registry.register("leader", "1 while this runtime acts, 0 while it stands by", self.leader.clone());
+    }
+
+    /// Publishes a controller's series at zero, so that their first change shows as a rate.
+    pub(crate) fn introduce(&self, kind: &Kind) {
+        for state in ["done", "ongoing", "failed"] {
+            self.trees.get_or_create(&[controller(kind), ("state", state.into())]).get();
+        }
+        for cause in ["Panicked", "DeadlineExceeded"] {
+            self.restarts.get_or_create(&[controller(kind), ("cause", cause.into())]).get();
+        }
+        self.retries.get_or_create(&[controller(kind)]).get();
+        self.elsewhere(kind).get();
+        self.status_writes.get_or_create(&[controller(kind), result(None)]).get();
+    }
+
+    pub(crate) fn elsewhere(&self, kind: &Kind) -> Gauge {
+        self.elsewhere.get_or_create(&[controller(kind)]).clone()
+    }
+
+    pub(crate) fn tree_moved(&self, kind: &Kind, from: Option<&'static str>, to: Option<&'static str>) {
+        for (state, by) in [(from, -1), (to, 1)] {
+            if let Some(state) = state.filter(|_| from != to) {
+                self.trees.get_or_create(&[controller(kind), ("state", state.into())]).inc_by(by);
+            }
+        }
+    }
+
+    pub(crate) fn pass(&self, kind: &Kind, work: &'static str, step: &Step, took: Duration) {
+        self.passes.observe([controller(kind), ("work", work.into()), ("state", step.label().into())], took);
+        if let Step::Failed { retry: Retry::WithBackoff, .. } = step {
+            self.retries.get_or_create(&[controller(kind)]).inc();
+        }
+    }
+
+    pub(crate) fn phase(&self, kind: &Kind, phase: &'static str, took: Duration) {
+        self.phases.observe([controller(kind), ("phase", phase.into())], took);
+    }
+
+    pub(crate) fn restart(&self, kind: &Kind, cause: &str) {
+        self.restarts.get_or_create(&[controller(kind), ("cause", cause.to_owned().into())]).inc();
+    }
+
+    pub(crate) fn request(&self, verb: &'static str, kind: Cow<'static, str>, error: Option<&Error>, took: Duration) {
+        self.requests.get_or_create(&[("verb", verb.into()), ("kind", kind), result(error)]).inc();
+        self.request_durations.observe([("verb", verb.into())], took);
+    }
+
+    pub(crate) fn status_write(&self, kind: &Kind, error: Option<&Error>) {
+        self.status_writes.get_or_create(&[controller(kind), result(error)]).inc();
+    }
+
+    pub(crate) fn watch_failed(&self, watch: &ObjectName) {
+        self.watch_failures.get_or_create(&[("watch", watch.to_string().into())]).inc();
+    }
+}
