@@ -110,9 +110,11 @@ pub(crate) fn is_annotated(object: &impl Resource, key: &str, value: &str) -> bo
     object.annotations().get(key).is_some_and(|found| found == value)
 }
 
+pub(crate) const PAUSE: &str = "config.numa-operator.openshift.io/pause-reconciliation";
+
 /// Whether an admin has told the operator to leave this resource, and all that it owns, alone.
 pub(crate) fn is_paused(resource: &impl Resource) -> bool {
-    is_annotated(resource, "config.numa-operator.openshift.io/pause-reconciliation", "enabled")
+    is_annotated(resource, PAUSE, "enabled")
 }
 
 /// Reads `null` as the default, since Go writes it for an empty list or map.

@@ -5,6 +5,7 @@ mod connect;
 #[cfg(feature = "demo")]
 mod demo;
 mod detect;
+mod escape;
 mod flags;
 mod input;
 pub(crate) mod logging;
@@ -40,7 +41,7 @@ enum Command {
     /// Show the state of each node group of a live cluster
     Status(status::Command),
     /// Show what applying a resource would change and which pools would reboot, writing nothing
-    Plan(plan::Command),
+    Plan(Box<plan::Command>),
 }
 
 /// Runs the command line of this process.

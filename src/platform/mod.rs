@@ -1,7 +1,7 @@
 //! What the cluster is: its platform and version, its TLS profile, and the selectors that its objects hold.
 
 pub(crate) mod cluster;
-#[cfg_attr(not(feature = "cli"), allow(dead_code))]
+#[allow(dead_code)]
 pub(crate) mod reboots;
 pub(crate) mod rendered;
 pub(crate) mod selector;

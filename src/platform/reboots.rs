@@ -3,11 +3,11 @@
 //! The Machine Config Operator merges all that a pool selects, and its nodes reboot only if the result differs. So a
 //! pool that inherits a MachineConfig reboots for it, and one that gets the same content from another does not.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use kube::{
     ResourceExt,
-    core::{Selector, SelectorExt},
+    core::{Expression, Selector, SelectorExt},
 };
 use serde_json::{Value, json};
 
@@ -58,54 +58,133 @@ pub(crate) struct Reboot {
 /// there in either version or not at all. With the rendered one that a paused pool runs, undoing what its nodes never
 /// got is known to be no reboot. All may be trimmed to the files and units that the edits have.
 pub(crate) fn reboots(pools: &[MachineConfigPool], configs: &[MachineConfig], edits: &[Edit]) -> Vec<Reboot> {
-    pools.iter().filter_map(|pool| reboot(pool, pool, configs, edits)).collect()
+    let transition = Transition::new(configs, edits);
+    pools.iter().filter_map(|pool| transition.reboot(pool, pool)).collect()
 }
 
-/// Like [`reboots`], for one pool that is itself edited from `old` to `new`.
-pub(crate) fn reboot(
-    old: &MachineConfigPool,
-    new: &MachineConfigPool,
-    configs: &[MachineConfig],
-    edits: &[Edit],
-) -> Option<Reboot> {
-    // A pool that selects nothing fails to render, and keeps what it has.
-    let (was, is) = (config_selector(old), config_selector(new)?);
-    let selected_before = |config: &&MachineConfig| was.as_ref().is_some_and(|was| was.matches(config.labels()));
-    let selected_after = |config: &&MachineConfig| is.matches(config.labels());
-    let mut versions = edits.iter().flat_map(Edit::versions);
-    if was.as_ref() == Some(&is) && !versions.any(|config| selected_after(&config)) {
-        return None;
-    }
-    let edited: BTreeSet<_> = edits.iter().flat_map(Edit::versions).map(name).collect();
-    let others = || configs.iter().filter(|config| !edited.contains(name(config)));
-    let before: Vec<_> = others().chain(edits.iter().flat_map(|edit| &edit.before)).filter(selected_before).collect();
-    let after: Vec<_> = others().chain(edits.iter().flat_map(|edit| &edit.after)).filter(selected_after).collect();
+/// The MachineConfigs before and after some edits.
+pub(crate) struct Transition<'a> {
+    before: Configs<'a>,
+    after: Configs<'a>,
+    /// Both versions of each edited one.
+    edited: Configs<'a>,
+}
 
-    let content = merged(&after);
-    let mut changed = differences(&merged(&before), &content);
-    let is_untouched = old.spec.paused && old.status.updated_machine_count == 0;
-    if let Some(running) = configs.iter().find(|config| is_untouched && name(config) == old.status.configuration.name) {
-        let running = merged(&[running]);
-        changed.retain(|part| running.get(part) != content.get(part));
-    }
-    if changed.is_empty() || after.is_empty() {
-        return None;
+impl<'a> Transition<'a> {
+    /// Takes what [`reboots`] does.
+    pub(crate) fn new(configs: &'a [MachineConfig], edits: &'a [Edit]) -> Self {
+        let edited = Configs::new(edits.iter().flat_map(Edit::versions));
+        let others = || configs.iter().filter(|config| !edited.by_name.contains_key(name(config)));
+        Self {
+            before: Configs::new(others().chain(edits.iter().flat_map(|edit| &edit.before))),
+            after: Configs::new(others().chain(edits.iter().flat_map(|edit| &edit.after))),
+            edited,
+        }
     }
 
-    let names: BTreeSet<_> = before.iter().chain(&after).map(|config| name(config)).collect();
-    let is_cause = |wanted: &&str| {
-        let [old, new] = [&before, &after].map(|all| all.iter().copied().find(|config| name(config) == *wanted));
-        let is_moved = old.zip(new).is_some_and(|(old, new)| rank(old) != rank(new));
-        let old = old.filter(|_| !is_moved);
-        !differences(&merged(old.as_slice()), &merged(new.as_slice())).is_disjoint(&changed)
-    };
-    Some(Reboot {
-        pool: new.name_any(),
-        nodes: old.status.machine_count.try_into().unwrap_or(0),
-        paused: new.spec.paused,
-        machine_configs: names.into_iter().filter(is_cause).map(Into::into).collect(),
-        certain: changed.iter().any(needs_reboot),
-    })
+    /// The reboot of one pool, which may itself be edited from `old` to `new`.
+    pub(crate) fn reboot(&self, old: &MachineConfigPool, new: &MachineConfigPool) -> Option<Reboot> {
+        // A pool that selects nothing fails to render, and keeps what it has.
+        let (was, is) = (config_selector(old), config_selector(new)?);
+        let selects_as_before = was.as_ref() == Some(&is);
+        if selects_as_before && self.edited.selected(&is).is_empty() {
+            return None;
+        }
+        let (before, after) = (was.map(|was| self.before.selected(&was)).unwrap_or_default(), self.after.selected(&is));
+        let content = merged(&after);
+        let mut changed = differences(&merged(&before), &content);
+        self.drop_undone(old, &content, &mut changed);
+        if changed.is_empty() || (after.is_empty() && !selects_as_before) {
+            return None;
+        }
+
+        let mut versions = BTreeMap::<_, [Option<&MachineConfig>; 2]>::new();
+        for (side, configs) in [before, after].into_iter().enumerate() {
+            configs.into_iter().for_each(|config| versions.entry(name(config)).or_default()[side] = Some(config));
+        }
+        versions.retain(|_, [old, new]| {
+            let old = old.filter(|old| new.is_none_or(|new| rank(old) == rank(new)));
+            !differences(&merged(old.as_slice()), &merged(new.as_slice())).is_disjoint(&changed)
+        });
+        Some(Reboot {
+            pool: new.name_any(),
+            nodes: old.status.machine_count.try_into().unwrap_or(0),
+            paused: new.spec.paused,
+            machine_configs: versions.into_keys().map(Into::into).collect(),
+            certain: changed.iter().any(needs_reboot),
+        })
+    }
+
+    /// The reboot that a pause has held back so far, unless the edits undo its cause. It is certain only if both
+    /// rendered MachineConfigs, the one that the nodes run and their target, were given whole.
+    #[cfg(feature = "cli")]
+    pub(crate) fn backlog(&self, old: &MachineConfigPool, new: &MachineConfigPool) -> Option<Reboot> {
+        let (running, target) = (&old.status.configuration, &old.spec.configuration);
+        let behind = old.status.machine_count.saturating_sub(old.status.updated_machine_count);
+        let nodes = u32::try_from(behind).ok().filter(|nodes| old.spec.paused && *nodes > 0)?;
+        let mut certain = false;
+        if let [Some(from), Some(to)] = [running, target].map(|it| self.before.by_name.get(it.name.as_str()))
+            && running.name != target.name
+        {
+            let mut changed = differences(&merged(&[from]), &merged(&[to]));
+            let after = config_selector(new).map(|selector| self.after.selected(&selector)).unwrap_or_default();
+            self.drop_undone(old, &merged(&after), &mut changed);
+            certain = changed.iter().map(needs_reboot).max()?;
+        }
+        let [from, to] =
+            [running, target].map(|it| it.source.iter().map(|source| &source.name).collect::<BTreeSet<_>>());
+        let mut machine_configs: Vec<_> = from.symmetric_difference(&to).map(|name| (*name).clone()).collect();
+        if machine_configs.is_empty() {
+            machine_configs.push(target.name.clone());
+        }
+        Some(Reboot { pool: new.name_any(), nodes, paused: new.spec.paused, machine_configs, certain })
+    }
+
+    /// Leaves out the parts that return to what the nodes of a paused pool still run.
+    fn drop_undone(&self, pool: &MachineConfigPool, content: &BTreeMap<Part, Value>, changed: &mut BTreeSet<Part>) {
+        let running = self.before.by_name.get(pool.status.configuration.name.as_str());
+        if let Some(running) = running.filter(|_| pool.spec.paused && pool.status.updated_machine_count == 0) {
+            let running = merged(&[running]);
+            changed.retain(|part| running.get(part) != content.get(part));
+        }
+    }
+}
+
+/// MachineConfigs, indexed so that a pool's cost does not grow with the number of pools.
+#[derive(Default)]
+struct Configs<'a> {
+    all: Vec<&'a MachineConfig>,
+    by_name: HashMap<&'a str, &'a MachineConfig>,
+    by_label: HashMap<(&'a str, &'a str), Vec<&'a MachineConfig>>,
+}
+
+impl<'a> Configs<'a> {
+    fn new(all: impl Iterator<Item = &'a MachineConfig>) -> Self {
+        let mut configs = Self::default();
+        for config in all {
+            configs.all.push(config);
+            configs.by_name.insert(name(config), config);
+            for (key, value) in config.labels() {
+                configs.by_label.entry((key, value)).or_default().push(config);
+            }
+        }
+        configs
+    }
+
+    fn selected(&self, selector: &Selector) -> Vec<&'a MachineConfig> {
+        let labelled = |key: &str, value: &str| -> Vec<&'a MachineConfig> {
+            let by_label: &HashMap<(&str, &str), _> = &self.by_label;
+            by_label.get(&(key, value)).cloned().unwrap_or_default()
+        };
+        let narrowed = selector.clone().into_iter().find_map(|expression| match expression {
+            Expression::Equal(key, value) => Some(labelled(&key, &value)),
+            Expression::In(key, values) => Some(values.iter().flat_map(|value| labelled(&key, value)).collect()),
+            _ => None,
+        });
+        let mut candidates = narrowed.unwrap_or_else(|| self.all.clone());
+        candidates.retain(|config| selector.matches(config.labels()));
+        candidates
+    }
 }
 
 /// What a pool selects MachineConfigs by. For the Machine Config Operator an empty selector selects nothing.
@@ -291,8 +370,8 @@ mod tests {
         (paused.spec.paused, paused.status.configuration.name) = (true, "rendered".into());
         let configs = [config("00-worker", "worker", file("/base", "x")), config("rendered", "", file("/base", "x"))];
         let edits = [Edit { before: policy("worker", "a"), after: None }];
-        assert_eq!(reboot(&paused, &paused, &configs, &edits), None);
+        assert_eq!(reboots(&[paused.clone()], &configs, &edits), []);
         paused.status.updated_machine_count = 1;
-        assert!(reboot(&paused, &paused, &configs, &edits).unwrap().paused);
+        assert!(reboots(&[paused], &configs, &edits)[0].paused);
     }
 }

@@ -8,11 +8,16 @@ use kube::{
     core::{Expression, Selector, SelectorExt},
 };
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::Input;
+use super::stage::Input;
 use crate::{
-    api::{is_paused, machine_config::MachineConfigPool, operator::NUMAResourcesOperator},
+    api::{
+        is_paused,
+        machine_config::{MachineConfigPool, ROLE_LABEL},
+        operator::NUMAResourcesOperator,
+    },
+    cli::input::names,
     platform::selector,
     simulated::Pool,
 };
@@ -20,6 +25,15 @@ use crate::{
 type Labels = BTreeMap<String, String>;
 
 const NODES: usize = 3;
+/// The kinds that the operator or a simulated controller acts on, beside the resource, each with its API version.
+const SIMULATED: [(&str, &str); 6] = [
+    ("MachineConfigPool", "machineconfiguration.openshift.io/v1"),
+    ("MachineConfig", "machineconfiguration.openshift.io/v1"),
+    ("KubeletConfig", "machineconfiguration.openshift.io/v1"),
+    ("APIServer", "config.openshift.io/v1"),
+    ("Node", "v1"),
+    ("ConfigMap", "v1"),
+];
 /// The label by which OpenShift's own pools are told apart, without the pool's name.
 const POOL_LABEL: &str = "pools.operator.machineconfiguration.openshift.io/";
 
@@ -40,6 +54,15 @@ pub(super) fn input(mut objects: Vec<Value>) -> Result<Input, FileError> {
     let root: NUMAResourcesOperator = decode(&resource)?;
     if is_paused(&root) {
         return Err(FileError::Paused);
+    }
+
+    let is_simulated =
+        |it: &Value| SIMULATED.iter().any(|(kind, version)| it["kind"] == *kind && it["apiVersion"] == *version);
+    let (mut objects, left_out): (Vec<_>, Vec<_>) = objects.into_iter().partition(is_simulated);
+    let note = (!left_out.is_empty())
+        .then(|| format!("Left out, since the demo does not simulate them: {}.", names(&left_out)));
+    for pool in objects.iter_mut().filter(|object| object["kind"] == "MachineConfigPool") {
+        complete(pool)?;
     }
 
     let (mut pools, mut made) = (BTreeMap::new(), Vec::new());
@@ -73,7 +96,19 @@ pub(super) fn input(mut objects: Vec<Value>) -> Result<Input, FileError> {
     let identity = |object: &Value| format!("{} {}", object["kind"], object["metadata"]["name"]);
     let given: HashSet<_> = objects.iter().map(identity).collect();
     objects.extend(made.into_iter().filter(|object| !given.contains(&identity(object))));
-    Ok(Input { scenery: objects, resource, story: None })
+    Ok(Input { scenery: objects, resource, notes: note.into_iter().collect() })
+}
+
+/// Install notes often give only what they add to a pool that every cluster has, such as a label for `worker`.
+fn complete(object: &mut Value) -> Result<(), FileError> {
+    let pool: MachineConfigPool = decode(object)?;
+    let name = pool.name_any();
+    if pool.spec.node_selector.is_none() && pool.spec.machine_config_selector.is_none() && is_pool_name(&name) {
+        object["metadata"]["labels"][format!("{POOL_LABEL}{name}")] = "".into();
+        object["spec"]["nodeSelector"] = json!({"matchLabels": {format!("node-role.kubernetes.io/{name}"): ""}});
+        object["spec"]["machineConfigSelector"] = json!({"matchLabels": {ROLE_LABEL: name}});
+    }
+    Ok(())
 }
 
 /// Drops what ties an object to the cluster that it was saved from, and each `null`, which has nothing to remove here.
@@ -160,15 +195,13 @@ fn name_for(labels: &Labels, taken: &BTreeMap<String, Labels>) -> String {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     fn root(groups: Value) -> Value {
         json!({"kind": "NUMAResourcesOperator", "metadata": {"name": "x"}, "spec": {"nodeGroups": groups}})
     }
 
-    fn names(input: &Input, kind: &str) -> Vec<String> {
+    fn named(input: &Input, kind: &str) -> Vec<String> {
         let objects = input.scenery.iter().filter(|object| object["kind"] == kind);
         objects.map(|object| object["metadata"]["name"].as_str().unwrap().to_owned()).collect()
     }
@@ -188,18 +221,18 @@ mod tests {
             selecting(&[("In", &["gold", "iron"]), ("NotIn", &["gold"])]),
             selecting(&[("Exists", &[]), ("DoesNotExist", &[])]),
         ]);
-        assert_eq!(names(&input(vec![root(groups)]).unwrap(), "MachineConfigPool"), ["named", "cnf", "iron"]);
+        assert_eq!(named(&input(vec![root(groups)]).unwrap(), "MachineConfigPool"), ["named", "cnf", "iron"]);
     }
 
     #[test]
     fn a_pool_of_the_file_gets_only_what_the_file_lacks() {
         let selector = json!({"matchLabels": {"k": "v"}});
         let spec = json!({"nodeSelector": selector, "machineConfigSelector": selector});
-        let pool = json!({"kind": "MachineConfigPool", "metadata": {"name": "own"}, "spec": spec});
-        let node = json!({"kind": "Node", "metadata": {"name": "given", "labels": {"k": "v"}}});
+        let pool = json!({"apiVersion": SIMULATED[0].1, "kind": "MachineConfigPool", "metadata": {"name": "own"}, "spec": spec});
+        let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "given", "labels": {"k": "v"}}});
         let input = input(vec![root(json!([{"poolName": "own"}])), pool.clone(), node]).unwrap();
         assert_eq!(
-            (names(&input, "Node"), names(&input, "MachineConfig")),
+            (named(&input, "Node"), named(&input, "MachineConfig")),
             (vec!["given".into()], vec!["00-own".into()])
         );
         assert_eq!((input.scenery.len(), &input.scenery[0]), (3, &pool));
@@ -207,7 +240,7 @@ mod tests {
 
     #[test]
     fn a_malformed_pool_is_named_with_its_field() {
-        let pool = json!({"kind": "MachineConfigPool", "metadata": {"name": "own"}, "spec": {"paused": "yes"}});
+        let pool = json!({"apiVersion": SIMULATED[0].1, "kind": "MachineConfigPool", "metadata": {"name": "own"}, "spec": {"paused": "yes"}});
         let error = input(vec![root(json!([])), pool]).err().unwrap().to_string();
         assert!(error.starts_with(r#"MachineConfigPool "own": spec.paused: invalid type: string "yes""#), "{error}");
     }

@@ -1,20 +1,24 @@
 //! `coppice demo`: the real operator on a simulated cluster, with a live table of its trees.
 
+mod error;
 mod file;
 mod obstacle;
 mod stage;
 mod story;
 
-use std::{collections::HashMap, io, path::PathBuf, process::ExitCode, time::Duration};
+use std::{collections::HashMap, io, path::PathBuf, process::ExitCode};
 
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
-use serde_json::Value;
 use tokio::time::{Instant, timeout};
 
-use self::{stage::Stage, story::Story};
+use self::{
+    error::DemoError,
+    stage::{Input, Stage},
+    story::Story,
+};
 use crate::{
     cli::{
-        input,
+        escape, input,
         output::Outcome,
         signal::shutdown_signal,
         table::{Overview, Phase, Screen, TICK},
@@ -36,46 +40,33 @@ pub(crate) struct Command {
     /// How many node groups to make, each with a pool of its own
     #[arg(long, value_name = "N", default_value_t = 4, value_parser = clap::value_parser!(u16).range(1..=10_000))]
     trees: u16,
-    /// Apply this NUMAResourcesOperator instead, with simulated pools for its groups (- is standard input)
+    /// Apply this NUMAResourcesOperator instead, with simulated pools for its groups (a file, a folder, or - for standard input)
     #[arg(short = 'f', long = "filename", value_name = "FILE", conflicts_with = "trees")]
-    file: Option<PathBuf>,
-}
-
-/// What the demo puts into its cluster.
-struct Input {
-    /// Pools, nodes and whatever else is there before the operator starts.
-    scenery: Vec<Value>,
-    resource: Value,
-    /// The admin's moves. A file has none.
-    story: Option<Story>,
-}
-
-#[derive(Debug, thiserror::Error)]
-enum DemoError {
-    #[error(transparent)]
-    Sandbox(#[from] coppice_sandbox::Error),
-    #[error("a request of the demo's own failed")]
-    Request(#[from] kube::Error),
-    #[error("cannot write to standard output")]
-    Output(#[from] io::Error),
-    #[error("this input cannot become Available:\n  {}", .0.join("\n  "))]
-    Blocked(Vec<String>),
-    #[error("nothing has moved for {} s, and the resource is not Available:\n  {}", .0.as_secs(), .1.join("\n  "))]
-    Stalled(Duration, Vec<String>),
+    files: Vec<PathBuf>,
+    /// Read the folders inside a folder too
+    #[arg(short = 'R', long, requires = "files")]
+    recursive: bool,
 }
 
 impl Command {
     pub(crate) async fn run(self) -> Outcome {
         // Before Ctrl-C is caught, since reading standard input may block.
-        let input = match &self.file {
-            Some(path) => file::input(input::read(path)?).map_err(|error| format!("{}: {error}", path.display()))?,
-            None => story::input(self.trees.into()),
+        let (input, story) = if self.files.is_empty() {
+            let (input, story) = story::input(self.trees.into());
+            (input, Some(story))
+        } else {
+            let manifests = input::read(&self.files, self.recursive)?;
+            let files = self.files.iter().map(|path| path.display().to_string()).collect::<Vec<_>>().join(", ");
+            let mut input =
+                file::input(manifests.objects).map_err(|error| escape::line(&format!("{files}: {error}")))?;
+            input.notes.extend(manifests.notes);
+            (input, None)
         };
         let shutdown = shutdown_signal()?;
         let mut show =
             Show { screen: Screen::new(), started: Instant::now(), arrivals: HashMap::new(), code: INTERRUPTED.into() };
         let ended = tokio::select! {
-            ended = show.run(&self, input) => ended,
+            ended = show.run(&self, input, story) => ended,
             () = shutdown => Ok(()),
         };
         match ended {
@@ -102,7 +93,8 @@ impl Show {
         self.screen.say(&self.stamp(), text)
     }
 
-    async fn run(&mut self, command: &Command, input: Input) -> Result<(), DemoError> {
+    async fn run(&mut self, command: &Command, input: Input, story: Option<Story>) -> Result<(), DemoError> {
+        input.notes.iter().try_for_each(|note| self.say(&escape::line(note)))?;
         let real = command.real || command.keep;
         let api = if real { "a real etcd and kube-apiserver" } else { "an in-memory API" };
         let nodes = input.scenery.iter().filter(|object| object["kind"] == "Node").count();
@@ -112,7 +104,7 @@ impl Show {
         self.say(&format!("Applied a NUMAResourcesOperator with {}.", counted(groups, "node group")))?;
 
         let mut overview = Overview::default();
-        let ending = match self.follow(&mut stage, &mut overview, input.story).await {
+        let ending = match self.follow(&mut stage, &mut overview, story).await {
             Ok(()) => Ok(self.closing_words(&stage, &overview).await?),
             Err(stuck @ (DemoError::Blocked(_) | DemoError::Stalled(..))) => Err(stuck),
             Err(error) => return Err(error),

@@ -5,7 +5,7 @@ use std::{collections::HashMap, time::Duration};
 use kube::{Api, Client, ResourceExt, api::ListParams};
 use tokio::time::Instant;
 
-use super::DemoError;
+use super::error::DemoError;
 use crate::{
     api::machine_config::MachineConfigPool,
     cli::table::{Overview, Phase, Row},

@@ -12,7 +12,7 @@ use kube::{
 use serde_json::{Value, json};
 use tokio::{sync::watch, task::JoinSet};
 
-use super::DemoError;
+use super::error::DemoError;
 use crate::{
     Platform, Settings,
     api::{openshift::ClusterOperator, status::TreeState},
@@ -25,6 +25,15 @@ const NAMESPACE: &str = "numaresources";
 const OPENSHIFT: semver::Version = semver::Version::new(4, 20, 0);
 /// How many objects are created at a time.
 const WIDTH: usize = 32;
+
+/// What the demo puts into its cluster.
+pub(super) struct Input {
+    /// Pools, nodes and whatever else is there before the operator starts.
+    pub(super) scenery: Vec<Value>,
+    pub(super) resource: Value,
+    /// What was left out of a file.
+    pub(super) notes: Vec<String>,
+}
 
 /// Dropping it stops the controllers and then the servers.
 pub(super) struct Stage {

@@ -9,7 +9,7 @@ use kube::{
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::Input;
+use super::stage::Input;
 use crate::{
     api::{
         machine_config::MachineConfigPool,
@@ -39,7 +39,7 @@ enum Act {
     Over,
 }
 
-pub(super) fn input(trees: usize) -> Input {
+pub(super) fn input(trees: usize) -> (Input, Story) {
     let cast = [
         (SLOW, Pool::new(SLOW, 10).reboot_time(Duration::from_secs(1)), true),
         (EDITED, Pool::new(EDITED, 3), false),
@@ -61,7 +61,7 @@ pub(super) fn input(trees: usize) -> Input {
     let NUMAResourcesOperator { api_version, kind, .. } = NUMAResourcesOperator::default();
     let resource =
         json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": NAME}, "spec": {"nodeGroups": groups}});
-    Input { scenery, resource, story: Some(Story { groups, next: Act::Edit }) }
+    (Input { scenery, resource, notes: Vec::new() }, Story { groups, next: Act::Edit })
 }
 
 impl Story {

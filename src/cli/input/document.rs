@@ -7,16 +7,38 @@ use serde::{
     de::{IgnoredAny, MapAccess, SeqAccess, Visitor},
 };
 use serde_json::{Map, Value};
-use serde_saphyr::{Options, Spanned, UserMessageFormatter};
+use serde_saphyr::{Error, Options, Spanned, UserMessageFormatter, budget::BudgetBreach};
 
 use super::{
-    Problem,
     place::{Lines, Segment},
-    text::MAX_BYTES,
+    problem::{MAX_ALIASED, MAX_BYTES, MAX_DEPTH, MAX_MAPPINGS, MAX_TOTAL_BYTES, MAX_VALUES, Problem},
 };
+use crate::cli::escape;
 
-/// How many values all aliases may stand for. It lets the most node groups allowed share one config.
-pub(super) const MAX_ALIASED: usize = 250_000;
+/// How much has been read so far.
+#[derive(Debug, Default)]
+pub(super) struct Size {
+    bytes: usize,
+    values: usize,
+    mappings: usize,
+}
+
+impl Size {
+    fn add(&mut self, value: &Value) {
+        self.values += 1;
+        match value {
+            Value::Object(fields) => {
+                self.mappings += 1;
+                self.values += fields.len();
+                self.bytes += fields.keys().map(String::len).sum::<usize>();
+                fields.values().for_each(|field| self.add(field));
+            }
+            Value::Array(items) => items.iter().for_each(|item| self.add(item)),
+            Value::String(text) => self.bytes += text.len(),
+            _ => {}
+        }
+    }
+}
 
 #[derive(Debug, Default)]
 pub(super) struct Document {
@@ -25,11 +47,14 @@ pub(super) struct Document {
 }
 
 /// The documents that are not empty.
-pub(super) fn parse(text: &str) -> Result<Vec<Document>, Problem> {
+pub(super) fn parse(text: &str, size: &mut Size) -> Result<Vec<Document>, Problem> {
     let parsed: Result<Vec<Spanned<Document>>, _> =
         serde_saphyr::from_str_multiple_with_options(&separate_json(text).unwrap_or_else(|| text.into()), options());
     let documents = parsed.map_err(|error| explain(&error, text))?.into_iter().map(Document::placed);
-    Ok(documents.filter(|document| !document.value.is_null()).collect())
+    let documents: Vec<_> = documents.filter(|document| !document.value.is_null()).collect();
+    documents.iter().for_each(|document| size.add(&document.value));
+    let fits = size.bytes <= MAX_TOTAL_BYTES && size.values <= MAX_VALUES && size.mappings <= MAX_MAPPINGS;
+    if fits { Ok(documents) } else { Err(Problem::TooMuch) }
 }
 
 /// Rewrites JSON values that follow each other, as `jq` prints them, as YAML documents on the same lines.
@@ -42,8 +67,9 @@ fn separate_json(text: &str) -> Option<String> {
         let breaks = json[..json.len() - json.trim_start().len()].matches('\n').count();
         yaml.push_str(&"\n".repeat(breaks.max(usize::from(start > 0))));
         yaml.push_str("--- ");
-        // JSON has tabs only between its tokens, where YAML does not always allow them.
-        yaml.push_str(&json.trim_start().replace('\t', " "));
+        // JSON has tabs only between its tokens, where YAML does not always allow them. And YAML allows fewer
+        // raw characters in a string.
+        yaml.push_str(&escape::json(&json.trim_start().replace('\t', " ")));
         start = values.byte_offset();
     }
     Some(yaml)
@@ -54,20 +80,27 @@ fn options() -> Options {
     options.with_snippet = false;
     options.alias_limits.max_total_replayed_events = MAX_ALIASED;
     if let Some(budget) = &mut options.budget {
-        // The file's size bounds what is written out, so only what aliases add needs a limit.
         budget.enforce_alias_anchor_ratio = false;
         budget.max_total_scalar_bytes = MAX_BYTES;
-        (budget.max_events, budget.max_nodes, budget.max_documents) = (usize::MAX, usize::MAX, usize::MAX);
-        (budget.max_aliases, budget.max_merge_keys) = (usize::MAX, usize::MAX);
+        (budget.max_nodes, budget.max_documents, budget.max_depth) = (MAX_VALUES, MAX_MAPPINGS, MAX_DEPTH);
+        // Those bound these too.
+        (budget.max_events, budget.max_aliases, budget.max_merge_keys) = (usize::MAX, usize::MAX, usize::MAX);
     }
     options
 }
 
-fn explain(error: &serde_saphyr::Error, text: &str) -> Problem {
+fn explain(error: &Error, text: &str) -> Problem {
     // An error inside an alias arrives as text, so only its wording tells a limit from a mistake.
     let detail = error.to_string();
     if ["replay", "ScalarBytes", "RecordedAnchor"].iter().any(|limit| detail.contains(limit)) {
         return Problem::Expansion;
+    }
+    match error {
+        Error::Budget { breach: BudgetBreach::Depth { .. }, .. } => return Problem::TooDeep,
+        Error::Budget { breach: BudgetBreach::Nodes { .. } | BudgetBreach::Documents { .. }, .. } => {
+            return Problem::TooMuch;
+        }
+        _ => {}
     }
     let advice = text.lines().zip(1..).find_map(|(line, number)| Some(format!("; line {number} {}", pasted(line)?)));
     Problem::Syntax(error.render_with_formatter(&UserMessageFormatter) + &advice.unwrap_or_default())
@@ -133,20 +166,22 @@ impl<'de> Visitor<'de> for AnyValue {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut access: A) -> Result<Document, A::Error> {
-        let (mut items, mut lines) = (Vec::new(), Lines::default());
+        let (mut items, mut lines) = (Vec::new(), Vec::new());
         while let Some(item) = access.next_element()?.map(Document::placed) {
-            lines.inner.insert(Segment::Index(items.len()), item.lines);
+            lines.push((Segment::Index(items.len()), item.lines));
             items.push(item.value);
         }
-        Ok(Document { value: items.into(), lines })
+        items.shrink_to_fit();
+        Ok(Document { value: items.into(), lines: Lines::around(lines) })
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<Document, A::Error> {
-        let (mut fields, mut lines) = (Map::new(), Lines::default());
-        while let Some((key, field)) = access.next_entry::<Spanned<String>, Document>()? {
-            lines.inner.insert(Segment::Key(key.value.clone()), Lines { line: key.defined.line(), ..field.lines });
+        let (mut fields, mut lines) = (Map::new(), Vec::new());
+        while let Some((key, mut field)) = access.next_entry::<Spanned<String>, Document>()? {
+            field.lines.line = key.defined.line();
+            lines.push((Segment::Key(key.value.clone()), field.lines));
             fields.insert(key.value, field.value);
         }
-        Ok(Document { value: fields.into(), lines })
+        Ok(Document { value: fields.into(), lines: Lines::around(lines) })
     }
 }

@@ -1,128 +1,103 @@
-//! Reads the files that people give to `-f`.
+//! Reads the files and folders that people give to `-f`.
 
 mod document;
+mod objects;
 mod place;
+mod problem;
 mod schema;
 #[cfg(test)]
 mod tests;
 mod text;
 
-use std::{fs::File, io, path::Path};
-
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use serde_json::Value;
-
-use self::{
-    document::Document,
-    place::{FieldPath, Finding},
+use std::{
+    fs::File,
+    io::{self, Read},
+    path::{Path, PathBuf},
 };
 
-/// More findings than this are counted and not listed.
-const LISTED: usize = 20;
-/// What the API server adds to an object's metadata, and `kubectl get` therefore prints.
-const SERVER_SET: [&str; 6] =
-    ["creationTimestamp", "generation", "managedFields", "resourceVersion", "selfLink", "uid"];
+use serde_json::Value;
+use walkdir::WalkDir;
 
-/// Why a file cannot be used.
-#[derive(Debug, thiserror::Error)]
-#[error("{file}: {problem}")]
-pub(crate) struct ManifestError {
-    file: String,
-    problem: Problem,
+pub(crate) use self::problem::ManifestError;
+use self::{document::Size, problem::Problem};
+
+/// What `-f` gave.
+#[derive(Debug, Default)]
+pub(crate) struct Manifests {
+    /// In order, and with lists unpacked. Each has an `apiVersion` and a `kind`, and none of the metadata that a server
+    /// sets. Those of the operator's own kinds fit their CRD, and come without their status. A `null` stays, since
+    /// `kubectl apply` takes it for a removal.
+    pub(crate) objects: Vec<Value>,
+    /// What was passed over.
+    pub(crate) notes: Vec<String>,
+    size: Size,
 }
 
-#[derive(Debug, thiserror::Error)]
-enum Problem {
-    #[error("cannot be read: {0}")]
-    Unreadable(#[from] io::Error),
-    #[error("larger than the limit of {} MiB", text::MAX_BYTES >> 20)]
-    TooLarge,
-    #[error("line {0}: not UTF-8 or UTF-16 text; save the file as UTF-8")]
-    Encoding(usize),
-    #[error("{0}")]
-    Syntax(String),
-    #[error("its aliases expand past the limit of {} values or {} MiB", document::MAX_ALIASED, text::MAX_BYTES >> 20)]
-    Expansion,
-    #[error("holds no object")]
-    Empty,
-    #[error("{}", list(.0))]
-    Invalid(Vec<String>),
+/// Reads YAML or JSON files. `-` is standard input, and a folder stands for its files, as with `kubectl apply`.
+pub(crate) fn read(paths: &[PathBuf], recursive: bool) -> Result<Manifests, ManifestError> {
+    let mut manifests = Manifests::default();
+    for path in paths {
+        let before = manifests.objects.len();
+        let (file, if_empty) = if path == Path::new("-") {
+            manifests.add("standard input", Ok(io::stdin().lock()))?;
+            ("standard input".into(), Problem::Empty)
+        } else if path.is_dir() {
+            manifests.add_folder(path, recursive)?;
+            (path.display().to_string(), Problem::EmptyFolder { recursive })
+        } else {
+            manifests.add(&path.display().to_string(), File::open(path))?;
+            (path.display().to_string(), Problem::Empty)
+        };
+        if manifests.objects.len() == before {
+            return Err(ManifestError { file, problem: if_empty });
+        }
+    }
+    Ok(manifests)
 }
 
-fn list(findings: &[String]) -> String {
-    let listed = findings[..findings.len().min(LISTED)].join("\n  ");
-    match findings.len() {
-        1 => listed,
-        count @ ..=LISTED => format!("{count} mistakes\n  {listed}"),
-        count => format!("{count} mistakes, of which the first {LISTED} are\n  {listed}"),
+impl Manifests {
+    fn add(&mut self, file: &str, source: io::Result<impl Read>) -> Result<(), ManifestError> {
+        let text = source.map_err(Problem::from).and_then(text::read);
+        let documents = text.and_then(|text| document::parse(&text, &mut self.size));
+        let objects =
+            documents.and_then(objects::of).map_err(|problem| ManifestError { file: file.into(), problem })?;
+        self.objects.extend(objects);
+        Ok(())
+    }
+
+    fn add_folder(&mut self, folder: &Path, recursive: bool) -> Result<(), ManifestError> {
+        for entry in
+            WalkDir::new(folder).min_depth(1).max_depth(if recursive { usize::MAX } else { 1 }).sort_by_file_name()
+        {
+            let unreadable = |error: walkdir::Error| ManifestError {
+                file: error.path().unwrap_or(folder).display().to_string(),
+                problem: Problem::Unreadable(error.into()),
+            };
+            let path = entry.map_err(unreadable)?.into_path();
+            let has_extension =
+                path.extension().is_some_and(|found| ["json", "yaml", "yml"].iter().any(|it| found == *it));
+            // Opening a pipe would wait for a writer.
+            if !has_extension || path.metadata().is_ok_and(|found| !found.is_file()) {
+                continue;
+            }
+            let file = path.display().to_string();
+            if path.file_stem().is_some_and(|stem| stem == "kustomization") {
+                self.notes.push(format!("{file} is not run. For what it builds, pipe `kubectl kustomize` to `-f -`."));
+            } else {
+                self.add(&file, File::open(&path))?;
+            }
+        }
+        Ok(())
     }
 }
 
-/// The objects in a YAML or JSON file, in order and with lists unpacked. `-` is standard input.
-///
-/// Each has an `apiVersion` and a `kind`. Those of the operator's own kinds fit their CRD, and come without their
-/// status and the metadata that a server sets. A `null` stays, since `kubectl apply` takes it for a removal.
-pub(crate) fn read(path: &Path) -> Result<Vec<Value>, ManifestError> {
-    let (file, text) = if path == Path::new("-") {
-        ("standard input".into(), text::read(io::stdin().lock()))
-    } else {
-        (path.display().to_string(), File::open(path).map_err(Problem::from).and_then(text::read))
+/// Names objects by kind and name, and counts those past the first few.
+pub(crate) fn names(objects: &[Value]) -> String {
+    const SHOWN: usize = 8;
+    let name = |object: &Value| {
+        let words = [&object["kind"], &object["metadata"]["name"]].into_iter().filter_map(Value::as_str);
+        words.collect::<Vec<_>>().join(" ")
     };
-    text.and_then(|text| objects(&text)).map_err(|problem| ManifestError { file, problem })
-}
-
-fn objects(text: &str) -> Result<Vec<Value>, Problem> {
-    let crds = crate::crds();
-    let (mut objects, mut mistakes) = (Vec::new(), Vec::new());
-    for (index, Document { value, lines }) in document::parse(text)?.into_iter().enumerate() {
-        let mut findings = Vec::new();
-        unpack(value, &FieldPath::default(), &crds, &mut objects, &mut findings);
-        let mut findings: Vec<_> = findings.into_iter().map(|finding| (lines.of(&finding.path), finding)).collect();
-        findings.sort_by_key(|(line, _)| *line);
-        let described =
-            findings.iter().map(|(line, finding)| format!("line {line} (document {}): {finding}", index + 1));
-        mistakes.extend(described);
-    }
-    match (mistakes.is_empty(), objects.is_empty()) {
-        (false, _) => Err(Problem::Invalid(mistakes)),
-        (true, true) => Err(Problem::Empty),
-        (true, false) => Ok(objects),
-    }
-}
-
-fn unpack(
-    mut value: Value,
-    path: &FieldPath,
-    crds: &[CustomResourceDefinition],
-    objects: &mut Vec<Value>,
-    findings: &mut Vec<Finding>,
-) {
-    let is_list = value["kind"].as_str().is_some_and(|kind| kind.ends_with("List")) && value.get("items").is_some();
-    if is_list || value.is_array() {
-        let (path, items) = if is_list { (path.key("items"), value["items"].take()) } else { (path.clone(), value) };
-        match items {
-            Value::Array(items) => {
-                for (index, item) in items.into_iter().enumerate() {
-                    unpack(item, &path.index(index), crds, objects, findings);
-                }
-            }
-            Value::Null => {}
-            other => findings.push(path.finding(schema::mismatch("array", &other))),
-        }
-        return;
-    }
-    match schema::of(&value, path, crds) {
-        Ok(Some(root)) => {
-            if let Some(fields) = value.as_object_mut() {
-                fields.remove("status");
-            }
-            if let Some(metadata) = value.get_mut("metadata").and_then(Value::as_object_mut) {
-                metadata.retain(|key, _| !SERVER_SET.contains(&key.as_str()));
-            }
-            schema::check_object(&value, root, path, findings);
-        }
-        Ok(None) => {}
-        Err(finding) => findings.push(finding),
-    }
-    objects.push(value);
+    let more = (objects.len() > SHOWN).then(|| format!("and {} more", objects.len() - SHOWN));
+    objects.iter().take(SHOWN).map(name).chain(more).collect::<Vec<_>>().join(", ")
 }

@@ -1,6 +1,6 @@
 //! Places in a document: as a path of fields, and as a line.
 
-use std::{collections::BTreeMap, fmt};
+use std::{fmt, rc::Rc};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Segment {
@@ -8,9 +8,10 @@ pub(super) enum Segment {
     Index(usize),
 }
 
-/// Prints as `spec.nodeGroups[0].poolName`.
+/// Prints as `spec.nodeGroups[0].poolName`. Paths share their beginnings, so a long key is not copied for each value
+/// under it.
 #[derive(Clone, Debug, Default)]
-pub(super) struct FieldPath(Vec<Segment>);
+pub(super) struct FieldPath(Vec<Rc<Segment>>);
 
 impl FieldPath {
     pub(super) fn key(&self, key: &str) -> Self {
@@ -22,7 +23,7 @@ impl FieldPath {
     }
 
     fn then(&self, segment: Segment) -> Self {
-        Self(self.0.iter().cloned().chain([segment]).collect())
+        Self(self.0.iter().cloned().chain([segment.into()]).collect())
     }
 
     pub(super) fn finding(&self, message: impl Into<String>) -> Finding {
@@ -40,7 +41,7 @@ pub(super) struct Finding {
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (position, segment) in self.path.0.iter().enumerate() {
-            match segment {
+            match &**segment {
                 Segment::Index(index) => write!(f, "[{index}]")?,
                 Segment::Key(key) if key.is_empty() || !key.chars().all(|c| c.is_ascii_alphanumeric()) => {
                     write!(f, "[{key:?}]")?;
@@ -57,16 +58,22 @@ impl fmt::Display for Finding {
 #[derive(Debug, Default)]
 pub(super) struct Lines {
     pub(super) line: u64,
-    pub(super) inner: BTreeMap<Segment, Lines>,
+    /// In order of their segments.
+    inner: Box<[(Segment, Lines)]>,
 }
 
 impl Lines {
+    pub(super) fn around(mut inner: Vec<(Segment, Self)>) -> Self {
+        inner.sort_by(|(one, _), (other, _)| one.cmp(other));
+        Self { line: 0, inner: inner.into() }
+    }
+
     /// The line of a field or, if it is missing, of the nearest one around it.
     pub(super) fn of(&self, path: &FieldPath) -> u64 {
         let mut lines = self;
         for segment in &path.0 {
-            let Some(inner) = lines.inner.get(segment) else { break };
-            lines = inner;
+            let Ok(found) = lines.inner.binary_search_by(|(inner, _)| inner.cmp(segment)) else { break };
+            lines = &lines.inner[found].1;
         }
         lines.line
     }

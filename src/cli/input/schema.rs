@@ -8,7 +8,10 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 use kube::api::ObjectMeta;
 use serde_json::{Map, Value};
 
-use super::place::{FieldPath, Finding};
+use super::{
+    place::{FieldPath, Finding},
+    problem::COUNTED,
+};
 use crate::{
     api::crd,
     go_compat::duration::{self, GoDuration, InvalidDuration},
@@ -65,7 +68,7 @@ pub(super) fn check_object(object: &Value, root: &JSONSchemaProps, path: &FieldP
 }
 
 fn check(value: &Value, schema: &JSONSchemaProps, path: &FieldPath, findings: &mut Vec<Finding>) {
-    let Some(expected) = schema.type_.as_deref() else { return };
+    let Some(expected) = schema.type_.as_deref().filter(|_| findings.len() < COUNTED) else { return };
     let problem = match (expected, value) {
         ("object", Value::Object(fields)) => return check_fields(fields, schema, path, findings),
         ("array", Value::Array(items)) => {
@@ -94,6 +97,7 @@ fn check_fields(fields: &Map<String, Value>, schema: &JSONSchemaProps, path: &Fi
             (None, _) => continue,
         };
         match inner {
+            _ if findings.len() >= COUNTED => return,
             Some(_) if value.is_null() => {}
             Some(inner) => check(value, inner, &path.key(key), findings),
             None => findings.push(path.key(key).finding(unknown(key, schema))),

@@ -28,7 +28,9 @@ fn clean() -> Value {
 }
 
 fn load(bytes: impl AsRef<[u8]>) -> Result<Vec<Value>, String> {
-    text::read(bytes.as_ref()).and_then(|text| objects(&text)).map_err(|problem| problem.to_string())
+    let mut manifests = Manifests::default();
+    manifests.add("", Ok(bytes.as_ref())).map_err(|error| error.problem.to_string())?;
+    Ok(manifests.objects)
 }
 
 #[test]
@@ -37,12 +39,11 @@ fn every_way_of_saving_a_file_gives_the_same_object() {
     let mut fetched = clean();
     fetched["status"] = json!({"ofAnotherVersion": true});
     fetched["metadata"] = json!({"name": "numaresourcesoperator", "uid": "1", "resourceVersion": "7", "generation": 2});
-    let forms: [Vec<u8>; 12] = [
+    let forms: [Vec<u8>; 11] = [
         CLEAN.into(),
         windows.clone().into(),
         windows.encode_utf16().flat_map(u16::to_le_bytes).collect(),
         windows.encode_utf16().flat_map(u16::to_be_bytes).collect(),
-        CLEAN.encode_utf16().flat_map(u16::to_le_bytes).collect(),
         format!("# Ours\n---\n---\n{}...\n---\n# Nothing\n", CLEAN.replace("30s", "30s # ¡often!")).into(),
         CLEAN.replace("infoRefreshMode: Periodic", "<<: {infoRefreshMode: Periodic}").into(),
         clean().to_string().into(),
@@ -125,11 +126,77 @@ fn mistakes_in_later_documents_and_in_lists_are_all_listed() {
 
 #[test]
 fn what_is_no_manifest_is_refused() {
-    assert_eq!(load("# Nothing\n---\n").unwrap_err(), "holds no object");
+    let empty = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&empty, "# Nothing\n---\n").unwrap();
+    assert!(read(&[empty.path().into()], false).unwrap_err().to_string().ends_with(": holds no object"));
+    for unit in [u16::to_le_bytes, u16::to_be_bytes] {
+        let unmarked: Vec<_> = CLEAN.encode_utf16().flat_map(unit).collect();
+        assert!(load(unmarked).unwrap_err().starts_with("line 1: not UTF-8, nor UTF-16 with a byte order mark"));
+    }
     assert!(load(b"a: b\nc: caf\xE9\n").unwrap_err().starts_with("line 2: not UTF-8"));
     assert!(load("[".repeat(100_000)).is_err());
-    let error = read(Path::new("no-such.yaml")).unwrap_err().to_string();
+    let error = read(&["no-such.yaml".into()], false).unwrap_err().to_string();
     assert!(error.starts_with("no-such.yaml: cannot be read"), "{error}");
+}
+
+#[test]
+fn files_of_utf_16_may_be_joined() {
+    let file = format!("\u{FEFF}---\r\n{}", CLEAN.replace('\n', "\r\n"));
+    let joined: Vec<_> = file.repeat(2).encode_utf16().flat_map(u16::to_le_bytes).collect();
+    assert_eq!(load(joined), Ok(vec![clean(), clean()]));
+}
+
+#[test]
+fn a_folder_stands_for_its_manifests_in_order_of_their_names() {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, kind) = (folder.path(), |kind| format!("{{apiVersion: v1, kind: {kind}}}"));
+    std::fs::create_dir(path.join("b.yaml")).unwrap();
+    std::os::unix::fs::symlink(path, path.join("circle")).unwrap();
+    std::fs::write(path.join("b.yaml/inner.yml"), kind("B")).unwrap();
+    assert!(read(&[path.into()], false).unwrap_err().to_string().ends_with("-R reads the folders in it"));
+    let files = [("c.json", kind("C")), ("a.yaml", kind("A")), ("empty.yaml", String::new())];
+    for (name, text) in files.into_iter().chain(["README.md", "kustomization.yaml"].map(|name| (name, "a: b".into()))) {
+        std::fs::write(path.join(name), text).unwrap();
+    }
+    assert_eq!(names(&read(&[path.into()], false).unwrap().objects), "A, C");
+    let Manifests { objects, notes, .. } = read(&[path.into()], true).unwrap();
+    assert_eq!(names(&objects), "A, B, C");
+    assert!(notes.concat().contains("kustomization.yaml is not run"), "{notes:?}");
+}
+
+#[test]
+fn too_many_values_are_refused_in_one_file_or_in_several() {
+    let refusal = "the input is past the limit of 500000 keys and values, 100000 mappings or 32 MiB in all";
+    assert_eq!(load(format!("[{}1]", "1,".repeat(4_000_000))).unwrap_err(), refusal);
+    let file = format!("{{apiVersion: v1, kind: A, a: [{}]}}", "{},".repeat(60_000));
+    let mut manifests = Manifests::default();
+    manifests.add("one", Ok(file.as_bytes())).unwrap();
+    assert_eq!(manifests.add("two", Ok(file.as_bytes())).unwrap_err().to_string(), format!("two: {refusal}"));
+}
+
+#[test]
+fn the_check_ends_at_a_thousand_mistakes() {
+    let nested = format!("{}{}1{}", "[".repeat(10), "1,".repeat(5_000), "]".repeat(10));
+    let fields: String = (0..5_000).map(|number| format!("  field{number}: 1\n")).collect();
+    for text in [nested, format!("{CLEAN}{fields}"), "--- 1\n".repeat(5_000)] {
+        let error = load(text).unwrap_err();
+        assert!(error.starts_with("1000 mistakes or more") && error.lines().count() == 21, "{error}");
+    }
+}
+
+#[test]
+fn an_error_quotes_the_file_as_text() {
+    let (active, long) = (r#""\e[2J\u009b\n\u202e""#, "k".repeat(1_000));
+    for text in [
+        CLEAN.replace("Periodic", active),
+        CLEAN.replace("30s", active),
+        format!("{CLEAN}  {active}: 1"),
+        format!("{active}: 1\n{active}: 2"),
+        format!("{CLEAN}  {long}: 1"),
+    ] {
+        let error = load(text).unwrap_err();
+        assert!(error.len() < 1_100 && error.chars().all(|character| (' '..='~').contains(&character)), "{error:?}");
+    }
 }
 
 #[test]

@@ -5,8 +5,8 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::{
-    apply,
     diff::{self, Field},
+    merge::merge,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -65,7 +65,7 @@ impl Change {
             Action::Create(created) => Some(created),
             Action::Patch(patch) => {
                 let mut patched = live.clone().unwrap_or_default();
-                apply::merge(&mut patched, patch);
+                merge(&mut patched, patch);
                 Some(patched)
             }
             Action::Delete => None,

@@ -1,21 +1,27 @@
-//! The reads that a plan makes beside the controllers' own.
+//! The requests that a plan makes beside the controllers' own.
 
 use std::time::Duration;
 
 use kube::{
     Client, Resource,
     api::{GetParams, ListParams, ObjectList},
-    core::Request,
 };
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use thiserror_ext::AsReport;
 
 const DEADLINE: Duration = Duration::from_secs(30);
+/// Small, since a rendered MachineConfig is large.
+const PAGE: u32 = 100;
+
+pub(super) type Request = Result<http::Request<Vec<u8>>, kube::core::request::Error>;
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum ReadError {
     #[error("cannot read {0}: {1}")]
     Forbidden(String, String),
+    #[error("cannot read {0}: {1}")]
+    Invalid(String, String),
     #[error("cannot read {0}: {1}")]
     Refused(String, String),
     #[error("cannot read {0}")]
@@ -24,13 +30,26 @@ pub(super) enum ReadError {
     Silent(String),
 }
 
+/// An error with its causes.
+pub(super) fn describe(error: &impl std::error::Error) -> String {
+    error.to_report_string()
+}
+
 /// A cluster-scoped object as it is stored, or `None` if it or its whole kind does not exist.
 pub(super) async fn get<K: Resource<DynamicType = ()>>(
     client: &Client,
     name: &str,
 ) -> Result<Option<Value>, ReadError> {
-    let request = Request::new(K::url_path(&(), None)).get(name, &GetParams::default());
-    send(client, format!("{} {name}", K::kind(&())), request).await
+    get_in(client, &K::url_path(&(), None), &K::kind(&()), name).await
+}
+
+pub(super) async fn get_in(
+    client: &Client,
+    collection: &str,
+    kind: &str,
+    name: &str,
+) -> Result<Option<Value>, ReadError> {
+    send(client, format!("{kind} {name}"), kube::core::Request::new(collection).get(name, &GetParams::default())).await
 }
 
 /// The objects with these labels, in all namespaces.
@@ -38,15 +57,33 @@ pub(super) async fn list<K>(client: &Client, labels: &str) -> Result<Vec<K>, Rea
 where
     K: Resource<DynamicType = ()> + Clone + DeserializeOwned,
 {
-    let request = Request::new(K::url_path(&(), None)).list(&ListParams::default().labels(labels));
-    let list: Option<ObjectList<K>> = send(client, format!("the {}s", K::kind(&())), request).await?;
-    Ok(list.map(|list| list.items).unwrap_or_default())
+    list_as::<K, K, K>(client, labels, Some).await
 }
 
-async fn send<T: DeserializeOwned>(
+/// Like [`list`], but decodes each object as a `T`, and keeps only what `keep` makes of it.
+pub(super) async fn list_as<K: Resource<DynamicType = ()>, T: Clone + DeserializeOwned, U>(
+    client: &Client,
+    labels: &str,
+    mut keep: impl FnMut(T) -> Option<U>,
+) -> Result<Vec<U>, ReadError> {
+    let (mut kept, mut params) = (Vec::new(), ListParams::default().labels(labels).limit(PAGE));
+    loop {
+        let request = kube::core::Request::new(K::url_path(&(), None)).list(&params);
+        let page: Option<ObjectList<T>> = send(client, format!("the {}s", K::kind(&())), request).await?;
+        let Some(page) = page else { return Ok(kept) };
+        kept.extend(page.items.into_iter().filter_map(&mut keep));
+        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+        if params.continue_token.is_none() {
+            return Ok(kept);
+        }
+    }
+}
+
+/// The answer, or `None` for "not found".
+pub(super) async fn send<T: DeserializeOwned>(
     client: &Client,
     what: String,
-    request: Result<http::Request<Vec<u8>>, kube::core::request::Error>,
+    request: Request,
 ) -> Result<Option<T>, ReadError> {
     let answer = async { client.request(request.map_err(kube::Error::BuildRequest)?).await };
     match tokio::time::timeout(DEADLINE, answer).await {
@@ -54,6 +91,7 @@ async fn send<T: DeserializeOwned>(
         Ok(Err(kube::Error::Api(status))) => match status.code {
             404 => Ok(None),
             403 => Err(ReadError::Forbidden(what, status.message)),
+            422 => Err(ReadError::Invalid(what, status.message)),
             _ => Err(ReadError::Refused(what, status.message)),
         },
         Ok(Err(error)) => Err(ReadError::Failed(what, error.into())),

@@ -1,11 +1,13 @@
 //! A plan's findings, in the shape of `-o json`.
 
-use coppice_actors::Step;
 use serde::Serialize;
 
 use super::{
     change::Change,
-    effects::{Pods, Reboot},
+    pods::{self, Pods},
+    preview::Held,
+    reboots::{Reboot, Reboots},
+    unknown::Unknown,
 };
 use crate::Settings;
 
@@ -16,6 +18,8 @@ pub(super) struct Report {
     pub(super) namespace: String,
     /// What applying the input does to the resources themselves.
     pub(super) resources: Vec<Change>,
+    /// What it does to its other objects that can reboot nodes.
+    pub(super) other_resources: Vec<Change>,
     /// What the operator does then, in order.
     pub(super) writes: Vec<Change>,
     pub(super) reboots: Vec<Reboot>,
@@ -23,49 +27,51 @@ pub(super) struct Report {
     pub(super) rebooted_nodes: u64,
     pub(super) pods: Vec<Pods>,
     pub(super) held: Vec<Held>,
+    /// What follows once every pool and the resources are resumed.
+    pub(super) later_writes: Vec<Change>,
+    pub(super) later_pods: Vec<Pods>,
+    pub(super) later_reboots: Vec<Reboot>,
+    pub(super) later_rebooted_nodes: u64,
+    pub(super) unknown_reboots: Vec<Unknown>,
     pub(super) notes: Vec<String>,
 }
 
+/// What `--fail-on` can name.
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+pub(super) enum Effect {
+    /// A node reboots, now or after a pause, or may
+    Reboot,
+    /// A pod of an exporter or of the scheduler restarts or stops, now or after a pause, or may
+    Restart,
+    /// A pause or a fault holds a change back
+    Held,
+}
+
 impl Report {
-    pub(super) fn new(settings: &Settings, notes: Vec<String>) -> Self {
-        Self {
-            platform: settings.platform.to_string(),
-            namespace: settings.namespace.clone(),
-            notes,
-            ..Self::default()
-        }
+    pub(super) fn new(settings: &Settings) -> Self {
+        Self { platform: settings.platform.to_string(), namespace: settings.namespace.clone(), ..Self::default() }
     }
 
-    pub(super) fn set_reboots(&mut self, reboots: Vec<Reboot>) {
-        self.rebooted_nodes = reboots.iter().filter(|pool| !pool.paused).map(|pool| u64::from(pool.nodes)).sum();
-        self.reboots = reboots;
+    pub(super) fn set_reboots(&mut self, Reboots { written, later, unknown }: Reboots) {
+        self.rebooted_nodes = written.iter().filter(|pool| !pool.paused).map(|pool| u64::from(pool.nodes)).sum();
+        self.later_rebooted_nodes = later.iter().map(|pool| u64::from(pool.nodes)).sum();
+        (self.reboots, self.later_reboots, self.unknown_reboots) = (written, later, unknown);
     }
 
     pub(super) fn has_changes(&self) -> bool {
-        !(self.resources.is_empty() && self.writes.is_empty())
-    }
-}
-
-/// A part of a resource for which the operator would stop short.
-#[derive(Debug, Serialize)]
-pub(super) struct Held {
-    pub(super) kind: String,
-    /// `None` for the whole resource.
-    pub(super) tree: Option<String>,
-    /// Whether it makes the resource Degraded.
-    pub(super) failed: bool,
-    pub(super) reason: String,
-    pub(super) message: String,
-}
-
-impl Held {
-    pub(super) fn new(kind: &str, tree: String, step: &Step) -> Self {
-        let (reason, message) = (step.reason().into(), step.message().into());
-        Self { kind: kind.into(), tree: (tree != "(plan)").then_some(tree), failed: step.is_failed(), reason, message }
+        !(self.resources.is_empty() && self.other_resources.is_empty() && self.writes.is_empty())
     }
 
-    pub(super) fn paused(kind: &str) -> Self {
-        let message = "its pause-reconciliation annotation stops all writes".into();
-        Self { kind: kind.into(), tree: None, failed: false, reason: "ReconciliationPaused".into(), message }
+    /// Whether the effect occurs, or is unknown.
+    pub(super) fn may_have(&self, effect: Effect) -> bool {
+        match effect {
+            Effect::Reboot => self.rebooted_nodes + self.later_rebooted_nodes > 0 || !self.unknown_reboots.is_empty(),
+            // What reboots a pool in a way that is unknown may also change the kubelet settings that its exporters have.
+            Effect::Restart => {
+                self.pods.iter().chain(&self.later_pods).any(|pods| pods.effect != pods::Effect::Start)
+                    || !self.unknown_reboots.is_empty()
+            }
+            Effect::Held => !self.held.is_empty() || !self.later_writes.is_empty() || self.later_rebooted_nodes > 0,
+        }
     }
 }

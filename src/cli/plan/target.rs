@@ -10,37 +10,30 @@ use kube::{Client, ResourceExt};
 use serde_json::Value;
 
 use super::{
-    PlanError,
+    error::{PlanError, WrongNamespace},
     live::{self, ReadError},
 };
 use crate::{
     Settings,
-    cli::{
-        Cli,
-        flags::{DEFAULT_NAMESPACE, Operands, from_go_syntax},
-    },
+    cli::flags::{DEFAULT_NAMESPACE, Flags, Operands, from_go_syntax},
     platform::selector,
 };
 
 /// The label on the Deployment in `deploy/`.
 const INSTALLED: &str = "app.kubernetes.io/name=coppice";
 
+/// The command line in that Deployment.
+#[derive(Parser)]
+#[command(args_override_self = true)]
+struct Installed {
+    #[command(flatten)]
+    flags: Flags,
+}
+
 pub(super) struct Target {
     pub(super) settings: Settings,
     /// What was assumed.
     pub(super) notes: Vec<String>,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub(super) enum WrongNamespace {
-    #[error("{0:?} is not the name of a namespace")]
-    Malformed(String),
-    #[error("namespace {0:?} does not exist; name the operator's with -n")]
-    Missing(String),
-    #[error(
-        "the operator works in namespace {actual:?}, not in {given:?}; leave out -n and NAMESPACE, or correct them"
-    )]
-    Elsewhere { given: String, actual: String },
 }
 
 impl Target {
@@ -80,7 +73,7 @@ impl Target {
         if let Some((deployment, container)) = deployment.zip(container) {
             let name = deployment.name_any();
             let arguments = ["coppice"].into_iter().chain(container.args.iter().flatten().map(String::as_str));
-            notes.push(match Cli::try_parse_from(from_go_syntax(arguments.map(Into::into))) {
+            notes.push(match Installed::try_parse_from(from_go_syntax(arguments.map(Into::into))) {
                 Ok(installed) => {
                     operands = fill_in(operands, installed.flags.operands);
                     format!("Settings that were not given are those of Deployment {name}.")

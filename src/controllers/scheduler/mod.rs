@@ -29,7 +29,7 @@ pub(crate) fn add_to(runtime: &mut Runtime, cluster: &Arc<Cluster>) {
     }
 }
 
-pub(crate) fn controller(cluster: &Arc<Cluster>) -> impl Controller + use<> {
+pub(crate) fn controller(cluster: &Arc<Cluster>) -> impl Controller<Root = NUMAResourcesScheduler> + use<> {
     Scheduler { cluster: cluster.clone(), trust: Trust::new(&cluster.settings) }
 }
 

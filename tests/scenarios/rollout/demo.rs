@@ -17,9 +17,10 @@ pub(super) fn all() -> Vec<Scenario> {
         the_demo_tells_its_story_in_plain_lines,
         a_file_of_many_groups_gets_pools_and_a_summary,
         a_file_that_cannot_become_available_ends_with_the_causes,
+        install_notes_run_and_what_is_left_out_is_named,
         unusable_input_is_refused_before_anything_starts,
     ];
-    all.extend(scenarios![On::Real => the_demo_runs_on_a_real_server, a_kept_cluster_serves_until_it_is_interrupted]);
+    all.extend(scenarios![On::Real => the_demo_runs_on_a_real_server, a_kept_cluster_serves_until_it_is_interrupted, install_notes_run_on_a_real_server]);
     all
 }
 
@@ -81,6 +82,27 @@ async fn a_file_of_many_groups_gets_pools_and_a_summary(_: World) {
     assert_tells(&ended, 0, &["22 trees: 22 Available", "SLOWEST", "22 trees Available", "3 of 66 nodes rebooted"]);
 }
 
+const INSTALL_NOTES: &str = include_str!("install-notes.yaml");
+const TOLD_OF_NOTES: [&str; 4] = [
+    "Left out, since the demo does not simulate them: Namespace openshift-numaresources, OperatorGroup numa,",
+    "Subscription numa, PerformanceProfile low-latency, NUMAResourcesScheduler numaresourcesscheduler.",
+    "2 trees Available",
+    "3 of 6 nodes rebooted",
+];
+
+async fn install_notes_run_and_what_is_left_out_is_named(_: World) {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::create_dir(folder.path().join("site")).unwrap();
+    for (number, document) in INSTALL_NOTES.split("\n---\n").enumerate() {
+        std::fs::write(folder.path().join(format!("site/{number}.yaml")), document).unwrap();
+    }
+    assert_tells(&run(&["demo", "-R", "-f", folder.path().to_str().unwrap()], ""), 0, &TOLD_OF_NOTES);
+}
+
+async fn install_notes_run_on_a_real_server(_: World) {
+    assert_tells(&run(&["demo", "--real", "-f", "-"], INSTALL_NOTES), 0, &TOLD_OF_NOTES);
+}
+
 async fn a_file_that_cannot_become_available_ends_with_the_causes(_: World) {
     let groups = [plain("fine"), plain("Not Valid"), plain("held"), custom("odd")];
     let pools = [pool("held", json!({"paused": true})), pool("odd", json!({"maxUnavailable": "half"}))];
@@ -100,6 +122,7 @@ async fn unusable_input_is_refused_before_anything_starts(_: World) {
     paused["metadata"]["annotations"] = json!({"config.numa-operator.openshift.io/pause-reconciliation": "enabled"});
     for (file, complaint) in [
         (pool("a", json!({})), "exactly one NUMAResourcesOperator, and this holds 0"),
+        (json!([resource([]), pool("a\x1b[2J", json!({"paused": "\x1b[2J"}))]), "spec.paused"),
         (paused, "its pause-reconciliation annotation"),
         (resource([json!({"poolname": "a"})]), "poolname"),
     ] {

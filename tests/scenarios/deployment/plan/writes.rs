@@ -1,19 +1,17 @@
-//! `coppice plan`, held to what the operator then does.
+//! The writes that a plan lists, held to those that the operator then makes.
 
-use std::{collections::BTreeSet, path::PathBuf};
+use std::collections::BTreeSet;
 
 use coppice_sandbox::Verb;
 use serde_json::{Value, json};
 
-use super::{
-    process::OPENSHIFT,
-    tools::{Finished, admin, coppice, kubeconfig_of, kubectl, run},
-};
+use super::user::{Reader, column, file};
 use crate::{
+    deployment::tools::{admin, kubectl},
     harness::{On, Scenario, scenarios},
-    kinds::{CLUSTER_ROLE, DAEMON_SET, NODE, OPERATOR, POOL, SCHEDULER, SERVICE_ACCOUNT, global},
+    kinds::{DAEMON_SET, NODE, OPERATOR, POOL, SCHEDULER, global},
     stage::{ROLE_LABEL, custom, exporter, machine_config, plain, with_period},
-    world::{IMAGE, NAMESPACE, ROOT, World},
+    world::{NAMESPACE, ROOT, World},
 };
 
 pub(super) fn all() -> Vec<Scenario> {
@@ -24,38 +22,6 @@ pub(super) fn all() -> Vec<Scenario> {
         a_plan_that_would_be_wrong_is_an_error,
         a_plan_covers_the_scheduler,
     )
-}
-
-fn file(groups: impl IntoIterator<Item = Value>) -> String {
-    let (spec, metadata) = (json!({"nodeGroups": Value::from_iter(groups)}), json!({"name": ROOT}));
-    let root = json!({"apiVersion": OPERATOR.api_version, "kind": OPERATOR.name, "metadata": metadata, "spec": spec});
-    serde_saphyr::to_string(&root).unwrap()
-}
-
-/// Someone who plans with permission to read and no other.
-struct Reader(PathBuf);
-
-impl Reader {
-    async fn of(world: &World, groups: &[&str]) -> Self {
-        let rules = [json!({"apiGroups": groups, "resources": ["*"], "verbs": ["get", "list", "watch"]})];
-        world.put(CLUSTER_ROLE, "reader", json!({"rules": rules})).await;
-        world.put(SERVICE_ACCOUNT, "reader", json!({})).await;
-        let grant =
-            format!("create clusterrolebinding reader --clusterrole reader --serviceaccount {NAMESPACE}:reader");
-        kubectl(world, &grant, "").await.ok();
-        Self(kubeconfig_of(world, "reader").await)
-    }
-
-    async fn plan(&self, flags: &str, input: &str) -> Finished {
-        let line = format!("plan {OPENSHIFT} --image-exporter={IMAGE} {flags}");
-        run(coppice(&self.0).args(line.split_whitespace()), input).await
-    }
-
-    async fn changes(&self, flags: &str, input: &str) -> Value {
-        let planned = self.plan(&format!("-o json {flags}"), input).await;
-        assert_eq!(planned.code, 1, "{planned:?}");
-        serde_json::from_str(&planned.stdout).unwrap()
-    }
 }
 
 /// Whether `live` is `planned` but for what the server adds.
@@ -105,12 +71,6 @@ async fn carry_out(world: &mut World, plan: &Value, pools: &[&str]) {
         format!("{action} {} {}", request.resource, request.name.unwrap())
     });
     assert_eq!(sent.collect::<BTreeSet<_>>(), planned);
-}
-
-fn column(list: &Value, keys: &[&str]) -> Vec<String> {
-    let line =
-        |entry: &Value| keys.iter().map(|key| entry[key].to_string().replace('"', "")).collect::<Vec<_>>().join(" ");
-    list.as_array().unwrap().iter().map(line).collect()
 }
 
 async fn the_operator_writes_what_the_plan_said(mut world: World) {

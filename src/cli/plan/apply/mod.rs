@@ -1,0 +1,162 @@
+//! What applying the input makes of one object.
+
+mod client_side;
+mod method;
+mod server_side;
+
+use kube::{
+    Client,
+    api::{Patch, PatchParams, PostParams},
+    core::Request,
+};
+use serde_json::{Value, json};
+
+pub(super) use self::method::{Flags, Method};
+use self::{client_side::LAST_APPLIED, server_side::ARGO_CD};
+use super::{
+    diff,
+    live::{self, ReadError},
+    merge::merge,
+};
+
+/// Stands in for the uid of an object that does not exist yet.
+const NEW_UID: &str = "00000000-0000-0000-0000-000000000000";
+
+#[derive(Debug, thiserror::Error)]
+#[error("the server would refuse {object}: {message}")]
+pub(super) struct Refused {
+    object: String,
+    message: String,
+}
+
+pub(super) struct Applied {
+    pub(super) stored: Value,
+    /// What would be stored instead, if one of the object's other appliers got the file.
+    pub(super) alternatives: Vec<(Method, Value)>,
+}
+
+pub(super) struct Applier<'a> {
+    pub(super) client: &'a Client,
+    pub(super) flags: &'a Flags,
+    /// What was assumed.
+    pub(super) notes: Vec<String>,
+}
+
+impl Applier<'_> {
+    /// Applies `earlier` and then `given`, which are versions of one named object in `collection`.
+    pub(super) async fn apply(
+        &mut self,
+        collection: &str,
+        live: Option<&Value>,
+        earlier: &[Value],
+        given: &Value,
+    ) -> Result<Applied, Refused> {
+        let name = given["metadata"]["name"].as_str().unwrap_or_default();
+        let object = format!("{} {name}", given["kind"].as_str().unwrap_or_default());
+        let (method, other_methods) = self.flags.methods(live);
+        let sent = |given| as_sent(live, given, collection.contains("/namespaces/"));
+        let given = sent(given);
+        let own_result = |method: &Method| {
+            let apply = |stored: Option<Value>, version| Some(method.applied(stored.as_ref(), &sent(version)));
+            let earlier = earlier.iter().filter(|_| *method == Method::ClientSide);
+            method.applied(earlier.fold(live.cloned(), apply).as_ref(), &given)
+        };
+        let mut stored = own_result(&method);
+        let alternatives = other_methods.into_iter().map(|method| (own_result(&method), method));
+        let alternatives = alternatives.filter(|(other, _)| intent(other.clone()) != intent(stored.clone()));
+        let mut alternatives: Vec<_> = alternatives.map(|(other, method)| (method, other)).collect();
+
+        if method != Method::ClientSide || !alternatives.is_empty() {
+            self.notes.push(format!("{object} is taken to be applied {method}."));
+        }
+        if !earlier.is_empty() {
+            self.notes.push(format!("{object} is in the input {} times, and the last one wins.", earlier.len() + 1));
+        } else if let Some(request) = dry_run(&Request::new(collection), name, &method, live, &given) {
+            match live::send::<Value>(self.client, format!("a dry run for {object}"), request).await {
+                Ok(Some(answer)) => {
+                    self.note_pruned(&object, &given, &answer);
+                    stored = answer;
+                }
+                Err(ReadError::Invalid(_, message)) => return Err(Refused { object, message }),
+                // The kind is yet to be installed, or the user may only read.
+                Ok(None) => {}
+                Err(ReadError::Forbidden(_, message)) if !message.contains("denied") => {}
+                Err(error) => self.notes.push(format!("The apply may fail: {}.", live::describe(&error))),
+            }
+        }
+        for object in alternatives.iter_mut().map(|(_, other)| other).chain([&mut stored]) {
+            let kept = |key, new: &str| live.map_or(new.into(), |live| live["metadata"][key].clone());
+            merge(
+                object,
+                json!({"metadata": {"uid": kept("uid", NEW_UID), "resourceVersion": kept("resourceVersion", "1")}}),
+            );
+        }
+        Ok(Applied { stored, alternatives })
+    }
+
+    fn note_pruned(&mut self, object: &str, given: &Value, stored: &Value) {
+        let [given, stored] = [given, stored].map(|object| json!({"spec": object["spec"]}));
+        let pruned = diff::fields(&given, &stored).into_iter().filter(|field| field.to.is_null());
+        let pruned: Vec<_> = pruned.map(|field| field.path).collect();
+        if !pruned.is_empty() {
+            self.notes.push(format!("The server would not store these fields of {object}: {}.", pruned.join(", ")));
+        }
+    }
+}
+
+/// The request that has the server work the apply out, with its defaults and its webhooks, unless it takes several.
+fn dry_run(
+    collection: &Request,
+    name: &str,
+    method: &Method,
+    live: Option<&Value>,
+    given: &Value,
+) -> Option<live::Request> {
+    Some(match (method, live) {
+        (Method::ServerSide { manager }, Some(live)) if !server_side::is_plain(manager, live, given) => return None,
+        (Method::ServerSide { manager }, _) => {
+            collection.patch(name, &PatchParams::apply(manager).force().dry_run(), &Patch::Apply(given))
+        }
+        (Method::ClientSide, Some(live)) => {
+            collection.patch(name, &PatchParams::default().dry_run(), &Patch::Merge(client_side::patch(live, given)))
+        }
+        (Method::ClientSide, None) => {
+            collection.create(&PostParams { dry_run: true, field_manager: None }, given.to_string().into_bytes())
+        }
+    })
+}
+
+/// The object as its applier sends it.
+fn as_sent(live: Option<&Value>, given: &Value, is_namespaced: bool) -> Value {
+    let mut given = given.clone();
+    given.as_object_mut().map(|fields| fields.remove("status"));
+    given.pointer_mut("/metadata/annotations").and_then(Value::as_object_mut).map(|all| all.remove(LAST_APPLIED));
+    if !is_namespaced {
+        // The server ignores it, and kustomize adds it.
+        given["metadata"].as_object_mut().map(|metadata| metadata.remove("namespace"));
+    }
+    // Flux and Argo CD mark what they apply, so the file lacks these and the next apply has them again.
+    let Some(live) = live else { return given };
+    let has_argo_cd = server_side::entries(live).any(|entry| entry.manager == ARGO_CD);
+    let marks = [
+        ("labels", "kustomize.toolkit.fluxcd.io/name"),
+        ("labels", "kustomize.toolkit.fluxcd.io/namespace"),
+        ("annotations", "argocd.argoproj.io/tracking-id"),
+    ];
+    for (map, key) in marks.into_iter().chain(has_argo_cd.then_some(("labels", "app.kubernetes.io/instance"))) {
+        if let Some(value) = live["metadata"][map].get(key).filter(|_| given["metadata"][map].get(key).is_none()) {
+            merge(&mut given["metadata"], json!({map: {key: value}}));
+        }
+    }
+    given
+}
+
+/// The parts of an object that its author sets.
+pub(super) fn intent(mut object: Value) -> Value {
+    let metadata = &mut object["metadata"];
+    metadata["annotations"].as_object_mut().map(|annotations| annotations.remove(LAST_APPLIED));
+    let mut map = |key: &str| Some(metadata[key].take()).filter(Value::is_object).unwrap_or_else(|| json!({}));
+    let (labels, annotations) = (map("labels"), map("annotations"));
+    let metadata = json!({"name": metadata["name"], "labels": labels, "annotations": annotations});
+    json!({"kind": object["kind"], "metadata": metadata, "spec": object["spec"]})
+}

@@ -1,0 +1,69 @@
+//! The cluster's pools, as they are and as the input leaves them.
+
+use std::collections::BTreeMap;
+
+use kube::{Client, Resource, ResourceExt};
+use serde_json::{Value, json};
+
+use super::{
+    error::{PlanError, decode},
+    live,
+    merge::merge,
+    others::{Other, Reach},
+    overlay::Overlay,
+};
+use crate::api::machine_config::MachineConfigPool;
+
+pub(super) struct Pool {
+    /// `None` if the input creates it.
+    pub(super) old: Option<MachineConfigPool>,
+    pub(super) new: MachineConfigPool,
+}
+
+#[derive(Default)]
+pub(super) struct Pools {
+    pub(super) all: Vec<Pool>,
+    /// The name of each that does not decode, and why.
+    pub(super) undecodable: Vec<(String, String)>,
+    /// Each paused one, as it is once it is resumed.
+    resumed: Vec<Value>,
+}
+
+impl Pools {
+    pub(super) async fn read(client: &Client, others: &[Other]) -> Result<Self, PlanError> {
+        let name = |pool: &Value| pool["metadata"]["name"].as_str().unwrap_or_default().to_owned();
+        let live = live::list_as::<MachineConfigPool, Value, _>(client, "", Some).await?;
+        let mut versions: BTreeMap<_, _> = live.into_iter().map(|pool| (name(&pool), (Some(pool), None))).collect();
+        for other in others.iter().filter(|other| other.reach == Reach::Pool) {
+            versions.entry(name(&other.stored)).or_default().1 = Some(&other.stored);
+        }
+        let mut pools = Self::default();
+        for (name, (live, given)) in versions {
+            let old = live.as_ref().map(decode::<MachineConfigPool>).transpose().unwrap_or_else(|error| {
+                pools.undecodable.push((name, live::describe(&error)));
+                None
+            });
+            let Some(new) = given.map(decode).transpose()?.or_else(|| old.clone()) else { continue };
+            if let Some(mut resumed) = given.cloned().or(live).filter(|_| new.spec.paused) {
+                merge(&mut resumed, json!({"spec": {"paused": false}}));
+                pools.resumed.push(resumed);
+            }
+            pools.all.push(Pool { old, new });
+        }
+        Ok(pools)
+    }
+
+    pub(super) fn any_paused(&self) -> bool {
+        !self.resumed.is_empty()
+    }
+
+    pub(super) fn resume(&self, overlay: &mut Overlay) {
+        self.resumed.iter().for_each(|pool| overlay.insert(&MachineConfigPool::url_path(&(), None), pool.clone()));
+    }
+
+    /// The names of those that pass a test, before the input or after it.
+    pub(super) fn names(&self, test: impl Fn(&MachineConfigPool) -> bool) -> Vec<String> {
+        let passing = self.all.iter().filter(|pool| pool.old.iter().chain([&pool.new]).any(&test));
+        passing.map(|pool| pool.new.name_any()).collect()
+    }
+}

@@ -1,0 +1,88 @@
+//! Runs the operator's controllers with their writes held back.
+
+use std::sync::Arc;
+
+use coppice_actors::{Controller, Retry, Runtime, Step};
+use kube::{Client, Resource};
+use serde::Serialize;
+
+use super::{change::Change, error::PlanError};
+use crate::{
+    api::{PAUSE, is_paused, operator::NUMAResourcesOperator, scheduler::NUMAResourcesScheduler},
+    controllers::{node_groups::Operator, scheduler},
+    platform::cluster::Cluster,
+};
+
+/// The resources, as they are once the input is applied.
+#[derive(Clone)]
+pub(super) struct Roots {
+    pub(super) operator: Option<NUMAResourcesOperator>,
+    pub(super) scheduler: Option<NUMAResourcesScheduler>,
+}
+
+impl Roots {
+    pub(super) fn any_paused(&self) -> bool {
+        self.operator.as_ref().is_some_and(is_paused) || self.scheduler.as_ref().is_some_and(is_paused)
+    }
+
+    pub(super) fn resumed(mut self) -> Self {
+        let metadata =
+            self.operator.iter_mut().map(Resource::meta_mut).chain(self.scheduler.iter_mut().map(Resource::meta_mut));
+        for annotations in metadata.flat_map(|metadata| &mut metadata.annotations) {
+            annotations.remove(PAUSE);
+        }
+        self
+    }
+}
+
+/// A part of a resource for which the operator would stop short.
+#[derive(Debug, Serialize)]
+pub(super) struct Held {
+    pub(super) kind: String,
+    /// `None` for the whole resource.
+    pub(super) tree: Option<String>,
+    /// Whether it makes the resource Degraded.
+    pub(super) failed: bool,
+    pub(super) reason: String,
+    pub(super) message: String,
+}
+
+#[derive(Default)]
+pub(super) struct Preview {
+    pub(super) writes: Vec<Change>,
+    pub(super) held: Vec<Held>,
+}
+
+impl Preview {
+    pub(super) async fn of(client: &Client, cluster: &Arc<Cluster>, roots: &Roots) -> Result<Self, PlanError> {
+        let mut preview = Self::default();
+        if let Some(root) = &roots.operator {
+            preview.add(client, &Operator::new(cluster.clone()), root).await?;
+        }
+        if let Some(root) = &roots.scheduler {
+            preview.add(client, &scheduler::controller(cluster), root).await?;
+        }
+        Ok(preview)
+    }
+
+    async fn add<C: Controller>(&mut self, client: &Client, controller: &C, root: &C::Root) -> Result<(), PlanError> {
+        let kind = C::Root::kind(&());
+        let preview = Runtime::new(client.clone()).preview(controller, root).await?;
+        if preview.paused {
+            let (reason, message) =
+                ("ReconciliationPaused".into(), "its pause-reconciliation annotation stops all writes".into());
+            self.held.push(Held { kind: kind.to_string(), tree: None, failed: false, reason, message });
+        }
+        for (tree, step) in preview.stops {
+            let (reason, message) = (step.reason().into(), step.message().into());
+            // What the operator would try again is a failure to look, and no answer.
+            if let Step::Failed { retry: Retry::WithBackoff, .. } = step {
+                return Err(PlanError::Incomplete { tree: format!("{kind} {tree}"), problem: message });
+            }
+            let tree = (tree != "(plan)").then_some(tree);
+            self.held.push(Held { kind: kind.to_string(), tree, failed: step.is_failed(), reason, message });
+        }
+        self.writes.extend(preview.writes.into_iter().map(Change::of_write));
+        Ok(())
+    }
+}

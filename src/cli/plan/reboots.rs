@@ -1,0 +1,147 @@
+//! Which pools reboot for the input and the operator's writes: now, later, or perhaps.
+
+use std::collections::{BTreeMap, HashSet};
+
+use kube::{Client, ResourceExt};
+use serde::Serialize;
+use serde_json::Value;
+
+use super::{
+    change::Change,
+    error::{PlanError, decode},
+    live,
+    others::{Other, Reach},
+    pools::{Pool, Pools},
+    unknown::Unknown,
+};
+use crate::{
+    api::machine_config::MachineConfig,
+    manifests::machine_config,
+    platform::reboots::{self, Edit, Transition},
+};
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Reboot {
+    pub(super) pool: String,
+    pub(super) nodes: u32,
+    /// Whether the pool is. The reboot then waits until it is resumed.
+    pub(super) paused: bool,
+    /// The causes.
+    pub(super) machine_configs: Vec<String>,
+}
+
+#[derive(Default)]
+pub(super) struct Reboots {
+    /// For what is written now, in paused pools too.
+    pub(super) written: Vec<Reboot>,
+    /// Once the pools and the resource are resumed.
+    pub(super) later: Vec<Reboot>,
+    pub(super) unknown: Vec<Unknown>,
+}
+
+/// The MachineConfigs that some writes touch, by name. `None` stands for absent.
+type Versions = BTreeMap<String, Option<MachineConfig>>;
+
+/// The cluster's MachineConfigs, and the input's edits to them.
+pub(super) struct Configs<'a> {
+    pools: &'a Pools,
+    live: Vec<MachineConfig>,
+    given: Versions,
+}
+
+impl<'a> Configs<'a> {
+    /// Reads them, unless neither the input, nor any of `writes`, nor a pause can make them matter.
+    pub(super) async fn read(
+        client: &Client,
+        pools: &'a Pools,
+        others: &[Other],
+        mut writes: impl Iterator<Item = &Change>,
+    ) -> Result<Self, PlanError> {
+        let given = others.iter().filter(|other| other.reach == Reach::MachineConfig && other.live.is_ok());
+        let given = given.map(|other| decode::<MachineConfig>(&other.stored).map(|it| (it.name_any(), Some(it))));
+        let mut configs = Self { pools, live: Vec::new(), given: given.collect::<Result<_, _>>()? };
+        let paused = pools.all.iter().flat_map(|pool| &pool.old).filter(|pool| pool.spec.paused);
+        let rendered: HashSet<_> =
+            paused.flat_map(|pool| [&pool.status.configuration.name, &pool.spec.configuration.name]).collect();
+        if !others.is_empty() || !rendered.is_empty() || writes.any(is_machine_config) {
+            let is_used = |name: String| !name.starts_with("rendered-") || rendered.contains(&name);
+            let keep =
+                |config: MachineConfig| (is_used(config.name_any()) || !config.labels().is_empty()).then_some(config);
+            configs.live = live::list_as::<MachineConfig, _, _>(client, "", keep).await?;
+        }
+        Ok(configs)
+    }
+
+    /// The reboots for the operator's writes `now`, and for those that it would make if nothing were paused.
+    pub(super) fn reboots(&self, now: &[Change], resumed: &[Change]) -> Result<Reboots, PlanError> {
+        let (now, resumed) = (self.after(now)?, self.after(resumed)?);
+        let live: BTreeMap<_, _> = self.live.iter().map(|config| (config.name_any(), config)).collect();
+        let edits = |from: &Versions, to: &Versions| -> Vec<Edit> {
+            let version =
+                |of: &Versions, name| of.get(name).cloned().unwrap_or_else(|| live.get(name).copied().cloned());
+            let names: HashSet<_> = from.keys().chain(to.keys()).collect();
+            names.into_iter().map(|name| Edit { before: version(from, name), after: version(to, name) }).collect()
+        };
+        let none = Versions::new();
+        let edits = [edits(&none, &now), edits(&now, &resumed), edits(&none, &resumed)];
+        let [first, second, both] = edits.each_ref().map(|edits| Transition::new(&self.live, edits));
+
+        let mut found = Reboots::default();
+        for Pool { old, new } in &self.pools.all {
+            let Some(old) = old else { continue };
+            let written = first.reboot(old, new);
+            if new.spec.paused {
+                // Another's change that waits in the pool is no effect of ours.
+                let is_ours = |it: &reboots::Reboot| {
+                    it.machine_configs.iter().any(|it| it.starts_with(&machine_config::name("")))
+                };
+                let later = found.sure([both.reboot(old, new), both.backlog(old, new).filter(is_ours)]);
+                found.later.extend(later);
+                found.written.extend(written.filter(|it| it.certain).map(Reboot::from));
+            } else {
+                let [now, later] =
+                    [[written, first.backlog(old, new)], [second.reboot(new, new), None]].map(|it| found.sure(it));
+                found.written.extend(now);
+                found.later.extend(later);
+            }
+        }
+        if edits.iter().any(|edits| !edits.is_empty()) {
+            let unknown =
+                |(pool, cause): &(String, String)| Unknown { pools: vec![pool.clone()], cause: cause.clone() };
+            found.unknown.extend(self.pools.undecodable.iter().map(unknown));
+        }
+        Ok(found)
+    }
+
+    fn after(&self, writes: &[Change]) -> Result<Versions, PlanError> {
+        let mut versions = self.given.clone();
+        for write in writes.iter().filter(|write| is_machine_config(write)) {
+            versions.insert(write.name.clone(), write.after.as_ref().map(|it: &Value| decode(it)).transpose()?);
+        }
+        Ok(versions)
+    }
+}
+
+fn is_machine_config(change: &Change) -> bool {
+    change.kind == "MachineConfig"
+}
+
+impl Reboots {
+    /// The first of one pool's reboots that is certain. If there are only others, it notes one as unknown.
+    fn sure(&mut self, candidates: [Option<reboots::Reboot>; 2]) -> Option<Reboot> {
+        let reboot = candidates.into_iter().flatten().min_by_key(|reboot| !reboot.certain)?;
+        if reboot.certain {
+            return Some(reboot.into());
+        }
+        let cause = format!("MachineConfig {}: running nodes may take that change", reboot.machine_configs.join(", "));
+        self.unknown.push(Unknown { pools: vec![reboot.pool], cause });
+        None
+    }
+}
+
+impl From<reboots::Reboot> for Reboot {
+    fn from(reboots::Reboot { pool, nodes, paused, machine_configs, .. }: reboots::Reboot) -> Self {
+        Self { pool, nodes, paused, machine_configs }
+    }
+}

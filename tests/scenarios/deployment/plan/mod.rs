@@ -1,0 +1,18 @@
+//! `coppice plan`, held to what the API server and the operator then do.
+
+mod appliers;
+mod generated;
+mod input;
+mod others;
+mod pauses;
+mod pods;
+mod user;
+mod writes;
+
+use crate::harness::Scenario;
+
+pub(super) fn all() -> Vec<Scenario> {
+    let all =
+        [writes::all(), appliers::all(), pauses::all(), others::all(), pods::all(), input::all(), generated::all()];
+    all.into_iter().flatten().collect()
+}
