@@ -11,7 +11,10 @@ use kube::{
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::machine::{CURRENT, DaemonState, Machine, REASON, STATE};
+use super::{
+    node_state::{CURRENT, DaemonState, NodeState, REASON, STATE},
+    taints,
+};
 use crate::go_compat::duration::GoDuration;
 
 /// How long this node takes to reboot, such as `1.5s`.
@@ -59,38 +62,42 @@ fn reboots_of(node: &Node) -> u32 {
 
 /// The daemon's next write.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Move {
-    Begin,
+pub(super) enum Action {
+    /// In place of the node lifecycle controller, which a bare API server lacks.
+    RemoveNotReadyTaint,
+    StartWork,
     Cordon(String),
     Fail(NodeFault),
     Boot(String),
     /// The node was sent back to the configuration that it never left.
-    Settle,
+    MarkDone,
 }
 
-fn next_move(node: &Node) -> Option<Move> {
-    let machine = Machine::of(node);
+fn next_action(node: &Node) -> Option<Action> {
+    let state = NodeState::of(node);
     let has = |fault: NodeFault| node.annotations().get(FAULT).is_some_and(|name| name == fault.state().name());
-    let fail = |fault: NodeFault| (machine.state != Some(fault.state())).then_some(Move::Fail(fault));
+    let fail = |fault: NodeFault| (state.daemon != Some(fault.state())).then_some(Action::Fail(fault));
     match node.annotations().get(BOOTING) {
+        _ if taints::is_ready_but_tainted(node) => Some(Action::RemoveNotReadyTaint),
         Some(_) if has(NodeFault::Degraded) => fail(NodeFault::Degraded),
-        Some(config) => Some(Move::Boot(config.clone())),
-        None if machine.desired.is_empty() || machine.is_done() => None,
-        None if machine.current == machine.desired => Some(Move::Settle),
+        Some(config) => Some(Action::Boot(config.clone())),
+        None if state.desired.is_empty() || state.is_done() => None,
+        None if state.current == state.desired => Some(Action::MarkDone),
         // A failing state is kept while the daemon tries again.
-        None if matches!(machine.state, None | Some(DaemonState::Done)) => Some(Move::Begin),
+        None if matches!(state.daemon, None | Some(DaemonState::Done)) => Some(Action::StartWork),
         None if has(NodeFault::Unreconcilable) => fail(NodeFault::Unreconcilable),
-        None => Some(Move::Cordon(machine.desired)),
+        None => Some(Action::Cordon(state.desired)),
     }
 }
 
-impl Move {
-    fn make(&self, node: &mut Node) {
+impl Action {
+    fn apply(&self, node: &mut Node) {
         let reboots = reboots_of(node).saturating_add(1).to_string();
         let annotations = node.metadata.annotations.get_or_insert_default();
         let mut set = |key: &str, value: &str| drop(annotations.insert(key.into(), value.into()));
         match self {
-            Self::Begin => set(STATE, DaemonState::Working.name()),
+            Self::RemoveNotReadyTaint => taints::remove_not_ready(node),
+            Self::StartWork => set(STATE, DaemonState::Working.name()),
             Self::Cordon(config) => {
                 set(BOOTING, config);
                 node.spec.get_or_insert_default().unschedulable = Some(true);
@@ -104,9 +111,9 @@ impl Move {
                 set(REBOOTS, &reboots);
                 annotations.remove(BOOTING);
                 node.spec.get_or_insert_default().unschedulable = None;
-                Self::Settle.make(node);
+                Self::MarkDone.apply(node);
             }
-            Self::Settle => {
+            Self::MarkDone => {
                 set(STATE, DaemonState::Done.name());
                 set(REASON, "");
             }
@@ -120,11 +127,11 @@ pub(super) struct Daemon {
 }
 
 impl Daemon {
-    fn time_before(&self, next: &Move, node: &Node) -> Result<Duration, Stop> {
+    fn time_before(&self, next: &Action, node: &Node) -> Result<Duration, Stop> {
         Ok(match (next, node.annotations().get(REBOOT_TIME)) {
-            (Move::Cordon(_), _) => self.work_time,
-            (Move::Boot(_), None) => self.reboot_time,
-            (Move::Boot(_), Some(text)) => {
+            (Action::Cordon(_), _) => self.work_time,
+            (Action::Boot(_), None) => self.reboot_time,
+            (Action::Boot(_), Some(text)) => {
                 let fault = |error| Stop::fail(format!("Node {}: annotation {REBOOT_TIME}: {error}", node.name_any()));
                 text.parse::<GoDuration>().map_err(fault)?.0
             }
@@ -137,8 +144,8 @@ impl Controller for Daemon {
     type Root = Node;
     /// The pass reads the node itself, so that its own writes do not supersede it.
     type Tree = ();
-    /// The move that is being prepared, and since when.
-    type State = Option<(Move, Instant)>;
+    /// The action that is being prepared, and since when.
+    type State = Option<(Action, Instant)>;
     type Status = ();
 
     async fn plan(&self, _: &Node, _: &Reader) -> Result<Plan<()>, Stop> {
@@ -147,7 +154,7 @@ impl Controller for Daemon {
 
     async fn reconcile(&self, (): &(), preparing: &mut Self::State, cx: &Context) -> Result<(), Stop> {
         while let Some(node) = cx.get::<Node>(cx.root()).await?
-            && let Some(next) = next_move(&node)
+            && let Some(next) = next_action(&node)
         {
             let since = preparing.take().filter(|(earlier, _)| *earlier == next).map_or_else(Instant::now, |old| old.1);
             *preparing = Some((next.clone(), since));
@@ -155,12 +162,12 @@ impl Controller for Daemon {
             if !left.is_zero() {
                 return Err(Stop::wait_for(left, "updating"));
             }
-            let make = |node: &mut Node| {
-                if next_move(node).as_ref() == Some(&next) {
-                    next.make(node);
+            let apply = |node: &mut Node| {
+                if next_action(node).as_ref() == Some(&next) {
+                    next.apply(node);
                 }
             };
-            if cx.update(cx.root(), make).await? == Ensured::Unchanged {
+            if cx.update(cx.root(), apply).await? == Ensured::Unchanged {
                 // The node changed under the write, and that change brings the next pass.
                 return Ok(());
             }
@@ -174,42 +181,42 @@ impl Controller for Daemon {
 
 #[cfg(test)]
 mod tests {
-    use super::{super::machine::DESIRED, *};
+    use super::{super::node_state::DESIRED, *};
 
     fn node(fault: &str) -> Node {
         let annotations = json!({CURRENT: "old", DESIRED: "new", STATE: "Done", FAULT: fault});
         serde_json::from_value(json!({"metadata": {"annotations": annotations}})).unwrap()
     }
 
-    fn moves(node: &mut Node) -> Vec<Move> {
-        std::iter::from_fn(|| next_move(node).inspect(|next| next.make(node))).collect()
+    fn actions(node: &mut Node) -> Vec<Action> {
+        std::iter::from_fn(|| next_action(node).inspect(|next| next.apply(node))).collect()
     }
 
     #[test]
     fn an_update_is_work_then_cordon_then_one_reboot() {
         let mut node = node("");
-        assert_eq!(moves(&mut node), [Move::Begin, Move::Cordon("new".into()), Move::Boot("new".into())]);
-        let machine = Machine::of(&node);
-        assert!(machine.is_updated("new") && machine.healthy);
+        assert_eq!(actions(&mut node), [Action::StartWork, Action::Cordon("new".into()), Action::Boot("new".into())]);
+        let state = NodeState::of(&node);
+        assert!(state.is_updated("new") && state.healthy);
         assert_eq!(reboots_of(&node), 1);
     }
 
     #[test]
     fn an_unreconcilable_node_stays_in_service_and_rolls_back_without_a_reboot() {
         let mut node = node("Unreconcilable");
-        assert_eq!(moves(&mut node), [Move::Begin, Move::Fail(NodeFault::Unreconcilable)]);
-        assert!(!Machine::of(&node).is_unavailable());
+        assert_eq!(actions(&mut node), [Action::StartWork, Action::Fail(NodeFault::Unreconcilable)]);
+        assert!(!NodeState::of(&node).is_unavailable());
         node.annotations_mut().insert(DESIRED.into(), "old".into());
-        assert_eq!(moves(&mut node), [Move::Settle]);
-        assert_eq!(Machine::of(&node).reason, "");
+        assert_eq!(actions(&mut node), [Action::MarkDone]);
+        assert_eq!(NodeState::of(&node).reason, "");
     }
 
     #[test]
     fn a_degraded_node_stays_cordoned_until_it_is_mended() {
         let mut node = node("Degraded");
-        assert_eq!(moves(&mut node).last(), Some(&Move::Fail(NodeFault::Degraded)));
-        assert!(!Machine::of(&node).healthy);
+        assert_eq!(actions(&mut node).last(), Some(&Action::Fail(NodeFault::Degraded)));
+        assert!(!NodeState::of(&node).healthy);
         node.annotations_mut().remove(FAULT);
-        assert_eq!(moves(&mut node), [Move::Boot("new".into())]);
+        assert_eq!(actions(&mut node), [Action::Boot("new".into())]);
     }
 }

@@ -8,6 +8,7 @@ use k8s_openapi::{
 };
 use serde_json::json;
 
+use super::views::ContainerRuntimeConfig;
 use crate::{
     Platform,
     api::{
@@ -22,24 +23,25 @@ pub fn platform_crds(platform: Platform) -> Vec<CustomResourceDefinition> {
     let mut crds = Vec::new();
     if platform.has_openshift_apis() {
         crds.extend([
-            stand_in::<APIServer>(""),
-            stand_in::<ClusterOperator>("co"),
-            stand_in::<ClusterVersion>(""),
-            stand_in::<Infrastructure>(""),
-            stand_in::<SecurityContextConstraints>("scc"),
+            permissive_crd::<APIServer>(""),
+            permissive_crd::<ClusterOperator>("co"),
+            permissive_crd::<ClusterVersion>(""),
+            permissive_crd::<Infrastructure>(""),
+            permissive_crd::<SecurityContextConstraints>("scc"),
         ]);
     }
     if platform == Platform::OpenShift {
         crds.extend([
-            stand_in::<MachineConfigPool>("mcp"),
-            stand_in::<MachineConfig>("mc"),
-            stand_in::<KubeletConfig>(""),
+            permissive_crd::<MachineConfigPool>("mcp"),
+            permissive_crd::<MachineConfig>("mc"),
+            permissive_crd::<KubeletConfig>(""),
+            permissive_crd::<ContainerRuntimeConfig>("ctrcfg"),
         ]);
     }
     crds
 }
 
-fn stand_in<K: Resource>(short_name: &str) -> CustomResourceDefinition {
+fn permissive_crd<K: Resource>(short_name: &str) -> CustomResourceDefinition {
     let mut version =
         crd::version(K::VERSION, true, json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true}));
     let status = Some(CustomResourceSubresourceStatus(json!({})));

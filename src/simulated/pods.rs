@@ -7,15 +7,22 @@ use std::{
 
 use coppice_actors::{Context, Controller, Plan, Reader, Stop, Summary, Watch};
 use k8s_openapi::{
-    api::{apps::v1::DaemonSetStatus, core::v1::Node},
+    api::{
+        apps::v1::DaemonSetStatus,
+        core::v1::{Node, Toleration},
+    },
     apimachinery::pkg::{
         apis::meta::v1::{LabelSelector, LabelSelectorRequirement},
         util::intstr::IntOrString,
     },
 };
+use kube::ResourceExt;
 use tokio::time::Instant;
 
-use super::views::{DaemonSet, Placement};
+use super::{
+    taints,
+    views::{DaemonSet, Placement},
+};
 use crate::platform::selector;
 
 pub(super) struct Pods {
@@ -26,13 +33,14 @@ pub(super) struct Pods {
 pub(super) struct Template {
     /// Any change to the spec counts as a change to the pods.
     generation: i64,
-    /// A node gets a pod if it matches any of them. Taints are not looked at.
+    /// A node gets a pod if it matches any of them, and its taints allow.
     nodes: Vec<LabelSelector>,
+    tolerations: Vec<Toleration>,
     max_unavailable: Option<IntOrString>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct ExporterDefaults {
+pub(super) struct PodSet {
     generation: i64,
     by_node: BTreeMap<String, Pod>,
 }
@@ -44,7 +52,7 @@ struct Pod {
     starting_since: Option<Instant>,
 }
 
-impl ExporterDefaults {
+impl PodSet {
     /// The pods that a status describes, as near as its counts tell.
     fn recover(status: &DaemonSetStatus, nodes: &BTreeSet<String>, now: Instant) -> Self {
         let generation = status.observed_generation.unwrap_or(0);
@@ -132,7 +140,7 @@ fn selectors(placement: &Placement) -> Vec<LabelSelector> {
 impl Controller for Pods {
     type Root = DaemonSet;
     type Tree = Template;
-    type State = Option<ExporterDefaults>;
+    type State = Option<PodSet>;
     type Status = Option<DaemonSetStatus>;
 
     async fn plan(&self, set: &DaemonSet, _: &Reader) -> Result<Plan<Template>, Stop> {
@@ -140,37 +148,35 @@ impl Controller for Pods {
         Ok(Plan::single(Template {
             generation: set.metadata.generation.unwrap_or(1),
             nodes: selectors(&set.spec.template.spec),
+            tolerations: set.spec.template.spec.tolerations.clone(),
             max_unavailable: rolling.and_then(|rolling| rolling.max_unavailable.clone()),
         }))
     }
 
-    async fn reconcile(
-        &self,
-        template: &Template,
-        state: &mut Option<ExporterDefaults>,
-        cx: &Context,
-    ) -> Result<(), Stop> {
+    async fn reconcile(&self, template: &Template, state: &mut Option<PodSet>, cx: &Context) -> Result<(), Stop> {
         let mut nodes = BTreeSet::new();
         for labels in &template.nodes {
             let selector = selector::parse(labels).map_err(|error| Stop::fail(error.to_string()))?;
-            nodes.extend(cx.keys::<Node>(None, &selector).await?.iter().map(|key| key.name().to_owned()));
+            let selected = cx.list::<Node>(None, &selector).await?;
+            let admitted = selected.iter().filter(|node| taints::admit_daemon_pod(node, &template.tolerations));
+            nodes.extend(admitted.map(Node::name_any));
         }
-        let defaults = match state {
-            Some(defaults) => defaults,
+        let pods = match state {
+            Some(pods) => pods,
             None => {
                 let status = cx.get::<DaemonSet>(cx.root()).await?.and_then(|set| set.status).unwrap_or_default();
-                state.insert(ExporterDefaults::recover(&status, &nodes, Instant::now()))
+                state.insert(PodSet::recover(&status, &nodes, Instant::now()))
             }
         };
-        match defaults.advance(template, nodes, self.start_time, Instant::now()) {
+        match pods.advance(template, nodes, self.start_time, Instant::now()) {
             Some(left) => Err(Stop::wait_for(left, "pods are starting")),
             None => Ok(()),
         }
     }
 
     fn status(&self, summary: &Summary<'_, Self>) -> Option<DaemonSetStatus> {
-        let defaults = summary.trees.first().and_then(|tree| tree.state.as_ref());
-        defaults.map(ExporterDefaults::status).or_else(|| summary.stored?.clone())
+        let pods = summary.trees.first().and_then(|tree| tree.state.as_ref());
+        pods.map(PodSet::status).or_else(|| summary.stored?.clone())
     }
 
     fn watches(&self) -> Vec<Watch> {
@@ -189,27 +195,27 @@ mod tests {
     }
 
     /// The ready and updated counts at each second, until nothing is left to do.
-    fn roll(defaults: &mut ExporterDefaults, generation: i64) -> Vec<(i32, i32)> {
-        let template = Template { generation, nodes: Vec::new(), max_unavailable: None };
+    fn roll(pods: &mut PodSet, generation: i64) -> Vec<(i32, i32)> {
+        let template = Template { generation, nodes: Vec::new(), tolerations: Vec::new(), max_unavailable: None };
         let (mut now, mut counts) = (Some(Instant::now()), Vec::new());
         while let Some(at) = now {
-            now = defaults.advance(&template, nodes(), START, at).map(|left| at + left);
-            counts.push((defaults.status().number_ready, defaults.status().updated_number_scheduled.unwrap_or(0)));
+            now = pods.advance(&template, nodes(), START, at).map(|left| at + left);
+            counts.push((pods.status().number_ready, pods.status().updated_number_scheduled.unwrap_or(0)));
         }
         counts
     }
 
     #[test]
     fn pods_start_together_and_are_replaced_one_by_one() {
-        let mut defaults = ExporterDefaults::default();
-        assert_eq!(roll(&mut defaults, 1), [(0, 3), (3, 3)]);
-        assert_eq!(roll(&mut defaults, 2), [(2, 1), (2, 2), (2, 3), (3, 3)]);
+        let mut pods = PodSet::default();
+        assert_eq!(roll(&mut pods, 1), [(0, 3), (3, 3)]);
+        assert_eq!(roll(&mut pods, 2), [(2, 1), (2, 2), (2, 3), (3, 3)]);
     }
 
     #[test]
     fn a_restart_leaves_ready_pods_ready() {
-        let mut defaults = ExporterDefaults::default();
-        roll(&mut defaults, 4);
-        assert_eq!(ExporterDefaults::recover(&defaults.status(), &nodes(), Instant::now()), defaults);
+        let mut pods = PodSet::default();
+        roll(&mut pods, 4);
+        assert_eq!(PodSet::recover(&pods.status(), &nodes(), Instant::now()), pods);
     }
 }

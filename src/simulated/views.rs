@@ -6,24 +6,40 @@ use k8s_openapi::{
     ClusterResourceScope, NamespaceResourceScope,
     api::{
         apps::v1::{self as apps, DaemonSetUpdateStrategy},
-        core::v1::NodeAffinity,
+        core::v1::{NodeAffinity, Toleration},
     },
+    apimachinery::pkg::apis::meta::v1::LabelSelector,
 };
-use kube::api::{ObjectMeta, TypeMeta};
+use kube::{
+    api::{ObjectMeta, TypeMeta},
+    core::Selector,
+};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::api::machine_config;
+use crate::{
+    api::machine_config::{self, PoolCondition},
+    platform::selector,
+};
 
 /// Makes a type with a `metadata` field stand for the same kind as another.
 macro_rules! view {
     ($view:ty as $kind:ty, $scope:ty) => {
+        view!(
+            $view as $kind,
+            $scope,
+            <$kind as k8s_openapi::Resource>::KIND,
+            <$kind as k8s_openapi::Resource>::URL_PATH_SEGMENT
+        );
+    };
+    // For another kind of the same group and version.
+    ($view:ty as $kind:ty, $scope:ty, $name:expr, $plural:expr) => {
         impl k8s_openapi::Resource for $view {
             const API_VERSION: &'static str = <$kind as k8s_openapi::Resource>::API_VERSION;
             const GROUP: &'static str = <$kind as k8s_openapi::Resource>::GROUP;
-            const KIND: &'static str = <$kind as k8s_openapi::Resource>::KIND;
+            const KIND: &'static str = $name;
             const VERSION: &'static str = <$kind as k8s_openapi::Resource>::VERSION;
-            const URL_PATH_SEGMENT: &'static str = <$kind as k8s_openapi::Resource>::URL_PATH_SEGMENT;
+            const URL_PATH_SEGMENT: &'static str = $plural;
             type Scope = $scope;
         }
 
@@ -59,6 +75,52 @@ impl Default for MachineConfig {
     }
 }
 
+#[derive(Debug, Default, Deserialize, Serialize)]
+#[serde(default)]
+pub(super) struct KubeletConfig {
+    pub(super) metadata: ObjectMeta,
+    pub(super) spec: PoolConfigSpec,
+    pub(super) status: Option<PoolConfigStatus>,
+}
+view!(KubeletConfig as machine_config::KubeletConfig, ClusterResourceScope);
+
+#[derive(Debug, Default, Deserialize, Serialize)]
+#[serde(default)]
+pub(super) struct ContainerRuntimeConfig {
+    pub(super) metadata: ObjectMeta,
+    pub(super) spec: PoolConfigSpec,
+    pub(super) status: Option<PoolConfigStatus>,
+}
+view!(
+    ContainerRuntimeConfig as KubeletConfig,
+    ClusterResourceScope,
+    "ContainerRuntimeConfig",
+    "containerruntimeconfigs"
+);
+
+/// Of either kind that configures pools.
+#[derive(Debug, Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct PoolConfigSpec {
+    machine_config_pool_selector: Option<LabelSelector>,
+    pub(super) kubelet_config: Value,
+}
+
+impl PoolConfigSpec {
+    /// A selector that is absent, empty or malformed selects no pool.
+    pub(super) fn pools(&self) -> Option<Selector> {
+        selector::parse(self.machine_config_pool_selector.as_ref()?).ok().filter(|selector| !selector.selects_all())
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct PoolConfigStatus {
+    pub(super) observed_generation: Option<i64>,
+    /// `Success` or `Failure`, and the last one counts.
+    pub(super) conditions: Vec<PoolCondition>,
+}
+
 /// A DaemonSet with only what says where its pods go and how fast they are replaced.
 #[derive(Debug, Default, Deserialize, Serialize)]
 #[serde(default)]
@@ -87,6 +149,7 @@ pub(super) struct PodTemplate {
 pub(super) struct Placement {
     pub(super) node_selector: BTreeMap<String, String>,
     pub(super) affinity: Affinity,
+    pub(super) tolerations: Vec<Toleration>,
 }
 
 #[derive(Debug, Default, Deserialize, Serialize)]

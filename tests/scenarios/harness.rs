@@ -145,6 +145,9 @@ pub(crate) fn crds(platform: Platform) -> Vec<CustomResourceDefinition> {
     let Some(folder) = std::env::var_os("COPPICE_TEST_CRDS") else { return all.collect() };
     let replace = |crd: CustomResourceDefinition| {
         let path = Path::new(&folder).join(format!("{}.yaml", crd.spec.names.plural));
+        if crd.spec.names.kind == "ContainerRuntimeConfig" && !path.exists() {
+            return crd;
+        }
         let text = std::fs::read_to_string(&path).unwrap_or_else(|error| panic!("{}: {error}", path.display()));
         serde_json::from_value(serde_saphyr::from_str(&text).unwrap()).unwrap()
     };

@@ -120,6 +120,7 @@ async fn pose_as_openshift(cluster: &Cluster) -> Result<(), DemoError> {
 /// Slow enough to follow by eye.
 fn timings() -> Options {
     Options {
+        kubelet_configs: true,
         render_delay: Duration::from_millis(300),
         work_time: Duration::from_millis(100),
         reboot_time: Duration::from_millis(600),

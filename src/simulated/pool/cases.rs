@@ -9,14 +9,14 @@ use serde_json::{Value, json};
 
 use super::{
     rollout::pick,
-    status::{Census, Findings, status},
+    status::{NodeCounts, Observations, status},
 };
 use crate::{
     api::machine_config::{PoolSpec, PoolStatus},
-    simulated::machine::{CURRENT, DESIRED, Machine, STATE},
+    simulated::node_state::{CURRENT, DESIRED, NodeState, STATE},
 };
 
-fn machine(number: i64, text: &str) -> Machine {
+fn machine(number: i64, text: &str) -> NodeState {
     let words: Vec<_> = text.split_whitespace().collect();
     let (current, desired) = words[0].split_once('>').unwrap_or((words[0], words[0]));
     let state = words[1..].iter().find(|word| word.starts_with(char::is_uppercase)).unwrap_or(&"Done");
@@ -28,7 +28,7 @@ fn machine(number: i64, text: &str) -> Machine {
         "annotations": {CURRENT: current, DESIRED: desired, STATE: state},
     });
     let node = json!({"metadata": metadata, "spec": {"unschedulable": words.contains(&"cordoned")}});
-    Machine::of(&serde_json::from_value::<Node>(node).unwrap())
+    NodeState::of(&serde_json::from_value::<Node>(node).unwrap())
 }
 
 /// Checks who is picked and the counts, and returns the status.
@@ -40,9 +40,9 @@ fn case(nodes: &str, mut spec: Value, picked: &str, counts: &str) -> PoolStatus 
     let names: Vec<_> = pick(&spec, &machines).unwrap().into_iter().map(|at| machines[at].name.as_str()).collect();
     assert_eq!(names.join(" "), picked);
 
-    let findings = Findings { census: Some(Census::take(Some(1), &spec, &machines)), ..Findings::default() };
+    let observed = Observations { counts: Some(NodeCounts::of(Some(1), &spec, &machines)), ..Observations::default() };
     let stored = serde_json::from_value(json!({"configuration": {"name": "O"}})).unwrap();
-    let status = status(Some(&stored), &findings, Timestamp::UNIX_EPOCH).unwrap();
+    let status = status(Some(&stored), &observed, Timestamp::UNIX_EPOCH).unwrap();
     let found = [
         status.machine_count,
         status.updated_machine_count,
@@ -155,8 +155,8 @@ fn a_pool_without_nodes_is_updated() {
 fn a_transition_time_moves_only_with_its_condition() {
     let stored = case("O, O", budget(1), "n1", "2/0/0/0/0");
     let later = Timestamp::from_second(60).unwrap();
-    let findings = Findings { render_failure: Some("broken".into()), ..Findings::default() };
-    let status = status(Some(&stored), &findings, later).unwrap();
+    let observed = Observations { render_failure: Some("broken".into()), ..Observations::default() };
+    let status = status(Some(&stored), &observed, later).unwrap();
     let moved = status.conditions.iter().filter(|it| it.last_transition_time.as_ref().unwrap().0 == later);
     assert_eq!(moved.map(|it| it.type_.as_str()).collect::<Vec<_>>(), ["RenderDegraded", "Degraded"]);
 }

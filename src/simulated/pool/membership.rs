@@ -24,8 +24,8 @@ const WORKER: &str = "worker";
 
 pub(super) fn index(pool: &mut Value) {
     let labels = LabelSelector::deserialize(&pool["spec"]["nodeSelector"]).ok();
-    let anchor = usable(labels.as_ref()).map(anchor).unwrap_or_default();
-    pool["metadata"]["labels"][INDEX] = anchor.into();
+    let required = usable(labels.as_ref()).map(required_label).unwrap_or_default();
+    pool["metadata"]["labels"][INDEX] = required.into();
 }
 
 pub(super) fn is_indexed(pool: &MachineConfigPool) -> bool {
@@ -37,14 +37,14 @@ fn usable(labels: Option<&LabelSelector>) -> Option<Selector> {
     selector::parse(labels?).ok().filter(|selector| !selector.selects_all())
 }
 
-fn anchor(selector: Selector) -> String {
-    let anchors = selector.into_iter().filter_map(|expression| match expression {
+fn required_label(selector: Selector) -> String {
+    let required = selector.into_iter().filter_map(|expression| match expression {
         Expression::Equal(key, value) => Some(format!("{key}={value}")),
         Expression::In(key, values) if values.len() == 1 => values.first().map(|value| format!("{key}={value}")),
         Expression::In(key, _) | Expression::Exists(key) => Some(key),
         _ => None,
     });
-    anchors.min_by_key(|anchor| !anchor.contains('=')).unwrap_or_else(|| ANY_NODE.into())
+    required.min_by_key(|label| !label.contains('=')).unwrap_or_else(|| ANY_NODE.into())
 }
 
 /// The nodes of the reader's pool, whose selector this is.
@@ -52,20 +52,20 @@ pub(super) async fn members(selector: &Selector, cx: &Reader) -> Result<Vec<Node
     let own = cx.root().name();
     let mut nodes = cx.list::<Node>(None, selector).await?;
     let labels = nodes.iter().flat_map(ResourceExt::labels);
-    let anchors = labels.flat_map(|(key, value)| [format!("{key}={value}"), key.clone()]);
-    let anchors: BTreeSet<_> = anchors.chain([ANY_NODE.into()]).collect();
-    let mut rivals = Vec::new();
-    for key in cx.keys::<MachineConfigPool>(None, &Expression::In(INDEX.into(), anchors).into()).await? {
+    let required = labels.flat_map(|(key, value)| [format!("{key}={value}"), key.clone()]);
+    let required: BTreeSet<_> = required.chain([ANY_NODE.into()]).collect();
+    let mut other_pools = Vec::new();
+    for key in cx.keys::<MachineConfigPool>(None, &Expression::In(INDEX.into(), required).into()).await? {
         // The worker pool takes no node from another, and reading it would bring a pass at each change of its status.
         // A pool that does not decode is its own problem.
         if ![own, WORKER].contains(&key.name())
             && let Ok(Some(pool)) = cx.get::<MachineConfigPool>(&key).await
         {
-            rivals.extend(usable(pool.spec.node_selector.as_ref()).map(|selector| (key, selector)));
+            other_pools.extend(usable(pool.spec.node_selector.as_ref()).map(|selector| (key, selector)));
         }
     }
     nodes.retain(|node| {
-        let matching = rivals.iter().filter(|(_, selector)| selector.matches(node.labels()));
+        let matching = other_pools.iter().filter(|(_, selector)| selector.matches(node.labels()));
         pool_of(node.labels(), matching.map(|(key, _)| key.name()).chain([own])) == Some(own)
     });
     Ok(nodes)
@@ -111,7 +111,7 @@ mod tests {
     #[test]
     fn a_pool_is_indexed_by_the_narrowest_thing_that_its_nodes_must_have() {
         let expression = |operator, values: &[&str]| json!({"key": "a", "operator": operator, "values": values});
-        for (selector, anchor) in [
+        for (selector, required) in [
             (json!({"matchLabels": {"a": "b"}}), "a=b"),
             (json!({"matchExpressions": [expression("Exists", &[]), expression("In", &["b"])]}), "a=b"),
             (json!({"matchExpressions": [expression("In", &["b", "c"])]}), "a"),
@@ -122,7 +122,7 @@ mod tests {
         ] {
             let mut pool = json!({"metadata": {}, "spec": {"nodeSelector": selector}});
             index(&mut pool);
-            assert_eq!(pool["metadata"]["labels"][INDEX], anchor, "{pool}");
+            assert_eq!(pool["metadata"]["labels"][INDEX], required, "{pool}");
         }
     }
 }

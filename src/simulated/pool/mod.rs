@@ -4,6 +4,7 @@
 
 #[cfg(test)]
 mod cases;
+mod delay;
 mod membership;
 pub(super) mod render;
 mod rollout;
@@ -13,16 +14,20 @@ use std::time::Duration;
 
 use coppice_actors::{Context, Controller, Key, Plan, Reader, Stop, Summary, Watch};
 use k8s_openapi::api::core::v1::{Node, Taint};
-use kube::{ResourceExt, core::Selector};
-use tokio::time::Instant;
+use kube::{
+    ResourceExt,
+    core::{Selector, SelectorExt},
+};
 
 use self::{
+    delay::Delay,
     render::{RenderError, Rendered},
-    status::{Census, Findings},
+    status::{NodeCounts, Observations},
 };
 use super::{
-    machine::{DESIRED, Machine},
-    views::MachineConfig,
+    node_state::{DESIRED, NodeState},
+    taints,
+    views::{ContainerRuntimeConfig, KubeletConfig, MachineConfig, PoolConfigSpec, PoolConfigStatus},
 };
 use crate::{
     api::machine_config::{MachineConfigPool, PoolSpec, PoolStatus},
@@ -34,70 +39,95 @@ const TAINT: &str = "UpdateInProgress";
 
 pub(super) struct Pools {
     pub(super) render_delay: Duration,
+    pub(super) update_delay: Duration,
 }
 
 #[derive(Debug, PartialEq)]
-pub(super) struct Intent {
+pub(super) struct Desired {
     generation: Option<i64>,
     spec: PoolSpec,
-    /// `None` for a selector that is empty, which would merge every MachineConfig of the cluster.
+    /// `None` beside a rejected configuration, and for an empty selector, which would merge every MachineConfig.
     rendered: Option<Result<Rendered, RenderError>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct State {
-    /// Since when the target has been behind the MachineConfigs. Later changes do not postpone the new one.
-    behind_since: Option<Instant>,
+    /// Runs while the target is behind the MachineConfigs.
+    render: Delay,
+    /// Runs while the counts are out of date, or there are nodes to write.
+    update: Delay,
     /// A node that may have been sent on its way by a write whose answer was lost.
-    in_doubt: Option<String>,
-    findings: Findings,
+    unconfirmed: Option<String>,
+    observed: Observations,
 }
 
 impl Controller for Pools {
     type Root = MachineConfigPool;
-    type Tree = Intent;
+    type Tree = Desired;
     type State = State;
     type Status = Option<PoolStatus>;
 
-    async fn plan(&self, pool: &MachineConfigPool, cx: &Reader) -> Result<Plan<Intent>, Stop> {
+    async fn plan(&self, pool: &MachineConfigPool, cx: &Reader) -> Result<Plan<Desired>, Stop> {
         if !membership::is_indexed(pool) {
             return Err(Stop::fail("the simulated pool controller needs a runtime of its own"));
         }
         let rendered = match pool.spec.machine_config_selector.as_ref().map(selector::parse) {
+            _ if has_rejected_config(pool, cx).await => None,
             None => Some(Err(RenderError::NoSelector)),
             Some(Err(error)) => Some(Err(error.into())),
             Some(Ok(selector)) if selector.selects_all() => None,
             Some(Ok(selector)) => Some(merge(pool, &selector, cx).await?),
         };
-        Ok(Plan::single(Intent { generation: pool.metadata.generation, spec: pool.spec.clone(), rendered }))
+        Ok(Plan::single(Desired { generation: pool.metadata.generation, spec: pool.spec.clone(), rendered }))
     }
 
-    async fn reconcile(&self, intent: &Intent, state: &mut State, cx: &Context) -> Result<(), Stop> {
+    async fn reconcile(&self, desired: &Desired, state: &mut State, cx: &Context) -> Result<(), Stop> {
         cx.phase("Render");
-        let retargeted = self.retarget(intent, state, cx).await;
+        let retargeted = self.retarget(desired, state, cx).await;
         if retargeted == Ok(true) {
             return Err(Stop::wait("the pool has a new target"));
         }
         // Whatever keeps a new target from being set, the nodes go on to the old one.
         cx.phase("Nodes");
-        roll(intent, state, cx).await?;
+        roll(desired, self.update_delay, state, cx).await?;
         retargeted?;
-        let Findings { render_failure, invalid, .. } = &state.findings;
+        let Observations { render_failure, invalid, .. } = &state.observed;
         render_failure.as_ref().or(invalid.as_ref()).map_or(Ok(()), |problem| Err(Stop::fail(problem)))
     }
 
     fn status(&self, summary: &Summary<'_, Self>) -> Option<PoolStatus> {
         let stored = summary.stored.and_then(Option::as_ref);
         match summary.trees.first() {
-            Some(tree) => status::status(stored, &tree.state.findings, summary.now),
+            Some(tree) => status::status(stored, &tree.state.observed, summary.now),
             None => stored.cloned(),
         }
     }
 
     fn watches(&self) -> Vec<Watch> {
         let pools = Watch::all::<MachineConfigPool>().trim(membership::index);
-        vec![pools, Watch::all::<MachineConfig>(), Watch::all::<Node>()]
+        let runtime_configs = Watch::all::<ContainerRuntimeConfig>().optional();
+        vec![
+            pools,
+            Watch::all::<MachineConfig>(),
+            Watch::all::<Node>(),
+            Watch::all::<KubeletConfig>().optional(),
+            runtime_configs,
+        ]
     }
+}
+
+/// A rejected KubeletConfig or ContainerRuntimeConfig stops its pools' rendering, and no condition of theirs says so.
+async fn has_rejected_config(pool: &MachineConfigPool, cx: &Reader) -> bool {
+    let is_rejected = |spec: &PoolConfigSpec, status: &Option<PoolConfigStatus>| {
+        status.as_ref().and_then(|status| status.conditions.last()).is_some_and(|last| last.type_ == "Failure")
+            && spec.pools().is_some_and(|pools| pools.matches(pool.labels()))
+    };
+    // A cluster need not have either CRD.
+    let all = Selector::default();
+    let kubelets = cx.list::<KubeletConfig>(None, &all).await.unwrap_or_default();
+    let runtimes = cx.list::<ContainerRuntimeConfig>(None, &all).await.unwrap_or_default();
+    kubelets.iter().any(|it| is_rejected(&it.spec, &it.status))
+        || runtimes.iter().any(|it| is_rejected(&it.spec, &it.status))
 }
 
 async fn merge(
@@ -116,40 +146,40 @@ async fn merge(
 
 impl Pools {
     /// Stores the rendered MachineConfig and then points the pool at it. Tells whether the pool was changed.
-    async fn retarget(&self, intent: &Intent, state: &mut State, cx: &Context) -> Result<bool, Stop> {
-        let behind_since = state.behind_since.take();
-        state.findings.render_failure = intent.rendered.as_ref().and_then(|it| Some(it.as_ref().err()?.to_string()));
-        let Some(Ok(Rendered { target, spec })) = &intent.rendered else { return Ok(false) };
-        let behind = *target != intent.spec.configuration;
+    async fn retarget(&self, desired: &Desired, state: &mut State, cx: &Context) -> Result<bool, Stop> {
+        let mut delay = std::mem::take(&mut state.render);
+        state.observed.render_failure = desired.rendered.as_ref().and_then(|it| Some(it.as_ref().err()?.to_string()));
+        let Some(Ok(Rendered { target, spec })) = &desired.rendered else { return Ok(false) };
+        let behind = *target != desired.spec.configuration;
         if behind {
-            let since = state.behind_since.insert(behind_since.unwrap_or_else(Instant::now));
-            let left = self.render_delay.saturating_sub(since.elapsed());
-            if !left.is_zero() {
-                cx.wake_after(left);
+            let is_due = delay.is_over(self.render_delay, cx);
+            state.render = delay;
+            if !is_due {
                 return Ok(false);
             }
         }
         cx.ensure(&target.name, |config: &mut MachineConfig| config.spec.clone_from(spec)).await?;
         if behind {
             cx.update(cx.root(), |pool: &mut MachineConfigPool| pool.spec.configuration.clone_from(target)).await?;
+            state.render.reset();
         }
         Ok(behind)
     }
 }
 
 /// Sends as many nodes to the target as the budget allows, and counts them all.
-async fn roll(intent: &Intent, state: &mut State, cx: &Context) -> Result<(), Stop> {
-    let (spec, target) = (&intent.spec, intent.spec.configuration.name.as_str());
+async fn roll(desired: &Desired, delay: Duration, state: &mut State, cx: &Context) -> Result<(), Stop> {
+    let (spec, target) = (&desired.spec, desired.spec.configuration.name.as_str());
     let invalid = |error: InvalidSelector| format!("spec.nodeSelector.{error}");
     let selector = spec.node_selector.as_ref().map(selector::parse).transpose().map_err(invalid);
-    state.findings.invalid = selector.as_ref().err().cloned();
+    state.observed.invalid = selector.as_ref().err().cloned();
     let Ok(selector) = selector else { return Ok(()) };
     if target.is_empty() || selector.as_ref().is_some_and(Selector::selects_all) {
         return Ok(());
     }
-    if let Some(node) = &state.in_doubt {
+    if let Some(node) = &state.unconfirmed {
         cx.get_live::<Node>(node).await?;
-        state.in_doubt = None;
+        state.unconfirmed = None;
     }
     // A pass's own writes do not wake it, so it looks again after them: a node that was sent back may be done at once.
     loop {
@@ -157,28 +187,40 @@ async fn roll(intent: &Intent, state: &mut State, cx: &Context) -> Result<(), St
             Some(selector) => membership::members(selector, cx).await?,
             None => Vec::new(),
         };
-        let machines: Vec<_> = nodes.iter().map(Machine::of).collect();
-        let picked = rollout::pick(spec, &machines);
-        state.findings.invalid = picked.as_ref().err().map(ToString::to_string);
-        state.findings.census = Some(Census::take(intent.generation, spec, &machines));
-        let Some(picked) = picked.ok().filter(|_| !spec.paused) else { return Ok(()) };
-        if picked.is_empty() {
-            for node in nodes.iter().filter(|node| is_tainted(node) != is_waiting(node, target)) {
-                cx.update(Key::of(node), |node: &mut Node| set_taint(node, target)).await?;
-            }
+        let states: Vec<_> = nodes.iter().map(NodeState::of).collect();
+        let picked = rollout::pick(spec, &states);
+        state.observed.invalid = picked.as_ref().err().map(ToString::to_string);
+        let counts = Some(NodeCounts::of(desired.generation, spec, &states));
+        let may_write = picked.is_ok() && !spec.paused;
+        let picked = picked.unwrap_or_default();
+        let has_wrong_taint = |(index, node): &(usize, &Node)| {
+            may_write && !picked.contains(index) && is_tainted(node) != is_waiting(node, target)
+        };
+        let wrongly_tainted: Vec<_> = nodes.iter().enumerate().filter(has_wrong_taint).collect();
+        let has_work = counts != state.observed.counts || !picked.is_empty() || !wrongly_tainted.is_empty();
+        if has_work && !state.update.is_over(delay, cx) {
             return Ok(());
         }
-        for name in picked.into_iter().map(|index| &machines[index].name) {
-            state.in_doubt = Some(name.clone());
+        // With a delay these counts are published, so a pool that has just picked a node shows none unavailable.
+        state.observed.counts = counts;
+        for name in picked.iter().map(|index| &states[*index].name) {
+            state.unconfirmed = Some(name.clone());
             cx.update(name, |node: &mut Node| send(node, target)).await?;
-            state.in_doubt = None;
+            state.unconfirmed = None;
+        }
+        for (_, node) in wrongly_tainted {
+            cx.update(Key::of(node), |node: &mut Node| set_taint(node, target)).await?;
+        }
+        state.update.reset();
+        if picked.is_empty() {
+            return Ok(());
         }
     }
 }
 
 fn send(node: &mut Node, target: &str) {
     // A conflict brings a newer node, which may have been cordoned since it was picked.
-    if Machine::of(node).is_candidate(target) {
+    if NodeState::of(node).is_candidate(target) {
         node.annotations_mut().insert(DESIRED.into(), target.into());
     }
     set_taint(node, target);
@@ -189,7 +231,7 @@ fn is_waiting(node: &Node, target: &str) -> bool {
 }
 
 fn is_tainted(node: &Node) -> bool {
-    node.spec.iter().flat_map(|spec| spec.taints.iter().flatten()).any(|taint| taint.key == TAINT)
+    taints::of(node).any(|taint| taint.key == TAINT)
 }
 
 fn set_taint(node: &mut Node, target: &str) {

@@ -2,7 +2,7 @@
 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
-use crate::{api::machine_config::PoolSpec, simulated::machine::Machine};
+use crate::{api::machine_config::PoolSpec, simulated::node_state::NodeState};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("spec.maxUnavailable: {0:?} is neither a number nor a percentage such as \"10%\"")]
@@ -22,19 +22,18 @@ fn budget(max_unavailable: Option<&IntOrString>, nodes: usize) -> Result<usize, 
     Ok(usize::try_from(count).map_or(0, |count| count.max(1)))
 }
 
-/// The places in `machines` of the nodes to send to the pool's target, in order.
-pub(super) fn pick(pool: &PoolSpec, machines: &[Machine]) -> Result<Vec<usize>, InvalidBudget> {
-    let budget = budget(pool.max_unavailable.as_ref(), machines.len())?;
+/// The places in `states` of the nodes to send to the pool's target, in order.
+pub(super) fn pick(pool: &PoolSpec, states: &[NodeState]) -> Result<Vec<usize>, InvalidBudget> {
+    let budget = budget(pool.max_unavailable.as_ref(), states.len())?;
     if pool.paused {
         return Ok(Vec::new());
     }
     let target = pool.configuration.name.as_str();
-    let unavailable = machines.iter().filter(|machine| machine.is_unavailable()).count();
+    let unavailable = states.iter().filter(|state| state.is_unavailable()).count();
     // These hold a slot so that a bad target does not spread. One that failed on an abandoned target holds none.
-    let failing = machines.iter().filter(|machine| machine.is_failing() && machine.desired == target).count();
-    let mut candidates: Vec<_> =
-        machines.iter().enumerate().filter(|(_, machine)| machine.is_candidate(target)).collect();
-    candidates.sort_by_key(|&(_, machine)| (machine.zone.is_none(), &machine.zone, machine.created, &machine.name));
+    let failing = states.iter().filter(|state| state.is_failing() && state.desired == target).count();
+    let mut candidates: Vec<_> = states.iter().enumerate().filter(|(_, state)| state.is_candidate(target)).collect();
+    candidates.sort_by_key(|&(_, state)| (state.zone.is_none(), &state.zone, state.created, &state.name));
     Ok(candidates.into_iter().map(|(index, _)| index).take(budget.saturating_sub(unavailable + failing)).collect())
 }
 

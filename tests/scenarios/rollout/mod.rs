@@ -3,6 +3,8 @@
 mod budget;
 mod causes;
 mod demo;
+mod nodes;
+mod observed;
 mod pools;
 mod process;
 mod simulation;
@@ -11,5 +13,8 @@ mod status;
 use crate::harness::Scenario;
 
 pub(crate) fn all() -> Vec<Scenario> {
-    [pools::all(), budget::all(), causes::all(), demo::all(), status::all()].into_iter().flatten().collect()
+    [pools::all(), observed::all(), nodes::all(), budget::all(), causes::all(), demo::all(), status::all()]
+        .into_iter()
+        .flatten()
+        .collect()
 }

@@ -31,6 +31,7 @@ pub(super) fn all() -> Vec<Scenario> {
 
 async fn a_paused_pool_renders_and_rolls_only_once_resumed(world: World) {
     let _running = simulate(&world, world.proxy.client(), &[Pool::new("a", 2).paused()]).await;
+    world.proxy.clear();
     put_file(&world, "a", "/new").await;
     world.until(async || pool_condition(&world, "a", "Updated").await["status"].clone(), "False").await;
     world.quiet().await;

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use tokio::task::JoinHandle;
 
 use crate::{
-    kinds::{MACHINE_CONFIG, POOL},
+    kinds::{MACHINE_CONFIG, NODE, POOL},
     stage::ROLE_LABEL,
     world::World,
 };
@@ -36,15 +36,23 @@ impl Drop for Simulation {
 
 /// Makes the pools, runs every simulated controller on `client`, and waits until the pools are settled.
 pub(super) async fn simulate(world: &World, client: Client, pools: &[Pool]) -> Simulation {
+    simulate_with(world, client, pools, Options::default()).await
+}
+
+pub(super) async fn simulate_with(world: &World, client: Client, pools: &[Pool], options: Options) -> Simulation {
     let objects: Vec<_> = pools.iter().flat_map(Pool::objects).collect();
     for object in &objects {
         world.cluster.apply(object).await.unwrap();
     }
-    let simulation = Simulation::start(client, Options::default());
+    let simulation = Simulation::start(client, options);
     for pool in objects.iter().filter(|object| object["kind"] == POOL.name) {
         let name = pool["metadata"]["name"].as_str().unwrap();
         world.until(async || pool_condition(world, name, "Updated").await["status"].clone(), "True").await;
     }
+    // A real server taints each new node.
+    world
+        .until(async || json!(world.list(NODE).await).to_string().contains("node.kubernetes.io/not-ready"), false)
+        .await;
     simulation
 }
 

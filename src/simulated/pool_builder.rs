@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{
     daemon::REBOOT_TIME,
-    machine::{CURRENT, DESIRED, DaemonState, STATE},
+    node_state::{CURRENT, DESIRED, DaemonState, STATE},
     pool::render,
     views::MachineConfig,
 };

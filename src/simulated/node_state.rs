@@ -36,22 +36,22 @@ impl DaemonState {
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct Machine {
+pub(super) struct NodeState {
     pub(super) name: String,
     pub(super) zone: Option<String>,
     pub(super) created: Option<Timestamp>,
     pub(super) current: String,
     pub(super) desired: String,
-    pub(super) state: Option<DaemonState>,
+    pub(super) daemon: Option<DaemonState>,
     pub(super) reason: String,
     pub(super) healthy: bool,
 }
 
-impl Machine {
+impl NodeState {
     pub(super) fn of(node: &Node) -> Self {
         let annotation = |key: &str| node.annotations().get(key).cloned().unwrap_or_default();
         let mut conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
-        let sound = conditions.all(|condition| match condition.type_.as_str() {
+        let conditions_pass = conditions.all(|condition| match condition.type_.as_str() {
             "Ready" => condition.status == "True",
             "DiskPressure" | "NetworkUnavailable" => condition.status == "False",
             _ => true,
@@ -62,18 +62,18 @@ impl Machine {
             created: node.creation_timestamp().map(|time| time.0),
             current: annotation(CURRENT),
             desired: annotation(DESIRED),
-            state: DaemonState::parse(&annotation(STATE)),
+            daemon: DaemonState::parse(&annotation(STATE)),
             reason: annotation(REASON),
-            healthy: sound && node.spec.as_ref().is_none_or(|spec| spec.unschedulable != Some(true)),
+            healthy: conditions_pass && node.spec.as_ref().is_none_or(|spec| spec.unschedulable != Some(true)),
         }
     }
 
     pub(super) fn is_done(&self) -> bool {
-        !self.current.is_empty() && self.current == self.desired && self.state == Some(DaemonState::Done)
+        !self.current.is_empty() && self.current == self.desired && self.daemon == Some(DaemonState::Done)
     }
 
     pub(super) fn is_degraded(&self) -> bool {
-        matches!(self.state, Some(DaemonState::Degraded | DaemonState::Unreconcilable))
+        matches!(self.daemon, Some(DaemonState::Degraded | DaemonState::Unreconcilable))
     }
 
     pub(super) fn is_failing(&self) -> bool {
@@ -104,7 +104,7 @@ mod tests {
     fn an_absent_condition_passes_and_an_unknown_one_fails() {
         let healthy = |type_: &str, status: &str| {
             let node = json!({"status": {"conditions": [{"type": type_, "status": status}]}});
-            Machine::of(&serde_json::from_value(node).unwrap()).healthy
+            NodeState::of(&serde_json::from_value(node).unwrap()).healthy
         };
         assert!(healthy("Ready", "True") && healthy("DiskPressure", "False") && healthy("MemoryPressure", "True"));
         assert!(!healthy("Ready", "Unknown") && !healthy("DiskPressure", "True"));
@@ -113,7 +113,7 @@ mod tests {
 
     #[test]
     fn a_node_without_annotations_is_unavailable() {
-        let machine = Machine::of(&Node::default());
-        assert!(machine.healthy && machine.is_unavailable());
+        let state = NodeState::of(&Node::default());
+        assert!(state.healthy && state.is_unavailable());
     }
 }
