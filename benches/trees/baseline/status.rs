@@ -36,6 +36,7 @@ pub(super) enum Stage {
 #[derive(Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Status {
+    observed_generation: Option<i64>,
     conditions: Vec<Condition>,
     trees: Vec<TreeStatus>,
     daemonsets: Vec<NamespacedName>,
@@ -50,7 +51,15 @@ struct TreeStatus {
     name: String,
     state: &'static str,
     reason: &'static str,
+    nodes: Coverage,
     last_transition_time: Time,
+}
+
+/// The cases that the baselines run in have no Node objects.
+#[derive(Default, PartialEq, Serialize)]
+struct Coverage {
+    covered: i32,
+    total: i32,
 }
 
 #[derive(Clone, PartialEq, Serialize)]
@@ -117,8 +126,9 @@ fn status(root: &Root, stored: &Status, stages: &[Stage]) -> Status {
             last_transition_time: unchanged.map_or(&now, |old| &old.last_transition_time).clone(),
         }
     };
-    let conditions = [("Available", done == total), ("Progressing", done < total)].map(condition).into();
-    let mut status = Status { conditions, ..Status::default() };
+    let conditions =
+        [("Available", done == total), ("Progressing", done < total), ("Ready", done == total)].map(condition).into();
+    let mut status = Status { observed_generation: root.metadata.generation, conditions, ..Status::default() };
     if total > MOST_LISTED {
         return status;
     }
@@ -140,7 +150,13 @@ fn status(root: &Root, stored: &Status, stages: &[Stage]) -> Status {
         let summary = |config| GroupSummary { selector: name.clone(), daemonsets: set, config };
         status.node_groups.extend(config.clone().map(summary));
         status.machineconfigpools.push(PoolSummary { name: name.clone(), config });
-        status.trees.push(TreeStatus { name: name.clone(), state, reason, last_transition_time });
+        status.trees.push(TreeStatus {
+            name: name.clone(),
+            state,
+            reason,
+            nodes: Coverage::default(),
+            last_transition_time,
+        });
     }
     status
 }

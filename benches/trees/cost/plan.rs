@@ -49,18 +49,18 @@ pub(crate) async fn one_more_exclude(mut subject: Subject<'_>) -> Result<()> {
     Ok(())
 }
 
-/// 8 MB of numbers in one list, and 1 MB of them in lists nested 60 deep.
+/// 8 MB of numbers in one list, and 1 MB of them inside 30 `List`s, which is 60 levels.
 pub(crate) async fn large_files(mut subject: Subject<'_>) -> Result<()> {
     let site = Site::new(Backend::Memory, 1).await?;
     let gateway = Gateway::start(site.cluster.client(), Duration::ZERO).await?;
-    let cases = [
-        (8000, 1, Measure::PlanNumbers, Measure::PlanNumbersExit),
-        (1000, 60, Measure::PlanNested, Measure::PlanNestedExit),
-    ];
-    for (kilobytes, depth, time, exit) in cases {
-        let kilobytes = subject.size(kilobytes);
-        let list = format!("{}{}1{}", "[".repeat(depth), "1,".repeat(kilobytes * 500), "]".repeat(depth));
-        let file = resource(&format!(r#"{{"nodeGroups": {list}}}"#));
+    let numbers = |kilobytes: usize| format!("{}1", "1,".repeat(kilobytes * 500));
+    let [long, deep] = [8000, 1000].map(|full| subject.size(full));
+    let flat = resource(&format!(r#"{{"nodeGroups": [{}]}}"#, numbers(long)));
+    let nested = r#"{"apiVersion": "v1", "kind": "List", "items": ["#.repeat(30) + &numbers(deep) + &"]}".repeat(30);
+    for (kilobytes, file, time, exit) in [
+        (long, flat, Measure::PlanNumbers, Measure::PlanNumbersExit),
+        (deep, nested, Measure::PlanNested, Measure::PlanNestedExit),
+    ] {
         let (Output { status, .. }, took) = plan(subject.binary, gateway.kubeconfig(), &file).await?;
         // As a shell gives it.
         let code = status.code().or(status.signal().map(|signal| 128 + signal)).ok_or("plan has no exit status")?;
