@@ -2,8 +2,9 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    fmt,
+    fmt, io,
     path::Path,
+    sync::Arc,
     time::Duration,
 };
 
@@ -17,7 +18,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
-use crate::{Error, Launcher, memory, real};
+use crate::{Error, Launcher, Snapshot, Webhook, memory, real, snapshot::Stored, webhook::Mutation};
 
 const SERVE_DEADLINE: Duration = Duration::from_secs(60);
 const SERVE_POLL: Duration = Duration::from_millis(20);
@@ -204,6 +205,45 @@ impl Cluster {
         match &self.backend {
             Backend::Memory(server) => server.cut_watches(),
             Backend::Real(server) => server.restart().await?,
+        }
+        Ok(())
+    }
+
+    /// Has `mutate` change each object of `resource`, such as `daemonsets`, that is created or updated, its status
+    /// aside. A real server calls it as a mutating webhook on loopback. It must not use the cluster.
+    pub async fn webhook(
+        &self,
+        resource: &str,
+        mutate: impl Fn(&mut Value) + Send + Sync + 'static,
+    ) -> Result<Webhook, Error> {
+        let mutation = Arc::new(Mutation { resource: resource.into(), mutate: Box::new(mutate) });
+        let server = match &self.backend {
+            Backend::Memory(server) => {
+                server.admit_through(&mutation);
+                None
+            }
+            Backend::Real(server) => Some(real::webhook::serve(server.reused_client(), &mutation).await?),
+        };
+        Ok(Webhook { mutation, _server: server })
+    }
+
+    /// Takes a snapshot of all that is stored. A real server needs `etcdctl` beside its `etcd`.
+    pub async fn snapshot(&self) -> Result<Snapshot, Error> {
+        Ok(Snapshot(match &self.backend {
+            Backend::Memory(server) => Stored::Memory(server.backup()),
+            Backend::Real(server) => Stored::Real(server.snapshot().await?),
+        }))
+    }
+
+    /// Stops the API, puts one of its snapshots back, and starts it again. In memory that takes 5 s.
+    ///
+    /// As after a plain restore of etcd, resource versions go back, and a watch from a later one stays silent.
+    pub async fn restore(&self, snapshot: &Snapshot) -> Result<(), Error> {
+        self.kinds.lock().clear();
+        match (&self.backend, &snapshot.0) {
+            (Backend::Memory(server), Stored::Memory(backup)) => server.restore(backup).await,
+            (Backend::Real(server), Stored::Real(file)) => server.restore(file).await?,
+            _ => return Err(Error::io("restore the snapshot")(io::Error::other("it is another cluster's"))),
         }
         Ok(())
     }

@@ -2,6 +2,7 @@
 //!
 //! - [`Cluster::memory`] is an API in this process, which starts at once and follows tokio's paused time.
 //! - [`Launcher`] runs a real etcd and kube-apiserver on loopback, behind the same [`Cluster`] handle.
+//! - Either takes a mutating [webhook](Cluster::webhook), and can be [restored](Cluster::restore) from a snapshot.
 //! - [`Proxy`] logs the requests of any `kube::Client` and injects a [`Fault`] into those you choose.
 //!
 //! ```
@@ -41,7 +42,7 @@
 //!
 //! It does **not** model the following, so run the tests that depend on them against a real server too:
 //!
-//! - Authentication, authorization, admission, quotas and rate limits.
+//! - Authentication, authorization, built-in admission, quotas and rate limits.
 //! - Server-side apply and strategic merge patch (both get 415), and `managedFields`.
 //! - Defaults, pruning and other validation of built-in kinds: a pod template comes back as it was sent.
 //! - Validation against a CRD's schema (types, required fields, enums, CEL) and of the schema itself; defaults on
@@ -61,8 +62,12 @@ mod proxy;
 mod real;
 mod reply;
 mod route;
+mod snapshot;
+mod webhook;
 
 pub use cluster::Cluster;
 pub use error::Error;
 pub use proxy::{Fault, Injected, Proxy, Request, Verb};
 pub use real::Launcher;
+pub use snapshot::Snapshot;
+pub use webhook::Webhook;

@@ -5,6 +5,8 @@
 
 #![allow(clippy::unwrap_used, reason = "a scenario fails by panicking")]
 
+mod admission;
+mod contests;
 mod crashes;
 mod election;
 mod ensure;
@@ -13,9 +15,13 @@ mod gardener;
 mod isolation;
 mod kinds;
 mod observing;
+mod ownership;
 mod pruning;
+mod restores;
 mod roots;
+mod stale_views;
 mod status;
+mod supervision;
 mod watches;
 mod world;
 
@@ -26,7 +32,7 @@ use std::{
 
 use coppice_sandbox::{Cluster, Launcher};
 use futures::future::LocalBoxFuture;
-use libtest_mimic::{Arguments, Trial};
+use libtest_mimic::{Arguments, Completion, Trial};
 use tokio::runtime::Builder;
 
 use crate::world::World;
@@ -54,15 +60,21 @@ macro_rules! scenarios {
 use scenarios;
 
 const MODULES: &[&[Scenario]] = &[
+    admission::SCENARIOS,
+    contests::SCENARIOS,
     crashes::SCENARIOS,
     election::SCENARIOS,
     ensure::SCENARIOS,
     finalizer::SCENARIOS,
     isolation::SCENARIOS,
     observing::SCENARIOS,
+    ownership::SCENARIOS,
     pruning::SCENARIOS,
+    restores::SCENARIOS,
     roots::SCENARIOS,
+    stale_views::SCENARIOS,
     status::SCENARIOS,
+    supervision::SCENARIOS,
     watches::SCENARIOS,
 ];
 
@@ -76,17 +88,15 @@ fn main() -> ExitCode {
         trials.push(in_memory(scenario));
         real.extend(scenario.on_real.then(|| on_real(scenario, format!("scenario-{number}"), server.clone())));
     }
-    if arguments.list || (real.iter().any(|trial| !arguments.is_filtered_out(trial)) && launch(&server)) {
-        trials.append(&mut real);
-    }
+    trials.append(&mut real);
     libtest_mimic::run(&arguments, trials).exit_code()
 }
 
-fn launch(server: &OnceLock<Arc<Cluster>>) -> bool {
+fn launch() -> Option<Arc<Cluster>> {
     Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
-        let Some(cluster) = Launcher::new().start_for_test().await.unwrap() else { return false };
+        let cluster = Launcher::new().start_for_test().await.unwrap()?;
         cluster.install_crds(kinds::crds()).await.unwrap();
-        server.set(Arc::new(cluster)).is_ok()
+        Some(Arc::new(cluster))
     })
 }
 
@@ -101,11 +111,13 @@ fn in_memory(scenario: &'static Scenario) -> Trial {
     })
 }
 
-fn on_real(scenario: &'static Scenario, namespace: String, server: Arc<OnceLock<Arc<Cluster>>>) -> Trial {
-    Trial::test(scenario.name.replacen("runtime", "real", 1), move || {
-        let cluster = server.get().ok_or("the server has not been started")?.clone();
+fn on_real(scenario: &'static Scenario, namespace: String, server: Arc<OnceLock<Option<Arc<Cluster>>>>) -> Trial {
+    Trial::ignorable_test(scenario.name.replacen("runtime", "real", 1), move || {
+        let Some(cluster) = server.get_or_init(launch).clone() else {
+            return Ok(Completion::ignored_with("there is no real API server"));
+        };
         let runtime = Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
         runtime.block_on(async { (scenario.run)(World::new(cluster, namespace).await).await });
-        Ok(())
+        Ok(Completion::Completed)
     })
 }

@@ -126,7 +126,7 @@ async fn two_runtimes_share_a_process(world: World) {
     first.stop().await;
     next.edit(json!({"a": {"value": 2}})).await;
     next.grown("a", 2).await;
-    assert!(!tracing::dispatcher::has_been_set());
+    assert!(tracing::dispatcher::get_default(|logger| logger.is::<tracing::subscriber::NoSubscriber>()));
 }
 
 async fn a_thousand_namespaced_roots_come_and_go_without_a_trace(world: World) {

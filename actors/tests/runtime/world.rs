@@ -2,8 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
-use coppice_actors::{Config, Handle, Health, Object, Runtime};
-use coppice_sandbox::{Cluster, Proxy, Request, Verb};
+use coppice_actors::{Config, Controller, Handle, Health, Object, Runtime};
+use coppice_sandbox::{Cluster, Proxy, Request, Verb, Webhook};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{
     Api, Client,
@@ -18,7 +18,7 @@ use tokio::{
 };
 
 use crate::{
-    gardener::{Gardener, Journal},
+    gardener::{Gardener, Journal, Pass},
     kinds::Grove,
 };
 
@@ -48,6 +48,34 @@ impl World {
 
     pub(crate) fn start(&self) -> Running {
         self.start_with(self.gardener(), Config::default())
+    }
+
+    /// Plants one tree, `a`, and starts a runtime whose passes do this.
+    pub(crate) async fn start_passing(&self, pass: Pass) -> Running {
+        self.plant(json!({"a": {"value": 1}})).await;
+        self.start_with(Gardener { pass, ..self.gardener() }, Config::default())
+    }
+
+    /// Starts a runtime that has another controller beside `gardener`.
+    pub(crate) fn start_beside(&self, other: impl Controller, gardener: Gardener) -> Running {
+        let mut runtime = Runtime::new(self.proxy.client());
+        runtime.add(other);
+        Running::start(runtime, gardener)
+    }
+
+    /// Mutates the objects of a resource in this scenario's namespace.
+    pub(crate) async fn webhook(&self, resource: &str, mutate: impl Fn(&mut Value) + Send + Sync + 'static) -> Webhook {
+        let namespace = self.namespace.clone();
+        let here = move |object: &mut Value| {
+            if object["metadata"]["namespace"] == namespace {
+                mutate(object);
+            }
+        };
+        self.cluster.webhook(resource, here).await.unwrap()
+    }
+
+    pub(crate) async fn message(&self) -> String {
+        self.status().await["conditions"][0]["message"].as_str().unwrap().replace(&self.namespace, "ns")
     }
 
     pub(crate) fn start_with(&self, gardener: Gardener, config: Config) -> Running {

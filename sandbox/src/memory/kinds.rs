@@ -165,6 +165,7 @@ impl Kind {
 }
 
 /// Every served version, by group and plural.
+#[derive(Clone)]
 pub(super) struct Catalog {
     served: BTreeMap<KindId, Vec<Arc<Kind>>>,
     /// The group and name of each kind whose CRD was deleted.

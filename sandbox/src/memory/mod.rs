@@ -15,7 +15,7 @@ mod validation;
 mod watch;
 mod write;
 
-use std::{collections::HashSet, io, sync::Arc};
+use std::{collections::HashSet, io, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{Method, request::Parts};
@@ -27,12 +27,15 @@ use crate::{
     Verb,
     reply::{self, Refusal, Reply},
     route::Route,
+    webhook::Mutation,
 };
 use call::Call;
 use object::Draft;
+pub(crate) use store::Backup;
 use store::Store;
 
 const REQUEST_LIMIT: usize = 3 << 20;
+const RESTORE_TIME: Duration = Duration::from_secs(5);
 
 pub(crate) struct Server(Arc<Mutex<Store>>);
 
@@ -59,6 +62,22 @@ impl Server {
         self.0.lock().reset(kept_crds);
     }
 
+    pub(crate) fn admit_through(&self, mutation: &Arc<Mutation>) {
+        let mut store = self.0.lock();
+        store.webhooks.retain(|webhook| webhook.strong_count() > 0);
+        store.webhooks.push(Arc::downgrade(mutation));
+    }
+
+    pub(crate) fn backup(&self) -> Backup {
+        self.0.lock().backup()
+    }
+
+    pub(crate) async fn restore(&self, backup: &Backup) {
+        self.0.lock().close();
+        tokio::time::sleep(RESTORE_TIME).await;
+        self.0.lock().restore(backup);
+    }
+
     pub(crate) fn cut_watches(&self) {
         self.0.lock().cut_watches();
     }
@@ -66,9 +85,7 @@ impl Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        let mut store = self.0.lock();
-        store.closed = true;
-        store.cut_watches();
+        self.0.lock().close();
     }
 }
 
@@ -77,7 +94,7 @@ async fn serve(shared: Arc<Mutex<Store>>, request: http::Request<Body>) -> Resul
     let body = body.collect_bytes().await?;
     let mut store = shared.lock();
     if store.closed {
-        return Err(io::Error::new(io::ErrorKind::ConnectionRefused, "the in-memory cluster was dropped").into());
+        return Err(io::Error::new(io::ErrorKind::ConnectionRefused, "the in-memory cluster is not running").into());
     }
     let reply = dispatch(&shared, &mut store, &head, body).unwrap_or_else(|refusal| refusal.reply());
     delete::collect_garbage(&mut store);

@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque},
-    sync::Arc,
+    sync::{Arc, Weak},
 };
 
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
@@ -13,7 +13,7 @@ use super::{
     object::{Draft, Key, Object},
     table::Table,
 };
-use crate::reply::Refusal;
+use crate::{reply::Refusal, webhook::Mutation};
 
 const ETCD_LIMIT: usize = 3 << 19;
 const ETCD_CLIENT_LIMIT: usize = 2 << 20;
@@ -27,6 +27,7 @@ pub(super) struct Store {
     /// Rises when watches are cut. A watch lasts while it stays the same.
     pub(super) epoch: u64,
     pub(super) closed: bool,
+    pub(super) webhooks: Vec<Weak<Mutation>>,
     /// Objects that may have lost an owner, for the garbage collector to look at.
     pub(super) suspects: VecDeque<Address>,
     tables: BTreeMap<KindId, Table>,
@@ -36,6 +37,13 @@ pub(super) struct Store {
     started: (Timestamp, Instant),
 }
 
+/// What a snapshot of etcd holds.
+pub(crate) struct Backup {
+    catalog: Catalog,
+    revision: u64,
+    objects: Vec<(KindId, Arc<Object>)>,
+}
+
 impl Store {
     pub(super) fn new() -> Self {
         Self {
@@ -43,6 +51,7 @@ impl Store {
             revision: 0,
             epoch: 0,
             closed: false,
+            webhooks: Vec::new(),
             suspects: VecDeque::new(),
             tables: BTreeMap::new(),
             uids: HashSet::new(),
@@ -141,6 +150,26 @@ impl Store {
         for table in self.tables.values() {
             table.changed.send_replace(());
         }
+    }
+
+    pub(super) fn close(&mut self) {
+        self.closed = true;
+        self.cut_watches();
+    }
+
+    pub(super) fn backup(&self) -> Backup {
+        let objects = self.tables.iter().flat_map(|(kind, table)| table.objects().map(|it| (kind.clone(), it.clone())));
+        Backup { catalog: self.catalog.clone(), revision: self.revision, objects: objects.collect() }
+    }
+
+    /// Opens the store again, with no history before the backup. Uids are not given out twice.
+    pub(super) fn restore(&mut self, backup: &Backup) {
+        (self.tables, self.uids, self.dependents, self.suspects) = Default::default();
+        for (kind, object) in &backup.objects {
+            self.set(kind, &object.key, Some(object.clone()));
+        }
+        self.tables.values_mut().for_each(|table| table.compact(backup.revision));
+        (self.catalog, self.revision, self.closed) = (backup.catalog.clone(), backup.revision, false);
     }
 
     pub(super) fn reset(&mut self, kept_crds: &HashSet<String>) {

@@ -50,6 +50,15 @@ impl Table {
         self.objects.keys().cloned().collect()
     }
 
+    pub(super) fn objects(&self) -> impl Iterator<Item = &Arc<Object>> {
+        self.objects.values()
+    }
+
+    /// Drops the history, which ends at `revision`.
+    pub(super) fn compact(&mut self, revision: u64) {
+        (self.history, self.history_bytes, self.compacted) = (VecDeque::new(), 0, revision);
+    }
+
     /// Stores or removes an object, and returns the one that was there.
     pub(super) fn set(&mut self, revision: u64, key: &Key, after: Option<Arc<Object>>) -> Option<Arc<Object>> {
         let before = match &after {

@@ -86,7 +86,10 @@ impl Watch {
             }
             if out.is_empty() && age >= self.next_bookmark {
                 self.next_bookmark = age + BOOKMARK_INTERVAL;
-                self.bookmark(false, &mut out);
+                // A watch from a version that the server has not reached hears nothing until it has.
+                if self.position <= self.store.lock().revision {
+                    self.bookmark(false, &mut out);
+                }
             }
             if !out.is_empty() {
                 return Ok(Some(out));

@@ -1,6 +1,6 @@
 //! Create, update and patch.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use serde_json::Value;
 
@@ -20,7 +20,7 @@ const MODIFIED: &str = "the object has been modified; please apply your changes 
 const GENERATED_PREFIX_LIMIT: usize = 58;
 
 pub(super) fn create(store: &mut Store, call: &Call) -> Result<Reply, Refusal> {
-    let draft = read_draft(call, call.json()?)?;
+    let draft = read_draft(store, call, call.json()?)?;
     if draft.metadata.resource_version.is_some() {
         return Err(Refusal::new(500, "resourceVersion should not be set on objects to be created").reason(""));
     }
@@ -28,7 +28,7 @@ pub(super) fn create(store: &mut Store, call: &Call) -> Result<Reply, Refusal> {
 }
 
 pub(super) fn update(store: &mut Store, call: &Call) -> Result<Reply, Refusal> {
-    let (kind, draft) = (&call.kind, read_draft(call, call.json()?)?);
+    let (kind, draft) = (&call.kind, read_draft(store, call, call.json()?)?);
     let current = match read::find(store, call) {
         Err(_) if kind.has(Trait::CreateOnUpdate) && !call.status && draft.metadata.uid.is_none() => {
             return call.reply(201, &*insert(store, kind, draft, call.dry_run)?);
@@ -67,11 +67,17 @@ pub(super) fn patch(store: &mut Store, call: &Call) -> Result<Reply, Refusal> {
     } else {
         json_patch::patch(&mut object, &call.json::<json_patch::Patch>()?).map_err(|error| Refusal::new(422, error))?;
     }
-    call.reply(200, &*replace(store, call, current, read_draft(call, object)?)?)
+    let draft = read_draft(store, call, object)?;
+    call.reply(200, &*replace(store, call, current, draft)?)
 }
 
-/// Reads the object in a request, and holds it to the name and namespace in the URL.
-fn read_draft(call: &Call, object: Value) -> Result<Draft, Refusal> {
+/// Reads the object in a request, passes it through the webhooks, and holds it to the name and namespace in the URL.
+fn read_draft(store: &Store, call: &Call, mut object: Value) -> Result<Draft, Refusal> {
+    for webhook in store.webhooks.iter().filter_map(Weak::upgrade) {
+        if webhook.resource == call.kind.plural() && !call.status && object.is_object() {
+            (webhook.mutate)(&mut object);
+        }
+    }
     let mut draft = Draft::from_request(&call.kind, object)?;
     if let Some(name) = call.name.as_ref().filter(|name| *name != draft.name()) {
         let sent = draft.name();

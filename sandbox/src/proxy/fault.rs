@@ -38,6 +38,11 @@ pub enum Fault {
     Stale,
     /// Panic in the task that awaits the answer, without calling the panic hook. The request is not sent.
     Panic,
+    /// Answer 429 with this many seconds in `Retry-After` and a body of plain text, as Priority and Fairness does. The
+    /// request is not sent.
+    Throttle(u32),
+    /// Open watches without asking for bookmarks, which a quiet cluster does not send. Other verbs pass.
+    NoBookmarks,
 }
 
 impl Fault {
@@ -66,6 +71,7 @@ impl Rule {
     pub(super) fn claim(&self, request: &Request) -> bool {
         let applies = match self.fault {
             Fault::Expire => matches!(request.verb, Verb::List | Verb::Watch),
+            Fault::NoBookmarks => request.verb == Verb::Watch,
             Fault::Stale => request.verb == Verb::List,
             _ => true,
         };

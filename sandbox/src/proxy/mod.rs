@@ -137,7 +137,7 @@ impl Shared {
         Ok(reply)
     }
 
-    async fn answer(self: &Arc<Self>, request: Request, raw: http::Request<Body>) -> Result<Reply, BoxError> {
+    async fn answer(self: &Arc<Self>, request: Request, mut raw: http::Request<Body>) -> Result<Reply, BoxError> {
         let remembered = (request.verb == Verb::List).then(|| self.past.recall(raw.uri())).flatten();
         for rule in self.rules_after(0) {
             if rule.fault.acts_on_events() || !rule.claim(&request) {
@@ -147,6 +147,18 @@ impl Shared {
                 Fault::Delay(delay) => sleep(delay).await,
                 Fault::Hold => _ = rule.lifted.wait().await,
                 Fault::Status(code) => return Ok(Refusal::new(code, "injected fault").reply()),
+                Fault::Throttle(seconds) => {
+                    let mut reply = reply::json(429, "Too many requests, please try again later.\n");
+                    reply.headers_mut().insert(http::header::RETRY_AFTER, seconds.into());
+                    return Ok(reply);
+                }
+                Fault::NoBookmarks => {
+                    *raw.uri_mut() = raw
+                        .uri()
+                        .to_string()
+                        .replace("allowWatchBookmarks=true", "allowWatchBookmarks=false")
+                        .parse()?;
+                }
                 Fault::Disconnect => return Err(broken(io::ErrorKind::ConnectionRefused)),
                 Fault::LoseReply => {
                     self.upstream.send(raw).await?;

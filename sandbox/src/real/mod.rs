@@ -1,11 +1,13 @@
 //! A real control plane on loopback.
 
+mod backup;
 mod binaries;
 mod credentials;
 mod flags;
 mod inventory;
 mod process;
 mod server;
+pub(crate) mod webhook;
 
 use std::{env, io};
 

@@ -17,6 +17,7 @@ use tokio::{
 };
 
 use super::{
+    backup::Etcd,
     binaries::Binaries,
     credentials::Credentials,
     flags,
@@ -34,7 +35,9 @@ const APISERVER: &str = "kube-apiserver";
 
 pub(crate) struct Server {
     apiserver: Mutex<Process>,
-    _others: Vec<Process>,
+    etcd: Mutex<Process>,
+    etcd_setup: Etcd,
+    _controller_manager: Option<Process>,
     enclosure: Enclosure,
     apiserver_binary: PathBuf,
     apiserver_flags: Vec<String>,
@@ -67,9 +70,8 @@ impl Server {
         fs::write(&kubeconfig, format!("{:#}\n", credentials.kubeconfig(port)))
             .map_err(Error::io("write the kubeconfig"))?;
 
-        let mut etcd = enclosure.spawn("etcd", &binaries.etcd, &flags::etcd(&binaries.etcd, etcd_port, peer_port))?;
-        // An API server that finds etcd's port closed backs off for a second or more.
-        until_ready(&mut etcd, || async { TcpStream::connect((Ipv4Addr::LOCALHOST, etcd_port)).await.is_ok() }).await?;
+        let etcd_setup = Etcd { binary: binaries.etcd.clone(), client_port: etcd_port, peer_port };
+        let mut etcd = start_etcd(&enclosure, &etcd_setup).await?;
 
         let apiserver_flags = flags::apiserver(port, etcd_port);
         let mut apiserver = enclosure.spawn(APISERVER, &binaries.apiserver, &apiserver_flags)?;
@@ -79,18 +81,20 @@ impl Server {
         etcd.check_alive().and(ready)?;
         let inventory = Inventory::take(&connect(&config)?).await?;
 
-        let mut others = vec![etcd];
+        let mut controller_manager = None;
         if let Some(binary) = &binaries.controller_manager {
             let flags = flags::controller_manager(manager_port, controllers);
             let mut manager = enclosure.spawn("kube-controller-manager", binary, &flags)?;
             let mut anonymous = config_for(manager_port)?;
             anonymous.auth_info.token = None;
             until_answering(&mut manager, &anonymous, &["/healthz"]).await?;
-            others.push(manager);
+            controller_manager = Some(manager);
         }
         Ok(Self {
             apiserver: Mutex::new(apiserver),
-            _others: others,
+            etcd: Mutex::new(etcd),
+            etcd_setup,
+            _controller_manager: controller_manager,
             enclosure,
             apiserver_binary: binaries.apiserver.clone(),
             apiserver_flags,
@@ -134,6 +138,19 @@ impl Server {
         self.inventory.restore(&self.reused_client(), kept_crds).await
     }
 
+    pub(crate) async fn snapshot(&self) -> Result<String, Error> {
+        self.etcd_setup.save(self.enclosure.folder()).await
+    }
+
+    pub(crate) async fn restore(&self, snapshot: &str) -> Result<(), Error> {
+        let mut etcd = self.etcd.lock().await;
+        self.apiserver.lock().await.kill();
+        etcd.kill();
+        self.etcd_setup.restore(self.enclosure.folder(), snapshot).await?;
+        *etcd = start_etcd(&self.enclosure, &self.etcd_setup).await?;
+        self.restart().await
+    }
+
     pub(crate) async fn restart(&self) -> Result<(), Error> {
         let mut apiserver = self.apiserver.lock().await;
         let mut attempt = 1;
@@ -148,6 +165,14 @@ impl Server {
             }
         }
     }
+}
+
+async fn start_etcd(enclosure: &Enclosure, setup: &Etcd) -> Result<Process, Error> {
+    let mut etcd = enclosure.spawn("etcd", &setup.binary, &setup.flags())?;
+    // An API server that finds etcd's port closed backs off for a second or more.
+    until_ready(&mut etcd, || async { TcpStream::connect((Ipv4Addr::LOCALHOST, setup.client_port)).await.is_ok() })
+        .await?;
+    Ok(etcd)
 }
 
 /// Distinct ports that are free now. Another process may take one before a server binds it.

@@ -1,0 +1,97 @@
+//! A cluster whose etcd has been restored from a snapshot.
+
+use coppice_actors::{Config, Election};
+use coppice_sandbox::{Fault, Snapshot, Verb};
+use k8s_openapi::api::core::v1::ConfigMap;
+use serde_json::json;
+use tokio::time::sleep;
+
+use crate::{gardener::Pass, world::*};
+
+// A real server is restored in the operator's scenarios, where it has one to itself.
+crate::scenarios! {
+    both: [],
+    paused: [
+        two_replicas_recover_with_one_leader,
+        a_restore_is_noticed_though_the_versions_have_caught_up,
+        a_restore_behind_silent_connections_is_noticed_within_two_minutes,
+        confirm_fails_on_a_spec_that_the_cluster_no_longer_has,
+    ],
+}
+
+/// Takes a snapshot, and then adds the tree `lost` and changes `a` ten times.
+async fn move_on(world: &World) -> Snapshot {
+    world.ready().await;
+    let snapshot = world.cluster.snapshot().await.unwrap();
+    for value in 2..12 {
+        world.edit(json!({"a": {"value": value}, "lost": {}})).await;
+        world.ready().await;
+    }
+    snapshot
+}
+
+async fn assert_recovers(world: &World) {
+    world.proxy.clear();
+    world.edit(json!({"a": {"value": 20}})).await;
+    world.grown("a", 20).await;
+    assert_eq!(world.ready().await["trees"].as_object().unwrap().len(), 1);
+    assert_eq!(world.sent(writes_to("g-lost")).len(), 0);
+}
+
+async fn two_replicas_recover_with_one_leader(world: World) {
+    world.plant(json!({"a": {"value": 1}})).await;
+    let start = |identity| {
+        let mut config = Config::default();
+        config.election = Some(Election::new(&world.namespace, "lease", identity));
+        world.start_with(world.gardener(), config)
+    };
+    let replicas = [start("first"), start("second")];
+    let snapshot = move_on(&world).await;
+    sleep(seconds(600)).await;
+    world.cluster.restore(&snapshot).await.unwrap();
+    assert_recovers(&world).await;
+    sleep(seconds(60)).await;
+    assert_eq!(replicas.iter().filter(|replica| replica.health.is_leader()).count(), 1);
+    assert!(replicas.iter().all(|replica| replica.health.is_ready() && replica.metric("restores_total") == Some(1)));
+}
+
+async fn a_restore_is_noticed_though_the_versions_have_caught_up(world: World) {
+    let _running = world.settled(json!({"a": {"value": 1}})).await;
+    world.cluster.restore(&move_on(&world).await).await.unwrap();
+    for number in 0..100 {
+        world.create::<ConfigMap>(&format!("filler-{number}"), json!({})).await;
+    }
+    sleep(seconds(30)).await;
+    world.delete::<ConfigMap>("g-a").await;
+    world.grown("a", 1).await;
+    assert_recovers(&world).await;
+}
+
+async fn a_restore_behind_silent_connections_is_noticed_within_two_minutes(world: World) {
+    let _running = world.settled(json!({"a": {"value": 1}})).await;
+    let snapshot = move_on(&world).await;
+    let _dead = world.proxy.inject(|_| true, Fault::HoldEvents).times(3);
+    world.cluster.restore(&snapshot).await.unwrap();
+    assert_recovers(&world).await;
+}
+
+async fn confirm_fails_on_a_spec_that_the_cluster_no_longer_has(world: World) {
+    let pass: Pass = |tree, cx| {
+        Box::pin(async {
+            cx.confirm().await?;
+            cx.ensure_unowned::<ConfigMap>((&tree.child.0, format!("{}-{}", tree.child.1, tree.spec.value)), |_| ())
+                .await?;
+            Ok(())
+        })
+    };
+    let running = world.start_passing(pass).await;
+    let snapshot = move_on(&world).await;
+    let _dead = world.proxy.inject(|_| true, Fault::HoldEvents).times(3);
+    world.cluster.restore(&snapshot).await.unwrap();
+    world.proxy.clear();
+    world.journal.take();
+    assert!(running.handle.wake((&world.namespace, GROVE), "lost"));
+    sleep(seconds(1)).await;
+    assert_eq!((world.journal.take(), world.proxy.writes().len()), (vec!["g-lost".into(), "g-a".into()], 0));
+    assert_eq!(world.sent(asks(Verb::List, "groves")).len(), 1);
+}
