@@ -7,7 +7,7 @@ use serde::{
     de::{IgnoredAny, MapAccess, SeqAccess, Visitor},
 };
 use serde_json::{Map, Value};
-use serde_saphyr::{Error, Options, Spanned, UserMessageFormatter, budget::BudgetBreach};
+use serde_saphyr::{Error, Options, Spanned, UserMessageFormatter};
 
 use super::{
     place::{Lines, Segment},
@@ -20,7 +20,7 @@ use crate::cli::escape;
 pub(super) struct Size {
     bytes: usize,
     values: usize,
-    mappings: usize,
+    pub(super) mappings: usize,
 }
 
 impl Size {
@@ -48,8 +48,13 @@ pub(super) struct Document {
 
 /// The documents that are not empty.
 pub(super) fn parse(text: &str, size: &mut Size) -> Result<Vec<Document>, Problem> {
+    // JSON is counted first, which is many times quicker than parsing it.
+    let separated = separate_json(text);
+    if separated.as_deref().is_some_and(|json| separators(json) > MAX_VALUES) {
+        return Err(Problem::TooMuch);
+    }
     let parsed: Result<Vec<Spanned<Document>>, _> =
-        serde_saphyr::from_str_multiple_with_options(&separate_json(text).unwrap_or_else(|| text.into()), options());
+        serde_saphyr::from_str_multiple_with_options(separated.as_deref().unwrap_or(text), options());
     let documents = parsed.map_err(|error| explain(&error, text))?.into_iter().map(Document::placed);
     let documents: Vec<_> = documents.filter(|document| !document.value.is_null()).collect();
     documents.iter().for_each(|document| size.add(&document.value));
@@ -75,6 +80,21 @@ fn separate_json(text: &str) -> Option<String> {
     Some(yaml)
 }
 
+/// How many commas and colons there are outside strings, each of which stands for a key or a value.
+fn separators(json: &str) -> usize {
+    let (mut count, mut is_quoted, mut is_escaped) = (0, false, false);
+    for byte in json.bytes() {
+        match byte {
+            _ if is_escaped => is_escaped = false,
+            b'\\' => is_escaped = true,
+            b'"' => is_quoted = !is_quoted,
+            b',' | b':' if !is_quoted => count += 1,
+            _ => {}
+        }
+    }
+    count
+}
+
 fn options() -> Options {
     let mut options = Options::default();
     options.with_snippet = false;
@@ -95,12 +115,11 @@ fn explain(error: &Error, text: &str) -> Problem {
     if ["replay", "ScalarBytes", "RecordedAnchor"].iter().any(|limit| detail.contains(limit)) {
         return Problem::Expansion;
     }
-    match error {
-        Error::Budget { breach: BudgetBreach::Depth { .. }, .. } => return Problem::TooDeep,
-        Error::Budget { breach: BudgetBreach::Nodes { .. } | BudgetBreach::Documents { .. }, .. } => {
-            return Problem::TooMuch;
-        }
-        _ => {}
+    if ["Nodes {", "Documents {"].iter().any(|limit| detail.contains(limit)) {
+        return Problem::TooMuch;
+    }
+    if detail.contains("Depth {") {
+        return Problem::TooDeep;
     }
     let advice = text.lines().zip(1..).find_map(|(line, number)| Some(format!("; line {number} {}", pasted(line)?)));
     Problem::Syntax(error.render_with_formatter(&UserMessageFormatter) + &advice.unwrap_or_default())

@@ -10,8 +10,8 @@ pub(super) const MAX_BYTES: usize = 8 << 20;
 pub(super) const MAX_ALIASED: usize = 250_000;
 /// The limits on all files together. A parsed value takes far more memory than its text, and a mapping the most.
 pub(super) const MAX_TOTAL_BYTES: usize = 32 << 20;
-pub(super) const MAX_VALUES: usize = 500_000;
-pub(super) const MAX_MAPPINGS: usize = 100_000;
+pub(super) const MAX_VALUES: usize = 300_000;
+pub(super) const MAX_MAPPINGS: usize = 50_000;
 pub(super) const MAX_DEPTH: usize = 64;
 /// More mistakes than this are counted and not listed.
 pub(super) const LISTED: usize = 20;

@@ -166,10 +166,11 @@ fn a_folder_stands_for_its_manifests_in_order_of_their_names() {
 
 #[test]
 fn too_many_values_are_refused_in_one_file_or_in_several() {
-    let refusal = "the input is past the limit of 500000 keys and values, 100000 mappings or 32 MiB in all";
-    assert_eq!(load(format!("[{}1]", "1,".repeat(4_000_000))).unwrap_err(), refusal);
-    let file = format!("{{apiVersion: v1, kind: A, a: [{}]}}", "{},".repeat(60_000));
+    let refusal = "the input is past the limit of 300000 keys and values, 50000 mappings or 32 MiB in all";
+    assert_eq!(load(format!("[{}1]", "1,".repeat(300_001))).unwrap_err(), refusal);
+    let file = format!("{{apiVersion: v1, kind: A, a: [{}]}}", "{},".repeat(2));
     let mut manifests = Manifests::default();
+    manifests.size.mappings = problem::MAX_MAPPINGS - 5;
     manifests.add("one", Ok(file.as_bytes())).unwrap();
     assert_eq!(manifests.add("two", Ok(file.as_bytes())).unwrap_err().to_string(), format!("two: {refusal}"));
 }

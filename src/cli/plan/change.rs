@@ -56,8 +56,9 @@ impl Change {
     }
 
     pub(super) fn of_resource(before: Option<Value>, after: Value) -> Option<Self> {
-        let [kind, name] = [&after["kind"], &after["metadata"]["name"]].map(|text| text.as_str().unwrap_or_default());
-        (before.as_ref() != Some(&after)).then(|| Self::new(kind, None, name, before, Some(after.clone())))
+        let [kind, name] =
+            [&after["kind"], &after["metadata"]["name"]].map(|text| text.as_str().unwrap_or_default().to_owned());
+        (before.as_ref() != Some(&after)).then(|| Self::new(&kind, None, &name, before, Some(after)))
     }
 
     pub(super) fn of_write(PlannedWrite { object, live, action, .. }: PlannedWrite) -> Self {

@@ -13,12 +13,12 @@ type Silence = StreamBody<futures::stream::Pending<Result<Frame<Bytes>, kube::Er
 
 /// Objects by the path of their collection and by their name.
 #[derive(Clone, Default)]
-pub(super) struct Overlay(BTreeMap<String, BTreeMap<String, Value>>);
+pub(super) struct Overlay(BTreeMap<String, BTreeMap<String, Arc<Value>>>);
 
 impl Overlay {
     pub(super) fn insert(&mut self, collection: &str, object: Value) {
         let name = object["metadata"]["name"].as_str().unwrap_or_default().to_owned();
-        self.0.entry(collection.into()).or_default().insert(name, object);
+        self.0.entry(collection.into()).or_default().insert(name, object.into());
     }
 
     pub(super) fn over(&self, client: &Client) -> Client {
@@ -52,7 +52,7 @@ impl Overlay {
         let mut page: Value = serde_json::from_slice(&body).map_err(kube::Error::SerdeError)?;
         if let Some(items) = page.get_mut("items").and_then(Value::as_array_mut) {
             items.retain(|item| !objects.contains_key(item["metadata"]["name"].as_str().unwrap_or_default()));
-            items.extend(objects.values().filter(|_| is_first_page).cloned());
+            items.extend(objects.values().filter(|_| is_first_page).map(|object| Value::clone(object)));
         }
         Ok(json(&page))
     }

@@ -95,9 +95,10 @@ impl Applier<'_> {
     }
 
     fn note_pruned(&mut self, object: &str, given: &Value, stored: &Value) {
-        let [given, stored] = [given, stored].map(|object| json!({"spec": object["spec"]}));
-        let pruned = diff::fields(&given, &stored).into_iter().filter(|field| field.to.is_null());
-        let pruned: Vec<_> = pruned.map(|field| field.path).collect();
+        let pruned = diff::fields(&given["spec"], &stored["spec"])
+            .into_iter()
+            .filter(|field| field.to.is_null() && !field.path.is_empty());
+        let pruned: Vec<_> = pruned.map(|field| format!("spec.{}", field.path)).collect();
         if !pruned.is_empty() {
             self.notes.push(format!("The server would not store these fields of {object}: {}.", pruned.join(", ")));
         }
@@ -158,5 +159,5 @@ pub(super) fn intent(mut object: Value) -> Value {
     let mut map = |key: &str| Some(metadata[key].take()).filter(Value::is_object).unwrap_or_else(|| json!({}));
     let (labels, annotations) = (map("labels"), map("annotations"));
     let metadata = json!({"name": metadata["name"], "labels": labels, "annotations": annotations});
-    json!({"kind": object["kind"], "metadata": metadata, "spec": object["spec"]})
+    Value::from_iter([("kind", object["kind"].take()), ("metadata", metadata), ("spec", object["spec"].take())])
 }

@@ -71,10 +71,12 @@ async fn text_from_a_file_or_the_cluster_stays_text(world: World) {
 async fn input_past_a_limit_is_refused_within_a_gibibyte(world: World) {
     let numbers = |count| format!("[{}1]", "1,".repeat(count));
     let mut excludes = resource([]);
-    excludes["spec"]["podExcludes"] = Value::from(vec![1; 100_000]);
+    excludes["spec"]["podExcludes"] = Value::from(vec![1; 2_000]);
     for (input, cause) in [
-        (numbers(4_000_000), "past the limit of 500000 keys and values"),
-        (format!("{}{}{}", "[".repeat(59), numbers(499_000), "]".repeat(59)), "expected an object, found 1"),
+        (numbers(4_000_000), "past the limit of 300000 keys and values"),
+        (format!("{}{}{}", "[".repeat(59), numbers(500_000), "]".repeat(59)), "past the limit"),
+        (format!("{}{}{}", "[".repeat(59), numbers(20_000), "]".repeat(59)), "expected an object, found 1"),
+        ("- 1\n".repeat(300_000), "past the limit"),
         ("[".repeat(65) + &"]".repeat(65), "deeper than the limit of 64 levels"),
         (documents([&excludes]), "1000 mistakes or more"),
     ] {
