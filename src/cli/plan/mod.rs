@@ -13,6 +13,7 @@ mod pods;
 mod pools;
 mod preview;
 mod reboots;
+mod refusals;
 mod report;
 mod target;
 mod text;
@@ -23,8 +24,6 @@ use std::{
     path::PathBuf,
     process::ExitCode,
 };
-
-use serde_json::json;
 
 use self::{
     apply::Applier,
@@ -88,7 +87,7 @@ impl Command {
         let code = self.report().await.and_then(|report| {
             print(&match output {
                 Output::Text => text::of(&report),
-                Output::Json => escape::json(&format!("{:#}\n", json!(report))),
+                Output::Json => escape::json(&serde_json::to_string_pretty(&report).map_err(io::Error::from)?) + "\n",
             })?;
             Ok(match fail_on[..] {
                 // What cannot be read may differ.

@@ -18,6 +18,7 @@ use super::{
     pools::Pools,
     preview::{Preview, Roots},
     reboots::{Configs, Reboots},
+    refusals,
     report::Report,
     unknown::{self, Unknown},
 };
@@ -90,7 +91,7 @@ pub(super) async fn plan(
         .chain(rivals.iter().flat_map(|(_, (now, resumed))| resumed.iter().chain([now])));
     let configs = Configs::read(client, &pools, &others, previews.flat_map(|preview| &preview.writes)).await?;
     let judge = |now: &Preview, resumed: &Option<Preview>| {
-        configs.reboots(&now.writes, &resumed.as_ref().unwrap_or(now).writes)
+        configs.reboots(&now.writes, resumed.as_ref().map(|resumed| &resumed.writes[..]))
     };
     let mut reboots = judge(&now, &resumed)?;
     for (method, (now, resumed)) in &rivals {
@@ -147,13 +148,19 @@ struct Previewer<'a> {
 impl Previewer<'_> {
     /// What the operator would do and, if anything is paused, what it would do if nothing were.
     async fn previews(&self, roots: &Roots) -> Result<(Preview, Option<Preview>), PlanError> {
-        let now = Preview::of(&self.overlay.over(self.client), &self.cluster, roots).await?;
+        let now = self.preview(&self.overlay, roots).await?;
         if !roots.any_paused() && !self.pools.any_paused() {
             return Ok((now, None));
         }
         let mut overlay = self.overlay.clone();
         self.pools.resume(&mut overlay);
-        Ok((now, Some(Preview::of(&overlay.over(self.client), &self.cluster, &roots.clone().resumed()).await?)))
+        Ok((now, Some(self.preview(&overlay, &roots.clone().resumed()).await?)))
+    }
+
+    async fn preview(&self, overlay: &Overlay, roots: &Roots) -> Result<Preview, PlanError> {
+        let mut preview = Preview::of(&overlay.over(self.client), &self.cluster, roots).await?;
+        refusals::hold_back(self.client, self.pools, &mut preview).await;
+        Ok(preview)
     }
 }
 

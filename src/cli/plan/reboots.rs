@@ -1,10 +1,12 @@
 //! Which pools reboot for the input and the operator's writes: now, later, or perhaps.
 
-use std::collections::{BTreeMap, HashSet};
+use std::{
+    collections::{BTreeMap, HashSet},
+    rc::Rc,
+};
 
 use kube::{Client, ResourceExt};
 use serde::Serialize;
-use serde_json::Value;
 
 use super::{
     change::Change,
@@ -41,7 +43,7 @@ pub(super) struct Reboots {
 }
 
 /// The MachineConfigs that some writes touch, by name. `None` stands for absent.
-type Versions = BTreeMap<String, Option<MachineConfig>>;
+type Versions = BTreeMap<String, Option<Rc<MachineConfig>>>;
 
 /// The cluster's MachineConfigs, and the input's edits to them.
 pub(super) struct Configs<'a> {
@@ -59,7 +61,8 @@ impl<'a> Configs<'a> {
         mut writes: impl Iterator<Item = &Change>,
     ) -> Result<Self, PlanError> {
         let given = others.iter().filter(|other| other.reach == Reach::MachineConfig && other.live.is_ok());
-        let given = given.map(|other| decode::<MachineConfig>(&other.stored).map(|it| (it.name_any(), Some(it))));
+        let given =
+            given.map(|other| decode::<MachineConfig>(&other.stored).map(|it| (it.name_any(), Some(it.into()))));
         let mut configs = Self { pools, live: Vec::new(), given: given.collect::<Result<_, _>>()? };
         let paused = pools.all.iter().flat_map(|pool| &pool.old).filter(|pool| pool.spec.paused);
         let rendered: HashSet<_> =
@@ -74,18 +77,24 @@ impl<'a> Configs<'a> {
     }
 
     /// The reboots for the operator's writes `now`, and for those that it would make if nothing were paused.
-    pub(super) fn reboots(&self, now: &[Change], resumed: &[Change]) -> Result<Reboots, PlanError> {
-        let (now, resumed) = (self.after(now)?, self.after(resumed)?);
+    pub(super) fn reboots(&self, now: &[Change], resumed: Option<&[Change]>) -> Result<Reboots, PlanError> {
+        let is_held = resumed.is_some();
+        let (now, resumed) = (self.after(now)?, self.after(resumed.unwrap_or_default())?);
         let live: BTreeMap<_, _> = self.live.iter().map(|config| (config.name_any(), config)).collect();
         let edits = |from: &Versions, to: &Versions| -> Vec<Edit> {
-            let version =
-                |of: &Versions, name| of.get(name).cloned().unwrap_or_else(|| live.get(name).copied().cloned());
             let names: HashSet<_> = from.keys().chain(to.keys()).collect();
-            names.into_iter().map(|name| Edit { before: version(from, name), after: version(to, name) }).collect()
+            let edit = |name| {
+                let [before, after] =
+                    [from, to].map(|of| of.get(name).map_or(live.get(name).copied(), Option::as_deref));
+                Edit { before: before.cloned(), after: after.cloned() }
+            };
+            names.into_iter().map(edit).collect()
         };
         let none = Versions::new();
-        let edits = [edits(&none, &now), edits(&now, &resumed), edits(&none, &resumed)];
+        let steps = [(&none, &now, true), (&now, &resumed, is_held), (&none, &resumed, is_held)];
+        let edits = steps.map(|(from, to, matters)| if matters { edits(from, to) } else { Vec::new() });
         let [first, second, both] = edits.each_ref().map(|edits| Transition::new(&self.live, edits));
+        let both = if is_held { &both } else { &first };
 
         let mut found = Reboots::default();
         for Pool { old, new } in &self.pools.all {
@@ -117,7 +126,7 @@ impl<'a> Configs<'a> {
     fn after(&self, writes: &[Change]) -> Result<Versions, PlanError> {
         let mut versions = self.given.clone();
         for write in writes.iter().filter(|write| is_machine_config(write)) {
-            versions.insert(write.name.clone(), write.after.as_ref().map(|it: &Value| decode(it)).transpose()?);
+            versions.insert(write.name.clone(), write.after.as_ref().map(decode).transpose()?.map(Rc::new));
         }
         Ok(versions)
     }

@@ -13,7 +13,8 @@ pub(super) const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-config
 pub(super) fn patch(live: &Value, given: &Value) -> Value {
     let last = live["metadata"]["annotations"][LAST_APPLIED].as_str().and_then(|text| serde_json::from_str(text).ok());
     let mut last: Value = last.unwrap_or_default();
-    // kubectl records both even where the file has neither, and removes neither.
+    // An apply removes no status, and of the metadata only labels and annotations.
+    last.as_object_mut().map(|fields| fields.remove("status"));
     if let Some(metadata) = last.get_mut("metadata").and_then(Value::as_object_mut) {
         metadata.retain(|key, _| key == "labels" || key == "annotations");
     }

@@ -8,7 +8,7 @@ use crate::{
     harness::{On, Scenario, scenarios},
     kinds::OPERATOR,
     stage::{custom, plain},
-    world::{ROOT, World},
+    world::{NAMESPACE, ROOT, World},
 };
 
 pub(super) fn all() -> Vec<Scenario> {
@@ -107,4 +107,11 @@ async fn the_dry_run_shows_what_the_server_refuses(world: World) {
         "{planned:?}"
     );
     assert!(planned.stderr.contains("not a key"), "{planned:?}");
+
+    // The operator does not reboot a pool for a DaemonSet that it cannot have.
+    let mut misspelt = custom("a");
+    misspelt["config"] = json!({"tolerations": [{"key": "k", "effect": "NoSchedul"}]});
+    let (code, plan) = Reader(admin(&world).into()).gate(&format!("reboot -n {NAMESPACE}"), &file([misspelt])).await;
+    assert_eq!((code, column(&plan["held"], &["tree", "failed"])), (0, vec!["a true".into()]), "{plan}");
+    assert!(plan["held"][0]["message"].as_str().unwrap().contains("NoSchedul"), "{plan}");
 }
