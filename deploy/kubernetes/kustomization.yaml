@@ -11,3 +11,6 @@ resources:
 - rbac.yaml
 - rbac-scheduler.yaml
 - deployment.yaml
+- flow-schema.yaml
+configurations:
+- kustomize-config.yaml

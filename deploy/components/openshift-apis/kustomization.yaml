@@ -6,6 +6,16 @@ resources:
 patches:
 - patch: |
     apiVersion: v1
+    kind: Namespace
+    metadata:
+      name: numaresources
+      annotations:
+        # Lets the pods that ask for it run on the reserved CPUs, under workload partitioning.
+        workload.openshift.io/allowed: management
+        # A cluster's default node selector would keep the exporters off the other nodes.
+        openshift.io/node-selector: ""
+- patch: |
+    apiVersion: v1
     kind: Service
     metadata:
       name: coppice-metrics

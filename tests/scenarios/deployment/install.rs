@@ -17,6 +17,9 @@ use crate::{
 const CONFIG: &str = "config.openshift.io/v1";
 const DEPLOYMENT: Kind = local("apps/v1", "Deployment", "deployments");
 const SCHEDULER: Kind = global("nodetopology.openshift.io/v1", "NUMAResourcesScheduler", "numaresourcesschedulers");
+const NAMESPACES: Kind = global("v1", "Namespace", "namespaces");
+const FLOW_SCHEMA: Kind = global("flowcontrol.apiserver.k8s.io/v1", "FlowSchema", "flowschemas");
+const LEASE: &str = "0e2a6bd3.openshift-kni.io";
 const REGENERATE: &str = "COPPICE_UPDATE_CRDS=1 cargo test --test scenarios the_deployed_crds";
 
 pub(super) fn all() -> Vec<Scenario> {
@@ -111,6 +114,26 @@ async fn refusals(world: &World) -> f64 {
     attempts(&[]) - attempts(&["allowed"]) + total(&metrics, "apiserver_request_total", &[r#"code="403""#])
 }
 
+/// The server says in each answer which FlowSchema it chose.
+async fn only_the_lease_has_priority(world: &World) {
+    let ours = world.get(FLOW_SCHEMA, "coppice-leader-election").await;
+    let metrics = kubectl(world, "get --raw /metrics", "").await.ok();
+    let flow = [r#"flow_schema="coppice-leader-election""#, r#"priority_level="leader-election""#];
+    assert!(total(&metrics, "apiserver_flowcontrol_dispatched_requests_total", &flow) > 0.0, "{ours}");
+
+    let mut config = world.cluster.config().unwrap();
+    config.auth_info.impersonate = Some(format!("system:serviceaccount:{NAMESPACE}:coppice"));
+    let client = kube::Client::try_from(config).unwrap();
+    let leases = format!("/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases");
+    let (lease, set) = (format!("{leases}/{LEASE}"), format!("/apis/apps/v1/namespaces/{NAMESPACE}/daemonsets/any"));
+    for (method, path) in [("GET", &lease), ("POST", &leases), ("PUT", &lease), ("PATCH", &lease), ("PATCH", &set)] {
+        let request = http::Request::builder().method(method).uri(path).body(Vec::new().into()).unwrap();
+        let answer = client.send(request).await.unwrap();
+        let chosen = answer.headers()["x-kubernetes-pf-flowschema-uid"].to_str().unwrap();
+        assert_eq!(ours["metadata"]["uid"] == chosen, *path != set, "{method} {path}");
+    }
+}
+
 async fn converge(world: &World, platform: Platform, pools: &[&str]) {
     if platform == Platform::OpenShift {
         return world.converge(pools).await;
@@ -192,6 +215,10 @@ async fn life_cycle(world: &World, platform: Platform) {
     operator.signal("TERM").await;
     assert_eq!(operator.exit_code(world).await, Some(0));
     assert_eq!(refusals(world).await, refused_before);
+    only_the_lease_has_priority(world).await;
+    let annotations = world.field(NAMESPACES, NAMESPACE, "/metadata/annotations").await;
+    let found = ["workload.openshift.io/allowed", "openshift.io/node-selector"].map(|key| annotations[key].as_str());
+    assert_eq!(found, if platform == Platform::Kubernetes { [None; 2] } else { [Some("management"), Some("")] });
 
     for question in
         ["get secrets", "patch numaresop", "escalate clusterroles", "patch clusterrole/admin", "create pods"]
@@ -256,4 +283,8 @@ async fn the_examples_install_and_the_crds_refuse_a_malformed_duration(world: Wo
         let namespace = world.field(kinds::CLUSTER_ROLE_BINDING, binding, "/subjects/0/namespace").await;
         assert_eq!(namespace, "openshift-numaresources", "{binding}");
     }
+    let subject = "/spec/rules/0/subjects/0/serviceAccount/namespace";
+    assert_eq!(world.field(FLOW_SCHEMA, "coppice-leader-election", subject).await, "openshift-numaresources");
+    let annotations = world.field(NAMESPACES, "openshift-numaresources", "/metadata/annotations").await;
+    assert_eq!(annotations["workload.openshift.io/allowed"], "management");
 }
