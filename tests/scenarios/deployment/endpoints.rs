@@ -8,7 +8,10 @@ use rustls::{
     version::{TLS12, TLS13},
 };
 use serde_json::{Value, json};
-use tokio::process::Command;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    process::Command,
+};
 use tokio_rustls::TlsConnector;
 
 use super::{
@@ -30,6 +33,7 @@ pub(super) fn all() -> Vec<Scenario> {
         a_process_that_starts_in_an_outage_waits_and_one_that_is_refused_ends,
         the_metrics_server_follows_its_certificate_and_the_tls_profile,
         metrics_and_logs_describe_each_pass,
+        long_headers_are_refused_on_both_ports,
     );
     all.extend(needing(PROMTOOL, scenarios!(On::Real => promtool_accepts_the_metrics_and_the_rules)));
     all
@@ -80,6 +84,27 @@ async fn a_process_that_starts_in_an_outage_waits_and_one_that_is_refused_ends(w
     let mut refused = Process::start("refused", &kubeconfig_of(&world, "nobody").await, "");
     assert_eq!(refused.exit_code(&world).await, Some(1));
     assert!(refused.logged("cannot start")[0]["error"].as_str().unwrap().contains("forbidden"));
+}
+
+async fn long_headers_are_refused_on_both_ports(world: World) {
+    const LIMIT: usize = 16 << 10;
+    let process = Process::start("operator", admin(&world), &format!("{OPENSHIFT} --metrics-secure=false"));
+    for (purpose, path) in [("probes", "/healthz"), ("metrics", "/metrics")] {
+        let start = format!("GET {path} HTTP/1.1\r\nX-Padding: ");
+        let head = |length: usize| start.clone() + &"a".repeat(length - start.len());
+        let send = async |text: String| {
+            let (mut stream, mut answer) = (process.connect(&world, purpose).await, String::new());
+            // A server that closes with input unread resets the connection, which can lose its answer.
+            let _ = stream.write_all(text.as_bytes()).await;
+            let _ = stream.read_to_string(&mut answer).await;
+            answer.split(' ').nth(1).unwrap_or("reset").to_owned()
+        };
+        assert_eq!(send(head(LIMIT)).await, "431", "{purpose}");
+        for answer in futures::future::join_all((0..128).map(|_| send(head(380_000) + "\r\n\r\n"))).await {
+            assert!(answer == "431" || answer == "reset", "{purpose}: {answer}");
+        }
+        assert_eq!(send(head(LIMIT - 4) + "\r\n\r\n").await, "200", "{purpose}");
+    }
 }
 
 fn issue(folder: &Path) -> CertificateDer<'static> {

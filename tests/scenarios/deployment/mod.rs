@@ -1,5 +1,6 @@
 //! The binary and `deploy/`, used as an admin uses them.
 
+mod connect;
 mod endpoints;
 mod failover;
 mod install;
@@ -11,5 +12,8 @@ mod tools;
 use crate::harness::Scenario;
 
 pub(crate) fn all() -> Vec<Scenario> {
-    [failover::all(), install::all(), endpoints::all(), plan::all(), released::all()].into_iter().flatten().collect()
+    [connect::all(), failover::all(), install::all(), endpoints::all(), plan::all(), released::all()]
+        .into_iter()
+        .flatten()
+        .collect()
 }

@@ -1,11 +1,17 @@
-//! Finds the cluster.
+//! Finds the cluster and connects to it, as kubectl would with the same kubeconfig and environment.
+
+mod credentials;
+mod error;
+mod explain;
+mod kubeconfig;
+mod no_proxy;
+mod proxy;
 
 use std::path::PathBuf;
 
-use kube::{
-    Client, Config,
-    config::{InClusterError, KubeConfigOptions, Kubeconfig, KubeconfigError},
-};
+use kube::{Client, Config, config::Kubeconfig};
+
+pub(super) use self::error::ConnectError;
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Connection {
@@ -17,31 +23,23 @@ pub(super) struct Connection {
     context: Option<String>,
 }
 
-#[derive(Debug, thiserror::Error)]
-pub(super) enum ConnectError {
-    #[error("cannot load the kubeconfig (set --kubeconfig or KUBECONFIG, or try `coppice demo`)")]
-    Kubeconfig(#[from] KubeconfigError),
-    #[error("cannot load the pod's ServiceAccount")]
-    InCluster(#[from] InClusterError),
-    #[error("cannot set up the client")]
-    Client(#[from] kube::Error),
-}
-
 impl Connection {
     pub(super) async fn client(&self) -> Result<Client, ConnectError> {
         let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
-        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
+        let context = self.context.as_deref();
         let mut config = match &self.kubeconfig {
-            Some(path) => Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?,
-            None if self.context.is_none() && !is_set("KUBECONFIG") && is_set("KUBERNETES_SERVICE_HOST") => {
+            Some(path) => kubeconfig::select(Kubeconfig::read_from(path)?, context)?,
+            None if context.is_none() && !is_set("KUBECONFIG") && is_set("KUBERNETES_SERVICE_HOST") => {
                 Config::incluster()?
             }
-            None => Config::from_kubeconfig(&options).await?,
+            None => kubeconfig::select(Kubeconfig::read()?, context)?,
         };
         // The runtime has its own backoff. A retry hidden in the client would hold a request slot and hide the cause.
         config.default_retry = false;
         let agent = http::HeaderValue::from_static(concat!("coppice/", env!("CARGO_PKG_VERSION")));
         config.headers.push((http::header::USER_AGENT, agent));
-        Ok(Client::try_from(config)?)
+        let (proxy, has_issuer) = (config.proxy_url.clone(), config.auth_info.auth_provider.is_some());
+        let client = credentials::client(config).await?;
+        Ok(if proxy.is_some() || has_issuer { explain::failures(client, proxy) } else { client })
     }
 }
