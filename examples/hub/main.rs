@@ -12,14 +12,15 @@ mod site;
 mod tests;
 mod tour;
 
-use std::process::ExitCode;
-
-use coppice_sandbox::Cluster;
-
 type Failure = Box<dyn std::error::Error + Send + Sync>;
 
+#[cfg(test)]
+use tests::main;
+
+#[cfg(not(test))]
 #[tokio::main]
-async fn main() -> ExitCode {
+async fn main() -> std::process::ExitCode {
+    use std::process::ExitCode;
     match run().await {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
@@ -29,7 +30,9 @@ async fn main() -> ExitCode {
     }
 }
 
+#[cfg(not(test))]
 async fn run() -> Result<(), Failure> {
+    use coppice_sandbox::Cluster;
     let (hub, spoke) = match &std::env::args_os().skip(1).collect::<Vec<_>>()[..] {
         [] => (Cluster::memory(), Cluster::memory()),
         [flag] if flag == "--real" => (Cluster::real().await?, Cluster::real().await?),

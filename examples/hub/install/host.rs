@@ -77,38 +77,25 @@ pub(super) async fn boot(host: &BareMetalHost, url: &str, cool_down: Duration, c
     Ok(())
 }
 
-struct Network {
+pub(crate) struct Network {
     base: IpAddr,
     host_bits: u32,
 }
 
 impl Network {
-    fn parse(text: &str) -> Option<Self> {
+    pub(crate) fn parse(text: &str) -> Option<Self> {
         let (base, prefix) = text.split_once('/')?;
         let base: IpAddr = base.parse().ok()?;
         let width: u32 = if base.is_ipv4() { 32 } else { 128 };
         Some(Self { base, host_bits: width.checked_sub(prefix.parse().ok()?)? })
     }
 
-    fn contains(&self, address: IpAddr) -> bool {
+    pub(crate) fn contains(&self, address: IpAddr) -> bool {
         let differing = match (self.base, address) {
             (IpAddr::V4(base), IpAddr::V4(address)) => (base.to_bits() ^ address.to_bits()).into(),
             (IpAddr::V6(base), IpAddr::V6(address)) => base.to_bits() ^ address.to_bits(),
             _ => return false,
         };
         differing.checked_shr(self.host_bits).unwrap_or(0) == 0
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::Network;
-
-    #[test]
-    fn a_network_holds_the_addresses_of_its_family_and_prefix() {
-        let holds = |network, address: &str| Network::parse(network).unwrap().contains(address.parse().unwrap());
-        assert!(holds("192.0.2.0/25", "192.0.2.127") && !holds("192.0.2.0/25", "192.0.2.128"));
-        assert!(holds("2001:db8::/32", "2001:db8::1") && holds("::/0", "2001:db8::1") && !holds("::/0", "192.0.2.1"));
-        assert!(["192.0.2.0", "192.0.2.0/33", "host/8"].iter().all(|text| Network::parse(text).is_none()));
     }
 }

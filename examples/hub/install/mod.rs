@@ -1,6 +1,6 @@
 //! ImageClusterInstall: a pass in phases, of which the first to stop gives the condition its reason.
 
-mod host;
+pub(crate) mod host;
 mod image;
 
 use std::time::Duration;

@@ -5,8 +5,10 @@
 mod agent;
 mod deployment;
 mod install;
+mod network;
 
 use std::{
+    process::ExitCode,
     sync::{
         LazyLock,
         atomic::{AtomicUsize, Ordering},
@@ -16,39 +18,53 @@ use std::{
 
 use coppice_actors::{Controller, Handle, Runtime};
 use coppice_sandbox::{Cluster, Launcher, Proxy, Request};
+use libtest_mimic::{Arguments, Completion, Trial};
 use prometheus_client::registry::Registry;
 use tokio::{runtime::Builder, time::sleep};
 
-use crate::{Failure, kinds, site::Site};
+use crate::{Failure, install::COOL_DOWN, kinds, site::Site, tour};
 
 type Outcome = Result<(), Failure>;
 
 /// Makes a test on each API of every `async fn(Bench) -> Outcome` named.
 macro_rules! cases {
     ($($case:ident),* $(,)?) => {
-        mod memory {
-            $(#[test] fn $case() {
-                $crate::tests::in_memory(async |hub, spoke| $crate::tests::Bench::run(hub, spoke, super::$case).await);
-            })*
-        }
-        mod real {
-            $(#[test] fn $case() {
-                $crate::tests::on_real(async |hub, spoke| $crate::tests::Bench::run(hub, spoke, super::$case).await);
-            })*
+        pub(super) fn all() -> Vec<libtest_mimic::Trial> {
+            let module = module_path!().trim_start_matches("hub::tests::");
+            vec![$(
+                $crate::tests::in_memory(format!("memory::{module}::{}", stringify!($case)), async |hub, spoke| {
+                    $crate::tests::Bench::run(hub, spoke, $case).await
+                }),
+                $crate::tests::on_real(format!("real::{module}::{}", stringify!($case)), async |hub, spoke| {
+                    $crate::tests::Bench::run(hub, spoke, $case).await
+                })
+            ),*]
         }
     };
 }
 use cases;
 
-fn in_memory(case: impl AsyncFnOnce(&Cluster, &Cluster) -> Outcome) {
-    Builder::new_current_thread().enable_time().start_paused(true).build().unwrap().block_on(async {
-        let (hub, spoke) = (Cluster::memory(), Cluster::memory());
-        kinds::install(&hub, &spoke).await.unwrap();
-        case(&hub, &spoke).await.unwrap();
-    });
+pub(crate) fn main() -> ExitCode {
+    let mut trials = vec![
+        // A cool-down goes by the wall clock, which paused time does not move.
+        in_memory("memory::the_tour_ends_well".into(), async |hub, spoke| tour::run(hub, spoke, Duration::ZERO).await),
+        on_real("real::the_tour_ends_well".into(), async |hub, spoke| tour::run(hub, spoke, COOL_DOWN).await),
+    ];
+    trials.extend([agent::all(), deployment::all(), install::all(), network::all()].into_iter().flatten());
+    libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
 }
 
-fn on_real(case: impl AsyncFnOnce(&Cluster, &Cluster) -> Outcome) {
+fn in_memory(name: String, case: impl AsyncFnOnce(&Cluster, &Cluster) -> Outcome + Send + 'static) -> Trial {
+    Trial::test(name, || {
+        Builder::new_current_thread().enable_time().start_paused(true).build()?.block_on(async {
+            let (hub, spoke) = (Cluster::memory(), Cluster::memory());
+            kinds::install(&hub, &spoke).await?;
+            Ok(case(&hub, &spoke).await?)
+        })
+    })
+}
+
+fn on_real(name: String, case: impl AsyncFnOnce(&Cluster, &Cluster) -> Outcome + Send + 'static) -> Trial {
     fn runtime() -> tokio::runtime::Runtime {
         Builder::new_current_thread().enable_all().build().unwrap()
     }
@@ -61,20 +77,11 @@ fn on_real(case: impl AsyncFnOnce(&Cluster, &Cluster) -> Outcome) {
             Some((hub, spoke))
         })
     });
-    if let Some((hub, spoke)) = &*SERVERS {
-        runtime().block_on(case(hub, spoke)).unwrap();
-    }
-}
-
-#[test]
-fn the_tour_ends_well_in_memory() {
-    // A cool-down goes by the wall clock, which paused time does not move.
-    in_memory(async |hub, spoke| crate::tour::run(hub, spoke, Duration::ZERO).await);
-}
-
-#[test]
-fn the_tour_ends_well_on_real_servers() {
-    on_real(async |hub, spoke| crate::tour::run(hub, spoke, crate::install::COOL_DOWN).await);
+    Trial::ignorable_test(name, || {
+        let Some((hub, spoke)) = &*SERVERS else { return Ok(Completion::ignored_with("there is no real API server")) };
+        runtime().block_on(case(hub, spoke))?;
+        Ok(Completion::Completed)
+    })
 }
 
 /// One case's namespace on the hub and on the spoke, and the proxies through which controllers reach them.

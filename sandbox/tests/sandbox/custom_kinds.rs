@@ -6,7 +6,13 @@ use crate::session::*;
 
 const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 
-on_both_apis!(the_schema_prunes_and_defaults, served_versions_share_their_objects, a_crd_is_served_until_deleted);
+tests! {
+    both: [
+        the_schema_prunes_and_defaults,
+        served_versions_share_their_objects,
+        a_crd_is_served_until_deleted,
+    ],
+}
 
 async fn the_schema_prunes_and_defaults(api: Session) {
     let mut sent = with(widget("a"), json!({"unknown": 1, "metadata": {"unknown": 1}}));

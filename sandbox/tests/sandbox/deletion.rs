@@ -4,15 +4,17 @@ use serde_json::{Value, json};
 
 use crate::session::*;
 
-on_both_apis!(
-    preconditions_guard_a_delete,
-    finalizers_hold_an_object,
-    dependents_go_with_their_last_owner,
-    dependents_can_be_orphaned,
-    a_collection_is_deleted_by_selector,
-    a_deleted_namespace_takes_no_new_object,
-    a_reset_keeps_only_namespaces_and_installed_crds,
-);
+tests! {
+    both: [
+        preconditions_guard_a_delete,
+        finalizers_hold_an_object,
+        dependents_go_with_their_last_owner,
+        dependents_can_be_orphaned,
+        a_collection_is_deleted_by_selector,
+        a_deleted_namespace_takes_no_new_object,
+        a_reset_keeps_only_namespaces_and_installed_crds,
+    ],
+}
 
 fn owned(name: &str, owners: &[&Value]) -> Value {
     let reference = |it: &&Value| {

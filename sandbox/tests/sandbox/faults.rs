@@ -12,7 +12,25 @@ use crate::session::*;
 
 const SECOND: Duration = Duration::from_secs(1);
 
-on_both_apis!(the_log_describes_each_request, a_lost_reply_still_takes_effect, a_cut_ends_the_chosen_watches);
+tests! {
+    both: [
+        the_log_describes_each_request,
+        a_lost_reply_still_takes_effect,
+        a_cut_ends_the_chosen_watches,
+    ],
+    paused: [
+        a_cut_ends_a_watch_that_the_server_has_not_answered_yet,
+        a_status_strikes_the_chosen_requests_as_often_as_asked,
+        a_disconnect_sends_nothing_until_lifted,
+        delays_add_up_and_overlap,
+        a_held_request_goes_through_unless_its_caller_gave_up,
+        held_events_arrive_in_order_once_released,
+        each_event_lags_by_the_same_time,
+        expiry_strikes_only_lists_and_watches,
+        a_stale_list_shows_what_was_remembered,
+        a_panic_strikes_the_caller_and_spares_the_client,
+    ],
+}
 
 fn proxied(cluster: &Cluster) -> (Proxy, Api<ConfigMap>) {
     let proxy = Proxy::new(cluster.client());
@@ -68,7 +86,6 @@ async fn a_cut_ends_the_chosen_watches(api: Session) {
     assert_eq!(proxy.peak_in_flight(), 0);
 }
 
-#[tokio::test(start_paused = true)]
 async fn a_cut_ends_a_watch_that_the_server_has_not_answered_yet() {
     let cluster = Cluster::memory();
     let slow_server = Proxy::new(cluster.client());
@@ -83,7 +100,6 @@ async fn a_cut_ends_a_watch_that_the_server_has_not_answered_yet() {
     assert_eq!(events.next().await, None);
 }
 
-#[tokio::test(start_paused = true)]
 async fn a_status_strikes_the_chosen_requests_as_often_as_asked() {
     let cluster = Cluster::memory();
     let (proxy, maps) = proxied(&cluster);
@@ -96,7 +112,6 @@ async fn a_status_strikes_the_chosen_requests_as_often_as_asked() {
     assert_eq!(fault.hits(), 2);
 }
 
-#[tokio::test(start_paused = true)]
 async fn a_disconnect_sends_nothing_until_lifted() {
     let cluster = Cluster::memory();
     let (proxy, maps) = proxied(&cluster);
@@ -107,7 +122,6 @@ async fn a_disconnect_sends_nothing_until_lifted() {
     create(maps, "a").await.unwrap();
 }
 
-#[tokio::test(start_paused = true)]
 async fn delays_add_up_and_overlap() {
     let cluster = Cluster::memory();
     let (proxy, maps) = proxied(&cluster);
@@ -117,7 +131,6 @@ async fn delays_add_up_and_overlap() {
     assert_eq!((start.elapsed(), proxy.peak_in_flight()), (3 * SECOND, 3));
 }
 
-#[tokio::test(start_paused = true)]
 async fn a_held_request_goes_through_unless_its_caller_gave_up() {
     let cluster = Cluster::memory();
     let (proxy, maps) = proxied(&cluster);
@@ -134,7 +147,6 @@ async fn a_held_request_goes_through_unless_its_caller_gave_up() {
     assert_eq!((stored(&cluster).await, proxy.requests()[0].code), (1, Some(404)));
 }
 
-#[tokio::test(start_paused = true)]
 async fn held_events_arrive_in_order_once_released() {
     let cluster = Cluster::memory();
     let (proxy, maps) = proxied(&cluster);
@@ -149,7 +161,6 @@ async fn held_events_arrive_in_order_once_released() {
     assert_eq!(events.next().await, None);
 }
 
-#[tokio::test(start_paused = true)]
 async fn each_event_lags_by_the_same_time() {
     let cluster = Cluster::memory();
     let (proxy, maps) = proxied(&cluster);
@@ -165,7 +176,6 @@ async fn each_event_lags_by_the_same_time() {
     assert_eq!((events.summary().await.as_str(), start.elapsed()), ("ADDED b", 6 * SECOND));
 }
 
-#[tokio::test(start_paused = true)]
 async fn expiry_strikes_only_lists_and_watches() {
     let cluster = Cluster::memory();
     let (proxy, maps) = proxied(&cluster);
@@ -180,7 +190,6 @@ async fn expiry_strikes_only_lists_and_watches() {
     assert_eq!((watch.verb, watch.code, fault.hits()), (Verb::Watch, Some(200), 2));
 }
 
-#[tokio::test(start_paused = true)]
 async fn a_stale_list_shows_what_was_remembered() {
     let cluster = Cluster::memory();
     let (proxy, maps) = proxied(&cluster);
@@ -193,7 +202,6 @@ async fn a_stale_list_shows_what_was_remembered() {
     assert_eq!([listed(9).await, listed(9).await], [1, 2]);
 }
 
-#[tokio::test(start_paused = true)]
 async fn a_panic_strikes_the_caller_and_spares_the_client() {
     let cluster = Cluster::memory();
     let (proxy, maps) = proxied(&cluster);

@@ -19,14 +19,29 @@ use crate::session::*;
 /// A stand-in for a server, which says that it runs and then waits to be killed.
 const IDLER: &str = "case \"$*\" in *--version*) exit;; esac\necho $$ > \"$0.pid\"\nexec /bin/sleep 600";
 
-#[tokio::test]
-#[ignore = "the other launcher tests run this in a process of its own"]
-async fn subject() {
+/// The argument that has this binary run [`subject`].
+pub(crate) const SUBJECT: &str = "--subject";
+
+tests! {
+    unpaused: [
+        nothing_outlives_a_killed_or_interrupted_parent,
+        without_binaries_tests_skip_loudly_but_fail_in_ci,
+        a_lost_port_is_retried_and_another_death_shows_the_log,
+        a_broken_install_is_redone_once_for_all_who_wait,
+    ],
+    real: [
+        a_panic_ends_a_real_server_at_once,
+        service_account_tokens_are_subject_to_rbac,
+        the_kubeconfig_is_enough_to_connect,
+    ],
+}
+
+pub(crate) async fn subject() {
     let Some(cluster) = Launcher::new().start_for_test().await.unwrap_or_else(|error| panic!("{error}")) else {
         return;
     };
     assert!(cluster.kubeconfig().unwrap().exists());
-    println!("\nready");
+    println!("ready");
     let mut order = String::new();
     io::stdin().read_line(&mut order).unwrap();
     assert_ne!(order.trim(), "panic");
@@ -53,7 +68,7 @@ impl Stage {
     /// The subject, with this process's binaries.
     fn subject(&self) -> Command {
         let mut command = Command::new(env::current_exe().unwrap());
-        command.args(["--exact", "launcher::subject", "--ignored"]).env("TMPDIR", self.0.join("tmp"));
+        command.arg(SUBJECT).env("TMPDIR", self.0.join("tmp"));
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
         command
     }
@@ -92,7 +107,6 @@ fn is_running(pid: &str) -> bool {
     kill(&format!("-0 {pid}")) && !fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|it| it.contains(") Z "))
 }
 
-#[tokio::test]
 async fn nothing_outlives_a_killed_or_interrupted_parent() {
     for signal in ["KILL", "INT"] {
         let stage = Stage::new(signal);
@@ -110,11 +124,9 @@ async fn nothing_outlives_a_killed_or_interrupted_parent() {
     }
 }
 
-#[tokio::test]
-async fn a_panic_ends_a_real_server_at_once() {
-    let Some(_turn) = Session::real().await else { return };
+async fn a_panic_ends_a_real_server_at_once(_turn: Session) {
     let stage = Stage::new("panic");
-    let mut subject = stage.subject().arg("--nocapture").spawn().unwrap();
+    let mut subject = stage.subject().spawn().unwrap();
     let mut lines = BufReader::new(subject.stdout.take().unwrap()).lines();
     assert!(lines.any(|line| line.unwrap() == "ready"));
     assert!(!stage.is_swept());
@@ -124,8 +136,7 @@ async fn a_panic_ends_a_real_server_at_once() {
     assert!(stage.is_swept());
 }
 
-#[test]
-fn without_binaries_tests_skip_loudly_but_fail_in_ci() {
+async fn without_binaries_tests_skip_loudly_but_fail_in_ci() {
     let stage = Stage::new("bare");
     let (passed, output) = finish(stage.isolated().spawn());
     assert!(passed && output.contains("SKIPPING") && output.contains("KUBEBUILDER_ASSETS"), "{output}");
@@ -133,8 +144,7 @@ fn without_binaries_tests_skip_loudly_but_fail_in_ci() {
     assert!(!passed && output.contains("no real Kubernetes API server is available"), "{output}");
 }
 
-#[test]
-fn a_lost_port_is_retried_and_another_death_shows_the_log() {
+async fn a_lost_port_is_retried_and_another_death_shows_the_log() {
     let (stage, assets) = (Stage::new("dying"), Stage::new("assets"));
     stage.program("etcd", "echo 'the one on PATH'");
     stage.program("kube-apiserver", IDLER);
@@ -146,8 +156,7 @@ fn a_lost_port_is_retried_and_another_death_shows_the_log() {
     assert!(stage.is_swept());
 }
 
-#[test]
-fn a_broken_install_is_redone_once_for_all_who_wait() {
+async fn a_broken_install_is_redone_once_for_all_who_wait() {
     let stage = Stage::new("install");
     let install = r#"echo "$*" >> "$0.calls"
         while [ "$1" != --prefix ]; do shift; done
@@ -166,9 +175,7 @@ fn a_broken_install_is_redone_once_for_all_who_wait() {
     assert_eq!(calls.matches("--override-channels -c conda-forge").count(), 2, "{calls}");
 }
 
-#[tokio::test]
-async fn service_account_tokens_are_subject_to_rbac() {
-    let Some(api) = Session::real().await else { return };
+async fn service_account_tokens_are_subject_to_rbac(api: Session) {
     let accounts = "/api/v1/namespaces/default/serviceaccounts";
     api.post(accounts, &json!({"metadata": {"name": "a"}})).await.ok();
     let issued = api.post(&format!("{accounts}/a/token"), &json!({"spec": {}})).await.ok();
@@ -179,9 +186,7 @@ async fn service_account_tokens_are_subject_to_rbac() {
     assert!(refusal.contains(r#"User "system:serviceaccount:default:a" cannot list"#), "{refusal}");
 }
 
-#[tokio::test]
-async fn the_kubeconfig_is_enough_to_connect() {
-    let Some(api) = Session::real().await else { return };
+async fn the_kubeconfig_is_enough_to_connect(api: Session) {
     let kubeconfig = kube::config::Kubeconfig::read_from(api.cluster.kubeconfig().unwrap()).unwrap();
     let mut config = kube::Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await.unwrap();
     config.proxy_url = None;

@@ -8,7 +8,16 @@ use tokio::time::Instant;
 
 use crate::session::*;
 
-#[tokio::test(start_paused = true)]
+tests! {
+    paused: [
+        a_quiet_watch_gets_a_bookmark_each_minute,
+        a_streaming_list_marks_its_end,
+        old_versions_expire,
+        dropping_the_cluster_ends_its_watches_and_clients,
+        odd_requests_get_an_answer,
+    ],
+}
+
 async fn a_quiet_watch_gets_a_bookmark_each_minute() {
     let api = Session::memory().await;
     let mut asked = Events::open(&api.client, MAPS, "allowWatchBookmarks=true").await;
@@ -23,7 +32,6 @@ async fn a_quiet_watch_gets_a_bookmark_each_minute() {
 }
 
 /// A real server refuses streaming lists on an etcd older than 3.4.31.
-#[tokio::test(start_paused = true)]
 async fn a_streaming_list_marks_its_end() {
     let api = Session::memory().await;
     api.post(MAPS, &map("a")).await.ok();
@@ -33,7 +41,6 @@ async fn a_streaming_list_marks_its_end() {
     assert_eq!(events.next().await.unwrap()["object"]["metadata"]["annotations"]["k8s.io/initial-events-end"], "true");
 }
 
-#[tokio::test(start_paused = true)]
 async fn old_versions_expire() {
     let api = Session::memory().await;
     let large = with(map("a"), json!({"data": {"filler": "x".repeat(1_000_000)}}));
@@ -50,7 +57,6 @@ async fn old_versions_expire() {
     api.get(&format!("{MAPS}?continue={}", token.as_str().unwrap())).await.refused(410, "Expired", "too old");
 }
 
-#[tokio::test(start_paused = true)]
 async fn dropping_the_cluster_ends_its_watches_and_clients() {
     let cluster = Cluster::memory();
     let client = cluster.client();
@@ -60,7 +66,6 @@ async fn dropping_the_cluster_ends_its_watches_and_clients() {
     assert!(client.apiserver_version().await.is_err());
 }
 
-#[tokio::test(start_paused = true)]
 async fn odd_requests_get_an_answer() {
     let api = Session::memory().await;
     api.post(MAPS, &map("a")).await.ok();

@@ -4,16 +4,18 @@ use serde_json::json;
 
 use crate::session::*;
 
-on_both_apis!(
-    what_is_missing_is_not_found,
-    pages_show_one_moment,
-    selectors_filter_lists,
-    a_watch_resumes_from_a_version,
-    a_watch_follows_objects_through_a_selector,
-    a_watch_ends_at_its_timeout,
-    metadata_can_be_read_alone,
-    a_restart_cuts_watches_and_keeps_objects,
-);
+tests! {
+    both: [
+        what_is_missing_is_not_found,
+        pages_show_one_moment,
+        selectors_filter_lists,
+        a_watch_resumes_from_a_version,
+        a_watch_follows_objects_through_a_selector,
+        a_watch_ends_at_its_timeout,
+        metadata_can_be_read_alone,
+        a_restart_cuts_watches_and_keeps_objects,
+    ],
+}
 
 async fn what_is_missing_is_not_found(api: Session) {
     api.get(&format!("{SETS}/a")).await.refused(404, "NotFound", r#"daemonsets.apps "a" not found"#);

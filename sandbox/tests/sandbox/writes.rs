@@ -4,18 +4,20 @@ use serde_json::{Value, json};
 
 use crate::session::*;
 
-on_both_apis!(
-    a_create_fills_in_metadata,
-    a_stale_write_conflicts,
-    a_write_that_changes_nothing_keeps_the_version,
-    patches_change_only_what_they_name,
-    status_and_spec_are_written_apart,
-    a_dry_run_stores_nothing,
-    bad_objects_are_refused,
-    large_objects_are_refused,
-    some_kinds_have_rules_of_their_own,
-    apply_creates_or_replaces,
-);
+tests! {
+    both: [
+        a_create_fills_in_metadata,
+        a_stale_write_conflicts,
+        a_write_that_changes_nothing_keeps_the_version,
+        patches_change_only_what_they_name,
+        status_and_spec_are_written_apart,
+        a_dry_run_stores_nothing,
+        bad_objects_are_refused,
+        large_objects_are_refused,
+        some_kinds_have_rules_of_their_own,
+        apply_creates_or_replaces,
+    ],
+}
 
 async fn a_create_fills_in_metadata(api: Session) {
     let answer = api.post(MAPS, &map("a")).await;
