@@ -4,7 +4,7 @@ use std::{ffi::OsString, path::PathBuf};
 
 use clap::{Arg, ArgAction, ArgMatches, Args, FromArgMatches, ValueEnum, builder::TypedValueParser};
 
-use super::{bind_address::BindAddress, connect::Connection, logging::Format};
+use super::{bind_address::BindAddress, connect::Connection, lease::LeaseTimings, logging::Format};
 use crate::{Platform, PlatformVersion, platform::selector};
 
 pub(super) const DEFAULT_NAMESPACE: &str = "numaresources-operator";
@@ -56,6 +56,8 @@ go_flags! {
         pub(super) connection: Connection,
         #[command(flatten)]
         pub(super) operands: Operands,
+        #[command(flatten)]
+        pub(super) lease: LeaseTimings,
         /// Where to serve /healthz and /readyz; 0 turns them off
         #[arg(long, default_value = ":8081", value_name = "ADDRESS")]
         pub(super) health_probe_bind_address: BindAddress,
@@ -245,6 +247,7 @@ mod tests {
             ("--leader-elect=no", "true, false"),
             ("--platform-version=four", "such as 4.20"),
             ("--metrics-bind-address=8080", "such as :8080"),
+            ("-leader-elect-retry-period 2", "such as 30s"),
             ("--leader-elect false", "false"),
         ] {
             let error = parse(line).unwrap_err();

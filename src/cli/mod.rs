@@ -8,6 +8,7 @@ mod detect;
 mod escape;
 mod flags;
 mod input;
+mod lease;
 pub(crate) mod logging;
 mod output;
 mod plan;

@@ -12,7 +12,7 @@ use std::{
     time::Duration,
 };
 
-use coppice_actors::{Config, Election, Runtime};
+use coppice_actors::{Config, Runtime};
 use kube::Client;
 use prometheus_client::registry::Registry;
 use serde_json::json;
@@ -23,13 +23,13 @@ use super::{
     detect::{self, DetectError},
     flags::Flags,
     logging::{self, Format},
-    output::{Outcome, print},
+    output::{Outcome, print, report},
     signal::shutdown_signal,
 };
 use crate::Settings;
 
-/// The Go operator's Lease, so that the two never write at once.
-const LEASE: &str = "0e2a6bd3.openshift-kni.io";
+/// The exit code with which clap refuses a command line.
+const USAGE_ERROR: u8 = 2;
 const RECONNECT: Duration = Duration::from_secs(2);
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// The topics by which upstream's end-to-end suite chooses its tests.
@@ -67,6 +67,14 @@ pub(super) async fn run(flags: Flags) -> Outcome {
 }
 
 async fn operate(flags: &Flags) -> Outcome {
+    let election = flags.leader_elect.then_some(flags.lease.election(&detect::namespace(), identity()?)).transpose();
+    let election = match election {
+        Ok(election) => election,
+        Err(error) => {
+            report(&error);
+            return Ok(ExitCode::from(USAGE_ERROR));
+        }
+    };
     let mut shutdown = pin!(shutdown_signal()?);
     for flag in &flags.ignored.0 {
         tracing::info!(flag, "this flag has no effect");
@@ -86,7 +94,7 @@ async fn operate(flags: &Flags) -> Outcome {
     tracing::info!(version = VERSION, %platform, namespace, exporter_image = settings.exporter_image, "starting");
     let mut config = Config::default();
     config.events = true;
-    config.election = flags.leader_elect.then_some(Election::new(&namespace, LEASE, identity()?));
+    config.election = election;
     let mut runtime = Runtime::with_config(client.clone(), config);
     crate::add_to(&mut runtime, settings);
     health.get_or_init(|| runtime.health());

@@ -15,14 +15,14 @@ fn typed(status: StatusCode, content_type: &'static str, body: String) -> Respon
     response
 }
 
-/// `/healthz` is always fine, since a restart mends nothing that the runtime does not. `/readyz` names each watch
-/// that has not been listed or is failing. `health` is `None` until the runtime exists.
+/// `/healthz` is always fine, since a restart mends nothing that the runtime does not. `/readyz` names each
+/// required watch that has not been listed or is failing. `health` is `None` until the runtime exists.
 pub(super) fn probe(path: &str, health: Option<&Health>) -> Response<String> {
     match (path.trim_end_matches('/'), health) {
         ("/healthz", _) => plain(StatusCode::OK, "ok"),
         ("/readyz", None) => plain(StatusCode::SERVICE_UNAVAILABLE, "starting\n"),
         ("/readyz", Some(health)) => {
-            let down = health.watches().into_iter().filter(|watch| !watch.is_up());
+            let down = health.watches().into_iter().filter(|watch| watch.required && !watch.is_up());
             let line = |watch: coppice_actors::WatchHealth| {
                 format!("watch {}: {}\n", watch.watch, watch.failure.as_deref().unwrap_or("not listed yet"))
             };

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::{
     process::{OPENSHIFT, Process, total},
-    tools::admin,
+    tools::{admin, coppice, run},
 };
 use crate::{
     harness::{On, Scenario, scenarios},
@@ -17,7 +17,11 @@ use crate::{
 const LEASE: Kind = local("coordination.k8s.io/v1", "Lease", "leases");
 
 pub(super) fn all() -> Vec<Scenario> {
-    scenarios!(On::Real => processes_take_turns_and_never_write_at_once, processes_outlive_a_restart_of_the_api_server)
+    scenarios!(On::Real =>
+        processes_take_turns_and_never_write_at_once,
+        processes_outlive_a_restart_of_the_api_server,
+        the_flags_set_the_leases_timings,
+    )
 }
 
 async fn join(world: &World, name: &'static str) -> Process {
@@ -130,4 +134,20 @@ async fn processes_outlive_a_restart_of_the_api_server(world: World) {
         process.signal("TERM").await;
         assert_eq!(process.exit_code(&world).await, Some(0));
     }
+}
+
+async fn the_flags_set_the_leases_timings(world: World) {
+    for (flag, cause) in [
+        ("--leader-elect-lease-duration=10s", "the lease duration of 10s must be longer than the renew deadline"),
+        ("--leader-elect-renew-deadline=2s", "the renew deadline of 2s must be over 1.2 times the retry period"),
+        ("--leader-elect-retry-period=0", "the retry period of 0ns must be more than zero"),
+    ] {
+        let refused = run(coppice(admin(&world)).args([flag, "--health-probe-bind-address=0"]), "").await;
+        assert!(refused.code == 2 && refused.stderr.contains(cause), "{refused:?}");
+    }
+    // OpenShift's.
+    let flags = "-leader-elect-lease-duration 2m17s --leader-elect-renew-deadline=107s --leader-elect-retry-period=26s";
+    let _process = Process::start("patient", admin(&world), &format!("{OPENSHIFT} {flags}"));
+    world.until(async || holder(&world).await, "patient").await;
+    assert_eq!(world.field(LEASE, "0e2a6bd3.openshift-kni.io", "/spec/leaseDurationSeconds").await, 137);
 }
