@@ -32,6 +32,30 @@ spec:
         summary: The watch on {{ $labels.watch }} is failing.
         description: >-
           The pod's /readyz and its log give the cause, which is usually a missing permission or CRD.
+    - alert: CoppiceResourceDegraded
+      expr: max by (namespace, controller) (coppice_root_conditions{condition="Degraded",status="True"}) > 0
+      for: 15m
+      labels: {severity: warning}
+      annotations:
+        summary: The {{ $labels.controller }} is Degraded.
+        description: >-
+          Its Degraded condition gives the cause. Run kubectl describe {{ $labels.controller }}.
+    - alert: CoppiceResourceProgressing
+      expr: max by (namespace, controller) (coppice_root_conditions{condition="Progressing",status="True"}) > 0
+      for: 6h
+      labels: {severity: info}
+      annotations:
+        summary: The {{ $labels.controller }} has been Progressing for six hours.
+        description: >-
+          Its Progressing condition says what it waits for, such as a paused pool.
+    - alert: CoppiceManagedElsewhere
+      expr: max by (namespace, controller) (coppice_roots_managed_elsewhere) > 0
+      for: 5m
+      labels: {severity: warning}
+      annotations:
+        summary: The Coppice in {{ $labels.namespace }} leaves the {{ $labels.controller }} to one in another namespace.
+        description: >-
+          The Event ManagedElsewhere names that namespace. Remove one of the two, or hand the resource over.
     - alert: CoppiceTreeFailed
       expr: max by (namespace, controller) (coppice_trees{state="failed"}) > 0
       for: 15m

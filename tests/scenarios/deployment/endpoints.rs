@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     harness::{On, Scenario, needing, scenarios},
-    kinds::{SERVICE_ACCOUNT, global},
+    kinds::{OPERATOR, SERVICE_ACCOUNT, global},
     stage::{custom, plain},
     world::{NAMESPACE, ROOT, World},
 };
@@ -33,9 +33,10 @@ pub(super) fn all() -> Vec<Scenario> {
         a_process_that_starts_in_an_outage_waits_and_one_that_is_refused_ends,
         the_metrics_server_follows_its_certificate_and_the_tls_profile,
         metrics_and_logs_describe_each_pass,
+        a_refused_image_spec_shows_in_the_series_that_the_alert_reads,
         long_headers_are_refused_on_both_ports,
     );
-    all.extend(needing(PROMTOOL, scenarios!(On::Real => promtool_accepts_the_metrics_and_the_rules)));
+    all.extend(needing(PROMTOOL, scenarios!(On::Real => promtool_accepts_the_metrics_and_the_alerts_fire)));
     all
 }
 
@@ -218,12 +219,27 @@ async fn metrics_and_logs_describe_each_pass(world: World) {
     assert!(process.log().iter().any(|record| record["level"] == "DEBUG" && record["span"]["tree"] == "slow-pool"));
 }
 
-async fn promtool_accepts_the_metrics_and_the_rules(world: World) {
+/// No tree has failed here, since there is none.
+async fn a_refused_image_spec_shows_in_the_series_that_the_alert_reads(world: World) {
+    world.put(OPERATOR, ROOT, json!({"spec": {"imageSpec": "example.test/other"}})).await;
+    let process = Process::start("operator", admin(&world), &format!("{OPENSHIFT} --metrics-secure=false"));
+    let labels = [r#"controller="NUMAResourcesOperator""#, r#"condition="Degraded",status="True""#];
+    let alerts = rules()["groups"][0]["rules"].take();
+    assert!(alerts.as_array().unwrap().iter().any(|alert| alert["expr"].as_str().unwrap().contains(labels[1])));
+    let degraded = async || total(&process.metrics(&world).await, "coppice_root_conditions", &labels);
+    world.until(degraded, 1.0).await;
+    world.delete(OPERATOR, ROOT).await;
+    world.until(degraded, 0.0).await;
+}
+
+async fn promtool_accepts_the_metrics_and_the_alerts_fire(world: World) {
     let promtool = || Command::new(std::env::var_os(PROMTOOL).unwrap());
     let metrics = busy(&world).await.metrics(&world).await;
     run(promtool().args(["check", "metrics"]), &metrics).await.ok();
-    let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, rules().to_string()).unwrap();
-    let checked = run(promtool().args(["check", "rules"]).arg(file.path()), "").await.ok();
-    assert!(checked.contains("SUCCESS: 7 rules found"), "{checked}");
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("rules.yaml"), rules().to_string()).unwrap();
+    std::fs::write(folder.path().join("alerts.yaml"), include_str!("alerts.yaml")).unwrap();
+    let checked = run(promtool().current_dir(&folder).args(["check", "rules", "rules.yaml"]), "").await.ok();
+    assert!(checked.contains("SUCCESS: 10 rules found"), "{checked}");
+    run(promtool().current_dir(&folder).args(["test", "rules", "alerts.yaml"]), "").await.ok();
 }
