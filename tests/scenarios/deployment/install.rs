@@ -25,9 +25,7 @@ const REGENERATE: &str = "COPPICE_UPDATE_CRDS=1 cargo test --test scenarios the_
 pub(super) fn all() -> Vec<Scenario> {
     let mut all = scenarios!(On::Memory => the_deployed_crds_are_those_of_the_types);
     all.extend(scenarios!(On::BareServer(&[]) =>
-        the_openshift_base_permits_the_whole_life_cycle,
-        the_hypershift_base_permits_the_whole_life_cycle,
-        the_kubernetes_base_permits_the_whole_life_cycle,
+        each_base_permits_the_whole_life_cycle,
         the_examples_install_and_the_crds_refuse_a_malformed_duration,
     ));
     all
@@ -45,22 +43,19 @@ async fn the_deployed_crds_are_those_of_the_types(_: World) {
     }
 }
 
-async fn the_openshift_base_permits_the_whole_life_cycle(world: World) {
-    life_cycle(&world, Platform::OpenShift).await;
+async fn each_base_permits_the_whole_life_cycle(world: World) {
+    // Each platform has the CRDs of the one before, so one server does for all.
+    for platform in [Platform::Kubernetes, Platform::HyperShift, Platform::OpenShift] {
+        println!("on {platform}");
+        world.cluster.reset().await.unwrap();
+        life_cycle(&world, platform).await;
+    }
     let events = kubectl(&world, "get events.events.k8s.io -n default -o json", "").await.ok();
     let events: Value = serde_json::from_str(&events).unwrap();
     let reboots = events["items"].as_array().unwrap().iter().filter(|event| event["reason"] == "PoolRebootCaused");
     let mut verbs: Vec<_> = reboots.map(|event| event["note"].as_str().unwrap().split(' ').next().unwrap()).collect();
     verbs.sort_unstable();
     assert_eq!(verbs, ["created", "deleted"]);
-}
-
-async fn the_hypershift_base_permits_the_whole_life_cycle(world: World) {
-    life_cycle(&world, Platform::HyperShift).await;
-}
-
-async fn the_kubernetes_base_permits_the_whole_life_cycle(world: World) {
-    life_cycle(&world, Platform::Kubernetes).await;
 }
 
 /// Adds what the operator tells the platform by, and two pools.
