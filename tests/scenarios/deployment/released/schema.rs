@@ -25,8 +25,12 @@ fn assert_within(some: &Value, all: &Value, what: &str) {
 fn assert_accepts_as_much(old: &Value, new: &Value, path: &str) {
     assert!(new.is_object(), "{path} is gone");
     let limits = ["pattern", "minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems", "maxProperties"];
-    for key in limits.into_iter().filter(|key| !new[key].is_null()).chain(["type", "default"]) {
+    for key in limits.into_iter().filter(|key| !new[key].is_null()).chain(["type"]) {
         assert_eq!(old[key], new[key], "{path}: {key}");
+    }
+    // A new default would change what a stored spec means. In a status it only stands until the operator writes.
+    if !(old["default"].is_null() && path.contains(" .status")) {
+        assert_eq!(old["default"], new["default"], "{path}: default");
     }
     assert_within(&new["required"], &old["required"], &format!("{path} newly requires"));
     if !new["enum"].is_null() {
