@@ -50,13 +50,19 @@ rules:
   resources: [clusterroles, clusterrolebindings]
   resourceNames: [rte]
   verbs: [get, list, watch, patch, delete]
+# Which nodes a group covers. The exporters are granted the same.
+- apiGroups: [""]
+  resources: [nodes]
+  verbs: [list, watch]
+# The API server's port, for the network policies.
+- apiGroups: [discovery.k8s.io]
+  resources: [endpointslices]
+  resourceNames: [kubernetes]
+  verbs: [list, watch]
 # The rest is held only in order to grant it to the exporters.
 - apiGroups: [topology.node.k8s.io]
   resources: [noderesourcetopologies]
   verbs: [get, list, create, update]
-- apiGroups: [""]
-  resources: [nodes]
-  verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -109,6 +115,10 @@ rules:
   resources: [networkpolicies]
   resourceNames: [rte-default-deny-all, rte-egress-to-api-server, ingress-to-rte-metrics]
   verbs: [get, patch, delete]
+# Why an exporter is not ready, or was not created.
+- apiGroups: [""]
+  resources: [events, pods]
+  verbs: [list, watch]
 # The rest is held only in order to grant it to the exporters.
 - apiGroups: [""]
   resources: [pods]

@@ -7,7 +7,7 @@ rules:
   resources: [machineconfigpools]
   verbs: [get, list, watch]
 - apiGroups: [machineconfiguration.openshift.io]
-  resources: [kubeletconfigs]
+  resources: [containerruntimeconfigs, kubeletconfigs]
   verbs: [list, watch]
 - apiGroups: [machineconfiguration.openshift.io]
   resources: [machineconfigs]

@@ -7,7 +7,14 @@ use kube::Resource;
 use super::text::excerpt;
 
 /// The Degraded reason for any failure that has none of its own.
-pub(crate) const INTERNAL_ERROR: &str = "InternalError";
+const INTERNAL_ERROR: &str = "InternalError";
+/// The runtime's own reasons that say more than that.
+const RUNTIME_REASONS: [&str; 3] = ["AlteredByAdmission", "Contested", "WatchFailing"];
+
+/// The Degraded reason for a failure, given those that a controller keeps as they are.
+pub(crate) fn degraded_reason(reason: &str, kept: &[&str]) -> String {
+    if kept.contains(&reason) || RUNTIME_REASONS.contains(&reason) { reason } else { INTERNAL_ERROR }.to_owned()
+}
 
 /// Which of the conditions holds.
 #[derive(Clone, Debug, PartialEq)]

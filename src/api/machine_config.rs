@@ -30,6 +30,16 @@ resource! {
 resource! {
     KubeletConfig in "machineconfiguration.openshift.io" / "v1" as "kubeletconfigs" {
         spec: KubeletConfigSpec,
+        #[serde(deserialize_with = "or_default")]
+        status: ConfigStatus,
+    }
+}
+
+resource! {
+    ContainerRuntimeConfig in "machineconfiguration.openshift.io" / "v1" as "containerruntimeconfigs" {
+        spec: ContainerRuntimeConfigSpec,
+        #[serde(deserialize_with = "or_default")]
+        status: ConfigStatus,
     }
 }
 
@@ -132,4 +142,26 @@ pub(crate) struct KubeletConfigSpec {
     pub(crate) machine_config_pool_selector: Option<LabelSelector>,
     /// A KubeletConfiguration, which the API server does not check.
     pub(crate) kubelet_config: Value,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct ContainerRuntimeConfigSpec {
+    pub(crate) machine_config_pool_selector: Option<LabelSelector>,
+}
+
+/// The status of a KubeletConfig or a ContainerRuntimeConfig.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default)]
+pub(crate) struct ConfigStatus {
+    #[serde(deserialize_with = "or_default")]
+    conditions: Vec<PoolCondition>,
+}
+
+impl ConfigStatus {
+    /// Why the Machine Config Operator rejects it, if it does. Only the last condition counts.
+    pub(crate) fn rejection(&self) -> Option<&str> {
+        let last = self.conditions.last()?;
+        (last.type_ == "Failure" || (last.type_ == "Accepted" && last.status == "False")).then_some(&last.message)
+    }
 }

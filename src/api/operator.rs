@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, OwnerReference};
+use kube::Resource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -17,6 +18,12 @@ resource! {
         #[serde(skip_serializing_if = "Option::is_none")]
         status: Option<OperatorStatus>,
     }
+}
+
+/// Whether an owner reference is to the resource. Any uid counts, since a restore changes it.
+pub(crate) fn is_referred_to_by(owner: &OwnerReference) -> bool {
+    let group = owner.api_version.split_once('/').map_or("", |(group, _)| group);
+    group == NUMAResourcesOperator::group(&()) && owner.kind == NUMAResourcesOperator::kind(&()) && owner.name == NAME
 }
 
 /// Which nodes get a topology exporter, and how it runs there.
@@ -64,4 +71,29 @@ pub(crate) struct PodExclude {
     /// A pattern for the pod's name.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub(crate) name: String,
+}
+
+/// The resource, read for no more than the pools that its status lists as deployed.
+pub(crate) mod deployed {
+    use serde::{Deserialize, Serialize};
+
+    use crate::api::or_default;
+
+    super::resource! {
+        NUMAResourcesOperator in "nodetopology.openshift.io" / "v1" as "numaresourcesoperators" {
+            #[serde(deserialize_with = "or_default")]
+            status: Status,
+        }
+    }
+
+    #[derive(Clone, Debug, Default, Deserialize, Serialize)]
+    #[serde(default, rename_all = "camelCase")]
+    pub(crate) struct Status {
+        pub(crate) node_groups: Vec<Group>,
+    }
+
+    #[derive(Clone, Debug, Deserialize, Serialize)]
+    pub(crate) struct Group {
+        pub(crate) selector: String,
+    }
 }

@@ -1,18 +1,13 @@
 //! Completes the flags with the environment and with what the cluster says.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
-use k8s_openapi::api::apps::v1::DaemonSet;
-use kube::{Api, Client, ResourceExt, api::ListParams};
+use kube::{Api, Client, api::ListParams};
 
 use super::flags::{DEFAULT_NAMESPACE, Operands};
 use crate::{
     Platform, Settings,
-    api::{
-        openshift::{ClusterOperator, ClusterVersion, Infrastructure},
-        operator::{NAME, NUMAResourcesOperator},
-    },
-    manifests::daemon_set,
+    api::openshift::{ClusterOperator, ClusterVersion, Infrastructure},
     platform::cluster::{SINGLETON, VERSION_SOURCE},
 };
 
@@ -63,13 +58,7 @@ pub(super) fn namespace() -> String {
 impl Operands {
     /// The settings for a live cluster.
     pub(super) async fn settings(&self, client: &Client, namespace: String) -> Result<Settings, DetectError> {
-        let mut settings = self.offline_settings(self.platform(client).await?, namespace);
-        if self.image_exporter.is_empty()
-            && let Some(image) = running_image(client, &settings.namespace).await?
-        {
-            settings.exporter_image = image;
-        }
-        Ok(settings)
+        Ok(self.offline_settings(self.platform(client).await?, namespace))
     }
 
     /// The settings that the flags and the environment give by themselves.
@@ -80,6 +69,7 @@ impl Operands {
         let image = Some(self.image_exporter.clone()).filter(|image| !image.is_empty());
         Settings {
             version: self.platform_version.clone(),
+            has_image_flag: image.is_some(),
             exporter_image: image.unwrap_or(defaults.exporter_image),
             allow_image_spec: is_off("EXPORTER_IMAGE_RESTRICTION"),
             pool_label: self.pool_label.clone().unwrap_or(defaults.pool_label),
@@ -129,25 +119,4 @@ impl Operands {
         };
         version.ok_or(DetectError::NoVersion)
     }
-}
-
-/// The image that most exporters run already, unless `spec.imageSpec` chose it.
-///
-/// The Go operator's default is its own image, which has the exporter in it. Ours has none, and any fixed default
-/// would restart every exporter at takeover.
-async fn running_image(client: &Client, namespace: &str) -> Result<Option<String>, DetectError> {
-    let purpose = "find the exporters' present image";
-    let Some(root) = read(purpose, Api::<NUMAResourcesOperator>::all(client.clone()).get(NAME)).await? else {
-        return Ok(None);
-    };
-    let api = Api::<DaemonSet>::namespaced(client.clone(), namespace);
-    let sets = read(purpose, api.list(&ListParams::default().limit(50))).await?;
-    let owned =
-        |set: &&DaemonSet| set.owner_references().iter().any(|owner| Some(&owner.uid) == root.metadata.uid.as_ref());
-    let mut counts = BTreeMap::<&str, usize>::new();
-    for image in sets.iter().flatten().filter(owned).filter_map(daemon_set::image) {
-        *counts.entry(image).or_default() += 1;
-    }
-    counts.retain(|image, _| Some(*image) != root.spec.image_spec.as_deref());
-    Ok(counts.into_iter().max_by_key(|(_, count)| *count).map(|(image, _)| image.to_owned()))
 }

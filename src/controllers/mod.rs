@@ -10,7 +10,7 @@ use crate::manifests::manifest::{AnyManifest, with_manifest};
 /// Creates or patches each object, in order.
 async fn ensure_all(cx: &Context, manifests: Vec<AnyManifest<'_>>) -> Result<(), Error> {
     for manifest in manifests {
-        with_manifest!(manifest => cx.ensure(manifest.key, manifest.change).await?);
+        with_manifest!(manifest => cx.ensure_admitted(manifest.key, &["args", "data", "replicas"], manifest.change).await?);
     }
     Ok(())
 }

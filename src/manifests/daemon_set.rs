@@ -36,7 +36,7 @@ use crate::{
     platform::{settings::USUAL_KUBELET_CONFIG, tls::TlsProfile},
 };
 
-const EXPORTER: &str = "resource-topology-exporter";
+pub(super) const EXPORTER: &str = "resource-topology-exporter";
 /// An idle container, whose CPUs tell the exporter which ones are in the shared pool.
 const REFERENCE: &str = "shared-pool-container";
 const DUMP_VARIABLE: &str = "PFP_STATUS_DUMP";
@@ -44,7 +44,7 @@ const DUMP_VOLUME: (&str, &str) = ("run-pfpstatus", "/run/pfpstatus");
 const DEFAULT_PERIOD: GoDuration = GoDuration(Duration::from_secs(10));
 
 /// What the exporters of all groups have in common.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct ExporterDefaults {
     pub(crate) platform: Platform,
     pub(crate) image: String,
@@ -297,7 +297,6 @@ impl Exporter {
 }
 
 /// The image of the exporter in an existing DaemonSet, if that is what it runs.
-#[cfg(feature = "cli")]
 pub(crate) fn image(set: &DaemonSet) -> Option<&str> {
     let containers = &set.spec.as_ref()?.template.spec.as_ref()?.containers;
     containers.iter().find(|container| container.name == EXPORTER)?.image.as_deref()

@@ -8,9 +8,12 @@ pub(crate) mod access;
 pub(crate) mod config_map;
 pub(crate) mod daemon_set;
 pub(crate) mod entries;
+pub(crate) mod image_record;
+pub(crate) mod left_out;
 pub(crate) mod machine_config;
 pub(crate) mod manifest;
 pub(crate) mod network;
+pub(crate) mod running;
 pub(crate) mod scheduler;
 pub(crate) mod security;
 pub(crate) mod shared;
@@ -18,14 +21,26 @@ pub(crate) mod topology_crd;
 
 use std::collections::BTreeMap;
 
+use sha2::{Digest, Sha256};
+
+use crate::platform::selector::is_object_name;
+
 /// The label on every exporter pod. It is in the DaemonSets' immutable selectors, so all pools have the same.
 pub(crate) const EXPORTER_LABEL: (&str, &str) = ("name", "resource-topology");
 /// The name of the exporters' ServiceAccount, and of their roles and bindings.
 pub(crate) const EXPORTER_ACCOUNT: &str = "rte";
+pub(crate) const EXPORTER_PREFIX: &str = "numaresourcesoperator-";
 
 /// The name of a pool's DaemonSet and of its ConfigMap.
+///
+/// On Kubernetes a pool is a label value, such as `GPU_nodes`. One that no object could be named after is respelt, and
+/// gets a hash to tell it from others that come out alike.
 pub(crate) fn exporter_name(pool: &str) -> String {
-    format!("numaresourcesoperator-{pool}")
+    if is_object_name(pool) {
+        return format!("{EXPORTER_PREFIX}{pool}");
+    }
+    let respelt = pool.to_ascii_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "-");
+    format!("{EXPORTER_PREFIX}{respelt}-{:.8}", format!("{:x}", Sha256::digest(pool)))
 }
 
 pub(crate) fn one_label((key, value): (&str, &str)) -> BTreeMap<String, String> {

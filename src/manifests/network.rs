@@ -11,7 +11,7 @@ use k8s_openapi::{
 };
 
 use super::{EXPORTER_LABEL, entries::set_entries, one_label, put, strings};
-use crate::Platform;
+use crate::{Platform, platform::api_server::ApiPorts};
 
 pub(crate) const METRICS_SERVICE: &str = "numaresources-rte-metrics-service";
 pub(super) const METRICS_PORT: (&str, i32) = ("metrics-port", 2112);
@@ -20,21 +20,21 @@ pub(super) const METRICS_CERTIFICATE: &str = "rte-metrics-service-cert";
 
 /// What one network policy says about its pods.
 #[derive(Clone, Copy)]
-pub(crate) enum Traffic {
+pub(crate) enum Traffic<'a> {
     DenyAll,
-    ToApiServer(Platform),
+    ToApiServer(Platform, &'a ApiPorts),
     FromScrapers,
 }
 
-pub(crate) fn exporter_policies(platform: Platform) -> [(&'static str, Traffic); 3] {
+pub(crate) fn exporter_policies(platform: Platform, ports: &ApiPorts) -> [(&'static str, Traffic<'_>); 3] {
     [
-        ("rte-egress-to-api-server", Traffic::ToApiServer(platform)),
+        ("rte-egress-to-api-server", Traffic::ToApiServer(platform, ports)),
         ("ingress-to-rte-metrics", Traffic::FromScrapers),
         ("rte-default-deny-all", Traffic::DenyAll),
     ]
 }
 
-pub(crate) fn policy(policy: &mut NetworkPolicy, pod_label: (&str, &str), traffic: Traffic) {
+pub(crate) fn policy(policy: &mut NetworkPolicy, pod_label: (&str, &str), traffic: Traffic<'_>) {
     let tcp = |ports: &[i32]| {
         let port = |port: &i32| NetworkPolicyPort {
             protocol: Some("TCP".into()),
@@ -47,10 +47,16 @@ pub(crate) fn policy(policy: &mut NetworkPolicy, pod_label: (&str, &str), traffi
     let mut spec = NetworkPolicySpec { pod_selector: pods.into(), ..NetworkPolicySpec::default() };
     let types = match traffic {
         Traffic::DenyAll => &["Ingress", "Egress"][..],
-        Traffic::ToApiServer(platform) => {
+        Traffic::ToApiServer(platform, seen) => {
             // Managed clusters serve their API on 443, and minikube on 8443.
-            let ports = if platform.has_openshift_apis() { &[6443][..] } else { &[443, 6443, 8443] };
-            spec.egress = Some(vec![NetworkPolicyEgressRule { ports: tcp(ports), to: None }]);
+            let usual = if platform.has_openshift_apis() { &[6443][..] } else { &[443, 6443, 8443] };
+            let others = match seen {
+                ApiPorts::Seen(ports) => ports.clone(),
+                ApiPorts::Unknown => open_ports(policy),
+            };
+            let ports: Vec<_> =
+                usual.iter().copied().chain(others.into_iter().filter(|it| !usual.contains(it))).collect();
+            spec.egress = Some(vec![NetworkPolicyEgressRule { ports: tcp(&ports), to: None }]);
             &["Egress"]
         }
         Traffic::FromScrapers => {
@@ -60,6 +66,13 @@ pub(crate) fn policy(policy: &mut NetworkPolicy, pod_label: (&str, &str), traffi
     };
     spec.policy_types = Some(strings(types.iter().copied()));
     policy.spec = Some(spec);
+}
+
+/// The ports that a policy lets its pods reach already.
+fn open_ports(policy: &NetworkPolicy) -> Vec<i32> {
+    let rule = policy.spec.as_ref().and_then(|spec| spec.egress.as_ref()?.first());
+    let ports = rule.into_iter().flat_map(|rule| rule.ports.iter().flatten());
+    ports.filter_map(|port| if let Some(IntOrString::Int(number)) = port.port { Some(number) } else { None }).collect()
 }
 
 pub(crate) fn metrics_service(service: &mut Service, platform: Platform) {

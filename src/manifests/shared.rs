@@ -5,24 +5,33 @@ use k8s_openapi::api::core::v1::ServiceAccount;
 use super::{
     EXPORTER_ACCOUNT, EXPORTER_LABEL,
     access::{self, Grant},
+    image_record,
     manifest::{AnyManifest, Manifest},
     network,
     security::Policy,
 };
-use crate::Platform;
+use crate::{Platform, api::status::ExporterImage, platform::api_server::ApiPorts};
 
 /// In the order that they are written.
-pub(crate) fn all(namespace: &str, platform: Platform) -> Vec<AnyManifest<'_>> {
+pub(crate) fn all<'a>(
+    namespace: &'a str,
+    platform: Platform,
+    ports: &'a ApiPorts,
+    base_image: Option<&'a ExporterImage>,
+) -> Vec<AnyManifest<'a>> {
     let (name, local) = (EXPORTER_ACCOUNT, (namespace, EXPORTER_ACCOUNT));
     let grant = Grant { role: name, namespace, account: name };
+    let record = move |account: &mut ServiceAccount| {
+        base_image.inspect(|image| image_record::write(&mut account.metadata, image));
+    };
     let mut all = vec![
-        Manifest::new(local, |_: &mut ServiceAccount| ()).into(),
+        Manifest::new(local, record).into(),
         Manifest::new(local, access::exporter_role).into(),
         Manifest::new(local, move |binding| grant.role_binding(binding)).into(),
         Manifest::new(name, access::exporter_cluster_role).into(),
         Manifest::new(name, move |binding| grant.cluster_role_binding(binding)).into(),
     ];
-    for (name, traffic) in network::exporter_policies(platform) {
+    for (name, traffic) in network::exporter_policies(platform, ports) {
         all.push(Manifest::new((namespace, name), move |it| network::policy(it, EXPORTER_LABEL, traffic)).into());
     }
     for policy in [Policy::Custom, Policy::BuiltIn].into_iter().filter(|_| platform.has_openshift_apis()) {

@@ -1,12 +1,13 @@
 //! Facts about the cluster that plans depend on. They come from the caches, so a change replans without a restart.
 
-use std::sync::{Mutex, PoisonError};
-
 use coppice_actors::{Reader, Stop, Watch};
 
 use crate::{
     PlatformVersion, Settings,
-    api::openshift::{APIServer, ClusterOperator},
+    api::{
+        openshift::{APIServer, ClusterOperator},
+        text::excerpt,
+    },
     platform::tls::TlsProfile,
 };
 
@@ -18,13 +19,11 @@ pub(crate) const VERSION_SOURCE: &str = "openshift-apiserver";
 /// The settings and the cluster-wide facts that the controllers share.
 pub(crate) struct Cluster {
     pub(crate) settings: Settings,
-    /// Stands in if the APIServer object is deleted, which must not restart every pod.
-    last_tls: Mutex<TlsProfile>,
 }
 
 impl Cluster {
     pub(crate) fn new(settings: Settings) -> Self {
-        Self { settings, last_tls: Mutex::default() }
+        Self { settings }
     }
 
     /// The watches that [`tls`](Self::tls) and [`version`](Self::version) read.
@@ -37,16 +36,14 @@ impl Cluster {
     }
 
     /// The cluster's TLS profile. Plain Kubernetes has none, and gets the default.
-    pub(crate) async fn tls(&self, cx: &Reader) -> Result<TlsProfile, Stop> {
-        let server = match self.settings.platform.has_openshift_apis() {
-            true => cx.get::<APIServer>(SINGLETON).await?,
-            false => None,
-        };
-        let mut last = self.last_tls.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(server) = server {
-            *last = TlsProfile::of(&server).map_err(|error| Stop::fail(error.to_string()))?;
+    ///
+    /// It is `None` while the APIServer object is missing. Pods then keep the one that they have, and do not restart.
+    pub(crate) async fn tls(&self, cx: &Reader) -> Result<Option<TlsProfile>, Stop> {
+        if !self.settings.platform.has_openshift_apis() {
+            return Ok(Some(TlsProfile::default()));
         }
-        Ok(last.clone())
+        let server = cx.get::<APIServer>(SINGLETON).await?;
+        server.as_ref().map(TlsProfile::of).transpose().map_err(|error| Stop::fail(excerpt(&error.to_string())))
     }
 
     /// The OpenShift version, or `None` on plain Kubernetes.
@@ -64,6 +61,6 @@ impl Cluster {
             .as_ref()
             .and_then(ClusterOperator::version)
             .ok_or_else(|| problem("not set, and no --platform-version was given".to_owned()))?;
-        text.parse().map(Some).map_err(|error: crate::InvalidVersion| problem(error.to_string()))
+        text.parse().map(Some).map_err(|error: crate::InvalidVersion| problem(excerpt(&error.to_string())))
     }
 }

@@ -3,6 +3,8 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::{Expression, Selector};
 
+use crate::api::text::excerpt;
+
 /// A malformed selector. Its text starts with the path inside the selector.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{field}: {value:?} {problem}")]
@@ -15,7 +17,7 @@ pub(crate) struct InvalidSelector {
 pub(crate) fn parse(selector: &LabelSelector) -> Result<Selector, InvalidSelector> {
     let check = |valid: bool, field: &dyn Fn() -> String, value: &str, problem| match valid {
         true => Ok(()),
-        false => Err(InvalidSelector { field: field(), value: value.to_owned(), problem }),
+        false => Err(InvalidSelector { field: field(), value: excerpt(value), problem }),
     };
     let mut expressions = Vec::new();
     for (key, value) in selector.match_labels.iter().flatten() {
@@ -38,7 +40,7 @@ pub(crate) fn parse(selector: &LabelSelector) -> Result<Selector, InvalidSelecto
             "DoesNotExist" => (Expression::DoesNotExist(key), false),
             _ => {
                 let problem = "is not a valid label selector operator; use In, NotIn, Exists or DoesNotExist";
-                return Err(InvalidSelector { field: field("operator")(), value: operator.to_owned(), problem });
+                return Err(InvalidSelector { field: field("operator")(), value: excerpt(operator), problem });
             }
         };
         let problem = if takes_values { "needs at least one value" } else { "takes no values" };

@@ -22,6 +22,14 @@ impl Platform {
     pub(crate) fn has_openshift_apis(self) -> bool {
         self != Self::Kubernetes
     }
+
+    /// The exporter's image when nothing else names one.
+    pub(crate) fn upstream_exporter_image(self) -> &'static str {
+        match self {
+            Self::Kubernetes => "quay.io/k8stopologyawareschedwg/resource-topology-exporter:v0.24.0",
+            _ => "quay.io/openshift-kni/numaresources-operator:5.0.999-snapshot",
+        }
+    }
 }
 
 impl fmt::Display for Platform {
@@ -73,8 +81,12 @@ pub struct Settings {
     pub namespace: String,
     /// The OpenShift version. With `None`, the default, it follows the ClusterOperator `openshift-apiserver`.
     pub version: Option<PlatformVersion>,
-    /// The exporter's image, which needs `/bin/resource-topology-exporter` and `/bin/sh`. Default: upstream's.
+    /// The exporter's image, which needs `/bin/resource-topology-exporter` and `/bin/sh`.
+    ///
+    /// While it is left at the default, which is upstream's, the image that the exporters run already is kept.
     pub exporter_image: String,
+    /// The command line has set `exporter_image`, perhaps to the default.
+    pub(crate) has_image_flag: bool,
     /// Whether a NUMAResourcesOperator may name an exporter image in `spec.imageSpec`. Default: no.
     pub allow_image_spec: bool,
     /// On plain Kubernetes, the node label whose value a group's `poolName` is. Default: `node-pool`.
@@ -94,15 +106,12 @@ pub struct Settings {
 impl Settings {
     /// The default settings for a platform.
     pub fn new(platform: Platform, namespace: impl Into<String>) -> Self {
-        let exporter_image = match platform {
-            Platform::Kubernetes => "quay.io/k8stopologyawareschedwg/resource-topology-exporter:v0.24.0",
-            _ => "quay.io/openshift-kni/numaresources-operator:5.0.999-snapshot",
-        };
         Self {
             platform,
             namespace: namespace.into(),
             version: None,
-            exporter_image: exporter_image.into(),
+            exporter_image: platform.upstream_exporter_image().into(),
+            has_image_flag: false,
             allow_image_spec: false,
             pool_label: "node-pool".into(),
             kubelet_config_file: USUAL_KUBELET_CONFIG.into(),
@@ -111,6 +120,13 @@ impl Settings {
             validate_scheduler_image: true,
             scheduler_digests: Vec::new(),
         }
+    }
+
+    /// The exporter's image, if one was chosen.
+    pub(crate) fn given_exporter_image(&self) -> Option<&str> {
+        let defaults = [Platform::OpenShift, Platform::Kubernetes].map(Platform::upstream_exporter_image);
+        Some(&*self.exporter_image)
+            .filter(|image| self.has_image_flag || !(image.is_empty() || defaults.contains(image)))
     }
 }
 

@@ -83,6 +83,14 @@ impl TlsProfile {
         }
     }
 
+    /// The profile that a program's `<prefix>min-version` and `<prefix>cipher-suites` arguments give it.
+    pub(crate) fn in_arguments(arguments: &[String], prefix: &str) -> Option<Self> {
+        let value = |flag| arguments.iter().find_map(|argument| argument.strip_prefix(prefix)?.strip_prefix(flag));
+        let ciphers = value("cipher-suites=").unwrap_or_default().split_terminator(',').map(Into::into).collect();
+        Self::custom(&CustomTlsProfile { min_tls_version: Some(value("min-version=")?.into()), ciphers: Some(ciphers) })
+            .ok()
+    }
+
     fn built_in(min_version: TlsVersion, suites: usize) -> Self {
         Self { min_version, ciphers: TLS_13.into_iter().chain(SUITES[..suites].iter().map(|(_, go)| *go)).collect() }
     }

@@ -41,3 +41,4 @@ pub(crate) const SCHEDULER: Kind = global(OPERATOR.api_version, "NUMAResourcesSc
 pub(crate) const KUBELET_CONFIG: Kind = global(MACHINES, "KubeletConfig", "kubeletconfigs");
 pub(crate) const DEPLOYMENT: Kind = local("apps/v1", "Deployment", "deployments");
 pub(crate) const CONFIG_MAP: Kind = local("v1", "ConfigMap", "configmaps");
+pub(crate) const RUNTIME_CONFIG: Kind = global(MACHINES, "ContainerRuntimeConfig", "containerruntimeconfigs");

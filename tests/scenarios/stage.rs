@@ -68,10 +68,14 @@ impl World {
         }
     }
 
-    /// The render controller's move: merges the MachineConfigs with the pool's role, and makes that its target.
+    /// The render controller's move: merges the MachineConfigs with the pool's role, after those that it inherits, and
+    /// makes that its target.
     pub(crate) async fn render_pool(&self, pool: &str) {
         let mut sources = self.list(MACHINE_CONFIG).await;
-        sources.retain(|config| config["metadata"]["labels"][ROLE_LABEL] == pool);
+        let inherited = self.field(POOL, pool, "/spec/machineConfigSelector/matchExpressions/0/values/0").await;
+        let role = |config: &Value| config["metadata"]["labels"][ROLE_LABEL].clone();
+        sources.retain(|config| role(config) == pool || (inherited.is_string() && role(config) == inherited));
+        sources.sort_by_key(|config| role(config) == pool);
         let merged = |pointer: &str, key: &str| {
             let entries = sources.iter().filter_map(|config| config.pointer(pointer)?.as_array()).flatten();
             let last_wins: std::collections::BTreeMap<_, _> =
@@ -106,6 +110,19 @@ impl World {
             status["configuration"] = live["spec"]["configuration"].clone();
         }
         self.patch_status(POOL, pool, status).await;
+    }
+
+    /// The same move when all nodes are at the target, and one is cordoned or not ready.
+    pub(crate) async fn report_cordon(&self, pool: &str) {
+        self.report_pool(pool, NODES - 1).await;
+        self.patch_status(POOL, pool, json!({"updatedMachineCount": NODES, "unavailableMachineCount": 1})).await;
+    }
+
+    /// Creates or replaces a MachineConfig with one file, for the pools of this role.
+    pub(crate) async fn put_file(&self, name: &str, role: &str, path: &str, source: &str) {
+        let config = json!({"storage": {"files": [{"path": path, "contents": {"source": source}}]}});
+        self.put(MACHINE_CONFIG, name, json!({"metadata": {"labels": {ROLE_LABEL: role}}, "spec": {"config": config}}))
+            .await;
     }
 
     pub(crate) async fn settle_pool(&self, pool: &str) {

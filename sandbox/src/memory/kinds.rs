@@ -80,6 +80,7 @@ const BUILT_IN: &[Group] = &[
         ],
     ),
     ("coordination.k8s.io", &[("Lease", "leases", &[Namespaced, VersionRequired, CreateOnUpdate])]),
+    ("discovery.k8s.io", &[("EndpointSlice", "endpointslices", &[Namespaced, Generation])]),
     ("events.k8s.io", &[("Event", "events", &[Namespaced, CreateOnUpdate])]),
     (
         "networking.k8s.io",

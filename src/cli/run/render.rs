@@ -20,7 +20,7 @@ use crate::{
         security::Policy,
         shared, topology_crd,
     },
-    platform::tls::TlsProfile,
+    platform::{api_server::ApiPorts, tls::TlsProfile},
 };
 
 /// Stands where a pool's name would.
@@ -42,7 +42,7 @@ pub(super) async fn run(flags: &Flags) -> Outcome {
         if settings.scheduler {
             objects.extend(scheduler_objects(&settings, &flags.render_image_scheduler));
         }
-        objects.extend(shared::all(&settings.namespace, platform).into_iter().map(object));
+        objects.extend(shared::all(&settings.namespace, platform, &ApiPorts::Unknown, None).into_iter().map(object));
         let image = if flags.render_image.is_empty() { &settings.exporter_image } else { &flags.render_image };
         let defaults = ExporterDefaults {
             platform,
@@ -67,8 +67,8 @@ pub(super) async fn run(flags: &Flags) -> Outcome {
 fn scheduler_objects(settings: &Settings, image: &str) -> Vec<serde_json::Result<Value>> {
     let spec = SchedulerSpec { image_spec: image.into(), ..SchedulerSpec::default() };
     let profile = config::Profile::new(&spec, config::DEFAULT_PERIOD, settings.version.as_ref());
-    let pods = deployment::Pods::new(&spec, deployment::Quality::Burstable, TlsProfile::default());
-    scheduler::all(settings, &profile, &pods, 1).into_iter().map(object).collect()
+    let pods = deployment::Pods::new(&spec, deployment::Quality::Burstable, None);
+    scheduler::all(settings, &profile, &pods, 1, &ApiPorts::Unknown).into_iter().map(object).collect()
 }
 
 fn object(manifest: AnyManifest<'_>) -> serde_json::Result<Value> {

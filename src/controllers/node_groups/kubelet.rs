@@ -1,4 +1,4 @@
-//! Finds the kubelet settings that apply to each pool.
+//! Finds the KubeletConfig that selects each pool. On OpenShift its settings stand in for a pool's rendered ones.
 
 use std::collections::HashMap;
 
@@ -14,9 +14,9 @@ use crate::{
     Platform,
     api::{
         machine_config::{KubeletConfig, MachineConfigPool},
-        operator::PodExclude,
+        text::excerpt,
     },
-    manifests::config_map::{self, TopologyManager},
+    manifests::config_map::TopologyManager,
     platform::selector,
 };
 
@@ -24,50 +24,51 @@ use crate::{
 const MIRROR_NAMESPACE: &str = "openshift-config-managed";
 const MIRROR_LABEL: &str = "hypershift.openshift.io/kubeletconfig-config";
 pub(super) const NODE_POOL_LABEL: &str = "hypershift.openshift.io/nodePool";
+/// Where the Machine Config Operator numbers the MachineConfigs that it makes of a pool's KubeletConfigs.
+const SUFFIX: &str = "machineconfiguration.openshift.io/mc-name-suffix";
 
-/// What a pool's ConfigMap should hold.
+/// Whether a KubeletConfig selects a pool.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum ConfigFile {
-    Text(String),
-    /// No KubeletConfig applies, so there is none. The Go operator has none either, and making one for
-    /// `podExcludes` alone would restart the pool's exporters at takeover.
-    Absent {
-        ignores_excludes: bool,
-    },
-    /// None is known to apply, but one could not be read, so whatever is there stays.
+pub(super) enum Selected {
+    /// With the winner's settings, or what is malformed about them.
+    By(Result<TopologyManager, String>),
+    No,
+    /// None is known to, but one could not be read.
     Unknown,
-    /// The one that applies is malformed.
-    Invalid(String),
 }
 
-/// One KubeletConfig that applies to a pool.
+/// One KubeletConfig that selects a pool.
 #[derive(Clone, Debug)]
 struct Candidate {
+    is_rejected: bool,
+    suffix: u32,
     created: Option<Time>,
     name: String,
     manager: Result<TopologyManager, String>,
 }
 
 impl Candidate {
-    /// The newest wins, as it does on the nodes, but one that sets no topology key never blanks one that does.
+    fn new(object: &impl ResourceExt, manager: Result<TopologyManager, String>) -> Self {
+        let suffix = object.annotations().get(SUFFIX).and_then(|suffix| suffix.parse().ok()).unwrap_or(0);
+        Self { is_rejected: false, suffix, created: object.creation_timestamp(), name: object.name_any(), manager }
+    }
+
+    /// The highest suffix wins, as it does on the nodes. Among equals the newest does, but one that sets no topology
+    /// key never blanks one that does.
     fn rank(&self) -> impl Ord + use<'_> {
-        (self.manager != Ok(TopologyManager::default()), &self.created, &self.name)
+        (!self.is_rejected, self.suffix, self.manager != Ok(TopologyManager::default()), &self.created, &self.name)
     }
 }
 
 pub(super) struct Kubelets {
-    platform: Platform,
     winners: HashMap<String, Candidate>,
     /// A KubeletConfig could not be matched to pools.
     incomplete: bool,
 }
 
-pub(super) fn watch(platform: Platform) -> Option<Watch> {
-    match platform {
-        Platform::OpenShift => Some(Watch::all::<KubeletConfig>()),
-        Platform::HyperShift => Some(Watch::all::<ConfigMap>().within(MIRROR_NAMESPACE).trim(trim_unless_mirror)),
-        Platform::Kubernetes => None,
-    }
+pub(super) fn mirror_watch(platform: Platform) -> Option<Watch> {
+    (platform == Platform::HyperShift)
+        .then(|| Watch::all::<ConfigMap>().within(MIRROR_NAMESPACE).trim(trim_unless_mirror))
 }
 
 /// The namespace also holds the cluster's dashboards and certificate bundles, which are large.
@@ -81,7 +82,7 @@ fn trim_unless_mirror(config: &mut Value) {
 
 impl Kubelets {
     pub(super) async fn read(platform: Platform, cx: &Reader) -> Result<Self, Stop> {
-        let mut kubelets = Self { platform, winners: HashMap::new(), incomplete: false };
+        let mut kubelets = Self { winners: HashMap::new(), incomplete: false };
         match platform {
             Platform::OpenShift => kubelets.read_kubelet_configs(cx).await?,
             Platform::HyperShift => kubelets.read_mirrors(cx).await?,
@@ -118,10 +119,12 @@ impl Kubelets {
             let manager = match serde_saphyr::from_str::<Value>(text) {
                 Ok(manifest) if !manifest.is_object() => Err(format!("{origin}: it is not a KubeletConfig manifest")),
                 Ok(manifest) if manifest["spec"]["kubeletConfig"].is_null() => continue,
-                Ok(manifest) => topology_manager(&origin, &manifest["spec"]["kubeletConfig"]),
-                Err(error) => Err(format!("{origin}: {}", error.to_string().lines().next().unwrap_or_default())),
+                Ok(manifest) => payload_settings(&origin, &manifest["spec"]["kubeletConfig"]),
+                Err(error) => {
+                    Err(format!("{origin}: {}", excerpt(error.to_string().lines().next().unwrap_or_default())))
+                }
             };
-            self.offer(pool, Candidate { created: mirror.creation_timestamp(), name: mirror.name_any(), manager });
+            self.offer(pool, Candidate::new(&mirror, manager));
         }
         Ok(())
     }
@@ -132,16 +135,11 @@ impl Kubelets {
         }
     }
 
-    pub(super) fn file(&self, pool: &str, excludes: &[PodExclude]) -> ConfigFile {
-        match self.winners.get(pool).map(|winner| &winner.manager) {
-            Some(Ok(manager)) => ConfigFile::Text(config_map::file(manager, excludes)),
-            Some(Err(problem)) => ConfigFile::Invalid(problem.clone()),
-            None if self.incomplete => ConfigFile::Unknown,
-            // There the exporter reads the kubelet's own file for the rest.
-            None if self.platform == Platform::Kubernetes && !excludes.is_empty() => {
-                ConfigFile::Text(config_map::file(&TopologyManager::default(), excludes))
-            }
-            None => ConfigFile::Absent { ignores_excludes: !excludes.is_empty() },
+    pub(super) fn selected(&self, pool: &str) -> Selected {
+        match self.winners.get(pool) {
+            Some(winner) => Selected::By(winner.manager.clone()),
+            None if self.incomplete => Selected::Unknown,
+            None => Selected::No,
         }
     }
 }
@@ -155,18 +153,29 @@ fn selecting(config: &KubeletConfig) -> Result<Option<(Selector, Candidate)>, St
     if pools.selects_all() || config.spec.kubelet_config.is_null() {
         return Ok(None);
     }
-    let manager = topology_manager(&origin, &config.spec.kubelet_config);
-    Ok(Some((pools, Candidate { created: config.creation_timestamp(), name: config.name_any(), manager })))
+    let is_rejected = config.status.rejection().is_some();
+    // Nothing of a rejected one reaches the nodes.
+    let manager = if is_rejected {
+        Ok(TopologyManager::default())
+    } else {
+        payload_settings(&origin, &config.spec.kubelet_config)
+    };
+    Ok(Some((pools, Candidate { is_rejected, ..Candidate::new(config, manager) })))
 }
 
-fn topology_manager(origin: &str, payload: &Value) -> Result<TopologyManager, String> {
-    if !payload.is_object() {
-        return Err(format!("{origin}: spec.kubeletConfig: {payload} is not an object"));
+fn payload_settings(origin: &str, payload: &Value) -> Result<TopologyManager, String> {
+    topology_manager(&format!("{origin}: spec.kubeletConfig"), payload)
+}
+
+/// Reads a KubeletConfiguration, which errors say is at `origin`.
+pub(super) fn topology_manager(origin: &str, kubelet: &Value) -> Result<TopologyManager, String> {
+    if !kubelet.is_object() {
+        return Err(format!("{origin}: {} is not an object", excerpt(&kubelet.to_string())));
     }
-    let setting = |key: &str| match &payload[key] {
+    let setting = |key: &str| match &kubelet[key] {
         Value::Null => Ok(None),
         Value::String(text) => Ok(Some(text.clone()).filter(|text| !text.is_empty())),
-        other => Err(format!("{origin}: spec.kubeletConfig.{key}: {other} is not a string")),
+        other => Err(format!("{origin}.{key}: {} is not a string", excerpt(&other.to_string()))),
     };
     Ok(TopologyManager { policy: setting("topologyManagerPolicy")?, scope: setting("topologyManagerScope")? })
 }

@@ -1,4 +1,4 @@
-//! The part of a pass that only OpenShift has: a pool's MachineConfig, and the wait for its nodes.
+//! Writes or deletes a pool's MachineConfig, which reboots its nodes.
 
 use std::collections::BTreeMap;
 
@@ -7,77 +7,108 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::{ResourceExt, core::SelectorExt};
 
 use super::{
-    pool_wait::{self, Awaited},
-    state::{PAUSED, REBOOT, State},
+    pool_view::{PoolView, gone},
+    pool_wait::paused,
+    reboot_event,
+    state::State,
 };
 use crate::{
-    PlatformVersion,
     api::{
         machine_config::{MachineConfig, MachineConfigPool, ROLE_LABEL},
-        status::Progress,
+        operator,
+        text::excerpt,
     },
     manifests::{machine_config, one_label},
     platform::{
-        rendered::{Installed, POLICY_PATH},
+        pools::{self, WORKER},
+        reboots::Edit,
         selector,
     },
 };
 
-/// Writes or deletes one pool's MachineConfig, and returns what the pool must then show.
-pub(super) async fn keep_machine_config(
-    pool: &MachineConfigPool,
-    policy_version: Option<&PlatformVersion>,
-    state: &mut State,
-    cx: &Context,
-) -> Result<Option<Awaited>, Stop> {
-    let Some(selector) = &pool.spec.machine_config_selector else { return Ok(None) };
-    let pool_name = pool.name_any();
-    let name = machine_config::name(&pool_name);
-    let live = cx.get::<MachineConfig>(&name).await?;
-    let announce = async |verb: &str| {
-        let nodes = pool.status.machine_count;
-        cx.event(REBOOT, &format!("{verb} MachineConfig {name}, so the {nodes} nodes of {pool_name} will reboot"))
-            .await;
-    };
+pub(super) enum Kept {
+    /// The MachineConfig is as it should be. These other pools inherit it, and have nodes under the DaemonSet.
+    AsWanted { inheritors: Vec<MachineConfigPool> },
+    /// The pool is paused, so it stays as it is.
+    Held,
+    /// The pool can have none, or needs none and the one with its name has another controller.
+    NotOurs,
+}
 
-    let Some(version) = policy_version else {
-        if live.is_some() || pool.spec.configuration.lists(&name) || pool.status.configuration.lists(&name) {
-            state.removing.insert(pool_name.clone());
-        }
-        if live.is_some_and(|live| live.metadata.deletion_timestamp.is_none()) {
-            confirm_reboot(pool, cx).await?;
-            if cx.delete::<MachineConfig>(&name).await? {
-                announce("deleted").await;
-            }
-        }
-        return Ok(Some(if state.removing.contains(&pool_name) { Awaited::Removed } else { Awaited::Calm }));
+pub(super) async fn keep_machine_config(view: &PoolView<'_>, state: &mut State, cx: &Context) -> Result<Kept, Stop> {
+    let Some((pool, selector)) =
+        view.machines.as_ref().and_then(|it| Some((it, it.spec.machine_config_selector.as_ref()?)))
+    else {
+        return Ok(Kept::NotOurs);
     };
-
-    state.removing.remove(&pool_name);
-    let labels = machine_config_labels(&pool_name, selector)?;
-    let apply = |config: &mut MachineConfig| machine_config::apply(config, &labels, version);
-    let reboots = live.is_none_or(|live| {
-        let mut wanted = live.clone();
-        apply(&mut wanted);
-        wanted.spec != live.spec || wanted.labels() != live.labels()
+    let name = machine_config::name(&view.pool.name);
+    let before = cx.get::<MachineConfig>(&name).await?;
+    if view.policy_version.is_none() && before.as_ref().is_some_and(has_other_controller) {
+        return Ok(Kept::NotOurs);
+    }
+    let labels = match machine_config_labels(&view.pool.name, selector) {
+        Err(_) if view.policy_version.is_none() => BTreeMap::new(),
+        labels => labels?,
+    };
+    let apply = |config: &mut MachineConfig| {
+        view.policy_version.inspect(|version| machine_config::apply(config, &labels, version));
+    };
+    let after = view.policy_version.map(|_| {
+        let mut config = before.clone().unwrap_or_default();
+        config.metadata.name = Some(name.clone());
+        apply(&mut config);
+        config
     });
+    let reboots = match (&before, &after) {
+        (Some(before), Some(after)) => {
+            (before.spec != after.spec || before.labels() != after.labels()) && cx.would_write(&name, apply).await?
+        }
+        (Some(before), None) => before.metadata.deletion_timestamp.is_none(),
+        (None, after) => after.is_some(),
+    };
+    let inheritors =
+        inheritors(view, pool, after.as_ref().or(before.as_ref()).map_or(&labels, |it| it.labels()), cx).await?;
     if reboots {
+        if pool.spec.paused {
+            return Ok(Kept::Held);
+        }
+        // A group that cannot get its exporters must not reboot for them.
+        cx.phase("DaemonSet");
+        cx.dry_run(&view.key, |set| view.apply(set)).await?;
+        cx.phase("MachineConfig");
         confirm_reboot(pool, cx).await?;
     }
-    match cx.ensure(&name, apply).await? {
-        Ensured::Created => announce("created").await,
-        Ensured::Patched if reboots => announce("changed").await,
-        _ => {}
+    if reboots || (before.is_some() && after.is_none()) {
+        state.memory.changing.extend(inheritors.iter().chain([pool]).map(ResourceExt::name_any));
     }
-    Ok(Some(Awaited::Present))
+    let wrote = match after {
+        Some(_) => cx.ensure_admitted(&name, &["labels", "files", "units"], apply).await? != Ensured::Unchanged,
+        None => reboots && cx.delete::<MachineConfig>(&name).await?,
+    };
+    if wrote && reboots {
+        reboot_event::record(Edit { before, after }, cx).await;
+    }
+    Ok(Kept::AsWanted { inheritors })
 }
 
-pub(super) fn gone(pool: &str) -> Stop {
-    Stop::wait(format!("MachineConfigPool {pool} is gone"))
+fn has_other_controller(config: &MachineConfig) -> bool {
+    config.owner_references().iter().any(|owner| owner.controller == Some(true) && !operator::is_referred_to_by(owner))
 }
 
-pub(super) fn paused(pools: &str) -> Stop {
-    Stop::wait(format!("{pools} is paused")).reason(PAUSED)
+async fn inheritors(
+    view: &PoolView<'_>,
+    pool: &MachineConfigPool,
+    labels: &BTreeMap<String, String>,
+    cx: &Context,
+) -> Result<Vec<MachineConfigPool>, Stop> {
+    let sees_nodes = view.members.nodes.as_ref().is_ok_and(|nodes| !nodes.is_empty() || pool.status.machine_count == 0);
+    if sees_nodes || view.pool.name != WORKER {
+        return Ok(view.members.other_pools.iter().filter(|other| pools::selects(other, labels)).cloned().collect());
+    }
+    // Without the nodes to tell, any pool that inherits from the workers is taken to have some of them.
+    let mut all = pools::selecting(labels, cx).await?;
+    all.retain(|other| other.name_any() != WORKER && !view.pool.outranked_by.contains(&other.name_any()));
+    Ok(all)
 }
 
 /// Makes sure with live reads that the resource still asks for a reboot of this pool as it is now.
@@ -87,27 +118,18 @@ async fn confirm_reboot(cached: &MachineConfigPool, cx: &Context) -> Result<(), 
     let live = cx.get_live::<MachineConfigPool>(&name).await?.ok_or_else(|| gone(&name))?;
     cx.confirm().await?;
     if live.spec.paused {
-        return Err(paused(&name));
+        return Err(paused(&[name]));
     }
     let selectors =
         |pool: &MachineConfigPool| (pool.spec.machine_config_selector.clone(), pool.spec.node_selector.clone());
     if selectors(&live) == selectors(cached) { Ok(()) } else { Err(Stop::wait(format!("{name} has just changed"))) }
 }
 
-pub(super) fn node_selector(pool: &MachineConfigPool) -> Result<LabelSelector, Stop> {
-    let fault = |problem| Stop::fail(format!("MachineConfigPool {}: spec.nodeSelector{problem}", pool.name_any()));
-    let labels = pool.spec.node_selector.clone().unwrap_or_default();
-    match selector::parse(&labels) {
-        Err(error) => Err(fault(format!(".{error}"))),
-        // Such a pool has no nodes, whereas such a DaemonSet would run on all of them.
-        Ok(selector) if selector.selects_all() => Err(fault(": it is empty or not set".to_owned())),
-        Ok(_) => Ok(labels),
-    }
-}
-
 /// The labels by which the pool will select its MachineConfig.
 fn machine_config_labels(pool: &str, selector: &LabelSelector) -> Result<BTreeMap<String, String>, Stop> {
-    let fault = |problem| Stop::fail(format!("MachineConfigPool {pool}: spec.machineConfigSelector{problem}"));
+    let fault = |problem: String| {
+        Stop::fail(format!("MachineConfigPool {pool}: spec.machineConfigSelector{}", excerpt(&problem)))
+    };
     let parsed = selector::parse(selector).map_err(|error| fault(format!(".{error}")))?;
     let own = selector.match_labels.clone().filter(|labels| !labels.is_empty());
     let labels = own.unwrap_or_else(|| one_label((ROLE_LABEL, pool)));
@@ -115,60 +137,4 @@ fn machine_config_labels(pool: &str, selector: &LabelSelector) -> Result<BTreeMa
         return Err(fault(format!(": {:?} would not select a MachineConfig labelled {labels:?}", parsed.to_string())));
     }
     Ok(labels)
-}
-
-pub(super) async fn wait_for_pools(
-    pools: &[MachineConfigPool],
-    awaited: Vec<Option<Awaited>>,
-    state: &mut State,
-    cx: &Context,
-) -> Result<(), Stop> {
-    let (mut nodes, mut updating, mut stuck) = (Progress::default(), None, None);
-    for (earlier, awaited) in pools.iter().zip(awaited) {
-        let Some(awaited) = awaited else { continue };
-        let name = earlier.name_any();
-        let config = machine_config::name(&name);
-        // Only a pool read after our write can speak of it.
-        let mut pool = cx.get::<MachineConfigPool>(&name).await?.ok_or_else(|| gone(&name))?;
-        if awaited == Awaited::Removed && pool_wait::has_settled(&pool, &config, awaited) {
-            // After a quick create and delete, a pool cached before both looks just like one that has seen both.
-            pool = cx.get_live(&name).await?.ok_or_else(|| gone(&name))?;
-        }
-        let settled = pool_wait::has_settled(&pool, &config, awaited)
-            && (awaited != Awaited::Present || runs_our_content(&pool, &config, cx).await?);
-        let machines = pool.status.machine_count;
-        let progress = if settled { Progress { done: machines, total: machines } } else { pool_wait::progress(&pool) };
-        nodes =
-            Progress { done: nodes.done.saturating_add(progress.done), total: nodes.total.saturating_add(machines) };
-        if settled {
-            state.removing.remove(&name);
-        } else {
-            stuck = stuck.or_else(|| pool_wait::degradation(&pool));
-            updating.get_or_insert(name);
-        }
-    }
-    let Some(pool) = updating else { return Ok(()) };
-    state.progress = Some(nodes);
-    Err(stuck.unwrap_or_else(|| Stop::wait(format!("{pool} is updating")).reason(pool_wait::UPDATING)))
-}
-
-/// Whether the configuration that the nodes run has our MachineConfig as it is now, and not as it was before an edit.
-async fn runs_our_content(pool: &MachineConfigPool, name: &str, cx: &Context) -> Result<bool, Stop> {
-    let running = &pool.status.configuration;
-    let Some(ours) = cx.get::<MachineConfig>(name).await? else { return Ok(false) };
-    let Some(rendered) = cx.get::<MachineConfig>(&running.name).await? else {
-        // With nothing to compare, being listed is proof enough for one that was never edited.
-        return Ok(ours.metadata.generation <= Some(1));
-    };
-    if Installed::by(&rendered) == Installed::by(&ours) {
-        return Ok(true);
-    }
-    for later in running.source.iter().skip_while(|source| source.name != name).skip(1) {
-        let other = cx.get::<MachineConfig>(&later.name).await?;
-        if other.is_some_and(|other| Installed::by(&other).overrides(&Installed::by(&ours))) {
-            let problem = format!("MachineConfig {} overrides {POLICY_PATH} or its unit from {name}", later.name);
-            return Err(Stop::fail(problem).reason("MachineConfigOverridden"));
-        }
-    }
-    Ok(false)
 }

@@ -1,14 +1,27 @@
 //! The NUMAResourcesOperator controller: one tree for each node group.
 
+mod coverage;
+mod exporter_config;
+mod exporters;
+mod group;
+pub(crate) mod image;
 mod kubelet;
 mod machine_pool;
+mod members;
 mod plan;
+mod pods;
+mod pool_standing;
+mod pool_view;
 mod pool_wait;
 mod prune;
+mod reboot_event;
+mod rejected;
 mod resolve;
+mod selinux;
 mod shared;
 mod state;
 mod status;
+mod status_conditions;
 mod tree;
 
 use std::sync::Arc;
@@ -16,16 +29,16 @@ use std::sync::Arc;
 use coppice_actors::{Context, Controller, Plan, Reader, Stop, Summary, Watch};
 use k8s_openapi::api::{apps::v1::DaemonSet, core::v1::ConfigMap};
 
-use self::{shared::Shared, state::State, tree::Group};
+use self::{group::Group, shared::Shared, state::State};
 use crate::{
     Platform,
     api::{
         crd::{self, installed},
-        machine_config::{MachineConfig, MachineConfigPool},
+        machine_config::MachineConfig,
         operator::NUMAResourcesOperator,
         status::OperatorStatus,
     },
-    platform::{cluster::Cluster, rendered},
+    platform::{cluster::Cluster, nodes, pools, rendered},
 };
 
 /// The reason for any fault in the node groups.
@@ -42,7 +55,7 @@ pub(crate) enum Tree {
     /// A node group that cannot be acted on. Nothing of its pools is touched.
     Invalid {
         problem: String,
-        /// `None` if the problem is that they cannot be told.
+        /// `None` if the problem is that they cannot be told. Of groups that contest a pool, only the first has it here.
         pools: Option<Vec<String>>,
     },
 }
@@ -75,7 +88,7 @@ impl Controller for Operator {
 
     async fn reconcile(&self, tree: &Tree, state: &mut State, cx: &Context) -> Result<(), Stop> {
         match tree {
-            Tree::Shared(shared) => shared.reconcile(&self.cluster.settings, cx).await,
+            Tree::Shared(shared) => shared.reconcile(&self.cluster.settings, state, cx).await,
             Tree::Group(group) => group.reconcile(&self.cluster.settings, state, cx).await,
             Tree::Invalid { problem, .. } => Err(Stop::fail(problem).reason(INVALID_GROUPS)),
         }
@@ -97,10 +110,13 @@ impl Controller for Operator {
             Watch::all::<installed::CustomResourceDefinition>().named(crd::name::<NUMAResourcesOperator>()),
         ];
         if settings.platform == Platform::OpenShift {
-            watches.push(Watch::all::<MachineConfigPool>());
+            watches.push(pools::watch());
+            watches.extend(rejected::watches());
             watches.push(Watch::all::<MachineConfig>().trim(rendered::trim));
         }
-        watches.extend(kubelet::watch(settings.platform));
+        watches.push(nodes::watch().optional());
+        watches.extend(pods::watches(&settings.namespace));
+        watches.extend(kubelet::mirror_watch(settings.platform));
         watches.extend(shared::watches(settings));
         watches.extend(self.cluster.watches());
         watches

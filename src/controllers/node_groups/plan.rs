@@ -1,36 +1,43 @@
 //! Validates a NUMAResourcesOperator and splits it into trees.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use coppice_actors::{Plan, Reader, Stop};
-use kube::ResourceExt;
+use k8s_openapi::api::apps::v1::DaemonSet;
+use kube::{ResourceExt, core::Selector};
 
 use super::{
     INVALID_GROUPS, Tree,
+    group::{Common, Group, Pool},
+    image::Images,
     kubelet::Kubelets,
-    resolve::{Unresolved, place, resolve},
+    resolve::{Resolved, Unresolved, place, resolve},
+    selinux::PolicyRule,
     shared::Shared,
-    tree::{Group, Pool},
 };
 use crate::{
-    Platform, PlatformVersion,
+    Platform, PlatformVersion, Settings,
     api::{
         crd::{self, installed},
         is_annotated, is_paused,
         operator::{NAME, NUMAResourcesOperator, NodeGroup},
+        text::excerpt,
     },
     manifests::{
+        EXPORTER_PREFIX,
         daemon_set::{Exporter, ExporterDefaults},
         security::Policy,
     },
-    platform::cluster::Cluster,
+    platform::{
+        cluster::Cluster,
+        pools::{MASTER, WORKER},
+    },
 };
 
 const MAX_GROUPS: usize = 10_000;
 const MAX_ANNOTATIONS: usize = 8;
 const SEVERAL_POOLS: &str = "config.node.openshift-kni.io/multiple-pools-per-tree";
 const TOPOLOGY_CRD: &str = "config.numa-operator.openshift.io/nrt-api-definition";
-const SELINUX_POLICY: &str = "config.node.openshift-kni.io/selinux-policy";
 
 pub(super) async fn plan(cluster: &Cluster, root: &NUMAResourcesOperator, cx: &Reader) -> Result<Plan<Tree>, Stop> {
     let (settings, spec) = (&cluster.settings, &root.spec);
@@ -41,7 +48,7 @@ pub(super) async fn plan(cluster: &Cluster, root: &NUMAResourcesOperator, cx: &R
     if is_paused(root) {
         return Ok(Plan::paused());
     }
-    let image_spec = spec.image_spec.as_ref().filter(|image| !image.is_empty());
+    let image_spec = spec.image_spec.as_deref().filter(|image| !image.is_empty());
     if let Some(image) = image_spec.filter(|_| !settings.allow_image_spec) {
         return Err(Stop::fail(format!("custom operand image is not supported: {image}")).reason("CustomUserImage"));
     }
@@ -50,30 +57,57 @@ pub(super) async fn plan(cluster: &Cluster, root: &NUMAResourcesOperator, cx: &R
         return Err(Stop::fail(problem).reason(INVALID_GROUPS));
     }
 
+    let (tls, images) = (cluster.tls(cx).await?, Images::read(settings, image_spec, cx).await?);
+    let resolved = resolve(settings.platform, &spec.node_groups, cx).await?;
     let planner = Planner {
         root,
+        common: Arc::new(Common {
+            base_image: images.base.clone(),
+            excludes: spec.pod_excludes.clone(),
+            has_tls_profile: tls.is_some(),
+        }),
         defaults: Arc::new(ExporterDefaults {
             platform: settings.platform,
-            image: image_spec.unwrap_or(&settings.exporter_image).clone(),
+            image: images.in_use.image.clone(),
             kubelet_config_file: settings.kubelet_config_file.clone(),
             verbosity: spec.log_level.verbosity(),
-            tls: cluster.tls(cx).await?,
+            tls: tls.unwrap_or_default(),
         }),
         version: if settings.platform == Platform::OpenShift { cluster.version(cx).await? } else { None },
         kubelets: Kubelets::read(settings.platform, cx).await?,
+        managed: managed_pools(settings, &resolved, cx).await?,
     };
-    let resolved = resolve(settings.platform, &spec.node_groups, cx).await?;
-    let trees = spec.node_groups.iter().zip(resolved).enumerate().map(|(index, (group, pools))| match pools {
-        Ok(pools) => (tree_name(&pools), planner.tree(index, group, pools)),
-        Err(Unresolved { name, problem, pools }) => (name, Tree::Invalid { problem, pools }),
-    });
 
     let own_crd = cx.get::<installed::CustomResourceDefinition>(&crd::name::<NUMAResourcesOperator>()).await;
+    let own_crd = own_crd.ok().flatten();
+    let stores = |field| !own_crd.as_ref().is_some_and(|crd| crd.prunes_status_field(field));
     let shared = Shared {
         installs_topology_crd: !is_annotated(root, TOPOLOGY_CRD, "cluster"),
-        stores_trees: !own_crd.ok().flatten().is_some_and(|crd| crd.prunes_status_field("trees")),
+        stores_trees: stores("trees"),
+        stores_details: stores("exporterImage"),
+        images,
     };
+    let trees = spec.node_groups.iter().zip(resolved).enumerate().map(|(index, (group, pools))| match pools {
+        Ok(pools) => (tree_name(&pools), planner.tree(index, group, &pools)),
+        Err(Unresolved { name, problem, pools }) => (name, Tree::Invalid { problem, pools }),
+    });
     Ok(Plan::trees(trees).shared(Tree::Shared(shared)))
+}
+
+/// The MachineConfigPools that have exporters of their own, or are about to.
+async fn managed_pools(settings: &Settings, resolved: &[Resolved], cx: &Reader) -> Result<BTreeSet<String>, Stop> {
+    let mut managed = BTreeSet::new();
+    if settings.platform != Platform::OpenShift {
+        return Ok(managed);
+    }
+    let all: Vec<_> = resolved.iter().map(|it| it.as_deref().map_or_else(|it| it.pools.as_deref(), Some)).collect();
+    managed.extend(all.iter().copied().flatten().flatten().cloned());
+    // While a group's pools cannot be told nothing is pruned, so every DaemonSet keeps its nodes.
+    if all.contains(&None) {
+        let sets = cx.keys::<DaemonSet>(Some(&settings.namespace), &Selector::default()).await?;
+        managed.extend(sets.iter().filter_map(|set| set.name().strip_prefix(EXPORTER_PREFIX)).map(str::to_owned));
+    }
+    Ok(managed)
 }
 
 /// A tree is named after its pools, so that it keeps its actor when its group moves or selects them another way.
@@ -91,12 +125,14 @@ struct Planner<'a> {
     /// Set on OpenShift alone, since nothing else can install a policy.
     version: Option<PlatformVersion>,
     kubelets: Kubelets,
+    common: Arc<Common>,
+    managed: BTreeSet<String>,
 }
 
 impl Planner<'_> {
-    fn tree(&self, index: usize, group: &NodeGroup, pools: Vec<String>) -> Tree {
-        self.group(index, group, &pools)
-            .map_or_else(|problem| Tree::Invalid { problem, pools: Some(pools) }, Tree::Group)
+    fn tree(&self, index: usize, group: &NodeGroup, pools: &[String]) -> Tree {
+        self.group(index, group, pools)
+            .map_or_else(|problem| Tree::Invalid { problem, pools: Some(pools.into()) }, Tree::Group)
     }
 
     fn group(&self, index: usize, group: &NodeGroup, pools: &[String]) -> Result<Group, String> {
@@ -105,17 +141,26 @@ impl Planner<'_> {
             let problem = format!("pool #{index} has too many annotations {annotations} max {MAX_ANNOTATIONS}");
             return Err(format!("{}.annotations: {problem}", place(index)));
         }
-        let custom = group.annotations.get(SELINUX_POLICY).is_some_and(|policy| policy == "custom");
-        let policy_version = self.version.clone().filter(|_| custom);
-        let policy = if policy_version.is_some() { Policy::Custom } else { Policy::BuiltIn };
-        let exporter = Exporter::new(self.defaults.clone(), policy, &group.config.clone().unwrap_or_default())
-            .map_err(|error| format!("{}.config.infoRefreshPeriod: {error}", place(index)))?;
-        let objection = (pools.len() > 1 && !is_annotated(self.root, SEVERAL_POOLS, "enabled")).then(|| {
-            let (group, found) = (place(index), pools.join(" "));
+        let exporter = Exporter::new(self.defaults.clone(), Policy::BuiltIn, &group.config.clone().unwrap_or_default())
+            .map_err(|error| format!("{}.config.infoRefreshPeriod: {}", place(index), excerpt(&error.to_string())))?;
+        // The Go operator began to ask for the annotation in 4.18.
+        let may_have_several = is_annotated(self.root, SEVERAL_POOLS, "enabled")
+            || self.version.as_ref().is_some_and(|version| !version.at_least(4, 18));
+        let objection = (pools.len() > 1 && !may_have_several).then(|| {
+            let (group, found) = (place(index), excerpt(&pools.join(" ")));
             format!("found multiple pools matches for node group {group} but expected one. Pools found [{found}]")
         });
-        let pool =
-            |name: &String| Pool { name: name.clone(), config: self.kubelets.file(name, &self.root.spec.pod_excludes) };
-        Ok(Group { pools: pools.iter().map(pool).collect(), exporter, policy_version, objection })
+        let (policy, common) = (PolicyRule::of(group, self.version.as_ref()), self.common.clone());
+        Ok(Group { pools: pools.iter().map(|name| self.pool(name)).collect(), exporter, policy, common, objection })
+    }
+
+    fn pool(&self, name: &str) -> Pool {
+        // Only the worker pool hears of all others, so adding a group costs no pass of the rest.
+        let outranked_by = match name {
+            MASTER => BTreeSet::new(),
+            WORKER => self.managed.iter().filter(|other| *other != WORKER).cloned().collect(),
+            _ => self.managed.get(MASTER).into_iter().cloned().collect(),
+        };
+        Pool { name: name.into(), kubelet: self.kubelets.selected(name), outranked_by }
     }
 }

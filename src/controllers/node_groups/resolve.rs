@@ -1,25 +1,30 @@
 //! Finds each node group's pools. A fault names the group, the field and the value, and affects no other group.
 
-use std::collections::{HashMap, HashSet};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use coppice_actors::{Reader, Stop};
 use kube::core::Selector;
 
 use crate::{
     Platform,
-    api::{machine_config::MachineConfigPool, operator::NodeGroup},
+    api::{machine_config::MachineConfigPool, operator::NodeGroup, text::excerpt},
     platform::selector,
 };
 
 /// A group's pools, in order of their names, or why it has none of its own.
-pub(super) type Resolved = Result<Vec<String>, Unresolved>;
+pub(super) type Resolved = Result<Pools, Unresolved>;
+/// Groups that select the same pools share one list, so that a thousand of them cost no more than two.
+pub(super) type Pools = Arc<[String]>;
 
 #[derive(Debug, PartialEq)]
 pub(super) struct Unresolved {
     /// What to call its tree.
     pub(super) name: String,
     pub(super) problem: String,
-    /// Its pools, if they are known and only contested.
+    /// If its pools are known and only contested, those of them that no earlier group has.
     pub(super) pools: Option<Vec<String>>,
 }
 
@@ -32,16 +37,18 @@ pub(super) async fn resolve(platform: Platform, groups: &[NodeGroup], cx: &Reade
     // Only names are read, so a pool's changing status does not cause a new plan.
     let pools_matching = async |selector: &Selector| {
         let keys = cx.keys::<MachineConfigPool>(None, selector).await?;
-        Ok::<Vec<_>, Stop>(keys.iter().map(|key| key.name().to_owned()).collect())
+        Ok::<Pools, Stop>(keys.iter().map(|key| key.name().to_owned()).collect())
     };
     let existing: Option<HashSet<_>> = match platform {
-        Platform::OpenShift => Some(pools_matching(&Selector::default()).await?.into_iter().collect()),
+        Platform::OpenShift => Some(pools_matching(&Selector::default()).await?.iter().cloned().collect()),
         _ => None,
     };
+    let (mut by_selector, mut lists) = (HashMap::<String, Pools>::new(), HashSet::<Pools>::new());
     let mut all = Vec::with_capacity(groups.len());
     for (index, group) in groups.iter().enumerate() {
         let fault = |problem| Unresolved { name: place(index), problem, pools: None };
         let missing = |field, value: String| {
+            let value = excerpt(&value);
             format!("{}.{field}: failed to find MachineConfigPool for the node group {value:?}", place(index))
         };
         all.push(match specifier(platform, index, group) {
@@ -49,11 +56,18 @@ pub(super) async fn resolve(platform: Platform, groups: &[NodeGroup], cx: &Reade
             Ok(Specifier::Name(name)) if existing.as_ref().is_some_and(|pools| !pools.contains(name)) => {
                 Err(Unresolved { name: name.to_owned(), ..fault(missing("poolName", name.to_owned())) })
             }
-            Ok(Specifier::Name(name)) => Ok(vec![name.to_owned()]),
-            Ok(Specifier::Selector(selector)) => match pools_matching(&selector).await? {
-                pools if pools.is_empty() => Err(fault(missing("machineConfigPoolSelector", selector.to_string()))),
-                pools => Ok(pools),
-            },
+            Ok(Specifier::Name(name)) => Ok([name.to_owned()].into()),
+            Ok(Specifier::Selector(selector)) => {
+                let text = selector.to_string();
+                if !by_selector.contains_key(&text) {
+                    let pools = pools_matching(&selector).await?;
+                    let pools = lists.get(&pools).cloned().unwrap_or(pools);
+                    lists.insert(pools.clone());
+                    by_selector.insert(text.clone(), pools);
+                }
+                let pools = by_selector.get(&text).filter(|pools| !pools.is_empty()).cloned();
+                pools.ok_or_else(|| fault(missing("machineConfigPoolSelector", text)))
+            }
         });
     }
     settle_conflicts(groups, &mut all);
@@ -79,14 +93,17 @@ fn specifier(platform: Platform, index: usize, group: &NodeGroup) -> Result<Spec
             ),
         ),
         (Some(""), None) => fault(".poolName", format!("pool name for pool #{index} cannot be empty")),
-        // Elsewhere than on OpenShift nothing is looked up, and the name goes straight into a node selector.
+        // There nothing is looked up, and the name goes straight into a node selector.
+        (Some(name), None) if platform == Platform::Kubernetes && !selector::is_label_value(name) => {
+            let rule = "use up to 63 letters, digits, '-', '_' and '.', starting and ending with a letter or digit";
+            fault(".poolName", format!("{:?} is not a valid pool name: {rule}", excerpt(name)))
+        }
         (Some(name), None)
-            if !selector::is_object_name(name) || (platform != Platform::OpenShift && name.len() > 63) =>
+            if platform != Platform::Kubernetes
+                && (!selector::is_object_name(name) || (platform == Platform::HyperShift && name.len() > 63)) =>
         {
-            fault(
-                ".poolName",
-                format!("{name:?} is not a valid pool name: use up to 63 lower-case letters, digits, '-' and '.'"),
-            )
+            let rule = "use up to 63 lower-case letters, digits, '-' and '.'";
+            fault(".poolName", format!("{:?} is not a valid pool name: {rule}", excerpt(name)))
         }
         (Some(name), None) => Ok(Specifier::Name(name)),
         (None, Some(_)) if platform != Platform::OpenShift => fault(
@@ -101,31 +118,38 @@ fn specifier(platform: Platform, index: usize, group: &NodeGroup) -> Result<Spec
 
 /// Fails every group that shares a pool with another. If the first won, reordering the spec could reboot the pool.
 fn settle_conflicts(groups: &[NodeGroup], all: &mut [Resolved]) {
-    let claimed = |resolved: &Resolved| match resolved {
-        Ok(pools) => pools.clone(),
-        Err(unresolved) => vec![unresolved.name.clone()],
-    };
-    let mut claims = HashMap::<String, Vec<usize>>::new();
-    for (index, resolved) in all.iter().enumerate() {
-        claimed(resolved).into_iter().for_each(|pool| claims.entry(pool).or_default().push(index));
+    let claimed: Vec<Pools> = (all.iter())
+        .map(|resolved| resolved.as_ref().map_or_else(|unresolved| [unresolved.name.clone()].into(), Clone::clone))
+        .collect();
+    // The first two groups of each pool are enough to give every one of them a rival.
+    let (mut claims, mut uses) = (HashMap::<&str, Vec<usize>>::new(), HashMap::<_, usize>::new());
+    for (index, pools) in claimed.iter().enumerate() {
+        let uses = uses.entry(Arc::as_ptr(pools)).or_default();
+        *uses += 1;
+        for pool in pools.iter().take_while(|_| *uses <= 2) {
+            let claimants = claims.entry(pool).or_default();
+            claimants.extend((claimants.len() < 2).then_some(index));
+        }
     }
-    claims.retain(|_, claimants| claimants.len() > 1);
-    if claims.is_empty() {
-        return;
-    }
-    for (index, resolved) in all.iter_mut().enumerate() {
-        let rival = |pool: String| Some((*claims.get(&pool)?.iter().find(|other| **other != index)?, pool));
-        let Some((rival, pool)) = claimed(resolved).into_iter().find_map(rival) else { continue };
+    let mut listed = HashSet::new();
+    for (index, (resolved, pools)) in all.iter_mut().zip(&claimed).enumerate() {
+        let rival = |pool: &String| claims.get(pool.as_str())?.iter().copied().find(|other| *other != index);
+        let Some((rival, pool)) = pools.iter().find_map(|pool| Some((rival(pool)?, pool))) else { continue };
         let (own, other) = (&groups[index], &groups[rival]);
         let same_selector = own.machine_config_pool_selector == other.machine_config_pool_selector;
         let (field, problem) = match own.machine_config_pool_selector.as_ref().map(selector::parse) {
             None if same_selector => (".poolName", format!("the pool name {pool:?} has duplicates")),
-            Some(Ok(selector)) if same_selector => {
-                (".machineConfigPoolSelector", format!("the selector {:?} has duplicates", selector.to_string()))
-            }
+            Some(Ok(selector)) if same_selector => (
+                ".machineConfigPoolSelector",
+                format!("the selector {:?} has duplicates", excerpt(&selector.to_string())),
+            ),
             _ => ("", format!("the MachineConfigPool {pool:?} selected by at least two node groups")),
         };
         let problem = format!("{}{field}: {problem}; see {}", place(index), place(rival));
-        *resolved = Err(Unresolved { name: place(index), problem, pools: resolved.as_ref().ok().cloned() });
+        let unlisted = if listed.insert(Arc::as_ptr(pools)) { &pools[..] } else { &[] };
+        let first =
+            unlisted.iter().filter(|pool| claims.get(pool.as_str()).is_some_and(|all| all.first() == Some(&index)));
+        let pools = resolved.is_ok().then(|| first.cloned().collect());
+        *resolved = Err(Unresolved { name: place(index), problem, pools });
     }
 }

@@ -10,11 +10,13 @@ use k8s_openapi::{
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
 };
 
+use super::{image::Images, state::State};
 use crate::{
     Settings,
-    api::{crd, openshift::SecurityContextConstraints, topology::NodeResourceTopology},
+    api::{crd, openshift::SecurityContextConstraints, status::ImageSource, topology::NodeResourceTopology},
     controllers::ensure_all,
     manifests::{EXPORTER_ACCOUNT, security::Policy, shared, topology_crd},
+    platform::api_server::ApiPorts,
 };
 
 #[derive(Debug, PartialEq)]
@@ -23,10 +25,13 @@ pub(crate) struct Shared {
     pub(super) installs_topology_crd: bool,
     /// False under the Go operator's CRD, which prunes `status.trees`. Sending it would be a write at every start.
     pub(super) stores_trees: bool,
+    /// The same for the generation, the image and the counts of nodes, which our first CRD lacks too.
+    pub(super) stores_details: bool,
+    pub(super) images: Images,
 }
 
 impl Shared {
-    pub(super) async fn reconcile(&self, settings: &Settings, cx: &Context) -> Result<(), Stop> {
+    pub(super) async fn reconcile(&self, settings: &Settings, state: &mut State, cx: &Context) -> Result<(), Stop> {
         let (namespace, platform) = (settings.namespace.as_str(), settings.platform);
         cx.phase("TopologyCrd");
         if self.installs_topology_crd {
@@ -34,7 +39,13 @@ impl Shared {
         }
 
         cx.phase("SharedObjects");
-        Ok(ensure_all(cx, shared::all(namespace, platform)).await?)
+        let is_default = self.images.in_use.source == ImageSource::Default && !cx.is_preview();
+        if !std::mem::replace(&mut state.memory.has_warned, is_default) && is_default {
+            let image = &self.images.in_use.image;
+            tracing::warn!(image, "the exporters get upstream's image; choose one with --image-exporter");
+        }
+        let ports = ApiPorts::read(cx).await;
+        Ok(ensure_all(cx, shared::all(namespace, platform, &ports, Some(&self.images.base))).await?)
     }
 }
 
@@ -52,6 +63,7 @@ pub(super) fn watches(settings: &Settings) -> Vec<Watch> {
         Watch::all::<CustomResourceDefinition>().named(crd::name::<NodeResourceTopology>()),
         Watch::all::<ClusterRole>().named(EXPORTER_ACCOUNT),
         Watch::all::<ClusterRoleBinding>().named(EXPORTER_ACCOUNT),
+        ApiPorts::watch(),
     ]);
     if settings.platform.has_openshift_apis() {
         let names = [Policy::Custom, Policy::BuiltIn].map(Policy::constraints_name);

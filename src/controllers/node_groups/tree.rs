@@ -1,136 +1,134 @@
 //! One pass over one node group: its ConfigMaps, its MachineConfigs, the wait for its pools, and its DaemonSets.
 
-use coppice_actors::{Context, Stop};
-use k8s_openapi::{
-    api::{apps::v1::DaemonSet, core::v1::ConfigMap},
-    apimachinery::pkg::apis::meta::v1::LabelSelector,
-};
+use coppice_actors::{Context, Error, Stop};
+use k8s_openapi::api::apps::v1::DaemonSet;
+use kube::ResourceExt;
 
 use super::{
-    kubelet::{ConfigFile, NODE_POOL_LABEL},
-    machine_pool::{gone, keep_machine_config, node_selector, paused, wait_for_pools},
-    state::{ROLLING, State},
+    exporter_config,
+    exporters::Exporters,
+    group::Group,
+    machine_pool::{Kept, keep_machine_config},
+    pool_standing::Awaited,
+    pool_view::PoolView,
+    pool_wait::{PoolWait, nodes_of, paused},
+    state::State,
 };
-use crate::{
-    Platform, PlatformVersion, Settings,
-    api::{machine_config::MachineConfigPool, status::Progress},
-    go_compat::hash,
-    manifests::{config_map, daemon_set::Exporter, exporter_name, one_label},
-};
-
-/// A valid node group with its pools.
-#[derive(Debug, PartialEq)]
-pub(crate) struct Group {
-    pub(super) pools: Vec<Pool>,
-    pub(super) exporter: Exporter,
-    /// The release to install the custom SELinux policy for, if the group has that.
-    pub(super) policy_version: Option<PlatformVersion>,
-    /// A fault that is tolerated: the group is deployed, and the resource is Degraded where it would be Available.
-    pub(super) objection: Option<String>,
-}
-
-#[derive(Debug, PartialEq)]
-pub(super) struct Pool {
-    pub(super) name: String,
-    pub(super) config: ConfigFile,
-}
+use crate::{Settings, api::machine_config::MachineConfigPool, manifests::machine_config};
 
 impl Group {
     pub(super) async fn reconcile(&self, settings: &Settings, state: &mut State, cx: &Context) -> Result<(), Stop> {
-        *state = State { removing: std::mem::take(&mut state.removing), ..State::default() };
-        let namespace = settings.namespace.as_str();
+        *state = State { memory: std::mem::take(&mut state.memory), ..State::default() };
 
+        // All pools are checked before any write, so that a group that cannot get its exporters does not reboot.
         cx.phase("MachineConfigPool");
-        let mut machine_pools = Vec::new();
-        let mut nodes = Vec::new();
-        for Pool { name, .. } in &self.pools {
-            let label = match settings.platform {
-                Platform::HyperShift => NODE_POOL_LABEL,
-                Platform::Kubernetes => &settings.pool_label,
-                Platform::OpenShift => {
-                    let pool = cx.get::<MachineConfigPool>(name).await?.ok_or_else(|| gone(name))?;
-                    state.paused.extend(pool.spec.paused.then(|| name.clone()));
-                    if settings.forward_pool_conditions {
-                        state.conditions.insert(name.clone(), pool.status.conditions.clone());
-                    }
-                    machine_pools.push(pool);
-                    continue;
-                }
-            };
-            nodes.push(LabelSelector { match_labels: Some(one_label((label, name))), match_expressions: None });
-        }
-        if !state.paused.is_empty() {
-            return Err(paused(&state.paused.join(", ")));
-        }
-        // Checked before any write, so that a group that cannot get its exporters does not reboot for them.
-        nodes.extend(machine_pools.iter().map(node_selector).collect::<Result<Vec<_>, _>>()?);
-
-        // Before the wait: a node that reboots into new kubelet settings should start its exporter with them.
-        cx.phase("ConfigMap");
-        let mut hashes = Vec::new();
+        let mut pools = Vec::with_capacity(self.pools.len());
         for pool in &self.pools {
-            hashes.push(pool.keep_config_map(namespace, cx).await?);
+            pools.push(Box::pin(PoolView::read(self, pool, settings, state, cx)).await?);
+        }
+        let written = write(&mut pools, settings, state, cx).await;
+        if cx.is_preview() {
+            return written;
         }
 
-        cx.phase("MachineConfig");
-        let mut awaited = Vec::new();
-        for pool in &machine_pools {
-            awaited.push(keep_machine_config(pool, self.policy_version.as_ref(), state, cx).await?);
-        }
-        if !cx.is_preview() {
-            cx.phase("MachineConfigPool");
-            wait_for_pools(&machine_pools, awaited, state, cx).await?;
-        }
-
-        cx.phase("DaemonSet");
-        for ((Pool { name, .. }, nodes), hash) in self.pools.iter().zip(&nodes).zip(&hashes) {
-            cx.ensure((namespace, exporter_name(name)), |set| self.exporter.apply(set, name, nodes, hash)).await?;
-        }
-        state.applied = true;
-        if cx.is_preview() { Ok(()) } else { self.wait_for_pods(namespace, state, cx).await }
-    }
-
-    async fn wait_for_pods(&self, namespace: &str, state: &mut State, cx: &Context) -> Result<(), Stop> {
-        let (mut pods, mut rolling) = (Progress::default(), None);
-        for pool in &self.pools {
-            let name = exporter_name(&pool.name);
-            let set = cx.get::<DaemonSet>((namespace, &name)).await?.unwrap_or_default();
-            let status = set.status.unwrap_or_default();
-            // Until the DaemonSet controller has seen this generation, the counts are about the last one.
-            let seen = status.observed_generation.is_some_and(|seen| Some(seen) >= set.metadata.generation);
-            let total = status.desired_number_scheduled;
-            let done = if seen { status.number_ready.min(status.updated_number_scheduled.unwrap_or(0)) } else { 0 };
-            pods = Progress { done: pods.done.saturating_add(done), total: pods.total.saturating_add(total) };
-            if !seen || done < total || set.metadata.deletion_timestamp.is_some() {
-                rolling.get_or_insert(name);
+        // The nodes are counted however far the group has come.
+        let exporters = Box::pin(Exporters::read(&pools, cx)).await?;
+        state.nodes = exporters.nodes();
+        let outcome = match written {
+            Ok(()) => exporters.wait(state, cx),
+            Err(stop) => {
+                state.memory.deadlines.clear();
+                Err(stop)
             }
-        }
-        let Some(name) = rolling else { return Ok(()) };
-        state.progress = Some(pods);
-        Err(Stop::wait(format!("{namespace}/{name} is updating")).reason(ROLLING))
+        };
+        state.memory.has_run = true;
+        outcome
     }
 }
 
-impl Pool {
-    /// Brings the ConfigMap in line, and returns its hash.
-    async fn keep_config_map(&self, namespace: &str, cx: &Context) -> Result<String, Stop> {
-        let key = (namespace, &exporter_name(&self.name));
-        let config = match &self.config {
-            ConfigFile::Invalid(problem) => return Err(Stop::fail(problem)),
-            ConfigFile::Text(file) => {
-                let apply = |config: &mut ConfigMap| config_map::apply(config, &self.name, file);
-                cx.ensure(key, apply).await?;
-                let mut written = ConfigMap::default();
-                apply(&mut written);
-                Some(written)
-            }
-            ConfigFile::Unknown => cx.get(key).await?,
-            // One that an admin made by hand is theirs, and is hashed all the same.
-            ConfigFile::Absent { .. } => match cx.get(key).await? {
-                Some(config) if config_map::is_generated(&config) => cx.delete::<ConfigMap>(key).await.map(|_| None)?,
-                config => config,
-            },
-        };
-        Ok(config.as_ref().map(hash::of).unwrap_or_default())
+async fn write(pools: &mut [PoolView<'_>], settings: &Settings, state: &mut State, cx: &Context) -> Result<(), Stop> {
+    // Before the wait: a node that reboots into new kubelet settings should start its exporter with them.
+    cx.phase("ConfigMap");
+    for pool in pools.iter_mut() {
+        pool.config_hash = Box::pin(exporter_config::keep(pool, settings.platform, state, cx)).await?;
     }
+
+    cx.phase("MachineConfig");
+    let mut kept = Vec::with_capacity(pools.len());
+    for pool in pools.iter() {
+        kept.push(Box::pin(keep_machine_config(pool, state, cx)).await?);
+    }
+
+    cx.phase("MachineConfigPool");
+    let waited = Box::pin(wait_for_pools(pools, kept, state, cx)).await;
+    if waited.is_err() {
+        // A pause may last for weeks, which is too long to go without exporters.
+        for pool in pools.iter().filter(|pool| pool.is_paused() && pool.running.is_none() && has_its_policy(pool)) {
+            cx.phase("DaemonSet");
+            keep_daemon_set(pool, cx).await?;
+        }
+        return waited;
+    }
+
+    cx.phase("DaemonSet");
+    let mut held = Vec::new();
+    for pool in pools.iter() {
+        if !keep_daemon_set(pool, cx).await? {
+            held.push(pool.pool.name.clone());
+        }
+    }
+    state.applied = held.is_empty();
+    if held.is_empty() { Ok(()) } else { Err(paused(&held)) }
+}
+
+async fn wait_for_pools(pools: &[PoolView<'_>], kept: Vec<Kept>, state: &mut State, cx: &Context) -> Result<(), Stop> {
+    let mut wait = PoolWait::default();
+    for (view, kept) in pools.iter().zip(kept) {
+        let name = &view.pool.name;
+        let inheritors = match kept {
+            Kept::AsWanted { inheritors } if !cx.is_preview() => inheritors,
+            Kept::Held => {
+                wait.held.push(name.clone());
+                continue;
+            }
+            Kept::AsWanted { .. } | Kept::NotOurs => continue,
+        };
+        let config = machine_config::name(name);
+        let awaited = if view.policy_version.is_some() { Awaited::Present(&config) } else { Awaited::Absent(&config) };
+        let changing = &mut state.memory.changing;
+        wait.add(name, view.members.nodes.as_deref().unwrap_or_default(), awaited, changing, cx).await?;
+        for other in inheritors {
+            wait.add(&other.name_any(), &nodes_of(&other, cx).await, awaited, changing, cx).await?;
+        }
+    }
+    state.progress = wait.is_rolling().then_some(wait.nodes);
+    state.paused.extend(wait.held.iter().cloned());
+    wait.outcome()
+}
+
+/// Whether the nodes have the SELinux type that this pool's DaemonSet would ask for.
+fn has_its_policy(view: &PoolView<'_>) -> bool {
+    let config = machine_config::name(&view.pool.name);
+    let runs = |pool: &MachineConfigPool| pool.status.configuration.lists(&config);
+    view.machines.as_ref().is_some_and(|pool| match view.policy_version {
+        Some(_) => runs(pool) && (pool.spec.configuration.lists(&config) || pool.status.updated_machine_count == 0),
+        None => !runs(pool),
+    })
+}
+
+/// Returns false if the pool is paused and its pods would restart, in which case nothing is written.
+async fn keep_daemon_set(view: &PoolView<'_>, cx: &Context) -> Result<bool, Error> {
+    let apply = |set: &mut DaemonSet| view.apply(set);
+    if view.is_paused()
+        && let Some(mut set) = cx.get::<DaemonSet>(&view.key).await?
+    {
+        let before = set.spec.as_ref().map(|spec| spec.template.clone());
+        apply(&mut set);
+        // A difference that admission made is no change of ours.
+        if set.spec.map(|spec| spec.template) != before && cx.would_write(&view.key, apply).await? {
+            return Ok(false);
+        }
+    }
+    cx.ensure_admitted(&view.key, &["tolerations", "nodeSelector", "affinity", "args"], apply).await?;
+    Ok(true)
 }

@@ -20,7 +20,7 @@ use self::{image::Trust, plan::Wanted};
 use crate::{
     api::scheduler::{NUMAResourcesScheduler, SchedulerStatus},
     manifests::scheduler::{self, NAME, access},
-    platform::cluster::Cluster,
+    platform::{api_server::ApiPorts, cluster::Cluster, nodes},
 };
 
 pub(crate) fn add_to(runtime: &mut Runtime, cluster: &Arc<Cluster>) {
@@ -62,7 +62,8 @@ impl Controller for Scheduler {
         cx.phase("Scheduler");
         let present = cx.get::<Deployment>(key).await?.and_then(|deployment| deployment.spec?.replicas);
         let replicas = wanted.replicas.count(present).map_err(Stop::fail)?;
-        super::ensure_all(cx, scheduler::all(settings, &wanted.profile, &wanted.pods, replicas)).await?;
+        let ports = ApiPorts::read(cx).await;
+        super::ensure_all(cx, scheduler::all(settings, &wanted.profile, &wanted.pods, replicas, &ports)).await?;
         state.applied = true;
         if let Some(problem) = wanted.replicas.problem() {
             return Err(Stop::fail(problem));
@@ -112,7 +113,8 @@ impl Controller for Scheduler {
         watches.extend([
             Watch::all::<ClusterRole>().named(access::CLUSTER_ROLE),
             Watch::all::<ClusterRoleBinding>().named(access::CLUSTER_ROLE),
-            replicas::watch(),
+            nodes::watch(),
+            ApiPorts::watch(),
         ]);
         watches.extend(settings.platform.has_openshift_apis().then(|| Watch::all::<ClusterRoleBinding>().named(NAME)));
         watches.extend(self.cluster.watches());

@@ -4,9 +4,12 @@ use coppice_actors::Stop;
 use k8s_openapi::api::apps::v1::{Deployment, DeploymentCondition};
 use kube::ResourceExt;
 
-use crate::manifests::scheduler::{
-    NAME,
-    deployment::{is_observed, is_rolled_out},
+use crate::{
+    api::text::excerpt,
+    manifests::scheduler::{
+        NAME,
+        deployment::{is_observed, is_rolled_out},
+    },
 };
 
 /// Done once the present template's pods are available.
@@ -21,7 +24,9 @@ pub(super) fn readiness(deployment: &Deployment) -> Result<(), Stop> {
     }
     let name = format!("{}/{NAME}", deployment.namespace().unwrap_or_default());
     Err(match condition("Progressing", "False") {
-        Some(stuck) => Stop::fail(format!("{name} is stuck: {}", stuck.message.as_deref().unwrap_or_default())),
+        Some(stuck) => {
+            Stop::fail(format!("{name} is stuck: {}", excerpt(stuck.message.as_deref().unwrap_or_default())))
+        }
         None => Stop::wait(format!("{name} is updating")),
     })
 }

@@ -1,24 +1,18 @@
 //! How many scheduler pods to run.
 
-use coppice_actors::{Error, Reader, Watch};
+use std::collections::BTreeSet;
+
+use coppice_actors::{Error, Reader};
 use k8s_openapi::api::core::v1::Node;
 use kube::core::Selector;
-use serde_json::Value;
 
-use crate::{Platform, manifests::scheduler::CONTROL_PLANE};
+use crate::{
+    Platform,
+    manifests::scheduler::{CONTROL_PLANE, MASTER},
+};
 
 const WORKER: &str = "node-role.kubernetes.io/worker";
 const FAILED: &str = "failed to compute scheduler replicas";
-
-/// Nodes are only counted by their labels, and their status is by far the largest part of them.
-pub(super) fn watch() -> Watch {
-    fn trim(node: &mut Value) {
-        if let Some(fields) = node.as_object_mut() {
-            fields.retain(|field, _| !matches!(field.as_str(), "spec" | "status"));
-        }
-    }
-    Watch::all::<Node>().trim(trim)
-}
 
 /// The nodes that the scheduler is meant to run on.
 #[derive(Clone, Copy)]
@@ -30,19 +24,20 @@ pub(super) struct Hosts {
 
 impl Hosts {
     pub(super) async fn count(platform: Platform, cx: &Reader) -> Result<Self, Error> {
-        let matching = async |selector: Selector, noun| {
-            let count = cx.keys::<Node>(None, &selector).await?.len().try_into().unwrap_or(i32::MAX);
-            Ok::<_, Error>(Self { count, noun })
+        let (labels, mut noun) = match platform {
+            Platform::HyperShift => (&[WORKER][..], "worker nodes"),
+            Platform::OpenShift | Platform::Kubernetes => (&[CONTROL_PLANE, MASTER][..], "control-plane nodes"),
         };
-        let (label, noun) = match platform {
-            Platform::HyperShift => (WORKER, "worker nodes"),
-            Platform::OpenShift | Platform::Kubernetes => (CONTROL_PLANE, "control-plane nodes"),
-        };
-        match matching(Selector::from_iter([(label, "")]), noun).await? {
-            // A managed cluster shows no control plane, and gives its workers no role.
-            Self { count: 0, .. } if platform == Platform::Kubernetes => matching(Selector::default(), "nodes").await,
-            hosts => Ok(hosts),
+        let mut nodes = BTreeSet::new();
+        for label in labels {
+            nodes.extend(cx.keys::<Node>(None, &Selector::from_iter([(*label, "")])).await?);
         }
+        // A managed cluster shows no control plane, and gives its workers no role.
+        if nodes.is_empty() && platform == Platform::Kubernetes {
+            nodes.extend(cx.keys::<Node>(None, &Selector::default()).await?);
+            noun = "nodes";
+        }
+        Ok(Self { count: nodes.len().try_into().unwrap_or(i32::MAX), noun })
     }
 }
 

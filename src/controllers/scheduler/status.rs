@@ -7,7 +7,7 @@ use super::{
     plan::{INVALID_IMAGE, WRONG_NAME},
 };
 use crate::api::{
-    conditions::{self, INTERNAL_ERROR, Verdict},
+    conditions::{self, Verdict},
     scheduler::{Informer, SchedulerStatus},
     status::{NamespacedName, RelatedObject},
 };
@@ -28,17 +28,20 @@ pub(super) fn status(namespace: &str, summary: &Summary<'_, Scheduler>) -> Sched
     conditions.extend(conditions::kstatus(summary, &stored.conditions, &verdict));
     let observed_generation =
         conditions::observed_generation(summary, stored.observed_generation, conditions != stored.conditions);
-    let Some(profile) = profile else { return SchedulerStatus { observed_generation, conditions, ..stored } };
+    // The namespace tells which installation the resource belongs to, so it is there whatever else is.
+    let own_namespace = RelatedObject::new("", "namespaces", None, namespace);
+    let Some(profile) = profile else {
+        let related_objects =
+            if stored.related_objects.is_empty() { vec![own_namespace] } else { stored.related_objects };
+        return SchedulerStatus { observed_generation, conditions, related_objects, ..stored };
+    };
     SchedulerStatus {
         observed_generation,
         conditions,
         deployment: Some(NamespacedName { namespace: namespace.into(), name: NAME.into() }),
         scheduler_name: Some(profile.name.clone()),
         cache_resync_period: Some(profile.period.to_string()),
-        related_objects: vec![
-            RelatedObject::new("", "namespaces", None, namespace),
-            RelatedObject::new("apps", "deployments", Some(namespace), NAME),
-        ],
+        related_objects: vec![own_namespace, RelatedObject::new("apps", "deployments", Some(namespace), NAME)],
     }
 }
 
@@ -48,8 +51,7 @@ fn verdict(step: &Step) -> Verdict {
         Step::Done => Verdict::Available { message },
         Step::Ongoing { .. } => Verdict::Progressing { reason: "Progressing".into(), message },
         Step::Failed { reason, .. } => {
-            let reason = [WRONG_NAME, INVALID_IMAGE].into_iter().find(|known| known == reason);
-            Verdict::Degraded { reason: reason.unwrap_or(INTERNAL_ERROR).into(), message }
+            Verdict::Degraded { reason: conditions::degraded_reason(reason, &[WRONG_NAME, INVALID_IMAGE]), message }
         }
     }
 }

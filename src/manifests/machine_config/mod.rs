@@ -13,7 +13,7 @@ use super::put;
 use crate::{
     PlatformVersion,
     api::machine_config::MachineConfig,
-    platform::rendered::{Installed, POLICY_PATH, UNIT_NAME},
+    platform::rendered::{Installed, POLICY_CONFIG_PREFIX, POLICY_PATH, UNIT_NAME},
 };
 
 const DATA_URL: &str = "data:text/plain;charset=utf-8;base64,";
@@ -21,7 +21,7 @@ const DATA_URL: &str = "data:text/plain;charset=utf-8;base64,";
 const AUTHOR: (&str, &str) = ("numaresourcesoperator.nodetopology.openshift.io/policy-author", "coppice");
 
 pub(crate) fn name(pool: &str) -> String {
-    format!("51-numaresourcesoperator-{pool}")
+    format!("{POLICY_CONFIG_PREFIX}{pool}")
 }
 
 /// Sets the labels and, unless the Go operator wrote what is there, the policy and its unit.

@@ -14,7 +14,7 @@ use k8s_openapi::{
     apimachinery::pkg::{api::resource::Quantity, apis::meta::v1::LabelSelector},
 };
 
-use super::{CONTROL_PLANE, NAME, POD_LABEL, config::CONFIG_MAP};
+use super::{CONTROL_PLANE, MASTER, NAME, POD_LABEL, config::CONFIG_MAP};
 use crate::{
     Platform,
     api::scheduler::{ResyncDebug, SchedulerSpec},
@@ -47,11 +47,12 @@ pub(crate) struct Pods {
     verbosity: u8,
     debug: ResyncDebug,
     quality: Quality,
-    tls: TlsProfile,
+    /// With `None` they keep the one that they have.
+    tls: Option<TlsProfile>,
 }
 
 impl Pods {
-    pub(crate) fn new(spec: &SchedulerSpec, quality: Quality, tls: TlsProfile) -> Self {
+    pub(crate) fn new(spec: &SchedulerSpec, quality: Quality, tls: Option<TlsProfile>) -> Self {
         let debug = spec.cache_resync_debug.unwrap_or_default();
         Self { image: spec.image_spec.clone(), verbosity: spec.log_level.verbosity(), debug, quality, tls }
     }
@@ -87,13 +88,15 @@ impl Pods {
     }
 
     fn configure(&self, scheduler: &mut Container) {
+        let running = || TlsProfile::in_arguments(scheduler.args.as_ref()?, "--tls-");
+        let tls = self.tls.clone().or_else(running).unwrap_or_default();
         set_image(scheduler, &self.image);
         scheduler.command = Some(strings(["/bin/kube-scheduler"]));
         scheduler.args = Some(vec![
             format!("--config={}/config.yaml", CONFIG_VOLUME.1),
             format!("-v={}", self.verbosity),
-            format!("--tls-min-version={}", self.tls.min_version.name()),
-            format!("--tls-cipher-suites={}", self.tls.ciphers.join(",")),
+            format!("--tls-min-version={}", tls.min_version.name()),
+            format!("--tls-cipher-suites={}", tls.ciphers.join(",")),
         ]);
         let dump = EnvVar { name: DUMP_VARIABLE.into(), value: Some(DUMP_VOLUME.1.into()), value_from: None };
         let variables = Vec::from_iter((self.debug == ResyncDebug::DumpJsonFile).then_some(dump));
@@ -132,7 +135,7 @@ fn place(pod: &mut PodSpec) {
         Some(vec![PreferredSchedulingTerm { weight: 1, preference }]);
     let tolerate =
         |key: &str| Toleration { key: Some(key.into()), effect: Some("NoSchedule".into()), ..Toleration::default() };
-    pod.tolerations = Some([CONTROL_PLANE, "node-role.kubernetes.io/master"].map(tolerate).into());
+    pod.tolerations = Some([CONTROL_PLANE, MASTER].map(tolerate).into());
     pod.topology_spread_constraints = Some(vec![TopologySpreadConstraint {
         max_skew: 1,
         topology_key: "kubernetes.io/hostname".into(),

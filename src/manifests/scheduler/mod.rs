@@ -16,12 +16,14 @@ use super::{
     manifest::{AnyManifest, Manifest},
     network::{self, Traffic},
 };
-use crate::{Settings, go_compat::hash};
+use crate::{Settings, go_compat::hash, platform::api_server::ApiPorts};
 
 /// The name of the Deployment, its container and its ServiceAccount.
 pub(crate) const NAME: &str = "secondary-scheduler";
 /// The label of the nodes that it runs on.
 pub(crate) const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
+/// Its earlier name, which is all that the nodes of a cluster that was installed long ago may have.
+pub(crate) const MASTER: &str = "node-role.kubernetes.io/master";
 const POD_LABEL: (&str, &str) = ("app", NAME);
 const LEASE: &str = "numa-scheduler-leader";
 
@@ -31,6 +33,7 @@ pub(crate) fn all<'a>(
     profile: &Profile,
     pods: &'a Pods,
     replicas: i32,
+    ports: &'a ApiPorts,
 ) -> Vec<AnyManifest<'a>> {
     let (namespace, platform) = (settings.namespace.as_str(), settings.platform);
     let grant = move |role| Grant { role, namespace, account: NAME };
@@ -47,7 +50,7 @@ pub(crate) fn all<'a>(
         Manifest::new((namespace, ROLE), access::role).into(),
         Manifest::new((namespace, ROLE), move |binding| grant(ROLE).role_binding(binding)).into(),
         // What is allowed comes before what is denied, and both before the pods, so that none is ever cut off or open.
-        policy("scheduler-egress-to-api-server", Traffic::ToApiServer(platform)).into(),
+        policy("scheduler-egress-to-api-server", Traffic::ToApiServer(platform, ports)).into(),
         policy("scheduler-default-deny-all", Traffic::DenyAll).into(),
         Manifest::new((namespace, NAME), move |it| pods.apply(it, platform, replicas, &config_hash)).into(),
     ]

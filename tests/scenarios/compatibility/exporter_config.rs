@@ -6,7 +6,7 @@ use super::moves::*;
 use crate::{
     harness::{On, Scenario, scenarios},
     kinds::{DAEMON_SET, OPERATOR, POOL},
-    stage::{ROLE_LABEL, exporter, plain},
+    stage::{ROLE_LABEL, exporter, plain, pool_condition},
     world::{ROOT, World},
 };
 
@@ -17,6 +17,8 @@ pub(super) fn all() -> Vec<Scenario> {
         the_newest_kubelet_config_that_sets_a_topology_key_wins,
         the_file_follows_selectors_and_leaves_with_its_group,
         odd_kubelet_configs_affect_only_their_own_pools,
+        the_file_says_what_the_pool_has_rendered,
+        until_a_pool_has_rendered_a_file_the_highest_accepted_suffix_stands_in,
         a_file_made_by_hand_is_kept_and_hashed,
     ]
 }
@@ -172,4 +174,62 @@ async fn a_file_made_by_hand_is_kept_and_hashed(mut world: World) {
     world.until(async || world.exists(DAEMON_SET, &exporter("a")).await, false).await;
     world.quiet().await;
     assert_eq!(world.writes(CONFIG_MAP), [""; 0]);
+}
+
+/// The KubeletConfig controller's move: writes a whole kubelet.conf for the pools of a role.
+async fn generate(world: &World, name: &str, role: &str, settings: &str) {
+    let source = format!("data:,kind:%20KubeletConfiguration%0A{}", settings.replace(' ', "%20"));
+    world.put_file(name, role, "/etc/kubernetes/kubelet.conf", &source).await;
+}
+
+async fn the_file_says_what_the_pool_has_rendered(mut world: World) {
+    generate(&world, "01-worker-kubelet", "worker", "").await;
+    world.add_bare_pool("edge").await;
+    let roles = json!([{"key": ROLE_LABEL, "operator": "In", "values": ["worker", "edge"]}]);
+    let selector = json!({"matchLabels": null, "matchExpressions": roles});
+    world.patch(POOL, "edge", json!({"spec": {"machineConfigSelector": selector}})).await;
+    world.settle_pool("edge").await;
+    world.available_with(&["worker"], [plain("worker")]).await;
+    world.set_groups([plain("worker"), plain("edge")]).await;
+    let pools = ["worker", "edge"];
+    world.converge(&pools).await;
+    world.proxy.clear();
+
+    // Nothing changes until it is rendered, and then the pool that inherits it follows too.
+    world.put(KUBELET_CONFIG, "numa", kubelet_config(&["worker"], policy("restricted"))).await;
+    world.quiet().await;
+    assert!(world.writes(CONFIG_MAP).is_empty() && world.writes(DAEMON_SET).is_empty());
+    generate(&world, "99-worker-generated-kubelet", "worker", "topologyManagerPolicy: restricted").await;
+    for pool in pools {
+        world.settle_pool(pool).await;
+        until_file(&world, pool, Some(&file_with("restricted"))).await;
+    }
+    world.converge(&pools).await;
+
+    // A later one replaces the whole file. A paused pool's nodes stay as they are, and so do its exporters.
+    world.patch(POOL, "edge", json!({"spec": {"paused": true}})).await;
+    world.put(KUBELET_CONFIG, "pods", kubelet_config(&["worker"], json!({"maxPods": 500}))).await;
+    generate(&world, "99-worker-generated-kubelet-1", "worker", "maxPods: 500").await;
+    world.render_pool("edge").await;
+    world.report_pool("edge", 0).await;
+    world.settle_pool("worker").await;
+    until_file(&world, "worker", Some("kubelet: {}\n")).await;
+    world.converge(&["worker"]).await;
+    until_file(&world, "edge", Some(&file_with("restricted"))).await;
+    world.patch(POOL, "edge", json!({"spec": {"paused": false}})).await;
+    world.report_pool("edge", 3).await;
+    until_file(&world, "edge", None).await;
+}
+
+async fn until_a_pool_has_rendered_a_file_the_highest_accepted_suffix_stands_in(mut world: World) {
+    for (name, suffix, payload) in
+        [("a", "10", policy("restricted")), ("b", "11", policy("none")), ("c", "9", policy("best-effort"))]
+    {
+        let mut config = kubelet_config(&["a"], payload);
+        config["metadata"] = json!({"annotations": {"machineconfiguration.openshift.io/mc-name-suffix": suffix}});
+        world.put(KUBELET_CONFIG, name, config).await;
+    }
+    world.patch_status(KUBELET_CONFIG, "b", json!({"conditions": [pool_condition("Failure", "False", "no")]})).await;
+    world.available_with(&["a"], [plain("a")]).await;
+    until_file(&world, "a", Some(&file_with("restricted"))).await;
 }

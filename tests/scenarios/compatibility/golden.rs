@@ -121,6 +121,12 @@ fn essence(kind: Kind, object: &Value) -> Value {
     remove(&mut object, "", &["apiVersion", "kind"]);
     remove(&mut object, "/metadata", &["uid", "resourceVersion", "generation", "creationTimestamp", "managedFields"]);
     remove(&mut object, "/metadata/ownerReferences/0", &["uid"]);
+    let records = ["base-image", "base-image-source"]
+        .map(|name| format!("numaresourcesoperator.nodetopology.openshift.io/{name}"));
+    remove(&mut object, "/metadata/annotations", &["coppice.dev/controller", &records[0], &records[1]]);
+    if object["metadata"]["annotations"] == json!({}) {
+        remove(&mut object, "/metadata", &["annotations"]);
+    }
     if OPERANDS.contains(&kind) {
         remove(&mut object, "", &["status"]);
     }
@@ -146,10 +152,12 @@ fn essence(kind: Kind, object: &Value) -> Value {
             });
         }
         "NUMAResourcesOperator" | "NUMAResourcesScheduler" => {
-            remove(&mut object, "/status", &["trees"]);
+            remove(&mut object, "/status", &["trees", "observedGeneration", "exporterImage"]);
             let has_pools = object["status"]["machineconfigpools"].is_array();
             let conditions = object["status"]["conditions"].as_array_mut().unwrap();
             conditions.retain(|condition| has_pools || condition["type"] != "MachineConfigPoolPaused");
+            let added = ["NodesCovered", "Ready", "Reconciling", "Stalled"];
+            conditions.retain(|condition| added.iter().all(|type_| condition["type"] != *type_));
             for condition in conditions {
                 remove(condition, "", &["lastTransitionTime", "message"]);
             }

@@ -1,6 +1,7 @@
 //! All else that replacing the Go operator takes: its other controllers, platforms and command line, and a takeover.
 
 mod command_line;
+mod defaults;
 mod exporter_config;
 mod golden;
 mod moves;
@@ -20,6 +21,7 @@ pub(crate) fn all() -> Vec<Scenario> {
         exporter_config::all(),
         platforms::all(),
         takeover::all(),
+        defaults::all(),
         command_line::all(),
         golden::all(),
         samples::all(),

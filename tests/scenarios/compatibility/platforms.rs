@@ -1,7 +1,7 @@
 //! HyperShift, plain Kubernetes, and the cluster's TLS profile.
 
 use coppice_operator::Platform;
-use k8s_openapi::api::core::v1::ConfigMap;
+use k8s_openapi::api::{core::v1::ConfigMap, discovery::v1::EndpointSlice};
 use kube::{Api, api::DeleteParams};
 use serde_json::{Value, json};
 
@@ -14,7 +14,7 @@ use crate::{
 };
 
 const MIRRORS: &str = "openshift-config-managed";
-const MACHINE_APIS: [&str; 3] = ["machineconfigpools", "machineconfigs", "kubeletconfigs"];
+const MACHINE_APIS: [&str; 4] = ["containerruntimeconfigs", "machineconfigpools", "machineconfigs", "kubeletconfigs"];
 const OPENSHIFT_APIS: [&str; 5] =
     ["securitycontextconstraints", "apiservers", "clusteroperators", "clusterversions", "infrastructures"];
 
@@ -24,6 +24,8 @@ pub(super) fn all() -> Vec<Scenario> {
         hypershift_takes_kubelet_settings_from_their_mirrors,
         kubernetes_runs_without_any_openshift_api,
         kubernetes_mounts_the_kubelet_config_from_where_it_is,
+        kubernetes_takes_any_label_value_as_a_pool_name,
+        network_policies_follow_the_api_servers_port,
         a_new_tls_profile_reaches_all_pods_without_a_restart,
     ]
 }
@@ -61,7 +63,8 @@ async fn hypershift_runs_without_the_machine_apis(mut world: World) {
     assert_no_request_for(&world, &MACHINE_APIS);
     for request in world.proxy.requests() {
         let is_local = request.namespace.as_deref().is_none_or(|namespace| namespace == NAMESPACE);
-        assert!(is_local || (request.resource == "configmaps" && !request.is_write()), "{request:?}");
+        let may_read = ["configmaps", "endpointslices"].contains(&request.resource.as_str());
+        assert!(is_local || (may_read && !request.is_write()), "{request:?}");
     }
 }
 
@@ -169,13 +172,13 @@ async fn a_new_tls_profile_reaches_all_pods_without_a_restart(mut world: World) 
     add_nodes(&world, "cp", 1, json!({CONTROL_PLANE: ""})).await;
     set_scheduler(&world, json!({})).await;
     world.available_with(&["a"], [plain("a")]).await;
-    let arguments = async || {
-        let lists = [world.template("a", "/spec").await, scheduler_template(&world, "/spec").await];
+    let arguments = async |world: &World| {
+        let lists = [world.template("a", "/spec").await, scheduler_template(world, "/spec").await];
         let all = lists.iter().flat_map(|pod| pod["containers"][0]["args"].as_array()).flatten();
         all.filter_map(Value::as_str).filter(|argument| argument.contains("-tls-")).collect::<Vec<_>>().join(" ")
     };
     let modern = "--metrics-tls-min-version=VersionTLS13 --tls-min-version=VersionTLS13 --tls-cipher-suites=";
-    world.until(arguments, modern).await;
+    world.until(async || arguments(&world).await, modern).await;
 
     let ciphers = ["ECDHE-RSA-AES128-GCM-SHA256", "DHE-RSA-AES128-GCM-SHA256", "AES128-SHA"];
     set_profile(&world, json!({"type": "Custom", "custom": {"minTLSVersion": "VersionTLS11", "ciphers": ciphers}}))
@@ -183,7 +186,7 @@ async fn a_new_tls_profile_reaches_all_pods_without_a_restart(mut world: World) 
     let suites = "tls-cipher-suites=TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256,TLS_RSA_WITH_AES_128_CBC_SHA";
     let custom =
         format!("--metrics-tls-min-version=VersionTLS11 --metrics-{suites} --tls-min-version=VersionTLS11 --{suites}");
-    world.until(arguments, &*custom).await;
+    world.until(async || arguments(&world).await, &*custom).await;
 
     // Neither a broken profile nor a deleted one falls back to the default.
     set_profile(&world, json!({"type": "Custom"})).await;
@@ -194,5 +197,76 @@ async fn a_new_tls_profile_reaches_all_pods_without_a_restart(mut world: World) 
     world.delete(API_SERVER, "cluster").await;
     world.converge(&["a"]).await;
     converge_scheduler(&world).await;
-    assert_eq!(arguments().await, custom);
+    assert_eq!(arguments(&world).await, custom);
+
+    // The profile is in the pods' arguments and not in the process, so a restart keeps it too.
+    world.stop().await;
+    world.proxy.clear();
+    world.start();
+    world.until_reason("a", "Done").await;
+    world.quiet().await;
+    assert!(world.writes(DAEMON_SET).is_empty() && world.writes(DEPLOYMENT).is_empty());
+}
+
+async fn kubernetes_takes_any_label_value_as_a_pool_name(mut world: World) {
+    world.settings.platform = Platform::Kubernetes;
+    let pools = ["GPU_nodes", "gpu-nodes", "gpu_nodes", "a..b"];
+    world.set_groups(pools.map(plain)).await;
+    world.patch(OPERATOR, ROOT, json!({"spec": {"podExcludes": [{"name": "x"}]}})).await;
+    world.start();
+    let selected = async || {
+        let sets = world.list(DAEMON_SET).await;
+        let pools = sets.iter().map(|set| set["spec"]["template"]["spec"]["nodeSelector"]["node-pool"].to_string());
+        pools.collect::<std::collections::BTreeSet<_>>().len()
+    };
+    world.until(selected, pools.len()).await;
+    assert_eq!(world.template("gpu-nodes", "/spec/nodeSelector/node-pool").await, "gpu-nodes");
+    // The name is part of the pod template, so it must never change.
+    assert_eq!(world.template("gpu-nodes-cc4426da", "/spec/nodeSelector/node-pool").await, "GPU_nodes");
+    assert!(world.exists(CONFIG_MAP, &exporter("gpu-nodes-cc4426da")).await);
+
+    world.set_groups([plain("GPU_nodes")]).await;
+    world.until(selected, 1).await;
+    world.set_groups([plain("GPU nodes")]).await;
+    let refusal = r#"nodeGroups[0].poolName: "GPU nodes" is not a valid pool name"#;
+    world.until(async || world.verdict().await.contains(refusal), true).await;
+}
+
+async fn network_policies_follow_the_api_servers_port(mut world: World) {
+    world.settings.platform = Platform::HyperShift;
+    add_nodes(&world, "worker", 1, json!({"node-role.kubernetes.io/worker": ""})).await;
+    set_scheduler(&world, json!({})).await;
+    world.set_groups([]).await;
+    world.start();
+    let until_ports = async |world: &World, wanted: &[i32]| {
+        let wanted: Value = wanted.iter().map(|port| json!({"port": port, "protocol": "TCP"})).collect();
+        for policy in ["rte-egress-to-api-server", "scheduler-egress-to-api-server"] {
+            world
+                .until(async || world.field(NETWORK_POLICY, policy, "/spec/egress/0/ports").await, wanted.clone())
+                .await;
+        }
+    };
+    until_ports(&world, &[6443]).await;
+    for (port, wanted) in [(6443, &[6443][..]), (443, &[6443, 443]), (7443, &[6443, 7443])] {
+        let slice = json!({
+            "apiVersion": "discovery.k8s.io/v1",
+            "kind": "EndpointSlice",
+            "metadata": {"namespace": "default", "name": "kubernetes"},
+            "addressType": "IPv4",
+            "endpoints": [],
+            "ports": [{"name": "https", "port": port}],
+        });
+        world.cluster.apply(&slice).await.unwrap();
+        until_ports(&world, wanted).await;
+    }
+
+    // A port that can no longer be seen stays open.
+    world.stop().await;
+    let slices = Api::<EndpointSlice>::namespaced(world.admin.clone(), "default");
+    slices.delete("kubernetes", &DeleteParams::default()).await.unwrap();
+    world.proxy.clear();
+    world.start();
+    converge_scheduler(&world).await;
+    world.quiet().await;
+    assert_eq!(world.writes(NETWORK_POLICY), [""; 0]);
 }

@@ -198,7 +198,7 @@ async fn turned_off_it_sends_no_request(mut world: World) {
     world.until_verdict("Available").await;
     world.quiet().await;
     for request in world.proxy.requests() {
-        assert!(![SCHEDULER.plural, "nodes", "deployments"].contains(&request.resource.as_str()), "{request:?}");
+        assert!(![SCHEDULER.plural, "deployments"].contains(&request.resource.as_str()), "{request:?}");
     }
 }
 

@@ -14,6 +14,7 @@ const FAILED: &str = "Degraded/InternalError: failed to compute scheduler replic
 pub(super) fn all() -> Vec<Scenario> {
     scenarios![On::Both =>
         the_count_follows_the_nodes_and_their_labels,
+        either_role_label_makes_a_control_plane_node,
         too_few_nodes_are_reported_and_hold_back_no_other_change,
         a_pod_without_leader_election_stops_before_another_starts,
     ]
@@ -80,4 +81,16 @@ async fn a_pod_without_leader_election_stops_before_another_starts(mut world: Wo
     assert_eq!(shape().await, "3 Recreate");
     converge_scheduler(&world).await;
     assert_eq!((shape().await.as_str(), scheduler_template(&world, "").await), ("3 RollingUpdate", template));
+}
+
+async fn either_role_label_makes_a_control_plane_node(mut world: World) {
+    const MASTER: &str = "node-role.kubernetes.io/master";
+    add_nodes(&world, "old", 1, json!({MASTER: ""})).await;
+    available_scheduler(&mut world, 0, json!({})).await;
+    assert_eq!(replicas(&world).await, 1);
+    add_nodes(&world, "both", 1, json!({MASTER: "", CONTROL_PLANE: ""})).await;
+    world.quiet().await;
+    assert_eq!(replicas(&world).await, 1);
+    add_nodes(&world, "new", 1, json!({CONTROL_PLANE: ""})).await;
+    world.until(async || replicas(&world).await, 3).await;
 }

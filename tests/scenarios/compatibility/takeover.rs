@@ -7,7 +7,7 @@ use super::moves::*;
 use crate::{
     harness::{On, Scenario, scenarios},
     kinds::{DAEMON_SET, MACHINE_CONFIG, OPERATOR},
-    stage::{NODES, custom, exporter, machine_config},
+    stage::{NODES, custom, exporter, machine_config, plain},
     world::{ROOT, World},
 };
 
@@ -16,6 +16,7 @@ pub(super) const POOL: &str = "edge";
 pub(super) fn all() -> Vec<Scenario> {
     scenarios![On::Both =>
         nothing_that_runs_changes_and_later_edits_take_effect,
+        what_the_go_operator_left_of_a_removed_group_goes_and_anothers_config_stays,
         an_upgrade_rewrites_our_policy_and_not_an_inherited_one,
     ]
 }
@@ -91,7 +92,10 @@ async fn nothing_that_runs_changes_and_later_edits_take_effect(mut world: World)
     converge_scheduler(&world).await;
     world.quiet().await;
     assert_eq!(running(&world).await, before);
-    assert!(world.writes(MACHINE_CONFIG).is_empty() && world.writes(DAEMON_SET).is_empty());
+    // The one write records the image, outside the template.
+    assert_eq!(world.child_writes(), [format!("Patch {}", exporter(POOL))]);
+    let record = world.proxy.writes().into_iter().find(|write| write.resource == DAEMON_SET.plural).unwrap();
+    assert_eq!(record.body.unwrap()["spec"], Value::Null);
     let owners = world.field(CONFIG_MAP, &exporter(POOL), "/metadata/ownerReferences").await;
     assert_eq!((&owners[0]["kind"], &owners[1]), (&json!(OPERATOR.name), &Value::Null));
 
@@ -117,4 +121,17 @@ async fn an_upgrade_rewrites_our_policy_and_not_an_inherited_one(mut world: Worl
     world.until_reason("new", "MachineConfigPoolIsUpdating").await;
     world.quiet().await;
     assert_eq!(world.writes(MACHINE_CONFIG), [format!("Patch {}", machine_config("new"))]);
+}
+
+async fn what_the_go_operator_left_of_a_removed_group_goes_and_anothers_config_stays(mut world: World) {
+    inherit(&world).await;
+    world.put_file(&machine_config("other"), "other", "/etc/theirs", "data:,1").await;
+    let owner = json!({"apiVersion": "example.test/v1", "kind": "Tuner", "name": "t", "uid": "u", "controller": true});
+    world.patch(MACHINE_CONFIG, &machine_config("other"), json!({"metadata": {"ownerReferences": [owner]}})).await;
+    world.add_pools(&["other"]).await;
+    world.set_groups([plain("other")]).await;
+    world.start();
+    world.converge(&["other", POOL]).await;
+    assert!(!world.exists(CONFIG_MAP, &exporter(POOL)).await);
+    assert_eq!(world.writes(MACHINE_CONFIG), [format!("Delete {}", machine_config(POOL))]);
 }

@@ -57,7 +57,7 @@ async fn a_paused_pool_gets_no_write_and_holds_back_no_other(mut world: World) {
     for pool in ["c", "a"] {
         world.patch(POOL, pool, json!({"spec": {"paused": true}})).await;
     }
-    world.set_groups([plain("c"), custom("a"), plain("b")]).await;
+    world.set_groups([custom("c"), custom("a"), plain("b")]).await;
     world.start();
     world
         .until_verdict(
@@ -81,9 +81,10 @@ async fn a_paused_pool_gets_no_write_and_holds_back_no_other(mut world: World) {
 async fn toggling_the_policy_of_a_paused_pool_costs_one_write(mut world: World) {
     world.available_with(&["a"], [plain("a")]).await;
     world.patch(POOL, "a", json!({"spec": {"paused": true}})).await;
-    for group in [custom("a"), plain("a"), custom("a")] {
+    let held = "Progressing/Progressing: 1/1 updating";
+    for (group, verdict) in [(custom("a"), held), (plain("a"), "Available"), (custom("a"), held)] {
         world.set_groups([group]).await;
-        world.until_verdict("Progressing/Progressing: 1/1 updating").await;
+        world.until_verdict(verdict).await;
     }
     assert_eq!(world.writes(MACHINE_CONFIG), [""; 0]);
     world.patch(POOL, "a", json!({"spec": {"paused": false}})).await;

@@ -1,8 +1,12 @@
 //! The NUMAResourcesOperator on OpenShift.
 
+mod cost;
+mod exporters;
 mod independence;
+mod nodes;
 mod objects;
 mod pool_wait;
+mod pools;
 mod removal;
 mod status;
 mod validation;
@@ -10,6 +14,16 @@ mod validation;
 use crate::harness::Scenario;
 
 pub(crate) fn all() -> Vec<Scenario> {
-    let modules = [independence::all, objects::all, pool_wait::all, removal::all, status::all, validation::all];
+    let modules = [
+        cost::all,
+        exporters::all,
+        pools::all,
+        independence::all,
+        objects::all,
+        pool_wait::all,
+        removal::all,
+        status::all,
+        validation::all,
+    ];
     modules.into_iter().flat_map(|all| all()).collect()
 }

@@ -54,20 +54,17 @@ async fn until_built_in(world: &World, pool: &str) {
     until_selinux_type(world, pool, "container_device_plugin_t", "resource-topology-exporter-v2").await;
 }
 
-/// Not rendered yet; rendered but not seen by the node controller; rolling; and rolled but not all ready.
+/// Not rendered yet; rendered but not seen by the node controller; and rolling.
 async fn step_through_rollout(world: &World) {
     still_waits(world).await;
     world.render_pool("a").await;
     still_waits(world).await;
     world.report_pool("a", 1).await;
     still_waits(world).await;
-    let pool = world.get(POOL, "a").await;
-    let conditions = [pool_condition("Updated", "True", "")];
-    let status =
-        json!({"configuration": pool["spec"]["configuration"], "updatedMachineCount": NODES, "conditions": conditions});
-    world.patch_status(POOL, "a", status).await;
+    world.report_pool("a", NODES - 1).await;
     still_waits(world).await;
-    world.report_pool("a", NODES).await;
+    // A node that is cordoned has the policy all the same.
+    world.report_cordon("a").await;
 }
 
 async fn a_created_config_is_awaited_through_every_stage(mut world: World) {

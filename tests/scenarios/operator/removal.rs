@@ -36,7 +36,7 @@ async fn a_removed_group_takes_its_own_objects_and_no_others(mut world: World) {
     let uid = world.field(DAEMON_SET, &exporter("a"), "/metadata/uid").await;
 
     world.set_groups([custom("b")]).await;
-    world.until_verdict("Available").await;
+    world.converge(&["a"]).await;
     assert_eq!(world.child_writes(), PRUNED);
     let delete = world.proxy.writes().into_iter().find(|write| write.resource == DAEMON_SET.plural).unwrap();
     assert_eq!(delete.body.unwrap()["preconditions"]["uid"], uid);
@@ -50,7 +50,7 @@ async fn a_group_removed_while_the_operator_is_down_is_pruned(mut world: World) 
     world.stop().await;
     world.set_groups([custom("b")]).await;
     world.start();
-    world.until_verdict("Available").await;
+    world.converge(&["a"]).await;
     assert_eq!(world.child_writes(), PRUNED);
 }
 

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::{
     harness::{On, Scenario, scenarios},
-    kinds::{CRD, DAEMON_SET, OPERATOR, POOL},
+    kinds::{CRD, DAEMON_SET, DEPLOYMENT, NODE, OPERATOR, POOL, SCHEDULER},
     stage::{NODES, custom, exporter, plain, with_period},
     world::{NAMESPACE, ROOT, World},
 };
@@ -13,6 +13,7 @@ use crate::{
 pub(super) fn all() -> Vec<Scenario> {
     scenarios![On::Both =>
         the_status_lists_each_group_as_far_as_it_has_come,
+        both_resources_say_what_kstatus_reads,
         pods_that_fail_after_available_turn_it_off,
         a_rollout_is_not_ready_until_its_counts_are_current,
         a_daemon_set_without_nodes_is_ready_and_left_alone,
@@ -49,10 +50,11 @@ async fn the_status_lists_each_group_as_far_as_it_has_come(mut world: World) {
     let message = format!("1/4 completed, 2/4 updating, 1/4 failed; {missing}");
     world.until_verdict(&format!("Degraded/ValidationErrorUnderNodeGroups: {message}")).await;
 
+    let none = json!({"covered": 0, "total": 0});
     let trees = json!([
-        {"name": "a", "state": "Updating", "reason": "MachineConfigPoolIsUpdating", "message": "a is updating (1/3 nodes)", "progress": {"done": 1, "total": 3}},
-        {"name": "b", "state": "Completed", "reason": "Available"},
-        {"name": "c", "state": "Updating", "reason": "DaemonSetIsUpdating", "message": "numaresources/numaresourcesoperator-c is updating (2/3 pods)", "progress": {"done": 2, "total": 3}},
+        {"name": "a", "state": "Updating", "reason": "MachineConfigPoolIsUpdating", "message": "a is updating (1/3 nodes)", "progress": {"done": 1, "total": 3}, "nodes": none},
+        {"name": "b", "state": "Completed", "reason": "Available", "nodes": none},
+        {"name": "c", "state": "Updating", "reason": "DaemonSetIsUpdating", "message": "numaresources/numaresourcesoperator-c is updating (2/3 pods)", "progress": {"done": 2, "total": 3}, "nodes": none},
         {"name": "d", "state": "Failed", "reason": "ValidationErrorUnderNodeGroups", "message": missing},
     ]);
     let schema = "/spec/versions/0/schema/openAPIV3Schema/properties/status/properties/trees";
@@ -69,6 +71,7 @@ async fn the_status_lists_each_group_as_far_as_it_has_come(mut world: World) {
         off("Progressing"),
         {"type": "Degraded", "status": "True", "reason": "ValidationErrorUnderNodeGroups", "message": message, "observedGeneration": 1},
         {"type": "MachineConfigPoolPaused", "status": "False", "reason": "MachineConfigPoolPaused", "message": "", "observedGeneration": 1},
+        {"type": "NodesCovered", "status": "Unknown", "reason": "NodesUnknown", "message": "the nodes of d cannot be told", "observedGeneration": 1},
         {"type": "Ready", "status": "False", "reason": "ValidationErrorUnderNodeGroups", "message": message, "observedGeneration": 1},
         {"type": "Stalled", "status": "True", "reason": "ValidationErrorUnderNodeGroups", "message": message, "observedGeneration": 1},
     ]);
@@ -196,4 +199,44 @@ async fn a_status_too_large_to_store_keeps_its_conditions(mut world: World) {
     world.set_groups([heavy("a")]).await;
     world.until(async || world.status().await["nodeGroups"][0]["selector"].clone(), "a").await;
     assert_eq!(world.condition("StatusTruncated").await, Value::Null);
+}
+
+async fn both_resources_say_what_kstatus_reads(mut world: World) {
+    let crd = world.get(CRD, "numaresourcesoperators.nodetopology.openshift.io").await;
+    let has_generation = crd.to_string().contains("exporterImage");
+    let until = async |world: &World, kind, name: &str, wanted: &str| {
+        let read = async || {
+            let root = world.get(kind, name).await;
+            let conditions = root["status"]["conditions"].as_array().into_iter().flatten();
+            let read =
+                conditions.filter(|it| ["Ready", "Reconciling", "Stalled"].iter().any(|type_| it["type"] == *type_));
+            let is_current = !has_generation || root["status"]["observedGeneration"] == root["metadata"]["generation"];
+            let words = read.filter(|_| is_current).map(|it| format!("{}={}", it["type"], it["status"]));
+            words.collect::<Vec<_>>().join(" ").replace('"', "")
+        };
+        world.until(read, wanted).await;
+    };
+    const OWN: &str = "numaresourcesscheduler";
+    world.add_pools(&["a"]).await;
+    world.set_groups([plain("a")]).await;
+    world.put(NODE, "n", json!({"metadata": {"labels": {"node-role.kubernetes.io/control-plane": ""}}})).await;
+    world.put(SCHEDULER, OWN, json!({"spec": {"imageSpec": "example.test/scheduler:1"}})).await;
+    // The in-memory API fills in no defaults.
+    if has_generation && world.cluster.kubeconfig().is_some() {
+        assert_eq!(world.status().await, json!({"observedGeneration": -1}));
+    }
+    world.settings.validate_scheduler_image = false;
+    world.start();
+    let both = [(OPERATOR, ROOT), (SCHEDULER, OWN)];
+    for (kind, name) in both {
+        until(&world, kind, name, "Ready=False Reconciling=True").await;
+    }
+    world.converge(&["a"]).await;
+    let rolled = json!({"observedGeneration": 1, "replicas": 1, "updatedReplicas": 1, "conditions": [{"type": "Available", "status": "True"}]});
+    world.patch_status(DEPLOYMENT, "secondary-scheduler", rolled).await;
+    for (kind, name) in both {
+        until(&world, kind, name, "Ready=True").await;
+        world.patch(kind, name, json!({"spec": {"imageSpec": " "}})).await;
+        until(&world, kind, name, "Ready=False Stalled=True").await;
+    }
 }

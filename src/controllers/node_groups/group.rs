@@ -1,0 +1,36 @@
+//! A valid node group, as the plan hands it to its actor.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use super::{kubelet::Selected, selinux::PolicyRule};
+use crate::{
+    api::{operator::PodExclude, status::ExporterImage},
+    manifests::daemon_set::Exporter,
+};
+
+#[derive(Debug, PartialEq)]
+pub(crate) struct Group {
+    pub(super) pools: Vec<Pool>,
+    /// Its SELinux policy, and its TLS profile if the cluster has none, are settled for each pool.
+    pub(super) exporter: Exporter,
+    pub(super) policy: PolicyRule,
+    pub(super) common: Arc<Common>,
+    /// A fault that is tolerated: the group is deployed, and the resource is Degraded where it would be Available.
+    pub(super) objection: Option<String>,
+}
+
+/// What is the same for all groups.
+#[derive(Debug, PartialEq)]
+pub(super) struct Common {
+    pub(super) base_image: ExporterImage,
+    pub(super) excludes: Vec<PodExclude>,
+    pub(super) has_tls_profile: bool,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) struct Pool {
+    pub(super) name: String,
+    pub(super) kubelet: Selected,
+    /// The pools of other groups that would win a node from this one.
+    pub(super) outranked_by: BTreeSet<String>,
+}
