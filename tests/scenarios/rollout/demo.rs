@@ -87,7 +87,8 @@ const TOLD_OF_NOTES: [&str; 4] = [
     "Left out, since the demo does not simulate them: Namespace openshift-numaresources, OperatorGroup numa,",
     "Subscription numa, PerformanceProfile low-latency, NUMAResourcesScheduler numaresourcesscheduler.",
     "2 trees Available",
-    "3 of 6 nodes rebooted",
+    // One pool for its KubeletConfig, and the other for the policy.
+    "6 of 6 nodes rebooted",
 ];
 
 async fn install_notes_run_and_what_is_left_out_is_named(_: World) {
@@ -104,7 +105,7 @@ async fn install_notes_run_on_a_real_server(_: World) {
 }
 
 async fn a_file_that_cannot_become_available_ends_with_the_causes(_: World) {
-    let groups = [plain("fine"), plain("Not Valid"), plain("held"), custom("odd")];
+    let groups = [plain("fine"), plain("Not Valid"), custom("held"), custom("odd")];
     let pools = [pool("held", json!({"paused": true})), pool("odd", json!({"maxUnavailable": "half"}))];
     let ended = run(&["demo", "-f", "-"], &json!([resource(groups), pools[0], pools[1]]).to_string());
     let causes = [
