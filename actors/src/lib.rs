@@ -84,8 +84,10 @@
 //!
 //! - **Ordering.** One tree has one pass at a time, and different trees run side by side. Wake-ups coalesce.
 //! - **Cancellation.** A pass whose tree has changed runs on, but its requests fail with [`Error::Superseded`]. A pass
-//!   is dropped at an await only at its deadline, when the lease is lost, or when shutdown's grace ends.
+//!   is dropped at an await only at its deadline, when the lease is lost or the cluster restored, or when shutdown's grace ends.
 //! - **Restarts.** A pass that panics or overruns shows as failed, and its actor restarts with backoff.
+//! - **Other writers.** What another controller controls is neither written nor deleted. A write that a webhook or
+//!   another writer undoes is not repeated at full speed, and the tree says why.
 //! - **Retries.** The [`Stop`] that ends a pass says when the next one runs. Nothing polls.
 //!
 //! `docs/embedding.md` in the repository has them in full, and a comparison with kube's `Controller`.

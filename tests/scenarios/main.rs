@@ -11,12 +11,15 @@ mod faults;
 mod harness;
 mod kinds;
 mod operator;
+mod others;
 mod rollout;
 mod stage;
 mod world;
 
 fn main() -> std::process::ExitCode {
     harness::run(
-        [operator::all(), rollout::all(), compatibility::all(), deployment::all(), faults::all()].into_iter().flatten(),
+        [operator::all(), others::all(), rollout::all(), compatibility::all(), deployment::all(), faults::all()]
+            .into_iter()
+            .flatten(),
     )
 }

@@ -78,16 +78,22 @@ impl World {
         }
     }
 
-    /// Waits until the operator has sent nothing for a while, so that a scenario can assert what did not happen.
+    /// Waits until the operator has seen the last change and sent nothing for it, so that a scenario can assert what did
+    /// not happen.
     pub(crate) async fn quiet(&self) {
+        // Paused time moves only when every task is idle, so in memory the silence alone shows that.
         let in_memory = self.cluster.kubeconfig().is_none();
-        let silence = if in_memory { Duration::from_secs(10) } else { Duration::from_millis(400) };
-        let sent_nothing = async || {
+        let silence = if in_memory { Duration::from_secs(10) } else { Duration::from_millis(300) };
+        let is_quiet = async || {
             let before = self.proxy.requests().len();
-            sleep(silence).await;
-            self.proxy.requests().len() == before
+            let caught_up = in_memory || self.proxy.is_caught_up().await.unwrap_or(false);
+            // The operator shares this thread. However late each of these ends, it has run all that was ready by then.
+            for _ in 0..20 {
+                sleep(silence / 20).await;
+            }
+            caught_up && self.proxy.requests().len() == before
         };
-        self.until(sent_nothing, true).await;
+        self.until(is_quiet, true).await;
     }
 
     /// The operator's writes to one kind since the proxy was last cleared, as `Create name` and the like.

@@ -66,8 +66,8 @@ pub(super) enum AggregatorMessage<C: Controller> {
     Due,
     /// From the task that wrote the status.
     Written(Written),
-    /// From the supervisor: the root is gone, and so are its actors.
-    Forget,
+    /// From the supervisor: the root is gone, and so are its actors. This was its last revision.
+    Forget(Revision),
 }
 
 /// A child's number within its root. It is given to another once the child is gone.
@@ -193,6 +193,8 @@ impl<C: Controller> Message for (RootId, SupervisorMessage<C>) {
 
     fn subject(&self) -> Option<Self::Subject> {
         let child = match &self.1 {
+            // It must stay behind every report that was sent before it.
+            SupervisorMessage::AggregatorRestarted => return None,
             // Each of these has a sender that waits, or has ended.
             SupervisorMessage::Confirm(_) | SupervisorMessage::Exited(..) | SupervisorMessage::Planned(_) => {
                 return None;
@@ -217,7 +219,7 @@ impl<C: Controller> Message for (RootId, AggregatorMessage<C>) {
 
     fn subject(&self) -> Option<Self::Subject> {
         let child = match &self.1 {
-            AggregatorMessage::Written(_) | AggregatorMessage::Forget => return None,
+            AggregatorMessage::Written(_) | AggregatorMessage::Forget(_) => return None,
             AggregatorMessage::Report(child, _) => Some(*child),
             _ => None,
         };

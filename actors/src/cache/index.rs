@@ -1,17 +1,17 @@
 //! Who read what: the index that turns a change into wake-ups.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::HashSet,
     sync::{
         Arc,
         atomic::{AtomicBool, AtomicU64, Ordering},
     },
 };
 
-use dashmap::DashMap;
+use dashmap::{DashMap, Entry};
 use parking_lot::Mutex;
 
-use super::{record::LabelId, store::Change};
+use super::{record::LabelId, store::Change, subscriptions::Subscriptions};
 use crate::Key;
 
 /// A kind's number within one set of caches.
@@ -33,14 +33,16 @@ pub(crate) type Interest = Arc<dyn Fn(&Change) -> bool + Send + Sync>;
 
 #[derive(Default)]
 pub(crate) struct Index {
-    topics: DashMap<Topic, HashMap<u64, Subscription>>,
+    topics: DashMap<Topic, Subscriptions<Subscription>>,
     next_id: AtomicU64,
 }
 
 struct Subscription {
     listener: Arc<Listener>,
-    /// Any one of them suffices, and `None` takes every change.
-    interests: Vec<Option<Interest>>,
+    /// Any one of them suffices, and with none every change matters.
+    interests: Vec<Interest>,
+    /// The present pass has read it.
+    renewed: bool,
 }
 
 struct Listener {
@@ -74,8 +76,8 @@ impl Index {
             .map(|label| Topic::Label(kind, label));
         for topic in [Topic::Object(kind, change.key.clone()), Topic::Kind(kind)].into_iter().chain(labels) {
             let Some(subscriptions) = self.topics.get(&topic) else { continue };
-            for Subscription { listener, interests } in subscriptions.values() {
-                if interests.iter().any(|interest| interest.as_ref().is_none_or(|matters| matters(change))) {
+            for Subscription { listener, interests, .. } in subscriptions.iter() {
+                if interests.is_empty() || interests.iter().any(|matters| matters(change)) {
                     listener.changed(kind, change);
                 }
             }
@@ -84,7 +86,7 @@ impl Index {
 
     pub(super) fn health_changed(&self, kind: KindId) {
         if let Some(subscriptions) = self.topics.get(&Topic::Health(kind)) {
-            subscriptions.values().for_each(|subscription| (subscription.listener.wake)());
+            subscriptions.iter().for_each(|subscription| (subscription.listener.wake)());
         }
     }
 }
@@ -109,8 +111,7 @@ pub(crate) struct Subscriber {
     id: u64,
     index: Arc<Index>,
     listener: Arc<Listener>,
-    /// Each topic, and whether the present pass has read it.
-    topics: Mutex<HashMap<Topic, bool>>,
+    topics: Mutex<Vec<Topic>>,
 }
 
 impl Subscriber {
@@ -125,27 +126,37 @@ impl Subscriber {
 
     /// Call this before the read, so that no change can fall between the two.
     pub(crate) fn subscribe(&self, topic: Topic, interest: Option<Interest>) {
-        let read_in_this_pass = self.topics.lock().insert(topic.clone(), true) == Some(true);
-        let mut subscriptions = self.index.topics.entry(topic).or_default();
-        let fresh = || Subscription { listener: self.listener.clone(), interests: Vec::with_capacity(1) };
-        let interests = &mut subscriptions.entry(self.id).or_insert_with(fresh).interests;
-        if !read_in_this_pass || interest.is_none() {
-            interests.clear();
+        let interests = || interest.as_slice().to_vec();
+        let fresh = || Subscription { listener: self.listener.clone(), interests: interests(), renewed: true };
+        match self.index.topics.entry(topic.clone()) {
+            Entry::Vacant(entry) => drop(entry.insert(Subscriptions::One(self.id, fresh()))),
+            Entry::Occupied(mut entry) => match entry.get_mut().get_mut(self.id) {
+                Some(known) => {
+                    match (std::mem::replace(&mut known.renewed, true), &interest) {
+                        (true, Some(_)) if known.interests.is_empty() => {}
+                        (true, Some(another)) => known.interests.push(another.clone()),
+                        _ => known.interests = interests(),
+                    }
+                    return;
+                }
+                None => entry.get_mut().insert(self.id, fresh()),
+            },
         }
-        interests.push(interest);
+        self.topics.lock().push(topic);
     }
 
     /// Ends a pass, dropping the subscriptions that it did not renew.
     pub(crate) fn end_pass(&self) {
-        self.topics.lock().retain(|topic, read| {
-            if !*read {
-                self.index.topics.remove_if_mut(topic, |_, subscriptions| {
-                    subscriptions.remove(&self.id);
-                    subscriptions.is_empty()
-                });
-            }
-            std::mem::take(read)
+        let mut topics = self.topics.lock();
+        topics.retain(|topic| {
+            let mut renewed = false;
+            self.index.topics.remove_if_mut(topic, |_, subscriptions| {
+                renewed = subscriptions.get_mut(self.id).is_some_and(|own| std::mem::take(&mut own.renewed));
+                !renewed && subscriptions.remove(self.id)
+            });
+            renewed
         });
+        topics.shrink_to_fit();
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -167,8 +178,9 @@ impl Subscriber {
 
 impl Drop for Subscriber {
     fn drop(&mut self) {
-        self.topics.get_mut().values_mut().for_each(|read| *read = false);
-        self.end_pass();
+        for topic in self.topics.get_mut() {
+            self.index.topics.remove_if_mut(topic, |_, subscriptions| subscriptions.remove(self.id));
+        }
     }
 }
 

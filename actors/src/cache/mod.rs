@@ -4,6 +4,7 @@ mod index;
 mod record;
 mod reflector;
 mod store;
+mod subscriptions;
 mod watch;
 mod watch_cache;
 

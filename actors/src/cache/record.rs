@@ -27,7 +27,7 @@ pub(crate) struct Record {
     pub(crate) version: u64,
     pub(crate) labels: BTreeMap<String, String>,
     /// The owner reference that is marked as the controller.
-    pub(crate) controller: Option<Owner>,
+    pub(crate) controller: Option<Box<Owner>>,
     /// Which controller of that owner keeps the object, if it says.
     pub(crate) kept_by: Option<Box<str>>,
     /// The fingerprint of a patch that the server was found to undo.
@@ -120,7 +120,7 @@ impl Record {
             uid: identity.uid.unwrap_or_default(),
             version: parse_version(version.trim_matches('"')),
             labels: identity.labels.unwrap_or_default(),
-            controller: identity.owner_references.into_iter().flatten().find_map(Owner::of),
+            controller: identity.owner_references.into_iter().flatten().find_map(Owner::of).map(Box::new),
             kept_by,
             admitted: admitted.and_then(|text| u64::from_str_radix(&text, 16).ok()),
             trimmed: false,

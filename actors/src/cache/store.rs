@@ -145,6 +145,8 @@ impl Store {
         }
         if ahead.versions.is_empty() && ahead.deleted.is_none() {
             self.ahead.remove(&key);
+            // A cold start can put thousands ahead at once.
+            self.ahead.shrink_to(self.ahead.len() * 4);
         }
         // Someone else's change came back inside the answer to our write, where the writer did not look for it.
         (!expected).then(|| Change { old: None, new: self.get(&key), key })

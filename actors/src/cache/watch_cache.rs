@@ -165,6 +165,11 @@ impl Cache {
         Ok(Arc::new(record))
     }
 
+    /// Returns once the readers of all that is stored have been woken.
+    pub(crate) fn finish_announcing(&self) {
+        drop(self.announcing.lock());
+    }
+
     pub(super) fn apply(&self, update: impl FnOnce(&mut Store) -> Option<Change>) {
         let _announcing = self.announcing.lock();
         let change = update(&mut self.store.write());

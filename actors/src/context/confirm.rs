@@ -24,6 +24,7 @@ impl Context {
             self.confirmed.store(true, Ordering::Relaxed);
         }
         // Once the supervisor has planned on what the caches hold now, it has also closed the fence if need be.
+        self.scope.cache.finish_announcing();
         let (reply, planned) = oneshot::channel();
         (self.scope.controller.confirm)(self.scope.id(), reply);
         Box::pin(self.scope.leadership.during(planned)).await?.map_err(|_| Error::Superseded)?;

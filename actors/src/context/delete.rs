@@ -1,6 +1,6 @@
 //! Deleting and pruning.
 
-use std::{collections::HashSet, sync::Arc};
+use std::sync::Arc;
 
 use futures::StreamExt;
 use serde_json::Value;
@@ -76,11 +76,15 @@ impl Context {
         &self,
         kind: &Kind,
         namespace: Option<&str>,
-        keep: HashSet<String>,
+        mut keep: Box<[String]>,
     ) -> Result<Vec<Arc<Record>>, Error> {
+        keep.sort_unstable();
         let (scope, anchors) = (self.scope.clone(), Some(vec![self.scope.children_label()]));
-        let is_stray =
-            move |record: &Record| !keep.contains(record.key.name()) && !record.deleting && scope.may_prune(record);
+        let is_stray = move |record: &Record| {
+            keep.binary_search_by(|name| (**name).cmp(record.key.name())).is_err()
+                && !record.deleting
+                && scope.may_prune(record)
+        };
         let namespace = namespace.or(self.root().namespace());
         let filter = Filter { labels: None, anchors, accepts: Box::new(is_stray) };
         self.select(kind, namespace, filter, Follow::Contents).await

@@ -22,7 +22,7 @@ pub(super) enum Control {
 
 impl Scope {
     pub(super) fn control(&self, record: &Record) -> Control {
-        let Some(Owner { api_version, kind, name, .. }) = &record.controller else { return Control::Nobody };
+        let Some(Owner { api_version, kind, name, .. }) = record.controller.as_deref() else { return Control::Nobody };
         let in_reach = self.key.namespace().is_none_or(|namespace| record.key.namespace() == Some(namespace));
         if !(in_reach && self.is_root(api_version, kind, name)) {
             return Control::Other(self.controlled_by(api_version, kind, name));

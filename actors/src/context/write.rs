@@ -102,7 +102,10 @@ impl Context {
                     Stage::Admitted(_) => {
                         self.note_alteration(&patch)?;
                         if is_child && part == Part::Main && patch.is_recordable() {
-                            self.record_alteration(&patch).await?;
+                            // The write itself has succeeded, and without the note a restart costs only one patch.
+                            if let Err(error) = self.record_alteration(&patch).await {
+                                tracing::debug!(%error, "cannot note what admission altered");
+                            }
                         }
                         return Ok((outcome, status_differs));
                     }

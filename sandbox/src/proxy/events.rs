@@ -18,12 +18,15 @@ use tokio::{
 };
 use tower::BoxError;
 
-use super::{Fault, Request, Shared, fault::Rule};
+use super::{Fault, Request, Shared, fault::Rule, progress::Progress};
 
 /// What the proxy keeps of an open watch.
 pub(super) struct OpenWatch {
     pub(super) request: Request,
     pub(super) cut: AtomicBool,
+    /// A fault holds or lags its events.
+    pub(super) struck: AtomicBool,
+    pub(super) progress: Progress,
 }
 
 /// `None` is the end of the body, which waits its turn like any chunk.
@@ -41,8 +44,9 @@ struct Relay {
 
 impl OpenWatch {
     /// From now on the watch can be cut, even before the server has answered.
-    pub(super) fn register(proxy: &Shared, request: Request) -> Arc<Self> {
-        let watch = Arc::new(Self { request, cut: false.into() });
+    pub(super) fn register(proxy: &Shared, request: Request, address: http::Uri) -> Arc<Self> {
+        let watch =
+            Arc::new(Self { request, cut: false.into(), struck: false.into(), progress: Progress::new(address) });
         let mut watches = proxy.watches.lock();
         watches.retain(|watch| watch.strong_count() > 0);
         watches.push(Arc::downgrade(&watch));
@@ -77,7 +81,8 @@ impl Relay {
             self.meet_new_rules();
             let wait = self.lag().zip(self.queue.front()).map(|(lag, (at, _))| lag.saturating_sub(at.elapsed()));
             if wait == Some(Duration::ZERO) {
-                return self.queue.pop_front()?.1;
+                let chunk = self.queue.pop_front()?.1?;
+                return Some(chunk.inspect(|chunk| self.watch.progress.passed_on(chunk)));
             }
             tokio::select! {
                 biased;
@@ -98,6 +103,7 @@ impl Relay {
                 self.struck_by.push(rule);
             }
         }
+        self.watch.struck.store(!self.struck_by.is_empty(), Ordering::SeqCst);
     }
 
     /// How long each chunk waits, or `None` while they are held.

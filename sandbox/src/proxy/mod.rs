@@ -4,6 +4,7 @@ mod events;
 mod fault;
 mod log;
 mod past;
+mod progress;
 mod request;
 
 use std::{
@@ -15,6 +16,7 @@ use http_body_util::BodyExt;
 use kube::{Client, client::Body};
 use parking_lot::Mutex;
 use tokio::{sync::watch, time::sleep};
+use tokio_util::task::TaskTracker;
 use tower::BoxError;
 
 use crate::reply::{self, Refusal, Reply};
@@ -35,6 +37,8 @@ pub struct Proxy(Arc<Shared>);
 struct Shared {
     upstream: Client,
     log: Log,
+    /// The requests that the server has and has not answered.
+    unanswered: TaskTracker,
     past: Past,
     rules: Mutex<Rules>,
     watches: Mutex<Vec<Weak<OpenWatch>>>,
@@ -54,6 +58,7 @@ impl Proxy {
         Self(Arc::new(Shared {
             upstream,
             log: Log::default(),
+            unanswered: TaskTracker::new(),
             past: Past::default(),
             rules: Mutex::default(),
             watches: Mutex::default(),
@@ -109,6 +114,16 @@ impl Proxy {
     /// Takes a copy of every collection that has been listed through this proxy, for [`Fault::Stale`] to serve.
     pub async fn remember(&self) -> Result<(), kube::Error> {
         self.0.past.capture(&self.0.upstream).await
+    }
+
+    /// Whether the server has answered every request, and each open watch has passed on every change so far. What a
+    /// fault holds back is left out. Until this is true, a client's silence shows nothing.
+    pub async fn is_caught_up(&self) -> Result<bool, kube::Error> {
+        let open: Vec<_> = self.0.watches.lock().iter().filter_map(Weak::upgrade).collect();
+        let flowing = open.iter().filter(|watch| !watch.struck.load(Ordering::SeqCst));
+        let complete =
+            futures::future::try_join_all(flowing.map(|watch| watch.progress.is_complete(&self.0.upstream))).await?;
+        Ok(!complete.contains(&false) && self.0.unanswered.is_empty())
     }
 
     /// Ends the watches that `when` selects, open or on their way to the server. Held and lagging events are lost.
@@ -178,8 +193,10 @@ impl Shared {
                 Fault::HoldEvents | Fault::LagEvents(_) => {}
             }
         }
-        let watch = (request.verb == Verb::Watch).then(|| OpenWatch::register(self, request));
+        let watch = (request.verb == Verb::Watch).then(|| OpenWatch::register(self, request, raw.uri().clone()));
+        let unanswered = self.unanswered.token();
         let response = self.upstream.send(raw).await?;
+        drop(unanswered);
         if let Some(watch) = watch.filter(|_| response.status().is_success()) {
             return Ok(reply::stream(events::relay(self.clone(), watch, response.into_body())));
         }

@@ -26,7 +26,7 @@ mod tree;
 
 use std::sync::Arc;
 
-use coppice_actors::{Context, Controller, Plan, Reader, Stop, Summary, Watch};
+use coppice_actors::{Claim, Context, Controller, Plan, Reader, Stop, Summary, Watch};
 use k8s_openapi::api::{apps::v1::DaemonSet, core::v1::ConfigMap};
 
 use self::{group::Group, shared::Shared, state::State};
@@ -100,6 +100,17 @@ impl Controller for Operator {
 
     fn status(&self, summary: &Summary<'_, Self>) -> OperatorStatus {
         status::status(&self.cluster.settings, summary)
+    }
+
+    fn name(&self) -> String {
+        "coppice/node-groups".into()
+    }
+
+    fn claim(&self, stored: Option<&OperatorStatus>) -> Claim<OperatorStatus> {
+        let blank = OperatorStatus::default();
+        let stored = stored.unwrap_or(&blank);
+        let take = |related_objects| OperatorStatus { related_objects, ..stored.clone() };
+        super::claim::claim(&self.cluster.settings.namespace, &stored.related_objects, stored.daemonsets.first(), take)
     }
 
     fn watches(&self) -> Vec<Watch> {

@@ -8,7 +8,7 @@ mod status;
 
 use std::sync::Arc;
 
-use coppice_actors::{Context, Controller, Plan, Reader, Runtime, Stop, Summary, Watch};
+use coppice_actors::{Claim, Context, Controller, Plan, Reader, Runtime, Stop, Summary, Watch};
 use k8s_openapi::api::{
     apps::v1::Deployment,
     core::v1::{ConfigMap, ServiceAccount},
@@ -96,6 +96,17 @@ impl Controller for Scheduler {
 
     fn status(&self, summary: &Summary<'_, Self>) -> SchedulerStatus {
         status::status(&self.cluster.settings.namespace, summary)
+    }
+
+    fn name(&self) -> String {
+        "coppice/scheduler".into()
+    }
+
+    fn claim(&self, stored: Option<&SchedulerStatus>) -> Claim<SchedulerStatus> {
+        let blank = SchedulerStatus::default();
+        let stored = stored.unwrap_or(&blank);
+        let take = |related_objects| SchedulerStatus { related_objects, ..stored.clone() };
+        super::claim::claim(&self.cluster.settings.namespace, &stored.related_objects, stored.deployment.as_ref(), take)
     }
 
     fn watches(&self) -> Vec<Watch> {

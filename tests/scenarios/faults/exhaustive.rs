@@ -105,7 +105,7 @@ async fn run_broken(breakage: Breakage, at: usize, expected: &Snapshot) -> Resul
 async fn break_each(breakage: Breakage) {
     let mut inputs = Inputs::default();
     life_cycle().into_iter().flatten().for_each(|edit| inputs.edit(edit));
-    let expected = oracle::fault_free(inputs).await;
+    let expected = oracle::fault_free(inputs, false).await;
     let mut at = 0;
     while run_broken(breakage, at, &expected).await.unwrap_or_else(|error| panic!("{breakage:?} at {at}: {error}")) {
         at += 1;

@@ -4,6 +4,7 @@ mod exhaustive;
 mod fields;
 mod inputs;
 mod oracle;
+mod panics;
 mod random;
 mod replica;
 mod reported;

@@ -13,6 +13,7 @@ use super::{
 };
 use crate::{
     kinds::*,
+    others::webhooks::mirror,
     stage::{exporter, machine_config},
     world::{ROOT, World},
 };
@@ -28,6 +29,7 @@ pub(super) async fn judge(run: &mut Run, expected: &Snapshot) -> Result<(), Stri
     no_uncalled_for_write(run)?;
     no_unsupported_availability(run)?;
     no_overlapping_writers(run)?;
+    no_fight_at_full_speed(run)?;
     if let Some(difference) = difference("", &json!(snapshot(&run.world).await), &json!(expected)) {
         return Err(format!("it differs from a fault-free run: {difference}"));
     }
@@ -44,8 +46,11 @@ pub(super) fn difference(path: &str, found: &Value, expected: &Value) -> Option<
 }
 
 /// The cluster that a run without faults, and without any history, makes of `inputs`.
-pub(super) async fn fault_free(inputs: Inputs) -> Snapshot {
+pub(super) async fn fault_free(inputs: Inputs, webhooks: bool) -> Snapshot {
     let mut run = Run::new(1).await;
+    if webhooks {
+        run.add_webhooks().await;
+    }
     for pool in 0..POOLS.len() {
         run.edit(Edit::Team(pool, inputs.in_team[pool])).await;
         run.edit(Edit::Kubelet(pool, inputs.kubelet[pool])).await;
@@ -59,7 +64,8 @@ pub(super) async fn fault_free(inputs: Inputs) -> Snapshot {
 /// Everything that the operator owns, and its status, less what depends on when and how often it was written.
 pub(super) async fn snapshot(world: &World) -> Snapshot {
     fn strip(value: &mut Value) {
-        const HISTORY: [&str; 11] = [
+        const HISTORY: [&str; 12] = [
+            "coppice.dev/admitted",
             "uid",
             "resourceVersion",
             "generation",
@@ -98,7 +104,7 @@ pub(super) async fn snapshot(world: &World) -> Snapshot {
 }
 
 fn succeeded(request: &Request) -> bool {
-    request.code.is_some_and(|code| code < 300)
+    request.code.is_some_and(|code| code < 300) && !request.is_dry_run()
 }
 
 fn landed(replica: &Replica) -> impl Iterator<Item = Request> {
@@ -117,7 +123,7 @@ fn no_uncalled_for_write(run: &Run) -> Result<(), String> {
             ("machineconfigs", verb @ (Verb::Create | Verb::Delete)) => {
                 pool_named(machine_config).is_some_and(|pool| inputs.permits_machine_config(pool, verb == Verb::Create))
             }
-            ("machineconfigs", _) => false,
+            ("machineconfigs", _) => !run.webhooks.is_empty() && changes_no_content(&write),
             ("daemonsets", Verb::Delete) => {
                 pool_named(exporter).is_some_and(|pool| inputs.permits_deleting_daemon_set(pool))
             }
@@ -135,6 +141,13 @@ fn no_uncalled_for_write(run: &Run) -> Result<(), String> {
     Ok(())
 }
 
+/// Whether a patch of a MachineConfig has nothing but annotations and what the webhook will undo.
+fn changes_no_content(write: &Request) -> bool {
+    let patch = write.body.as_ref().unwrap();
+    let undone = json!({"config": {"ignition": {"version": "3.2.0"}}});
+    patch["metadata"]["labels"].is_null() && (patch["spec"].is_null() || patch["spec"] == undone)
+}
+
 /// Available for a generation was sent only after each of its groups' pods had been ready with that generation's
 /// settings, and with no change of the sender's own to the DaemonSet in between.
 fn no_unsupported_availability(run: &Run) -> Result<(), String> {
@@ -146,7 +159,8 @@ fn no_unsupported_availability(run: &Run) -> Result<(), String> {
             else {
                 continue;
             };
-            let started = *replica.starts.iter().rfind(|start| **start <= write.at).unwrap();
+            let started =
+                *replica.starts.iter().chain(&run.restores).filter(|start| **start <= write.at).max().unwrap();
             let was_ready = |pool: usize, group: Group| {
                 let own = sent
                     .iter()
@@ -156,12 +170,13 @@ fn no_unsupported_availability(run: &Run) -> Result<(), String> {
                     let container = &ready.template["spec"]["containers"][0];
                     ready.pool == pool
                         && ready.at <= write.at
-                        && own.iter().all(|other| other.at <= ready.at || repeats(other, &ready.template))
+                        && own.iter().all(|other| other.at <= ready.at || repeats(run, other, &ready.template))
                         && container["args"][0] == format!("--sleep-interval={}", PERIODS[group.period])
                         && (container["securityContext"]["seLinuxOptions"]["type"] == "rte.process") == group.custom
                 })
             };
-            let groups = run.generations[&generation].groups;
+            let stored = run.generations.iter().rfind(|(at, stored, _)| *at <= write.at && *stored == generation);
+            let groups = stored.unwrap().2.groups;
             let unready = |index: &usize| {
                 groups[*index].is_some_and(|group| !Inputs::candidates(*index).any(|pool| was_ready(pool, group)))
             };
@@ -177,11 +192,16 @@ fn no_unsupported_availability(run: &Run) -> Result<(), String> {
 }
 
 /// Whether a write is a patch of a pod template that has its content already, as a stale cache can cause.
-fn repeats(write: &Request, template: &Value) -> bool {
+fn repeats(run: &Run, write: &Request, template: &Value) -> bool {
     fn has(value: &Value, patch: &Value) -> bool {
         patch.as_object().map_or(value == patch, |fields| fields.iter().all(|(key, patch)| has(&value[key], patch)))
     }
-    write.verb == Verb::Patch && write.body.as_ref().is_some_and(|body| has(template, &body["spec"]["template"]))
+    let mut patch = write.body.clone().unwrap_or_default();
+    if !run.webhooks.is_empty() {
+        mirror(&mut patch);
+    }
+    let patch = &patch["spec"]["template"];
+    write.verb == Verb::Patch && (patch.is_null() || has(template, patch))
 }
 
 /// Each write came from the replica that held the lease.
@@ -202,6 +222,25 @@ fn no_overlapping_writers(run: &Run) -> Result<(), String> {
             };
             if claimed.is_none_or(lost) {
                 return Err(format!("at {}, {} wrote without the lease: {write}", moment(run, write.at), writer.name));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Between one edit, restart or restore and the next, no object was written more than a few times in a few seconds.
+fn no_fight_at_full_speed(run: &Run) -> Result<(), String> {
+    const MOST: usize = 12;
+    for replica in &run.replicas {
+        let causes: Vec<_> = run.timeline.iter().map(|(at, _)| at).chain(&replica.starts).collect();
+        let mut times = BTreeMap::<_, Vec<_>>::new();
+        for write in landed(replica).filter(|write| write.subresource.is_none() && write.resource != "leases") {
+            let times = times.entry((write.resource.clone(), write.name.clone())).or_default();
+            times.push(write.at);
+            let since =
+                times.len().checked_sub(MOST).map(|at| times[at]).filter(|at| write.at - *at < Duration::from_secs(3));
+            if since.is_some_and(|since| !causes.iter().any(|cause| (since..=write.at).contains(*cause))) {
+                return Err(format!("at {}, it fought at full speed: {write}", moment(run, write.at)));
             }
         }
     }

@@ -3,25 +3,26 @@
 //! A seed fixes the history. It does not fix the order in which tasks that wake together run, so a failure may need
 //! a few tries to show again.
 
-use std::{
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::time::Duration;
 
-use coppice_sandbox::{Fault, Injected, Request, Verb};
+use coppice_sandbox::{Fault, Injected, Request, Verb, Webhook};
 use fastrand::Rng;
+use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
-use tracing::{Metadata, span, subscriber::Interest};
 
 use super::{
     inputs::{Edit, GROUPS, Group, KUBELET_POLICIES, PERIODS, POOLS},
     oracle,
+    panics::{Actor, PanickingLogger},
+    replica::Replica,
     run::Run,
     setting,
 };
 use crate::{
     harness::{On, Scenario, scenarios},
-    world::World,
+    kinds::{DAEMON_SET, OPERATOR},
+    stage::exporter,
+    world::{ROOT, World},
 };
 
 pub(super) fn all() -> Vec<Scenario> {
@@ -46,19 +47,35 @@ enum Step {
     BeginRollout(usize),
     Advance,
     Wait(Duration),
-    Inject { replica: usize, resource: Option<&'static str>, fault: Fault, times: usize },
-    CutWatches { replica: usize, resource: Option<&'static str>, expired: bool },
+    Inject {
+        replica: usize,
+        resource: Option<&'static str>,
+        fault: Fault,
+        times: usize,
+    },
+    CutWatches {
+        replica: usize,
+        resource: Option<&'static str>,
+        expired: bool,
+    },
     LiftFaults,
     Remember,
-    Restart { replica: usize, graceful: bool, stale: bool },
+    Restart {
+        replica: usize,
+        graceful: bool,
+        stale: bool,
+    },
     Panic(Actor),
-}
-
-/// Tree actors panic through [`Fault::Panic`]. These two are reached through what they log.
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Actor {
-    Supervisor,
-    Aggregator,
+    /// Another controller undoes our writes to a pool's DaemonSet for this long.
+    Fight(usize, Duration),
+    /// A webhook strips the refresh period from DaemonSets until the faults are lifted.
+    StripArguments,
+    BackUp,
+    Restore,
+    /// A Coppice in another namespace runs until the faults are lifted.
+    SecondCoppice,
+    /// The cluster has had webhooks that mirror images and raise the Ignition version from the start.
+    AddWebhooks,
 }
 
 fn edit(rng: &mut Rng) -> Edit {
@@ -80,7 +97,7 @@ fn step(rng: &mut Rng, replicas: usize) -> Step {
     let (replica, resource) = (rng.usize(..replicas), RESOURCES.get(rng.usize(..RESOURCES.len() + 2)).copied());
     let span = Duration::from_millis(rng.choice([1, 60, 300, 1_200, 6_000, 20_000]).unwrap());
     let inject = |fault, times| Step::Inject { replica, resource, fault, times };
-    match rng.u8(..40) {
+    match rng.u8(..47) {
         0..13 => Step::Edit(edit(rng)),
         13 => Step::BeginRollout(rng.usize(..POOLS.len())),
         14..19 => Step::Advance,
@@ -88,14 +105,27 @@ fn step(rng: &mut Rng, replicas: usize) -> Step {
         26 | 27 => inject(Fault::LagEvents(span), usize::MAX),
         28 | 29 => inject(Fault::HoldEvents, usize::MAX),
         30..33 => {
-            let statuses = [409, 429, 500].map(Fault::Status);
-            let others = [Fault::Disconnect, Fault::LoseReply, Fault::Hold, Fault::Delay(span), Fault::Panic];
+            let statuses = [403, 409, 429, 500].map(Fault::Status);
+            let others = [
+                Fault::Throttle(10),
+                Fault::Disconnect,
+                Fault::LoseReply,
+                Fault::Hold,
+                Fault::Delay(span),
+                Fault::Panic,
+            ];
             inject(rng.choice([&statuses[..], &others].concat()).unwrap(), rng.choice([1, 3, 50]).unwrap())
         }
         33 => Step::CutWatches { replica, resource, expired: rng.bool() },
         34 | 35 => Step::LiftFaults,
         36 => Step::Remember,
         37 | 38 => Step::Restart { replica, graceful: rng.bool(), stale: rng.bool() },
+        39 => Step::Fight(rng.usize(..POOLS.len()), span),
+        40 => Step::StripArguments,
+        41 | 42 => Step::BackUp,
+        43 => Step::Restore,
+        44 => Step::SecondCoppice,
+        45 => inject(Fault::NoBookmarks, usize::MAX),
         _ => Step::Panic(if rng.bool() { Actor::Supervisor } else { Actor::Aggregator }),
     }
 }
@@ -112,6 +142,7 @@ fn history(seed: u64, replicas: usize) -> Vec<Step> {
         let at = steps.len() - rng.usize(..=STEPS);
         steps.splice(at..at, unseen_veto(&mut rng, replicas));
     }
+    steps.splice(0..0, (rng.u8(..3) == 0).then_some(Step::AddWebhooks));
     steps
 }
 
@@ -134,7 +165,9 @@ struct Player {
     run: Run,
     faults: Vec<Injected>,
     delaying_since: Option<Instant>,
-    saboteur: Saboteur,
+    logger: PanickingLogger,
+    stripping: Option<Webhook>,
+    second: Option<Replica>,
 }
 
 impl Player {
@@ -149,6 +182,39 @@ impl Player {
         if matches!(fault, Fault::Hold | Fault::Delay(_)) {
             self.delaying_since.get_or_insert_with(Instant::now);
         }
+    }
+
+    fn lift_faults(&mut self) {
+        self.faults.clear();
+        self.stripping = None;
+        self.run.delays.extend(self.delaying_since.take().map(|since| (since, Instant::now())));
+        let writes = self.second.take().map(|second| second.delivered.writes()).unwrap_or_default();
+        assert!(writes.is_empty(), "the second Coppice wrote: {}", writes[0]);
+    }
+
+    async fn fight(&self, pool: usize, span: Duration) {
+        let (world, name) = (&self.run.world, exporter(POOLS[pool]));
+        // This is no part of the pod template, but it makes a new generation that the oracle must see ready.
+        let theirs = json!({"spec": {"updateStrategy": {"rollingUpdate": {"maxUnavailable": 7}}}});
+        let end = Instant::now() + span;
+        while Instant::now() < end {
+            if world.field(DAEMON_SET, &name, "/spec/updateStrategy/rollingUpdate/maxUnavailable").await == "25%" {
+                world.patch(DAEMON_SET, &name, theirs.clone()).await;
+            }
+            sleep(Duration::from_millis(100)).await;
+        }
+    }
+
+    /// Makes sure that each panic which was asked for has happened.
+    async fn spend_panics(&self) -> Result<(), String> {
+        for touch in 0..200 {
+            if self.logger.armed().is_empty() {
+                return Ok(());
+            }
+            self.run.world.patch(OPERATOR, ROOT, json!({"metadata": {"labels": {"touch": touch.to_string()}}})).await;
+            sleep(Duration::from_secs(1)).await;
+        }
+        Err(format!("these never panicked: {:?}", self.logger.armed()))
     }
 
     async fn play(&mut self, step: Step) {
@@ -167,9 +233,7 @@ impl Player {
                     .cut_watches(|watch| resource.is_none_or(|resource| watch.resource == resource));
             }
             Step::LiftFaults => {
-                self.faults.clear();
-                *self.saboteur.0.lock().unwrap() = None;
-                self.run.delays.extend(self.delaying_since.take().map(|since| (since, Instant::now())));
+                self.lift_faults();
             }
             Step::Remember => {
                 for replica in &self.run.replicas {
@@ -189,42 +253,69 @@ impl Player {
                 }
                 self.run.start(replica);
             }
-            Step::Panic(actor) => {
-                *self.saboteur.0.lock().unwrap() = Some(actor);
-                // The aggregator logs only when a status write fails.
-                for replica in (0..self.run.replicas.len()).filter(|_| actor == Actor::Aggregator) {
-                    self.inject(replica, Some(RESOURCES[0]), Fault::Status(500), 1);
-                }
+            Step::Panic(actor) => self.logger.armed().push(actor),
+            Step::Fight(pool, span) => self.fight(pool, span).await,
+            Step::StripArguments => {
+                let strip = |set: &mut Value| {
+                    let arguments =
+                        set.pointer_mut("/spec/template/spec/containers/0/args").and_then(Value::as_array_mut);
+                    arguments.into_iter().for_each(|it| it.retain(|argument| argument != "--sleep-interval=20s"));
+                };
+                self.stripping = Some(self.run.world.cluster.webhook(DAEMON_SET.plural, strip).await.unwrap());
             }
+            Step::BackUp => self.run.back_up().await,
+            Step::Restore => {
+                // No connection, and so no fault on one, outlasts the API server.
+                self.lift_faults();
+                self.run.restore().await;
+            }
+            // Before the resource has been claimed, either may take it.
+            Step::SecondCoppice
+                if self.second.is_none() && self.run.world.status().await["relatedObjects"].is_array() =>
+            {
+                let world = &mut self.run.world;
+                let own = std::mem::replace(&mut world.settings.namespace, "default".into());
+                self.second.insert(Replica::new(world, "other", false)).start(world);
+                world.settings.namespace = own;
+            }
+            Step::SecondCoppice => {}
+            Step::AddWebhooks => self.run.add_webhooks().await,
         }
     }
 }
 
-async fn check(history: &[Step], replicas: usize, saboteur: &Saboteur) -> Result<(), String> {
-    let mut player =
-        Player { run: Run::new(replicas).await, faults: Vec::new(), delaying_since: None, saboteur: saboteur.clone() };
+async fn check(history: &[Step], replicas: usize, logger: &PanickingLogger) -> Result<(), String> {
+    let mut player = Player {
+        run: Run::new(replicas).await,
+        faults: Vec::new(),
+        delaying_since: None,
+        logger: logger.clone(),
+        stripping: None,
+        second: None,
+    };
     (0..replicas).for_each(|replica| player.run.start(replica));
     for step in history.iter().copied().chain([Step::LiftFaults]) {
         player.play(step).await;
     }
+    player.spend_panics().await?;
     let mut run = player.run;
     for edit in run.inputs().mending() {
         run.edit(edit).await;
     }
-    let expected = oracle::fault_free(run.inputs()).await;
+    let expected = oracle::fault_free(run.inputs(), !run.webhooks.is_empty()).await;
     oracle::judge(&mut run, &expected).await.map_err(|problem| format!("{problem}\n{}", run.writes()))
 }
 
 /// Runs the seeds for this many replicas: the even ones for one, and the odd ones for two.
 async fn check_seeds(replicas: usize) {
-    let saboteur = Saboteur::default();
-    let _logs = tracing::subscriber::set_default(saboteur.clone());
+    let logger = PanickingLogger::default();
+    let _logs = logger.install();
     let first = setting("COPPICE_TEST_SEED").unwrap_or(0);
     let seeds = first..first.saturating_add(setting("COPPICE_TEST_HISTORIES").unwrap_or(200));
     for seed in seeds.filter(|seed| seed % 2 + 1 == replicas as u64) {
         let history = history(seed, replicas);
         let outcome =
-            futures::FutureExt::catch_unwind(std::panic::AssertUnwindSafe(check(&history, replicas, &saboteur))).await;
+            futures::FutureExt::catch_unwind(std::panic::AssertUnwindSafe(check(&history, replicas, &logger))).await;
         if let Err(problem) = outcome.unwrap_or_else(|_| Err("it panicked".into())) {
             let steps: String = history.iter().map(|step| format!("  {step:?}\n")).collect();
             panic!("{problem}\nCOPPICE_TEST_SEED={seed} COPPICE_TEST_HISTORIES=1 plays this again:\n{steps}");
@@ -238,35 +329,4 @@ async fn histories_with_one_replica_converge(_: World) {
 
 async fn histories_with_two_replicas_converge(_: World) {
     check_seeds(2).await;
-}
-
-/// A logger that panics, once, when the chosen actor next logs or opens a span.
-#[derive(Clone, Default)]
-struct Saboteur(Arc<Mutex<Option<Actor>>>);
-
-impl tracing::Subscriber for Saboteur {
-    fn register_callsite(&self, _: &'static Metadata<'static>) -> Interest {
-        Interest::sometimes()
-    }
-
-    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        let module = |actor: &mut Actor| {
-            metadata.target().ends_with(if *actor == Actor::Supervisor { "::supervisor" } else { "::aggregator" })
-        };
-        let victim = self.0.lock().unwrap().take_if(module);
-        if let Some(actor) = victim {
-            std::panic::resume_unwind(Box::new(format!("injected into the {actor:?}")));
-        }
-        false
-    }
-
-    fn new_span(&self, _: &span::Attributes<'_>) -> span::Id {
-        span::Id::from_u64(1)
-    }
-
-    fn record(&self, _: &span::Id, _: &span::Record<'_>) {}
-    fn record_follows_from(&self, _: &span::Id, _: &span::Id) {}
-    fn event(&self, _: &tracing::Event<'_>) {}
-    fn enter(&self, _: &span::Id) {}
-    fn exit(&self, _: &span::Id) {}
 }

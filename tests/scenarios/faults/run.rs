@@ -1,8 +1,8 @@
 //! Plays edits against replicas on a fresh in-memory API, and keeps what the oracle needs to know.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
-use coppice_sandbox::Cluster;
+use coppice_sandbox::{Cluster, Snapshot, Webhook};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
@@ -13,6 +13,7 @@ use super::{
 use crate::{
     harness::prepare,
     kinds::{DAEMON_SET, KUBELET_CONFIG, MACHINE_CONFIG, OPERATOR, POOL},
+    others::webhooks::{mirror, raise_ignition},
     stage::{NODES, ROLE_LABEL, exporter, machine_config},
     world::{ROOT, World},
 };
@@ -29,7 +30,12 @@ pub(super) struct Run {
     pub(super) replicas: Vec<Replica>,
     /// Each state of the inputs, from when it came into force.
     pub(super) timeline: Vec<(Instant, Inputs)>,
-    pub(super) generations: BTreeMap<i64, Inputs>,
+    /// Each generation of the resource, from when it was stored. After a restore the numbers repeat.
+    pub(super) generations: Vec<(Instant, i64, Inputs)>,
+    pub(super) restores: Vec<Instant>,
+    /// Those that move images to a mirror and raise the Ignition version, if the cluster has them.
+    pub(super) webhooks: Vec<Webhook>,
+    backup: Option<(Snapshot, Inputs)>,
     pub(super) readiness: Vec<Readiness>,
     /// When requests were kept on their way, so that a write could land after its reason had gone.
     pub(super) delays: Vec<(Instant, Instant)>,
@@ -49,11 +55,35 @@ impl Run {
             replicas: names.map(|name| Replica::new(&world, name, replicas > 1)).collect(),
             world,
             timeline: vec![(Instant::now(), Inputs::default())],
-            generations: [(1, Inputs::default())].into(),
+            generations: vec![(Instant::now(), 1, Inputs::default())],
+            restores: Vec::new(),
+            webhooks: Vec::new(),
+            backup: None,
             readiness: Vec::new(),
             delays: Vec::new(),
             settled_on: POOLS.map(|_| Some(Value::Null)),
         }
+    }
+
+    pub(super) async fn add_webhooks(&mut self) {
+        let cluster = &self.world.cluster;
+        self.webhooks.push(cluster.webhook(DAEMON_SET.plural, mirror).await.unwrap());
+        self.webhooks.push(cluster.webhook(MACHINE_CONFIG.plural, raise_ignition).await.unwrap());
+    }
+
+    pub(super) async fn back_up(&mut self) {
+        self.backup = Some((self.world.cluster.snapshot().await.unwrap(), self.inputs()));
+    }
+
+    /// Restores the last backup, if there is one.
+    pub(super) async fn restore(&mut self) {
+        let Some((snapshot, inputs)) = &self.backup else { return };
+        self.world.cluster.restore(snapshot).await.unwrap();
+        let generation = self.world.field(OPERATOR, ROOT, "/metadata/generation").await.as_i64().unwrap();
+        self.timeline.push((Instant::now(), *inputs));
+        self.generations.push((Instant::now(), generation, *inputs));
+        self.restores.push(Instant::now());
+        self.settled_on = POOLS.map(|_| None);
     }
 
     pub(super) fn start(&mut self, replica: usize) {
@@ -85,7 +115,7 @@ impl Run {
         match edit {
             Edit::Group(..) | Edit::Reverse | Edit::PauseResource(_) => {
                 let root = world.patch(OPERATOR, ROOT, inputs.resource()).await;
-                self.generations.insert(root["metadata"]["generation"].as_i64().unwrap(), inputs);
+                self.generations.push((Instant::now(), root["metadata"]["generation"].as_i64().unwrap(), inputs));
             }
             Edit::PausePool(pool, paused) => {
                 world.patch(POOL, POOLS[pool], json!({"spec": {"paused": paused}})).await;

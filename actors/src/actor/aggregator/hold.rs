@@ -53,7 +53,7 @@ impl Hold {
         }
     }
 
-    /// The root has changed, or something has failed.
+    /// The root has changed, or a child is not done.
     pub(super) fn distrust(&mut self) {
         if let Self::AfterStart { trusted_until, .. } = self {
             *trusted_until = None;

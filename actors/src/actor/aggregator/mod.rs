@@ -53,11 +53,6 @@ impl<C: Controller> Aggregator<C> {
     pub(super) fn new(peers: Arc<Peers<C>>, scope: Arc<ControllerScope>, caches: Arc<[Arc<Cache>]>) -> Self {
         Self { peers, scope, caches, roots: HashMap::new() }
     }
-
-    fn scope_of(&self, id: &RootId) -> Option<Arc<Scope>> {
-        let cache = self.caches.iter().find(|cache| cache.get(&id.key).is_some_and(|root| *root.uid == *id.uid))?;
-        Some(Scope::new(self.scope.clone(), cache.clone(), id.clone()))
-    }
 }
 
 impl<C: Controller> Actor for Aggregator<C> {
@@ -71,16 +66,16 @@ impl<C: Controller> Actor for Aggregator<C> {
             message,
             AggregatorMessage::Expect(_) | AggregatorMessage::Report(..) | AggregatorMessage::Recover(_)
         );
-        let mut root = match (self.roots.remove_entry(&id.uid), &message) {
-            (_, AggregatorMessage::Forget) => return Ok(()),
-            (Some(root), _) => root,
-            (None, _) if starts => {
-                let state = RootStatus::new(now, services.config.max_backoff);
-                (id.uid.clone(), Box::new(Root { state, writer: None, write: None, timer: None }))
-            }
-            (None, _) => return Ok(()),
+        if starts && !self.roots.contains_key(&id.uid) {
+            let state = RootStatus::new(now, services.config.max_backoff);
+            self.roots.insert(id.uid.clone(), Box::new(Root { state, writer: None, write: None, timer: None }));
+        }
+        let Some(root) = self.roots.get_mut(&id.uid) else { return Ok(()) };
+        let Root { state, writer, write, timer } = &mut **root;
+        let scope = || {
+            let cache = self.caches.iter().find(|cache| cache.get(&id.key).is_some_and(|root| *root.uid == *id.uid))?;
+            Some(Scope::new(self.scope.clone(), cache.clone(), id.clone()))
         };
-        let (_, Root { state, writer, write, timer }) = (&root.0, &mut *root.1);
         match message {
             AggregatorMessage::Due => *timer = None,
             AggregatorMessage::Written(_) => {
@@ -92,7 +87,7 @@ impl<C: Controller> Actor for Aggregator<C> {
         for effect in state.handle(message, now, || services.caches.awaited_until(now)) {
             match effect {
                 Effect::Write(snapshot) => {
-                    let (peers, scope, id) = (self.peers.clone(), self.scope_of(&id), id.clone());
+                    let (peers, scope, id) = (self.peers.clone(), scope(), id.clone());
                     let writer = writer.get_or_insert_default().clone();
                     *write = Some(Task::new(tokio::spawn(async move {
                         let written = Box::pin(write_status(&*peers.controller, scope, &writer, snapshot)).await;
@@ -104,10 +99,13 @@ impl<C: Controller> Actor for Aggregator<C> {
                 }
                 Effect::CancelTimer => *timer = None,
                 Effect::CheckClaim => self.peers.supervisor.send((id.clone(), SupervisorMessage::ClaimChanged)),
-                Effect::WarnOfContest => self.scope_of(&id).into_iter().for_each(status_writer::warn_of_contest),
+                Effect::WarnOfContest => scope().into_iter().for_each(status_writer::warn_of_contest),
+                Effect::Forget => {
+                    self.roots.remove(&id.uid);
+                    break;
+                }
             }
         }
-        self.roots.insert(root.0, root.1);
         Ok(())
     }
 }

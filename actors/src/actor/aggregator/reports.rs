@@ -81,6 +81,12 @@ impl<C: Controller> Reports<C> {
         &mut self.entries[child.0]
     }
 
+    /// Whether nothing is known of a revision after this one.
+    pub(super) fn end_by(&self, last: Revision) -> bool {
+        let reported = self.entries.iter().filter_map(|entry| entry.report.as_ref()).map(|report| report.revision);
+        reported.chain(self.expected.as_ref().map(|expected| expected.revision)).all(|revision| revision <= last)
+    }
+
     /// How many children have not reported for their present revision.
     pub(super) fn unreported(&self) -> usize {
         self.unreported

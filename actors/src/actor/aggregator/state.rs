@@ -24,6 +24,8 @@ pub(super) enum Effect<C: Controller> {
     CheckClaim,
     /// Say that another writer keeps undoing the status.
     WarnOfContest,
+    /// Drop all that is kept for the root.
+    Forget,
 }
 
 /// Why the stored status may be wrong.
@@ -84,10 +86,10 @@ impl<C: Controller> RootStatus<C> {
         match message {
             AggregatorMessage::Expect(expected) => self.expect(expected, now),
             AggregatorMessage::Report(child, report) => {
-                let (unreported, failed) = (self.reports.unreported(), report.step.is_failed());
+                let (unreported, is_done) = (self.reports.unreported(), report.step.is_done());
                 if self.reports.record(child, report) {
                     self.doubt = Doubt::Outdated;
-                    self.hold.iter_mut().filter(|_| failed).for_each(Hold::distrust);
+                    self.hold.iter_mut().filter(|_| !is_done).for_each(Hold::distrust);
                     self.hold
                         .iter_mut()
                         .filter(|_| self.reports.unreported() < unreported)
@@ -101,7 +103,9 @@ impl<C: Controller> RootStatus<C> {
             AggregatorMessage::StatusChanged(version) => self.foreign_version = Some(version),
             AggregatorMessage::Due => self.timer = None,
             AggregatorMessage::Written(written) => self.written(written, now, &mut effects),
-            AggregatorMessage::Forget => self.reports = Reports::new(),
+            AggregatorMessage::Forget(last) if self.reports.end_by(last) => return vec![Effect::Forget],
+            // The root has come back, and a message about that has overtaken this one.
+            AggregatorMessage::Forget(_) => {}
         }
         self.schedule(now, listed, &mut effects);
         effects

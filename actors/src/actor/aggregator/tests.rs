@@ -52,6 +52,7 @@ impl Model {
                 Effect::DueAt(at) => self.timer = Some(at),
                 Effect::CancelTimer => self.timer = None,
                 Effect::CheckClaim | Effect::WarnOfContest => {}
+                Effect::Forget => self.state = Self::new().state,
             }
         }
         self
@@ -133,6 +134,14 @@ fn the_event_of_our_own_write_causes_no_other_and_someone_elses_does() {
     model.expect(StoredStatus::Absent, &[], true).send(Message::StatusChanged(5));
     assert_eq!(model.end_write(Written::Done { sent: Some((0, 5)), recheck: None }).wait(1).times(), [0]);
     assert_eq!(model.send(Message::StatusChanged(6)).wait(1).times(), [0, 1000]);
+}
+
+#[test]
+fn a_root_that_has_come_back_is_not_forgotten() {
+    let mut model = Model::new();
+    model.expect(StoredStatus::Absent, &[7], true).send(Message::Forget(5)).done(0, 7, 1);
+    assert_eq!(model.trees(), [("Done", 1)]);
+    assert_eq!(model.send(Message::Forget(7)).send(Message::StatusChanged(9)).wait(9).times(), [0]);
 }
 
 #[test]

@@ -50,8 +50,8 @@ pub(super) struct Children<C: Controller> {
 }
 
 impl<C: Controller> Children<C> {
-    pub(super) fn new(max_backoff: Duration) -> Self {
-        Self { all: Vec::new(), planned: Vec::new(), retiring: 0, last_revision: 0, max_backoff }
+    pub(super) fn new(last_revision: Revision, max_backoff: Duration) -> Self {
+        Self { all: Vec::new(), planned: Vec::new(), retiring: 0, last_revision, max_backoff }
     }
 
     pub(super) fn is_empty(&self) -> bool {

@@ -40,6 +40,6 @@ pub(super) enum Effect<C: Controller> {
     /// Send itself `Dispatch`.
     Dispatch,
     Confirmed(oneshot::Sender<()>),
-    /// Drop all that is kept for the root.
-    Forget,
+    /// Drop all that is kept for the root, whose last revision this was.
+    Forget(Revision),
 }

@@ -92,7 +92,12 @@ impl<C: Controller> Supervisor<C> {
         let caches: Arc<[_]> = services.root_caches(&root_watches).into();
         let controller = registered.controller.clone();
         let peers = Arc::new(Peers { controller, supervisor: mailbox.clone(), aggregator: Mailbox::new() });
-        let around = Surroundings { peers: peers.clone(), handle: registered.handle.clone(), actors: HashMap::new() };
+        let around = Surroundings {
+            peers: peers.clone(),
+            handle: registered.handle.clone(),
+            next_revision: 0,
+            actors: HashMap::new(),
+        };
         let supervisor = Self { scope, caches: caches.clone(), roots: HashMap::new(), around, aggregator: None };
         let (_, ended) = mailbox.spawn(supervisor, None).await?;
 
@@ -118,7 +123,7 @@ impl<C: Controller> Supervisor<C> {
     /// Starts on the root that the caches hold under `key`, if there is one.
     fn admit(&mut self, key: &Key) -> Option<RootId> {
         let (cache, record) = self.caches.iter().find_map(|cache| Some((cache, cache.get(key)?)))?;
-        let root = Root::new(Scope::new(self.scope.clone(), cache.clone(), RootId::of(&record)));
+        let root = Root::new(Scope::new(self.scope.clone(), cache.clone(), RootId::of(&record)), &self.around);
         Some(self.roots.entry(key.clone()).or_insert(Box::new(root)).scope.id())
     }
 }

@@ -108,7 +108,12 @@ fn stored_status(root: &Record, generation: Option<i64>) -> StoredStatus {
     let observed = serde_json::from_str::<Observed>(status)
         .ok()
         .and_then(|status| status.conditions.iter().chain([&status]).filter_map(|part| part.observed_generation).max());
-    if observed.is_some() && observed < generation { StoredStatus::Outdated } else { StoredStatus::Current }
+    match observed {
+        // A schema's default, by the convention of kstatus.
+        Some(..=0) => StoredStatus::Absent,
+        Some(_) if observed < generation => StoredStatus::Outdated,
+        _ => StoredStatus::Current,
+    }
 }
 
 /// Runs a controller's plan, turning a panic, an overrun or a repeated tree name into a failure.

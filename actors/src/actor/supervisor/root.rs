@@ -14,14 +14,17 @@ use crate::{
         tree::Peers,
     },
     cache::Subscriber,
+    leadership::fence::Revision,
     observe::events,
-    scope::{RootId, Scope},
+    scope::Scope,
 };
 
 /// What the effects on all of a supervisor's roots need.
 pub(super) struct Surroundings<C: Controller> {
     pub(super) peers: Arc<Peers<C>>,
     pub(super) handle: Handle,
+    /// Above those of every forgotten root, since a root can leave a watch by label and come back with the same uid.
+    pub(super) next_revision: Revision,
     /// Whose each running tree actor is.
     pub(super) actors: HashMap<ActorId, (Arc<Scope>, ChildId)>,
 }
@@ -39,8 +42,8 @@ pub(super) struct Root<C: Controller> {
 }
 
 impl<C: Controller> Root<C> {
-    pub(super) fn new(scope: Arc<Scope>) -> Self {
-        let state = RootState::new(scope.services.config.max_backoff);
+    pub(super) fn new(scope: Arc<Scope>, around: &Surroundings<C>) -> Self {
+        let state = RootState::new(around.next_revision, scope.services.config.max_backoff);
         Self { scope, state, trees: Vec::new(), subscriber: None, task: None, elsewhere: false }
     }
 
@@ -68,13 +71,11 @@ impl<C: Controller> Root<C> {
         let length = added.max().unwrap_or(0).max(self.trees.len());
         self.trees.reserve_exact(length - self.trees.len());
         self.trees.resize_with(length, || None);
+        let is_needed = !matches!(effects.last(), Some(Effect::Forget(_)));
         for effect in effects {
-            if let Effect::Forget = effect {
-                return Ok(false);
-            }
             self.carry_out(effect, around).await?;
         }
-        Ok(true)
+        Ok(is_needed)
     }
 
     async fn carry_out(&mut self, effect: Effect<C>, around: &mut Surroundings<C>) -> Result<(), Crash> {
@@ -107,7 +108,7 @@ impl<C: Controller> Root<C> {
             Effect::ToAggregator(message) => peers.aggregator.send((scope.id(), message)),
             Effect::Dispatch => peers.supervisor.send((scope.id(), SupervisorMessage::Dispatch)),
             Effect::Confirmed(reply) => _ = reply.send(()),
-            Effect::Forget => {}
+            Effect::Forget(last) => around.next_revision = around.next_revision.max(last + 1),
         }
         Ok(())
     }
@@ -123,7 +124,7 @@ impl<C: Controller> Root<C> {
     fn plan(&mut self, peers: Arc<Peers<C>>, check_claim: bool) {
         let scope = self.scope.clone();
         let subscriber = self.subscriber.get_or_insert_with(|| {
-            let (supervisor, root): (_, RootId) = (peers.supervisor.clone(), scope.id());
+            let (supervisor, root) = (peers.supervisor.clone(), scope.id());
             let replan = move || supervisor.send((root.clone(), SupervisorMessage::RootChanged));
             Arc::new(Subscriber::new(&scope.services.caches.index, replan))
         });

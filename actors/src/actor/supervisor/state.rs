@@ -9,6 +9,7 @@ use crate::{
     Controller,
     actor::messages::{AggregatorMessage, ExpectedReports, Job, PlanOutcome, PlannedRoot, Role, SupervisorMessage},
     client::backoff::Backoff,
+    leadership::fence::Revision,
 };
 
 /// Passes that wait for a plan.
@@ -43,13 +44,14 @@ pub(super) struct RootState<C: Controller> {
 }
 
 impl<C: Controller> RootState<C> {
-    pub(super) fn new(max_backoff: Duration) -> Self {
+    /// Its revisions come after `revision`.
+    pub(super) fn new(revision: Revision, max_backoff: Duration) -> Self {
         Self {
             planning: Planning::Idle,
             planned: None,
             claim: ClaimState::Unchecked,
             claim_changed: false,
-            children: Children::new(max_backoff),
+            children: Children::new(revision, max_backoff),
             backoff: Backoff::up_to(max_backoff),
         }
     }
@@ -159,7 +161,8 @@ impl<C: Controller> RootState<C> {
 
     fn dispatch(&mut self, effects: &mut Vec<Effect<C>>) {
         if matches!(self.planning, Planning::Ended) && self.children.is_empty() {
-            return effects.extend([Effect::ToAggregator(AggregatorMessage::Forget), Effect::Forget]);
+            let last = self.children.last_revision;
+            return effects.extend([Effect::ToAggregator(AggregatorMessage::Forget(last)), Effect::Forget(last)]);
         }
         self.children.update_pruner(effects);
         let expected = ExpectedReports {

@@ -46,7 +46,7 @@ fn plan(shared: Option<u8>, trees: &BTreeMap<u8, u8>) -> PlanOutcome<Numbers> {
 impl Model {
     fn new() -> Self {
         let (children, planning, forgotten, expected, log) = Default::default();
-        Self { state: RootState::new(Duration::from_secs(60)), children, planning, forgotten, expected, log }
+        Self { state: RootState::new(0, Duration::from_secs(60)), children, planning, forgotten, expected, log }
     }
 
     fn send(&mut self, message: Message<Numbers>) -> &mut Self {
@@ -102,7 +102,7 @@ impl Model {
             }
             Effect::Dispatch => _ = self.send(Message::Dispatch),
             Effect::Confirmed(reply) => _ = reply.send(()),
-            Effect::Forget => {
+            Effect::Forget(_) => {
                 assert!(self.children.is_empty());
                 self.forgotten = true;
             }

@@ -1,0 +1,86 @@
+//! Other controllers that write, or control, the operator's objects.
+
+use std::time::Duration;
+
+use serde_json::json;
+use tokio::time::timeout;
+
+use crate::{
+    harness::{On, Scenario, scenarios},
+    kinds::{CONFIG_MAP, DAEMON_SET, KUBELET_CONFIG, MACHINE_CONFIG, POOL},
+    stage::{custom, exporter, machine_config, plain},
+    world::World,
+};
+
+pub(super) fn all() -> Vec<Scenario> {
+    let mut all = scenarios![On::Both =>
+        a_machine_config_that_another_controls_is_never_touched,
+        config_maps_that_a_kubelet_config_controls_are_ours,
+        a_toleration_that_keeps_coming_back_is_contested,
+    ];
+    all.extend(scenarios![On::Memory => a_fight_settles_to_a_write_a_minute_and_clears_by_itself]);
+    all
+}
+
+fn controlled_by(owner: &serde_json::Value) -> serde_json::Value {
+    let (name, uid) = (&owner["metadata"]["name"], &owner["metadata"]["uid"]);
+    json!([{"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": name, "uid": uid, "controller": true}])
+}
+
+async fn a_machine_config_that_another_controls_is_never_touched(mut world: World) {
+    world.add_pools(&["a", "b"]).await;
+    let metadata = json!({"ownerReferences": controlled_by(&world.get(POOL, "b").await)});
+    let theirs = world.put(MACHINE_CONFIG, &machine_config("a"), json!({"metadata": metadata, "spec": {}})).await;
+    world.set_groups([custom("a")]).await;
+    world.start();
+    world.until(async || world.verdict().await.ends_with("it is controlled by MachineConfigPool b"), true).await;
+    for (groups, pools) in [(vec![plain("a")], &["a"][..]), (Vec::new(), &[])] {
+        world.set_groups(groups).await;
+        world.converge(pools).await;
+    }
+    assert_eq!(world.get(MACHINE_CONFIG, &machine_config("a")).await, theirs);
+}
+
+async fn config_maps_that_a_kubelet_config_controls_are_ours(mut world: World) {
+    let owner = controlled_by(&world.put(KUBELET_CONFIG, "unrelated", json!({"spec": {}})).await);
+    let labels = json!({"numaresourcesoperator.nodetopology.openshift.io/name": "numaresourcesoperator"});
+    for pool in ["a", "removed"] {
+        world.put(CONFIG_MAP, &exporter(pool), json!({"metadata": {"ownerReferences": owner, "labels": labels}})).await;
+    }
+    world.put(CONFIG_MAP, "theirs", json!({"metadata": {"ownerReferences": owner}})).await;
+    world.available_with(&["a"], [plain("a")]).await;
+    let left: Vec<_> = world.list(CONFIG_MAP).await.iter().map(|map| map["metadata"]["name"].clone()).collect();
+    assert_eq!(left, ["theirs"]);
+}
+
+/// Puts its toleration back whenever it is gone, for ever.
+async fn rival(world: &World) {
+    loop {
+        world.until(async || world.template("a", "/spec/tolerations").await.is_null(), true).await;
+        let tolerations = json!([{"key": "theirs", "operator": "Exists"}]);
+        world
+            .patch(DAEMON_SET, &exporter("a"), json!({"spec": {"template": {"spec": {"tolerations": tolerations}}}}))
+            .await;
+    }
+}
+
+async fn a_toleration_that_keeps_coming_back_is_contested(mut world: World) {
+    world.available_with(&["a"], [plain("a")]).await;
+    // A real server calls a client that names no manager "unknown".
+    let who = if world.cluster.kubeconfig().is_some() { r#"the field manager "unknown""# } else { "another writer" };
+    let problem =
+        format!("DaemonSet numaresources/{}: {who} keeps changing spec.template.spec.tolerations", exporter("a"));
+    let verdict = format!("Degraded/Contested: 1/1 failed; {problem}");
+    tokio::select! {
+        () = rival(&world) => {}
+        () = world.until_verdict(&verdict) => {}
+    }
+}
+
+async fn a_fight_settles_to_a_write_a_minute_and_clears_by_itself(mut world: World) {
+    world.available_with(&["a"], [plain("a")]).await;
+    timeout(Duration::from_secs(600), rival(&world)).await.unwrap_err();
+    assert!(world.writes(DAEMON_SET).len() < 20, "{:?}", world.writes(DAEMON_SET));
+    world.converge(&["a"]).await;
+    assert!(world.template("a", "/spec/tolerations").await.is_null());
+}
