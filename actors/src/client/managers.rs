@@ -10,13 +10,27 @@ pub(crate) fn manager(object: &str, field: &FieldPath, ours: &str) -> String {
     field_manager(object, field, ours).map_or("another writer".into(), |name| format!("the field manager {name:?}"))
 }
 
-/// Who last wrote `field`. Nobody manages a field that has been removed, so failing that, who else last wrote any.
-fn field_manager(object: &str, field: &FieldPath, ours: &str) -> Option<String> {
+/// Whether `manager` wrote the object's reference to the owner with this uid.
+pub(crate) fn sets_owner(object: &str, uid: &str, manager: &str) -> bool {
+    let entries =
+        managed_fields(object).into_iter().flatten().filter(|entry| entry.manager.as_deref() == Some(manager));
+    let reference = format!(r#"k:{{"uid":"{uid}"}}"#);
+    entries
+        .filter_map(|entry| entry.fields_v1)
+        .any(|set| set.0["f:metadata"]["f:ownerReferences"].get(&reference).is_some())
+}
+
+fn managed_fields(object: &str) -> Option<Vec<ManagedFieldsEntry>> {
     #[derive(Deserialize)]
     struct Partial {
         metadata: ObjectMeta,
     }
-    let entries = serde_json::from_str::<Partial>(object).ok()?.metadata.managed_fields?;
+    serde_json::from_str::<Partial>(object).ok()?.metadata.managed_fields
+}
+
+/// Who last wrote `field`. Nobody manages a field that has been removed, so failing that, who else last wrote any.
+fn field_manager(object: &str, field: &FieldPath, ours: &str) -> Option<String> {
+    let entries = managed_fields(object)?;
     let depth = |entry: &ManagedFieldsEntry| {
         let mut set = entry.fields_v1.as_ref().map(|fields| &fields.0);
         let mut descend = |name: &str| {

@@ -30,7 +30,8 @@ impl Context {
     /// Deletes an object if it exists, subscribes to it, and tells whether it did delete it.
     ///
     /// It calls [`confirm`](Self::confirm) first and names the version that it read, so a stale cache deletes nothing.
-    /// An object that has another controller than the root is an error.
+    /// An object that has another controller than the root is an error, unless the root's own
+    /// [`ensure_unowned`](Self::ensure_unowned) gave it that.
     pub async fn delete<K: Object>(&self, key: impl Into<Key>) -> Result<bool, Error> {
         let (kind, key) = (Kind::of::<K>(), key.into());
         match self.follow(&kind, &key).await?.get(&key) {
@@ -100,7 +101,7 @@ impl Context {
         loop {
             match (purpose, self.scope.control(&record)) {
                 (Purpose::Stray, _) if !self.scope.may_prune(&record) => return Ok(false),
-                (_, Control::Other(problem)) => return Err(Error::Invalid { object: kind.object(&key), problem }),
+                (_, Control::Other(problem)) => self.refuse_unless_made_here(kind, &record, problem).await?,
                 _ => {}
             }
             // With the version, an object that another controller has just taken over is spared.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::ResourceExt;
 use serde::Deserialize;
 use serde_json::Value;
@@ -49,6 +50,8 @@ pub(super) struct Target<'a, K> {
 pub(super) struct Draft {
     pub(super) main: Option<Write>,
     pub(super) status: Option<Write>,
+    /// Why an unowned object seems not to be ours to write.
+    pub(super) objection: Option<String>,
 }
 
 pub(super) struct Write {
@@ -93,8 +96,11 @@ impl<K: Object> Target<'_, K> {
         }
         let objection = live.and_then(|live| self.objection(live, &object));
         if self.relation == Relation::Child {
+            objection.clone().map_or(Ok(()), |problem| Err(self.invalid(problem)))?;
             self.scope.adopt(object.meta_mut()).map_err(|problem| self.invalid(problem))?;
             self.keep_annotations(live, &mut object);
+        } else if self.relation == Relation::Unowned && self.gives_away(live, &object) {
+            object.annotations_mut().insert(KEPT_BY.into(), self.scope.unowned_mark());
         }
         let after = self.encoded(serde_json::to_string(&object))?;
         let draft = self.encoded(match live {
@@ -102,10 +108,7 @@ impl<K: Object> Target<'_, K> {
             Some(_) if before == after => Ok(Draft::default()),
             Some(live) => self.patches(live, &before, &after),
         })?;
-        match objection.filter(|_| self.relation == Relation::Child || draft.main.is_some() || draft.status.is_some()) {
-            Some(problem) => Err(self.invalid(problem).into()),
-            None => Ok(draft),
-        }
+        Ok(Draft { objection, ..draft })
     }
 
     fn named(&self, mut object: K) -> K {
@@ -122,6 +125,13 @@ impl<K: Object> Target<'_, K> {
         let keeps_list = changed.meta().uid.is_some() && changed.meta().owner_references.is_some();
         let taken_over = keeps_list && changed.owner_references().iter().all(|owner| owner.controller != Some(true));
         (self.relation != Relation::Foreign && !taken_over).then_some(problem)
+    }
+
+    /// Whether the change gives the object a controller, or one has done so before.
+    fn gives_away(&self, live: Option<&Record>, changed: &K) -> bool {
+        let is_another = |owner: &OwnerReference| owner.controller == Some(true) && *owner.uid != *self.scope.uid;
+        changed.owner_references().iter().any(is_another)
+            && live.is_none_or(|live| matches!(self.scope.control(live), Control::Nobody))
     }
 
     /// A child without the mark is ours all the same, so it gets one only with a write that is due anyway, unless
@@ -166,6 +176,7 @@ impl<K: Object> Target<'_, K> {
             annotations.as_object_mut().map(|annotations| annotations.remove(ADMITTED));
         }
         Ok(Draft {
+            objection: None,
             main: MergePatch::between(&live, wanted).map(|patch| write(Call::Patch, in_main, patch)),
             status: MergePatch::between(&live_status, wanted_status).map(|it| write(Call::PatchStatus, in_status, it)),
         })
@@ -188,7 +199,7 @@ fn creation(blank: &str, object: String) -> serde_json::Result<Draft> {
     let (Part { status: before }, Part { status }) = (serde_json::from_str(blank)?, serde_json::from_str(&object)?);
     let write = |call| Write { call, differences: Vec::new() };
     let status = (before != status).then(|| write(Call::PatchStatus(status_patch(status))));
-    Ok(Draft { main: Some(write(Call::Create(object))), status })
+    Ok(Draft { main: Some(write(Call::Create(object))), status, objection: None })
 }
 
 fn status_patch(status: Option<Value>) -> Value {

@@ -85,7 +85,7 @@ impl Context {
     }
 
     /// Like [`ensure`](Self::ensure), for an object that must outlive the root or that the root cannot own. It
-    /// too writes to no object that has another controller.
+    /// too writes to no object that has another controller, unless that is one that `change` gave it.
     pub async fn ensure_unowned<K: Object + Default>(
         &self,
         key: impl Into<Key>,

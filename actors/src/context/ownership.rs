@@ -2,9 +2,12 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 
+use super::Context;
 use crate::{
+    Error,
     cache::{LabelId, Owner, Record},
-    object::group,
+    client::{Call, managers::sets_owner},
+    object::{Kind, group},
     scope::Scope,
 };
 
@@ -15,6 +18,7 @@ pub(super) const KEPT_BY: &str = "coppice.dev/controller";
 pub(super) enum Control {
     /// Its controller reference names our root. The uid may be another, since restoring a backup changes it.
     Ours,
+    /// Nobody does, or an owner that this root's own pass gave it with `ensure_unowned`.
     Nobody,
     /// Says who does.
     Other(String),
@@ -25,7 +29,12 @@ impl Scope {
         let Some(Owner { api_version, kind, name, .. }) = record.controller.as_deref() else { return Control::Nobody };
         let in_reach = self.key.namespace().is_none_or(|namespace| record.key.namespace() == Some(namespace));
         if !(in_reach && self.is_root(api_version, kind, name)) {
-            return Control::Other(self.controlled_by(api_version, kind, name));
+            let made_here = record.kept_by.as_deref().is_some_and(|mark| mark == self.unowned_mark());
+            return if made_here {
+                Control::Nobody
+            } else {
+                Control::Other(self.controlled_by(api_version, kind, name))
+            };
         }
         match record.kept_by.as_deref().filter(|name| **name != *self.controller.name) {
             None => Control::Ours,
@@ -34,6 +43,11 @@ impl Scope {
                 self.controller.name
             )),
         }
+    }
+
+    /// What [`KEPT_BY`] says on an object that a pass has given to another owner than the root.
+    pub(super) fn unowned_mark(&self) -> String {
+        format!("{} for {}", self.controller.name, self.key)
     }
 
     /// Where controllers share a root kind, a child without a mark may be any one's.
@@ -74,5 +88,28 @@ impl Scope {
     fn controlled_by(&self, api_version: &str, kind: &str, name: &str) -> String {
         let of_group = if kind == self.kind().name { format!(" of {api_version}") } else { String::new() };
         format!("it is controlled by {kind} {name}{of_group}")
+    }
+}
+
+impl Context {
+    /// Fails with `problem`, unless we gave the object its controller ourselves before there were marks. Only the
+    /// server's managed fields can tell that.
+    pub(super) async fn refuse_unless_made_here(
+        &self,
+        kind: &Kind,
+        record: &Record,
+        problem: String,
+    ) -> Result<(), Error> {
+        let owner = record
+            .controller
+            .as_ref()
+            .filter(|owner| record.kept_by.is_none() && *owner.kind != *self.scope.kind().name);
+        if let Some(owner) = owner {
+            let metadata = self.request(self.permit().await?, kind, &record.key, Call::GetMetadata).await?.text?;
+            if sets_owner(&metadata, &owner.uid, &self.config().name) {
+                return Ok(());
+            }
+        }
+        Err(Error::Invalid { object: kind.object(&record.key), problem })
     }
 }

@@ -90,13 +90,16 @@ impl Context {
                 }
                 (_, cached) => cached,
             };
-            let Draft { main, status } = target.draft(live.as_deref(), change)?;
+            let Draft { main, status, objection } = target.draft(live.as_deref(), change)?;
             let status_differs = status.is_some();
             let Some(mut write) = (if part == Part::Main { main } else { status }) else {
                 self.limits.history.lock().unaltered(&id);
                 return Ok((outcome, status_differs));
             };
             if let Some(live) = &live {
+                if let Some(problem) = objection.filter(|_| held.is_none()) {
+                    self.refuse_unless_made_here(kind, live, problem).await?;
+                }
                 let patch = Patch::new(&id, kind, live, &write.differences, required.unwrap_or_default());
                 match stage {
                     Stage::Admitted(_) => {

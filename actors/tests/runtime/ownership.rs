@@ -3,7 +3,7 @@
 use coppice_actors::{Config, Context, Controller, Plan, Reader, Stop, Summary, Watch};
 use coppice_sandbox::{Fault, Verb};
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
-use kube::{ResourceExt, api::ObjectMeta};
+use kube::{Resource, ResourceExt, api::ObjectMeta};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
@@ -21,6 +21,7 @@ crate::scenarios! {
         a_namesake_of_another_group_keeps_its_child,
         a_change_that_replaces_the_metadata_takes_nothing_over,
         an_object_that_another_controls_is_not_deleted_by_name,
+        what_a_pass_gave_to_another_owner_stays_its_own,
         a_child_taken_over_behind_a_stale_cache_is_not_pruned,
         children_of_a_restored_root_are_adopted_and_pruned,
     ],
@@ -165,6 +166,36 @@ async fn an_object_that_another_controls_is_not_deleted_by_name(world: World) {
     assert_eq!(world.message().await, "ConfigMap ns/g-a: it is controlled by Plot rival");
     world.patch::<ConfigMap>("g-a", json!({"metadata": {"ownerReferences": null}})).await;
     world.gone::<ConfigMap>("g-a").await;
+}
+
+async fn what_a_pass_gave_to_another_owner_stays_its_own(world: World) {
+    let pass: Pass = |tree, cx| {
+        Box::pin(async {
+            let owner = cx.require::<Plot>((&tree.child.0, "host")).await?.controller_owner_ref(&());
+            let give = |map: &mut ConfigMap| {
+                map.metadata.owner_references = Some(owner.iter().cloned().collect());
+                map.data = Some([("value".into(), tree.spec.value.to_string())].into());
+            };
+            match tree.spec.value {
+                0 => cx.delete::<ConfigMap>(tree.child.clone()).await.map(drop)?,
+                _ => cx.ensure_unowned(tree.child.clone(), give).await.map(drop)?,
+            }
+            Ok(())
+        })
+    };
+    world.create::<Plot>("host", json!({"spec": {}})).await;
+    let _running = world.start_passing(pass).await;
+    // The first release left no mark. Only a real server has the managed fields that stand in for it.
+    let unmarked = world.cluster.kubeconfig().map(|_| json!({"metadata": {"annotations": null}}));
+    for patch in [json!({})].into_iter().chain(unmarked) {
+        world.edit(json!({"a": {"value": 1}})).await;
+        world.grown("a", 1).await;
+        world.patch::<ConfigMap>("g-a", patch).await;
+        world.edit(json!({"a": {"value": 2}})).await;
+        world.grown("a", 2).await;
+        world.edit(json!({"a": {"value": 0}})).await;
+        world.gone::<ConfigMap>("g-a").await;
+    }
 }
 
 async fn a_child_taken_over_behind_a_stale_cache_is_not_pruned(world: World) {
