@@ -4,7 +4,7 @@
 pub(super) const MAX_LINE: usize = 1_000;
 
 /// Control characters, line separators, and the marks that reorder the text around them.
-fn is_active(character: char) -> bool {
+pub(super) fn is_active(character: char) -> bool {
     character.is_control()
         || matches!(character, '\u{61C}' | '\u{200E}' | '\u{200F}' | '\u{2028}'..='\u{202E}' | '\u{2066}'..='\u{2069}')
 }

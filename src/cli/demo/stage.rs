@@ -16,7 +16,7 @@ use super::error::DemoError;
 use crate::{
     Platform, Settings,
     api::{openshift::ClusterOperator, status::TreeState},
-    cli::table::{self, Overview, Phase, Row, Sight},
+    cli::table::{self, Overview, Phase, Row, Snapshot},
     platform::cluster::{SINGLETON, VERSION_SOURCE},
     simulated::{self, Options},
 };
@@ -40,7 +40,7 @@ pub(super) struct Stage {
     pub(super) client: Client,
     pub(super) groups: usize,
     operator: Handle,
-    sights: watch::Receiver<Sight>,
+    snapshots: watch::Receiver<Snapshot>,
     _tasks: JoinSet<()>,
     cluster: Cluster,
 }
@@ -64,24 +64,26 @@ impl Stage {
         let mut runtime = Runtime::new(cluster.client());
         let operator = crate::add_to(&mut runtime, settings);
 
-        let (sender, sights) = watch::channel(Sight::default());
+        let (sender, snapshots) = watch::channel(Snapshot::default());
         let following = table::follow(cluster.client(), sender);
         let mut tasks = JoinSet::new();
         tasks.spawn(machines.run(pending()));
         tasks.spawn(runtime.run(pending()));
         tasks.spawn(async { match following.await {} });
         let groups = resource["spec"]["nodeGroups"].as_array().map_or(0, Vec::len);
-        Ok(Self { client: cluster.client(), groups, operator, sights, _tasks: tasks, cluster })
+        Ok(Self { client: cluster.client(), groups, operator, snapshots, _tasks: tasks, cluster })
     }
 
     /// Waits for the resource to change.
     pub(super) async fn next_overview(&mut self) -> Overview {
-        if self.sights.changed().await.is_err() {
+        if self.snapshots.changed().await.is_err() {
             return pending().await;
         }
-        let Sight { overview, trouble } = self.sights.borrow_and_update().clone();
+        let Snapshot { overview, trouble } = self.snapshots.borrow_and_update().clone();
         // The operator is in this process, so a status that is missing or behind is no news.
         let mut overview = Overview { notes: trouble.into_iter().collect(), ..overview.unwrap_or_default() };
+        // No image is pulled, and no flag chooses one.
+        overview.exporter_image = None;
         if overview.trees.is_empty() && overview.condition.is_some() {
             // The status is too large for its lists.
             let trees = self.operator.snapshot().into_iter();

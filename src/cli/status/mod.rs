@@ -1,24 +1,42 @@
-//! `coppice status`: the table of trees, for a live cluster.
+//! `coppice status`: the trees or the nodes of a live cluster.
 
-use std::{io, io::Write, process::ExitCode};
+mod nodes;
+mod wait;
+mod watch;
 
-use k8s_openapi::jiff::Timestamp;
-use kube::Client;
-use tokio::{sync::watch, time::timeout};
+use std::process::ExitCode;
+
+use serde::Serialize;
 
 use super::{
     connect::Connection,
+    escape,
     output::{Outcome, print},
-    signal::shutdown_signal,
-    table::{self, Overview, Screen, Sight, TICK},
+    table::{self, Overview, Screen},
 };
-use crate::api::operator::NAME;
+use crate::{api::operator::NAME, go_compat::duration::GoDuration};
+
+const EXIT_CODES: &str = "Exit codes: 0 whatever the state, 1 if it cannot be read, 2 if a flag is wrong.
+With --wait: 0 once Ready, 3 once Stalled, 4 at the timeout, 130 after Ctrl-C.";
 
 #[derive(Debug, clap::Args)]
+#[command(after_help = EXIT_CODES)]
 pub(crate) struct Command {
     /// Keep showing changes until Ctrl-C, through lost connections too
-    #[arg(short, long)]
+    #[arg(short, long, group = "mode")]
     watch: bool,
+    /// Show changes until the resource's present generation is Ready, or has failed in a way that needs help
+    #[arg(long, group = "mode")]
+    wait: bool,
+    /// How long to --wait, such as 90s or 2h; 0 looks once
+    #[arg(long, value_name = "DURATION", default_value = "10m", requires = "wait", conflicts_with_all = ["watch", "nodes"])]
+    timeout: GoDuration,
+    /// Show each node's exporter pod, and the zones and policy that it publishes
+    #[arg(long, group = "mode")]
+    nodes: bool,
+    /// With --nodes, also count data as stale that has not changed for this long. A quiet node's never changes
+    #[arg(long, value_name = "DURATION", requires = "nodes", conflicts_with_all = ["watch", "wait"])]
+    stale_after: Option<GoDuration>,
     /// With json and --watch, each change is one line
     #[arg(short, long, value_name = "FORMAT", default_value = "table")]
     output: Output,
@@ -40,70 +58,28 @@ impl Command {
     pub(crate) async fn run(self) -> Outcome {
         let client = self.connection.client().await?;
         if self.watch {
-            return watch(client, self.output).await;
+            return watch::run(client, self.output).await;
         }
-        let overview = table::read(&client).await?.0.ok_or(Absent)?;
-        print(&match self.output {
-            Output::Table => Screen::table(&overview),
-            Output::Json => serde_json::to_string_pretty(&overview)? + "\n",
-        })?;
+        if self.wait {
+            return wait::run(client, self.output, self.timeout).await;
+        }
+        let root = table::read(&client).await?.0.ok_or(Absent)?;
+        let text = if self.nodes {
+            let report = nodes::report(&client, &root, self.stale_after).await?;
+            self.output.format(&report, nodes::table)?
+        } else {
+            self.output.format(&Overview::of(&root), Screen::table)?
+        };
+        print(&text)?;
         Ok(ExitCode::SUCCESS)
     }
 }
 
-async fn watch(client: Client, output: Output) -> Outcome {
-    let shutdown = shutdown_signal()?;
-    let (sender, sights) = watch::channel(Sight::default());
-    let shown = async {
-        match output {
-            Output::Table => draw(sights).await,
-            Output::Json => stream(sights).await,
-        }
-    };
-    tokio::select! {
-        () = shutdown => Ok(ExitCode::SUCCESS),
-        never = table::follow(client, sender) => match never {},
-        shown = shown => match shown {
-            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-            _ => Ok(ExitCode::SUCCESS),
-        },
+impl Output {
+    fn format<T: Serialize>(self, value: &T, table: fn(&T) -> String) -> serde_json::Result<String> {
+        Ok(match self {
+            Self::Table => table(value),
+            Self::Json => escape::json(&serde_json::to_string_pretty(value)?) + "\n",
+        })
     }
-}
-
-/// The last overview, with a note on whatever keeps it from being the present one.
-fn annotated(sight: &Sight) -> Overview {
-    let mut overview = sight.overview.clone().unwrap_or_default();
-    match &sight.trouble {
-        Some(trouble) => overview.notes.push(format!("Trying again: {trouble}")),
-        None if sight.overview.is_none() => overview.notes.push(format!("Waiting: {Absent}.")),
-        None => {}
-    }
-    overview
-}
-
-async fn draw(mut sights: watch::Receiver<Sight>) -> io::Result<()> {
-    let (mut screen, mut overview, mut troubled) = (Screen::new(), Overview::default(), false);
-    loop {
-        let changed = timeout(TICK, sights.changed()).await.is_ok();
-        let stamp = Timestamp::now().strftime("%FT%TZ").to_string();
-        if changed {
-            let sight = sights.borrow_and_update();
-            overview = annotated(&sight);
-            if std::mem::replace(&mut troubled, sight.trouble.is_some()) && !troubled {
-                screen.say(&stamp, "Connected.")?;
-            }
-        }
-        screen.show(&stamp, &overview)?;
-    }
-}
-
-async fn stream(mut sights: watch::Receiver<Sight>) -> io::Result<()> {
-    let mut last = None;
-    while sights.changed().await.is_ok() {
-        let overview = annotated(&sights.borrow_and_update());
-        if last.as_ref() != Some(&overview) {
-            writeln!(io::stdout(), "{}", serde_json::to_string(last.insert(overview))?)?;
-        }
-    }
-    Ok(())
 }

@@ -13,7 +13,10 @@ use tokio::{
 };
 
 use super::Overview;
-use crate::api::operator::{NAME, NUMAResourcesOperator};
+use crate::{
+    api::operator::{NAME, NUMAResourcesOperator},
+    cli::escape,
+};
 
 const DEADLINE: Duration = Duration::from_secs(30);
 /// How long the server is asked to keep a watch open. One that stays silent for much longer has been cut unnoticed.
@@ -41,7 +44,7 @@ impl From<kube::Error> for ReadError {
     fn from(error: kube::Error) -> Self {
         match error {
             kube::Error::Api(status) if status.code == 404 => Self::NotServed,
-            kube::Error::Api(status) => Self::Refused(status.message),
+            kube::Error::Api(status) => Self::Refused(escape::line(&status.message)),
             error => Self::Failed(Box::new(error)),
         }
     }
@@ -54,7 +57,7 @@ fn root_cause(error: &kube::Error) -> String {
 
 /// The latest that is known.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Sight {
+pub(crate) struct Snapshot {
     /// `None` if there is no resource, or it has never been read.
     pub(crate) overview: Option<Overview>,
     /// Why the overview may be out of date.
@@ -65,32 +68,32 @@ fn by_name() -> String {
     format!("metadata.name={NAME}")
 }
 
-/// The resource's overview if it exists, and the version to watch from.
-pub(crate) async fn read(client: &Client) -> Result<(Option<Overview>, String), ReadError> {
+/// The resource if it exists, and the version to watch from.
+pub(crate) async fn read(client: &Client) -> Result<(Option<NUMAResourcesOperator>, String), ReadError> {
     let (api, params) = (Api::<NUMAResourcesOperator>::all(client.clone()), ListParams::default().fields(&by_name()));
     let list = timeout(DEADLINE, api.list(&params)).await.map_err(|_| ReadError::Silent(DEADLINE))??;
-    Ok((list.items.first().map(Overview::of), list.metadata.resource_version.unwrap_or_default()))
+    Ok((list.items.into_iter().next(), list.metadata.resource_version.unwrap_or_default()))
 }
 
 /// Publishes each state of the resource, and starts over whenever the connection is lost.
-pub(crate) async fn follow(client: Client, sights: watch::Sender<Sight>) -> Infallible {
+pub(crate) async fn follow(client: Client, snapshots: watch::Sender<Snapshot>) -> Infallible {
     loop {
-        if let Err(error) = watch_once(&client, &sights).await {
-            sights.send_modify(|sight| sight.trouble = Some(error.to_string()));
+        if let Err(error) = watch_once(&client, &snapshots).await {
+            snapshots.send_modify(|snapshot| snapshot.trouble = Some(error.to_string()));
         }
         sleep(RETRY).await;
     }
 }
 
-async fn watch_once(client: &Client, sights: &watch::Sender<Sight>) -> Result<(), ReadError> {
-    let publish = |overview| drop(sights.send_replace(Sight { overview, trouble: None }));
-    let (overview, version) = read(client).await?;
+async fn watch_once(client: &Client, snapshots: &watch::Sender<Snapshot>) -> Result<(), ReadError> {
+    let publish = |overview| drop(snapshots.send_replace(Snapshot { overview, trouble: None }));
+    let (overview, version) = read(client).await.map(|(root, version)| (root.as_ref().map(Overview::of), version))?;
     let api = Api::<NUMAResourcesOperator>::all(client.clone());
     let params = WatchParams::default().fields(&by_name()).timeout(WATCH_SECONDS);
     let opened = Instant::now();
     // Published once the watch is asked for, so that a refused one does not make the trouble come and go.
     let events = timeout(DEADLINE, api.watch(&params, &version)).await;
-    sights.send_modify(|sight| sight.overview.clone_from(&overview));
+    snapshots.send_modify(|snapshot| snapshot.overview.clone_from(&overview));
     let mut events = pin!(events.map_err(|_| ReadError::Silent(DEADLINE))??);
     publish(overview);
     while let Some(event) = timeout(SILENCE, events.next()).await.map_err(|_| ReadError::Silent(SILENCE))? {
@@ -100,7 +103,7 @@ async fn watch_once(client: &Client, sights: &watch::Sender<Sight>) -> Result<()
             WatchEvent::Bookmark(_) => {}
             // The version has expired, which the next list mends.
             WatchEvent::Error(status) if status.code == 410 => return Ok(()),
-            WatchEvent::Error(status) => return Err(ReadError::Refused(status.message)),
+            WatchEvent::Error(status) => return Err(ReadError::Refused(escape::line(&status.message))),
         }
     }
     if opened.elapsed() < FULL_WATCH { Err(ReadError::Cut) } else { Ok(()) }

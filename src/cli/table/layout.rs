@@ -5,6 +5,7 @@ use std::{cmp::Reverse, collections::BTreeMap};
 use console::{Alignment, Style, measure_text_width, pad_str, style, truncate_str};
 
 use super::overview::{Overview, Phase, Row, VerdictType};
+use crate::cli::escape;
 
 /// With more trees than this, a terminal gets a count for each phase and the slowest trees.
 pub(super) const MAX_ROWS: usize = 20;
@@ -13,6 +14,7 @@ const BAR: usize = 20;
 const PHASE: usize = "Rebooting".len();
 /// Wide enough for two-digit counts, so that the columns stay put as rows change.
 const COUNT: usize = "10/10 nodes".len();
+const COVERED: &str = "COVERED";
 /// A message column narrower than this would say nothing.
 const MIN_MESSAGE: usize = 14;
 const SPINNER: [&str; 10] = ["⠋", "⠙", "⠹", "⠸", "⠼", "⠴", "⠦", "⠧", "⠇", "⠏"];
@@ -34,8 +36,12 @@ pub(super) fn lines(overview: &Overview, frame: Frame) -> Vec<String> {
     let height = frame.height.unwrap_or(usize::MAX);
     let mut lines = headline(overview, frame.width);
     lines.truncate((height / 4).max(1));
+    let mut uncovered = wrap(&overview.coverage_warning().unwrap_or_default(), frame.width);
+    uncovered.truncate(height / 8);
     let notes = overview.notes.iter().flat_map(|note| wrap(note, frame.width));
-    lines.extend(notes.map(|line| style(line).yellow().to_string()));
+    lines.extend(notes.chain(uncovered).map(|line| style(line).yellow().to_string()));
+    let image = overview.exporter_image.iter().map(|it| format!("Exporter image: {} ({})", it.image, it.source));
+    lines.extend(image.flat_map(|image| wrap(&image, frame.width)).take(height / 8));
     if !overview.trees.is_empty() {
         lines.push(String::new());
         let mut rows: Vec<_> = overview.trees.iter().collect();
@@ -99,7 +105,10 @@ fn summary(overview: &Overview, frame: Frame) -> Vec<String> {
 /// As the terminal narrows, the bar shrinks, then the messages go, then the bar.
 fn table(title: &str, rows: &[&Row], frame: Frame) -> Vec<String> {
     let count = rows.iter().map(|row| row.count().len()).fold(COUNT, usize::max);
-    let spare = frame.width.saturating_sub(2 + 2 + PHASE + 2 + count);
+    let covered = rows.iter().map(|row| row.coverage().len()).max().filter(|width| *width > 0);
+    let covered = covered.map(|width| width.max(COVERED.len()));
+    let coverage = |text: &str| covered.map(|width| format!("  {text:width$}")).unwrap_or_default();
+    let spare = frame.width.saturating_sub(2 + 2 + PHASE + 2 + count + coverage("").len());
     let name = rows.iter().map(|row| measure_text_width(&row.name)).fold(title.len(), usize::max);
     let name = name.min(spare.max(title.len()));
     let spare = spare.saturating_sub(name);
@@ -112,7 +121,7 @@ fn table(title: &str, rows: &[&Row], frame: Frame) -> Vec<String> {
     let message = Some(spare.saturating_sub(progress - count + 2)).filter(|width| *width >= MIN_MESSAGE);
 
     let last = if message.is_some() { "MESSAGE" } else { "" };
-    let header = format!("  {title:name$}  {:PHASE$}  {:progress$}  {last}", "PHASE", "PROGRESS");
+    let header = format!("  {title:name$}  {:PHASE$}  {:progress$}{}  {last}", "PHASE", "PROGRESS", coverage(COVERED));
     let mut lines = vec![style(header.trim_end()).dim().to_string()];
     for row in rows {
         let size = |count: i32| usize::try_from(count).unwrap_or(0);
@@ -124,11 +133,12 @@ fn table(title: &str, rows: &[&Row], frame: Frame) -> Vec<String> {
         // What went wrong is never cut short: it goes under its row.
         let below = row.phase.is_failure() && message.is_none_or(|width| measure_text_width(&remark) > width);
         lines.push(format!(
-            "{} {}  {:PHASE$}  {gauge}{:count$}  {}",
+            "{} {}  {:PHASE$}  {gauge}{:count$}{}  {}",
             mark(row.phase, frame),
             pad_str(&cut(&printable(&row.name), name), name, Alignment::Left, None),
             colour(row.phase).apply_to(format!("{:?}", row.phase)),
             row.count(),
+            coverage(&row.coverage()),
             message.filter(|_| !below).map(|width| cut(&remark, width)).unwrap_or_default(),
         ));
         if below {
@@ -165,9 +175,9 @@ fn bar(phase: Phase, done: usize, total: usize, width: usize) -> String {
     format!("{}{}", colour(phase).apply_to("█".repeat(filled)), style("░".repeat(width - filled)).dim())
 }
 
-/// Text from a cluster must not move the cursor.
+/// Text from a cluster must not move the cursor, or reorder what follows it.
 pub(super) fn printable(text: &str) -> String {
-    text.replace(char::is_control, " ")
+    text.replace(escape::is_active, " ")
 }
 
 fn cut(text: &str, width: usize) -> String {

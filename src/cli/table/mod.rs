@@ -7,11 +7,14 @@ mod screen;
 #[cfg(test)]
 mod tests;
 
-pub(super) use self::follow::read;
 #[cfg(feature = "demo")]
 pub(crate) use self::overview::{Phase, Row};
+pub(super) use self::{
+    follow::{ReadError, read},
+    overview::{Readiness, VerdictType},
+};
 pub(crate) use self::{
-    follow::{Sight, follow},
+    follow::{Snapshot, follow},
     overview::Overview,
     screen::{Screen, TICK},
 };

@@ -9,7 +9,7 @@ use crate::{
     api::{
         is_paused,
         operator::NUMAResourcesOperator,
-        status::{OperatorStatus, Progress, TreeState, TreeStatus},
+        status::{Coverage, ExporterImage, OperatorStatus, Progress, TreeState, TreeStatus},
     },
     manifests::exporter_name,
 };
@@ -22,9 +22,30 @@ pub(crate) struct Overview {
     pub(crate) observed_generation: Option<i64>,
     /// `None` until an operator has written a status.
     pub(crate) condition: Option<Verdict>,
+    pub(crate) readiness: Readiness,
+    /// The condition of that name, if the operator sets it.
+    pub(crate) nodes_covered: Option<NodesCovered>,
+    /// An older CRD prunes it.
+    pub(crate) exporter_image: Option<ExporterImage>,
     /// Why the rest is less than the whole truth.
     pub(crate) notes: Vec<String>,
     pub(crate) trees: Vec<Row>,
+}
+
+/// Where the resource's present generation stands, by the rules of kstatus.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub(crate) enum Readiness {
+    Ready,
+    /// Also while the status is missing or behind, and while the resource is being deleted.
+    #[default]
+    Reconciling,
+    Stalled,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub(crate) struct NodesCovered {
+    pub(crate) status: String,
+    pub(crate) message: String,
 }
 
 /// The one of Degraded, Progressing and Available that holds.
@@ -50,6 +71,8 @@ pub(crate) struct Row {
     pub(crate) reason: String,
     pub(crate) message: String,
     pub(crate) progress: Option<Progress>,
+    /// An older CRD prunes it.
+    pub(crate) nodes: Option<Coverage>,
     pub(crate) since: Option<Time>,
 }
 
@@ -85,18 +108,31 @@ impl Phase {
 
 impl Row {
     pub(crate) fn new(name: &str, phase: Phase, reason: &str, message: &str) -> Self {
-        Self { name: name.into(), phase, reason: reason.into(), message: message.into(), progress: None, since: None }
+        Self {
+            name: name.into(),
+            phase,
+            reason: reason.into(),
+            message: message.into(),
+            progress: None,
+            nodes: None,
+            since: None,
+        }
     }
 
     fn of(tree: &TreeStatus) -> Self {
         let row = Self::new(&tree.name, Phase::of(tree.state, &tree.reason), &tree.reason, &tree.message);
-        Self { progress: tree.progress, since: Some(tree.last_transition_time.clone()), ..row }
+        Self { progress: tree.progress, nodes: tree.nodes, since: Some(tree.last_transition_time.clone()), ..row }
     }
 
     /// Such as `3/10 nodes`, or nothing.
     pub(crate) fn count(&self) -> String {
         let unit = if self.phase == Phase::Rolling { "pods" } else { "nodes" };
         self.progress.map(|Progress { done, total }| format!("{done}/{total} {unit}")).unwrap_or_default()
+    }
+
+    /// Such as `3/4`, or nothing.
+    pub(super) fn coverage(&self) -> String {
+        self.nodes.map(|Coverage { covered, total }| format!("{covered}/{total}")).unwrap_or_default()
     }
 
     /// The message without the count that it may end in.
@@ -111,17 +147,30 @@ impl Overview {
         let status = root.status.as_ref().unwrap_or(&blank);
         let types = [VerdictType::Degraded, VerdictType::Progressing, VerdictType::Available];
         let found = types.into_iter().find_map(|type_| Some((type_, holding(status, &format!("{type_:?}"))?)));
+        let covered = status.conditions.iter().find(|condition| condition.type_ == "NodesCovered");
         let mut overview = Self {
             generation: root.metadata.generation,
-            observed_generation: found.and_then(|(_, condition)| condition.observed_generation),
+            // The conditions come first, since an operator that does not know `observedGeneration` leaves it as it was.
+            observed_generation: found.and_then(|(_, it)| it.observed_generation.or(status.observed_generation)),
             condition: found.map(|(type_, it)| Verdict {
                 type_,
                 reason: it.reason.clone(),
                 message: it.message.clone(),
             }),
+            readiness: Readiness::Reconciling,
+            nodes_covered: covered.map(|it| NodesCovered { status: it.status.clone(), message: it.message.clone() }),
+            exporter_image: status.exporter_image.clone(),
             notes: Vec::new(),
             trees: status.trees.iter().map(Row::of).collect(),
         };
+        if overview.is_current() && root.metadata.deletion_timestamp.is_none() {
+            overview.readiness = match found {
+                Some((VerdictType::Available, _)) => Readiness::Ready,
+                // An operator that retries a failure says so. One from before kstatus's conditions never does.
+                Some((VerdictType::Degraded, _)) if holding(status, "Reconciling").is_none() => Readiness::Stalled,
+                _ => Readiness::Reconciling,
+            };
+        }
         let notes = &mut overview.notes;
         if root.metadata.deletion_timestamp.is_some() {
             notes.push("The resource is being deleted.".into());
@@ -143,15 +192,19 @@ impl Overview {
         }
         overview
     }
-}
 
-#[cfg(feature = "demo")]
-impl Overview {
+    /// Which nodes have no exporter, or why that is unknown.
+    pub(super) fn coverage_warning(&self) -> Option<String> {
+        let NodesCovered { status, message } = self.nodes_covered.as_ref()?;
+        (status != "True" && !message.is_empty()).then(|| format!("NodesCovered is {status}: {message}"))
+    }
+
     /// Whether it describes the resource as it is now.
     pub(crate) fn is_current(&self) -> bool {
         self.condition.is_some() && self.observed_generation == self.generation
     }
 
+    #[cfg(feature = "demo")]
     pub(crate) fn is_available(&self) -> bool {
         self.is_current() && self.condition.as_ref().is_some_and(|it| it.type_ == VerdictType::Available)
     }

@@ -136,6 +136,7 @@ pub(super) fn changes(before: &Overview, now: &Overview) -> Vec<String> {
     };
     let mut old: HashMap<_, _> = before.trees.iter().map(|row| (&row.name, row)).collect();
     let mut lines: Vec<_> = now.notes.iter().filter(|note| !before.notes.contains(note)).cloned().collect();
+    lines.extend(now.coverage_warning().filter(|warning| before.coverage_warning().as_ref() != Some(warning)));
     for row in &now.trees {
         let old = old.remove(&row.name);
         if (!many || row.phase.is_failure()) && old.is_none_or(|old| line(old) != line(row)) {

@@ -2,7 +2,7 @@ use console::{measure_text_width, strip_ansi_codes};
 use serde_json::{Value, json};
 
 use super::{
-    Overview,
+    Overview, Readiness,
     layout::{self, Frame},
     screen::changes,
 };
@@ -122,4 +122,48 @@ fn a_status_that_is_missing_behind_or_truncated_says_so() {
     let conditions = [condition("Progressing", "9/9000 completed"), condition("StatusTruncated", "too large")];
     let truncated = overview(2, json!({"conditions": conditions}));
     assert_eq!(shown(&truncated, 80, 24), ["Progressing: 9/9000 completed", "There are no rows: too large."]);
+}
+
+#[test]
+fn coverage_and_the_image_are_shown_where_the_status_has_them() {
+    let mut partly = available("web");
+    partly["nodes"] = json!({"covered": 3, "total": 4});
+    let mut uncovered = condition("NodesCovered", "web-4 has a\u{202E}taint");
+    uncovered["status"] = "False".into();
+    let status = json!({
+        "conditions": [condition("Available", ""), uncovered],
+        "exporterImage": {"image": "example.test/rte:1", "source": "Flag"},
+        "trees": [partly, available("db")],
+    });
+    let wanted = [
+        "Available",
+        "NodesCovered is False: web-4 has a taint",
+        "Exporter image: example.test/rte:1 (from --image-exporter)",
+        "",
+        "  TREE  PHASE      PROGRESS                          COVERED  MESSAGE",
+        "✓ web   Available  ████████████████████              3/4",
+        "✓ db    Available  ████████████████████",
+    ];
+    assert_eq!(shown(&overview(2, status), 100, 24), wanted);
+}
+
+#[test]
+fn only_the_present_generation_is_ready_or_stalled() {
+    let readiness = |generation, holding: &[&str]| {
+        let conditions = Value::from_iter(holding.iter().map(|type_| condition(type_, "")));
+        overview(generation, json!({"conditions": conditions})).readiness
+    };
+    assert_eq!(readiness(2, &["Available", "Ready"]), Readiness::Ready);
+    assert_eq!(readiness(2, &["Degraded", "Stalled"]), Readiness::Stalled);
+    // As the Go operator writes them.
+    assert_eq!((readiness(2, &["Available"]), readiness(2, &["Degraded"])), (Readiness::Ready, Readiness::Stalled));
+    for (generation, holding) in [
+        (3, &["Available", "Ready"][..]),
+        (3, &["Degraded", "Stalled"]),
+        (2, &["Degraded", "Reconciling"]),
+        (2, &["Progressing", "Ready"]),
+        (2, &[]),
+    ] {
+        assert_eq!(readiness(generation, holding), Readiness::Reconciling, "{generation} {holding:?}");
+    }
 }

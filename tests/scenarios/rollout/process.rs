@@ -66,9 +66,13 @@ impl Running {
     }
 
     /// Sends what Ctrl-C does, and returns the exit code.
-    pub(super) async fn interrupt(mut self) -> Option<i32> {
+    pub(super) async fn interrupt(self) -> Option<i32> {
         let kill = format!("kill -s INT {}", self.child.id().unwrap());
         assert!(Command::new("/bin/sh").args(["-c", &kill]).status().unwrap().success());
+        self.exit_code().await
+    }
+
+    pub(super) async fn exit_code(mut self) -> Option<i32> {
         timeout(PATIENCE, self.child.wait()).await.unwrap().unwrap().code()
     }
 }

@@ -84,4 +84,8 @@ async fn a_watch_follows_the_resource_through_a_restart_of_the_server(mut world:
 async fn status_tells_when_the_operator_is_not_installed(world: World) {
     let ended = status(&world, "table");
     assert!(ended.code == Some(1) && ended.errors.contains("the operator is not installed"), "{ended:?}");
+    for mode in ["--wait", "--nodes"] {
+        let other = run(&["status", mode, "--kubeconfig", kubeconfig(&world)], "");
+        assert_eq!((other.code, &other.errors), (Some(1), &ended.errors));
+    }
 }
