@@ -8,7 +8,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::{ResourceExt, core::Selector};
 use serde_json::{Value, json};
 
-use super::views::{KubeletConfig, MachineConfig, PoolConfigStatus};
+use super::views::{KubeletConfig, KubeletConfigStatus, MachineConfig, selected_pools};
 use crate::{
     api::machine_config::{MachineConfigPool, PoolCondition, ROLE_LABEL},
     manifests::put,
@@ -60,7 +60,9 @@ fn file(config: &KubeletConfig) -> Result<Value, String> {
 }
 
 async fn pools(config: &KubeletConfig, cx: &Reader) -> Result<Vec<String>, Stop> {
-    let Some(selector) = config.spec.pools() else { return Ok(Vec::new()) };
+    let Some(selector) = selected_pools(config.spec.machine_config_pool_selector.as_ref()) else {
+        return Ok(Vec::new());
+    };
     Ok(cx.keys::<MachineConfigPool>(None, &selector).await?.iter().map(|key| key.name().to_owned()).collect())
 }
 
@@ -86,7 +88,7 @@ impl Controller for KubeletConfigs {
     type Root = KubeletConfig;
     type Tree = Generated;
     type State = ();
-    type Status = Option<PoolConfigStatus>;
+    type Status = Option<KubeletConfigStatus>;
 
     /// A rejected KubeletConfig has no tree, so its earlier MachineConfigs stay.
     async fn plan(&self, config: &KubeletConfig, cx: &Reader) -> Result<Plan<Generated>, Stop> {
@@ -119,7 +121,7 @@ impl Controller for KubeletConfigs {
         Ok(())
     }
 
-    fn status(&self, summary: &Summary<'_, Self>) -> Option<PoolConfigStatus> {
+    fn status(&self, summary: &Summary<'_, Self>) -> Option<KubeletConfigStatus> {
         let stored = summary.stored.and_then(Option::as_ref);
         let (type_, status, message) = match summary.step {
             Step::Done => ("Success", "True", "Success"),
@@ -134,7 +136,7 @@ impl Controller for KubeletConfigs {
             message: message.into(),
             last_transition_time: unchanged.map_or(Some(Time(summary.now)), |last| last.last_transition_time.clone()),
         };
-        Some(PoolConfigStatus { observed_generation: summary.root.metadata.generation, conditions: vec![condition] })
+        Some(KubeletConfigStatus { observed_generation: summary.root.metadata.generation, conditions: vec![condition] })
     }
 
     /// A bare API server has no garbage collector.

@@ -8,12 +8,11 @@ use k8s_openapi::{
 };
 use serde_json::json;
 
-use super::views::ContainerRuntimeConfig;
 use crate::{
     Platform,
     api::{
         crd,
-        machine_config::{KubeletConfig, MachineConfig, MachineConfigPool},
+        machine_config::{ContainerRuntimeConfig, KubeletConfig, MachineConfig, MachineConfigPool},
         openshift::{APIServer, ClusterOperator, ClusterVersion, Infrastructure, SecurityContextConstraints},
     },
 };

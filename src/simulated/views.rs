@@ -25,21 +25,12 @@ use crate::{
 /// Makes a type with a `metadata` field stand for the same kind as another.
 macro_rules! view {
     ($view:ty as $kind:ty, $scope:ty) => {
-        view!(
-            $view as $kind,
-            $scope,
-            <$kind as k8s_openapi::Resource>::KIND,
-            <$kind as k8s_openapi::Resource>::URL_PATH_SEGMENT
-        );
-    };
-    // For another kind of the same group and version.
-    ($view:ty as $kind:ty, $scope:ty, $name:expr, $plural:expr) => {
         impl k8s_openapi::Resource for $view {
             const API_VERSION: &'static str = <$kind as k8s_openapi::Resource>::API_VERSION;
             const GROUP: &'static str = <$kind as k8s_openapi::Resource>::GROUP;
-            const KIND: &'static str = $name;
+            const KIND: &'static str = <$kind as k8s_openapi::Resource>::KIND;
             const VERSION: &'static str = <$kind as k8s_openapi::Resource>::VERSION;
-            const URL_PATH_SEGMENT: &'static str = $plural;
+            const URL_PATH_SEGMENT: &'static str = <$kind as k8s_openapi::Resource>::URL_PATH_SEGMENT;
             type Scope = $scope;
         }
 
@@ -75,50 +66,27 @@ impl Default for MachineConfig {
     }
 }
 
+/// A KubeletConfig with a status to write.
 #[derive(Debug, Default, Deserialize, Serialize)]
 #[serde(default)]
 pub(super) struct KubeletConfig {
     pub(super) metadata: ObjectMeta,
-    pub(super) spec: PoolConfigSpec,
-    pub(super) status: Option<PoolConfigStatus>,
+    pub(super) spec: machine_config::KubeletConfigSpec,
+    pub(super) status: Option<KubeletConfigStatus>,
 }
 view!(KubeletConfig as machine_config::KubeletConfig, ClusterResourceScope);
 
-#[derive(Debug, Default, Deserialize, Serialize)]
-#[serde(default)]
-pub(super) struct ContainerRuntimeConfig {
-    pub(super) metadata: ObjectMeta,
-    pub(super) spec: PoolConfigSpec,
-    pub(super) status: Option<PoolConfigStatus>,
-}
-view!(
-    ContainerRuntimeConfig as KubeletConfig,
-    ClusterResourceScope,
-    "ContainerRuntimeConfig",
-    "containerruntimeconfigs"
-);
-
-/// Of either kind that configures pools.
-#[derive(Debug, Default, Deserialize, Serialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(super) struct PoolConfigSpec {
-    machine_config_pool_selector: Option<LabelSelector>,
-    pub(super) kubelet_config: Value,
-}
-
-impl PoolConfigSpec {
-    /// A selector that is absent, empty or malformed selects no pool.
-    pub(super) fn pools(&self) -> Option<Selector> {
-        selector::parse(self.machine_config_pool_selector.as_ref()?).ok().filter(|selector| !selector.selects_all())
-    }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(super) struct PoolConfigStatus {
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct KubeletConfigStatus {
     pub(super) observed_generation: Option<i64>,
-    /// `Success` or `Failure`, and the last one counts.
+    #[serde(default)]
     pub(super) conditions: Vec<PoolCondition>,
+}
+
+/// The pools that a KubeletConfig or a ContainerRuntimeConfig selects. An absent, empty or malformed selector has none.
+pub(super) fn selected_pools(labels: Option<&LabelSelector>) -> Option<Selector> {
+    selector::parse(labels?).ok().filter(|selector| !selector.selects_all())
 }
 
 /// A DaemonSet with only what says where its pods go and how fast they are replaced.

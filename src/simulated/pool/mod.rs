@@ -27,10 +27,10 @@ use self::{
 use super::{
     node_state::{DESIRED, NodeState},
     taints,
-    views::{ContainerRuntimeConfig, KubeletConfig, MachineConfig, PoolConfigSpec, PoolConfigStatus},
+    views::{MachineConfig, selected_pools},
 };
 use crate::{
-    api::machine_config::{MachineConfigPool, PoolSpec, PoolStatus},
+    api::machine_config::{ContainerRuntimeConfig, KubeletConfig, MachineConfigPool, PoolSpec, PoolStatus},
     platform::selector::{self, InvalidSelector},
 };
 
@@ -118,16 +118,15 @@ impl Controller for Pools {
 
 /// A rejected KubeletConfig or ContainerRuntimeConfig stops its pools' rendering, and no condition of theirs says so.
 async fn has_rejected_config(pool: &MachineConfigPool, cx: &Reader) -> bool {
-    let is_rejected = |spec: &PoolConfigSpec, status: &Option<PoolConfigStatus>| {
-        status.as_ref().and_then(|status| status.conditions.last()).is_some_and(|last| last.type_ == "Failure")
-            && spec.pools().is_some_and(|pools| pools.matches(pool.labels()))
-    };
     // A cluster need not have either CRD.
     let all = Selector::default();
     let kubelets = cx.list::<KubeletConfig>(None, &all).await.unwrap_or_default();
     let runtimes = cx.list::<ContainerRuntimeConfig>(None, &all).await.unwrap_or_default();
-    kubelets.iter().any(|it| is_rejected(&it.spec, &it.status))
-        || runtimes.iter().any(|it| is_rejected(&it.spec, &it.status))
+    let kubelets = kubelets.iter().map(|it| (&it.spec.machine_config_pool_selector, &it.status));
+    let runtimes = runtimes.iter().map(|it| (&it.spec.machine_config_pool_selector, &it.status));
+    kubelets.chain(runtimes).any(|(pools, status)| {
+        status.rejection().is_some() && selected_pools(pools.as_ref()).is_some_and(|pools| pools.matches(pool.labels()))
+    })
 }
 
 async fn merge(
