@@ -92,7 +92,13 @@ impl Phase {
     pub(crate) fn of(state: TreeState, reason: &str) -> Self {
         match (state, reason) {
             (TreeState::Completed, _) => Self::Available,
-            (TreeState::Failed, "MachineConfigPoolNodeDegraded" | "MachineConfigPoolRenderDegraded") => Self::Degraded,
+            (
+                TreeState::Failed,
+                "MachineConfigPoolNodeDegraded"
+                | "MachineConfigPoolRenderDegraded"
+                | "MachineConfigPoolRenderBlocked"
+                | "MachineConfigPoolImageBuildDegraded",
+            ) => Self::Degraded,
             (TreeState::Failed, _) => Self::Failed,
             (TreeState::Updating, "MachineConfigPoolPaused") => Self::Paused,
             (TreeState::Updating, "MachineConfigPoolIsUpdating") => Self::Rebooting,
@@ -126,7 +132,7 @@ impl Row {
 
     /// Such as `3/10 nodes`, or nothing.
     pub(crate) fn count(&self) -> String {
-        let unit = if self.phase == Phase::Rolling { "pods" } else { "nodes" };
+        let unit = if self.phase == Phase::Rolling || self.reason == "ExporterFailed" { "pods" } else { "nodes" };
         self.progress.map(|Progress { done, total }| format!("{done}/{total} {unit}")).unwrap_or_default()
     }
 
