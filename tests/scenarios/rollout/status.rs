@@ -10,7 +10,7 @@ use super::{
 use crate::{
     harness::{On, Scenario, scenarios},
     kinds::{OPERATOR, POOL},
-    stage::plain,
+    stage::{custom, plain},
     world::{ROOT, World},
 };
 
@@ -41,7 +41,7 @@ async fn status_shows_what_there_is_and_says_what_is_missing(mut world: World) {
     let absent = status(&world, "table");
     assert!(absent.code == Some(1) && absent.errors.contains("no NUMAResourcesOperator named"), "{absent:?}");
     let _running = simulate(&world, world.admin.clone(), &[Pool::new("a", 2), Pool::new("b", 2).paused()]).await;
-    world.set_groups([plain("a"), plain("b")]).await;
+    world.set_groups([plain("a"), custom("b")]).await;
     assert_shows(&world, &["There is no status yet"]);
 
     world.start();
@@ -52,6 +52,16 @@ async fn status_shows_what_there_is_and_says_what_is_missing(mut world: World) {
     let json: Value = serde_json::from_str(&status(&world, "json").out).unwrap();
     assert_eq!(json["condition"]["type"], "Progressing");
     assert_eq!(json!([json["trees"][0]["phase"], json["trees"][1]["phase"]]), json!(["Available", "Paused"]));
+    assert_eq!(json["nodesCovered"]["status"], world.condition("NodesCovered").await["status"]);
+    // The Go operator's CRD prunes both.
+    let stored = world.status().await;
+    assert_eq!(
+        (&json["exporterImage"], &json["trees"][0]["nodes"]),
+        (&stored["exporterImage"], &stored["trees"][0]["nodes"])
+    );
+    if stored.get("trees").is_some() {
+        assert_shows(&world, &["Exporter image: example.test/exporter:1 (from --image-exporter)", "COVERED", "█ 2/2"]);
+    }
 
     world.patch_status(OPERATOR, ROOT, json!({"trees": null})).await;
     assert_shows(&world, &[&rows[..], &["There is no status.trees"]].concat());
@@ -64,7 +74,7 @@ async fn a_watch_follows_the_resource_through_a_restart_of_the_server(mut world:
     let (mut table, mut json) = (watch("table"), watch("json"));
     table.until("Waiting: this cluster has no NUMAResourcesOperator").await;
     let _running = simulate(&world, world.admin.clone(), &[Pool::new("a", 2).paused()]).await;
-    world.set_groups([plain("a")]).await;
+    world.set_groups([custom("a")]).await;
     world.start();
     table.until("a Paused").await;
 
