@@ -4,6 +4,7 @@ mod apply;
 mod change;
 mod diff;
 mod error;
+mod image;
 mod live;
 mod merge;
 mod others;

@@ -11,7 +11,7 @@ use super::{
     apply::{self, Applier, Method},
     change::Change,
     error::{PlanError, decode},
-    live,
+    image, live,
     others::{self, Other},
     overlay::Overlay,
     pods,
@@ -59,6 +59,9 @@ pub(super) async fn plan(
         }
         None
     };
+    if let Some(operator) = &operator {
+        report.exporter_image = Some(image::of(client, &settings, operator).await?);
+    }
     let roots = Roots { operator, scheduler };
 
     let can_reboot = |object: &Value| settings.platform.has_openshift_apis() && others::can_reboot(object);

@@ -1,7 +1,7 @@
 //! What the writes do to the pods of the exporters and of the scheduler.
 
 use k8s_openapi::{
-    api::core::v1::{Node, NodeSelectorRequirement, PodSpec, Taint, Toleration},
+    api::core::v1::{Node, NodeSelectorRequirement, PodSpec},
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
 use kube::{Client, ResourceExt};
@@ -12,6 +12,7 @@ use super::{
     change::Change,
     live::{self, ReadError},
 };
+use crate::controllers::node_groups::coverage::forbids;
 
 #[derive(Debug, Serialize)]
 pub(super) struct Pods {
@@ -75,7 +76,7 @@ pub(super) fn of(change: &Change, nodes: &[Node]) -> Vec<Pods> {
     effects.into_iter().flatten().collect()
 }
 
-/// Whether the DaemonSet controller puts such a pod on a node that is healthy.
+/// Whether the DaemonSet controller puts such a pod on the node.
 fn runs_on(pod: &PodSpec, node: &Node) -> bool {
     let labels = node.labels();
     let holds = |rule: &NodeSelectorRequirement| {
@@ -89,19 +90,10 @@ fn runs_on(pod: &PodSpec, node: &Node) -> bool {
     };
     let affinity = pod.affinity.as_ref().and_then(|affinity| affinity.node_affinity.as_ref());
     let required = affinity.and_then(|affinity| affinity.required_during_scheduling_ignored_during_execution.as_ref());
-    let taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
-    let mut taints = taints.filter(|it| it.effect != "PreferNoSchedule" && !it.key.starts_with("node.kubernetes.io/"));
+    let mut taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
     pod.node_selector.iter().flatten().all(|(key, value)| labels.get(key) == Some(value))
         && required.is_none_or(|it| {
             it.node_selector_terms.iter().any(|term| term.match_expressions.iter().flatten().all(holds))
         })
-        && taints.all(|taint| pod.tolerations.iter().flatten().any(|toleration| tolerates(toleration, taint)))
-}
-
-fn tolerates(toleration: &Toleration, taint: &Taint) -> bool {
-    let [key, value, effect, actual] = [&toleration.key, &toleration.value, &toleration.effect, &taint.value]
-        .map(|it| it.as_deref().unwrap_or_default());
-    ["", &taint.effect].contains(&effect)
-        && ["", &taint.key].contains(&key)
-        && (toleration.operator.as_deref() == Some("Exists") || value == actual)
+        && !taints.any(|taint| forbids(taint, pod.tolerations.as_deref().unwrap_or_default()))
 }

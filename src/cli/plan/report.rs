@@ -9,13 +9,15 @@ use super::{
     reboots::{Reboot, Reboots},
     unknown::Unknown,
 };
-use crate::Settings;
+use crate::{Settings, api::status::ExporterImage};
 
 #[derive(Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Report {
     pub(super) platform: String,
     pub(super) namespace: String,
+    /// `None` without a NUMAResourcesOperator.
+    pub(super) exporter_image: Option<ExporterImage>,
     /// What applying the input does to the resources themselves.
     pub(super) resources: Vec<Change>,
     /// What it does to its other objects that can reboot nodes.

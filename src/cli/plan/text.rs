@@ -27,6 +27,7 @@ const INVALID_GROUP: (&str, &str) = (
 pub(super) fn of(report: &Report) -> String {
     let mut lines = vec![format!("Plan for {}, namespace {}", report.platform, report.namespace)];
     lines.extend(report.notes.iter().cloned());
+    lines.extend(report.exporter_image.iter().map(|it| format!("Exporter image: {} ({})", it.image, it.source)));
     let mut section = |title: &str, entries: &mut dyn Iterator<Item = String>| {
         let mut entries = entries.map(|entry| format!("  {entry}")).peekable();
         if entries.peek().is_some() {

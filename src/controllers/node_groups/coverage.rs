@@ -43,7 +43,7 @@ pub(super) fn tainted<'a>(nodes: &'a [NodeFacts], tolerations: &[Toleration]) ->
     nodes.iter().filter_map(obstacle).collect()
 }
 
-fn forbids(taint: &Taint, tolerations: &[Toleration]) -> bool {
+pub(crate) fn forbids(taint: &Taint, tolerations: &[Toleration]) -> bool {
     let text = |field: &Option<String>| field.clone().unwrap_or_default();
     let tolerates = |toleration: &Toleration| {
         let (key, effect) = (text(&toleration.key), text(&toleration.effect));

@@ -1,6 +1,6 @@
 //! The NUMAResourcesOperator controller: one tree for each node group.
 
-mod coverage;
+pub(crate) mod coverage;
 mod exporter_config;
 mod exporters;
 mod group;

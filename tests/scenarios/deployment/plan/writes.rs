@@ -7,11 +7,14 @@ use serde_json::{Value, json};
 
 use super::user::{Reader, column, file};
 use crate::{
-    deployment::tools::{admin, kubectl},
+    deployment::{
+        process::OPENSHIFT,
+        tools::{admin, coppice, kubectl, run},
+    },
     harness::{On, Scenario, scenarios},
     kinds::{DAEMON_SET, NODE, OPERATOR, POOL, SCHEDULER, global},
     stage::{ROLE_LABEL, custom, exporter, machine_config, plain, with_period},
-    world::{NAMESPACE, ROOT, World},
+    world::{IMAGE, NAMESPACE, ROOT, World},
 };
 
 pub(super) fn all() -> Vec<Scenario> {
@@ -21,6 +24,7 @@ pub(super) fn all() -> Vec<Scenario> {
         a_plan_without_a_file_previews_a_takeover,
         a_plan_that_would_be_wrong_is_an_error,
         a_plan_covers_the_scheduler,
+        a_plan_names_the_exporter_image_and_its_source,
     )
 }
 
@@ -102,7 +106,7 @@ async fn the_operator_writes_what_the_plan_said(mut world: World) {
     assert!(text.contains(r#".args[--sleep-interval]: "--sleep-interval=10s" -> "--sleep-interval=1m0s""#), "{text}");
     assert!(text.ends_with("0 to create, 2 to change, 3 to delete. 6 nodes in 2 pools would REBOOT.\n"), "{text}");
     kubectl(&world, "apply -f -", &second).await.ok();
-    carry_out(&mut world, &plan, &["a", "b", "d"]).await;
+    carry_out(&mut world, &plan, &["a", "b", "c", "d"]).await;
     reader.plan("", "").await.ok();
 
     // As with kubectl, an annotation that the file never had stays.
@@ -199,4 +203,17 @@ async fn a_plan_covers_the_scheduler(mut world: World) {
 
     world.cluster.apply(&input).await.unwrap();
     carry_out(&mut world, &plan, &["a"]).await;
+}
+
+async fn a_plan_names_the_exporter_image_and_its_source(mut world: World) {
+    world.available_with(&["a"], [plain("a")]).await;
+    world.stop().await;
+    let plan = async |flags: &str| {
+        run(coppice(admin(&world)).args(format!("plan {OPENSHIFT} {flags}").split_whitespace()), "").await.stdout
+    };
+    let text = plan("").await;
+    assert!(text.contains(&format!("Exporter image: {IMAGE} (recorded from an earlier --image-exporter)\n")), "{text}");
+    let moved: Value = serde_json::from_str(&plan("--image-exporter=example.test/other:2 -o json").await).unwrap();
+    assert_eq!(moved["exporterImage"], json!({"image": "example.test/other:2", "source": "Flag"}));
+    assert_eq!(column(&moved["pods"], &["effect"]), ["restart"]);
 }
