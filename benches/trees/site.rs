@@ -133,6 +133,13 @@ impl Site {
         self.patch(&path, json!({"status": status})).await
     }
 
+    /// Shows a group's pool as having reached this rendered MachineConfig.
+    pub(crate) async fn finish_rollout(&self, group: usize, rendered: &str) -> Result<()> {
+        let conditions = json!([{"type": "Updated", "status": "True"}]);
+        let status = json!({"observedGeneration": 1, "configuration": {"name": rendered}, "conditions": conditions});
+        self.patch(&format!("{POOLS}/{}/status", pool(group)), json!({"status": status})).await
+    }
+
     /// Shows a group's pool as rolling its nodes.
     pub(crate) async fn start_rollout(&self, group: usize) -> Result<()> {
         let conditions = json!([{"type": "Updated", "status": "False"}, {"type": "Updating", "status": "True"}]);
@@ -156,6 +163,7 @@ impl Site {
         }
         #[derive(Deserialize)]
         struct Status {
+            #[serde(default)]
             conditions: Vec<Condition>,
         }
         self.own.set(Requests { all: self.own.get().all + 1.0, ..self.own.get() });

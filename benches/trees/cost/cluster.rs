@@ -20,6 +20,9 @@ pub(crate) async fn rendered_configs(mut subject: Subject<'_>) -> Result<()> {
     let name = |number: usize| format!("rendered-{}-{number:032x}", pool(number % GROUPS));
     let at_target = |group, pool: &mut Value| pool["spec"]["configuration"] = json!({"name": name(group)});
     let site = Site::with_pools(Backend::Real, GROUPS, at_target).await?;
+    for group in 0..GROUPS {
+        site.finish_rollout(group, &name(group)).await?;
+    }
     let file = |path: &str, contents: &[u8]| {
         let source = format!("data:text/plain;charset=utf-8;base64,{}", BASE64_STANDARD.encode(contents));
         json!({"path": path, "mode": 420, "overwrite": true, "contents": {"source": source}})
