@@ -122,8 +122,10 @@ impl<'a> PoolState<'a> {
             false => self.behind().next().is_some() && self.holding_back().is_empty(),
             true => {
                 let all_ready = status.ready_machine_count >= status.machine_count;
+                // A pool that has never had a status has no nodes to move.
+                let is_behind = status.observed_generation.is_some() && !self.is_observed();
                 status.updated_machine_count < status.machine_count
-                    || (!self.is_observed() && spec.configuration.name != status.configuration.name)
+                    || (is_behind && spec.configuration.name != status.configuration.name)
                     || (all_ready && status.condition("Updated", "False").is_some())
             }
         };

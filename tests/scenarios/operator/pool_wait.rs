@@ -232,6 +232,7 @@ async fn a_status_about_the_previous_change_is_not_trusted_at_start(mut world: W
 
 async fn a_group_without_a_config_waits_only_while_its_pool_rolls(mut world: World) {
     world.add_bare_pool("a").await;
+    world.render_pool("a").await;
     world.set_groups([plain("a")]).await;
     world.start();
     world.report_pods("a", NODES, NODES).await;
