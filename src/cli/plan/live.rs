@@ -8,7 +8,6 @@ use kube::{
 };
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use thiserror_ext::AsReport;
 
 const DEADLINE: Duration = Duration::from_secs(30);
 /// Small, since a rendered MachineConfig is large.
@@ -28,11 +27,6 @@ pub(super) enum ReadError {
     Failed(String, #[source] Box<kube::Error>),
     #[error("cannot read {0}: no answer within {DEADLINE:?}")]
     Silent(String),
-}
-
-/// An error with its causes.
-pub(super) fn describe(error: &impl std::error::Error) -> String {
-    error.to_report_string()
 }
 
 /// A cluster-scoped object as it is stored, or `None` if it or its whole kind does not exist.

@@ -25,6 +25,7 @@ use std::{
     path::PathBuf,
     process::ExitCode,
 };
+use thiserror_ext::AsReport;
 
 use self::{
     apply::Applier,
@@ -100,7 +101,7 @@ impl Command {
         Ok(ExitCode::from(code.unwrap_or_else(|error| {
             let text = match error {
                 PlanError::Manifest(list) => list.to_string(),
-                error => escape::line(&live::describe(&error)),
+                error => escape::line(&error.to_report_string()),
             };
             let _ = writeln!(io::stderr(), "error: {text}");
             2

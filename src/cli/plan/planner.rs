@@ -6,12 +6,13 @@ use k8s_openapi::Resource;
 use kube::Client;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
+use thiserror_ext::AsReport;
 
 use super::{
     apply::{self, Applier, Method},
     change::Change,
     error::{PlanError, decode},
-    image, live,
+    image,
     others::{self, Other},
     overlay::Overlay,
     pods,
@@ -109,7 +110,7 @@ pub(super) async fn plan(
     report.later_writes = beyond(&now.writes, resumed.map(|resumed| resumed.writes).unwrap_or_default());
     (report.writes, report.held) = (now.writes, now.held);
     let nodes = pods::nodes(client, report.writes.iter().chain(&report.later_writes)).await.unwrap_or_else(|error| {
-        report.notes.push(format!("Some pods that are shown to restart may stop: {}.", live::describe(&error)));
+        report.notes.push(format!("Some pods that are shown to restart may stop: {}.", error.to_report_string()));
         Vec::new()
     });
     [report.pods, report.later_pods] = [&report.writes, &report.later_writes]

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use kube::{Client, Resource, ResourceExt};
 use serde_json::{Value, json};
+use thiserror_ext::AsReport;
 
 use super::{
     error::{PlanError, decode},
@@ -40,7 +41,7 @@ impl Pools {
         let mut pools = Self::default();
         for (name, (live, given)) in versions {
             let old = live.as_ref().map(decode::<MachineConfigPool>).transpose().unwrap_or_else(|error| {
-                pools.undecodable.push((name, live::describe(&error)));
+                pools.undecodable.push((name, error.to_report_string()));
                 None
             });
             let Some(new) = given.map(decode).transpose()?.or_else(|| old.clone()) else { continue };

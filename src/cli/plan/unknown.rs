@@ -10,6 +10,7 @@ use kube::{
 };
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use thiserror_ext::AsReport;
 
 use super::{
     diff, live,
@@ -35,7 +36,7 @@ pub(super) async fn of(client: &Client, other: &Other, pools: &Pools) -> Option<
     let (old, new) = (other.before().unwrap_or(&Value::Null), &other.stored);
     let differs = |pointer| old.is_null() || old.pointer(pointer) != new.pointer(pointer);
     let problem = match (&other.live, other.reach) {
-        (Err(error), _) => format!("may differ from the cluster's ({})", live::describe(error)),
+        (Err(error), _) => format!("may differ from the cluster's ({})", error.to_report_string()),
         _ if other.is_ambiguous => {
             "has several appliers; name yours with --field-manager or --server-side=false".into()
         }

@@ -19,7 +19,7 @@ use k8s_openapi::api::{
 use self::{image::Trust, plan::Wanted};
 use crate::{
     api::scheduler::{NUMAResourcesScheduler, SchedulerStatus},
-    manifests::scheduler::{self, NAME, access},
+    manifests::scheduler::{self, access, names::NAME},
     platform::{api_server::ApiPorts, cluster::Cluster, nodes},
 };
 

@@ -7,8 +7,8 @@ use kube::ResourceExt;
 use crate::{
     api::text::excerpt,
     manifests::scheduler::{
-        NAME,
         deployment::{is_observed, is_rolled_out},
+        names::NAME,
     },
 };
 

@@ -8,7 +8,7 @@ use kube::core::Selector;
 
 use crate::{
     Platform,
-    manifests::scheduler::{CONTROL_PLANE, MASTER},
+    manifests::scheduler::names::{CONTROL_PLANE, MASTER},
 };
 
 const WORKER: &str = "node-role.kubernetes.io/worker";

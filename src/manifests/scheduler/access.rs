@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding, PolicyRule, Role};
 
-use super::{LEASE, NAME};
+use super::names::{LEASE, NAME};
 use crate::manifests::{access::rule, strings};
 
 /// The name of the ClusterRole and of its binding.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::LEASE;
+use super::names::LEASE;
 use crate::{
     PlatformVersion,
     api::{

@@ -14,7 +14,10 @@ use k8s_openapi::{
     apimachinery::pkg::{api::resource::Quantity, apis::meta::v1::LabelSelector},
 };
 
-use super::{CONTROL_PLANE, MASTER, NAME, POD_LABEL, config::CONFIG_MAP};
+use super::{
+    config::CONFIG_MAP,
+    names::{CONTROL_PLANE, MASTER, NAME, POD_LABEL},
+};
 use crate::{
     Platform,
     api::scheduler::{ResyncDebug, SchedulerSpec},

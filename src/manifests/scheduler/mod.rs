@@ -3,6 +3,7 @@
 pub(crate) mod access;
 pub(crate) mod config;
 pub(crate) mod deployment;
+pub(crate) mod names;
 
 use k8s_openapi::api::core::v1::{ConfigMap, ServiceAccount};
 
@@ -10,6 +11,7 @@ use self::{
     access::{CLUSTER_ROLE, ROLE},
     config::{CONFIG_MAP, Profile},
     deployment::Pods,
+    names::{NAME, POD_LABEL},
 };
 use super::{
     access::Grant,
@@ -17,15 +19,6 @@ use super::{
     network::{self, Traffic},
 };
 use crate::{Settings, go_compat::hash, platform::api_server::ApiPorts};
-
-/// The name of the Deployment, its container and its ServiceAccount.
-pub(crate) const NAME: &str = "secondary-scheduler";
-/// The label of the nodes that it runs on.
-pub(crate) const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
-/// Its earlier name, which is all that the nodes of a cluster that was installed long ago may have.
-pub(crate) const MASTER: &str = "node-role.kubernetes.io/master";
-const POD_LABEL: (&str, &str) = ("app", NAME);
-const LEASE: &str = "numa-scheduler-leader";
 
 /// In the order that they are written.
 pub(crate) fn all<'a>(

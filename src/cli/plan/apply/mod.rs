@@ -10,6 +10,7 @@ use kube::{
     core::Request,
 };
 use serde_json::{Value, json};
+use thiserror_ext::AsReport;
 
 pub(super) use self::method::{Flags, Method};
 use self::{client_side::LAST_APPLIED, server_side::ARGO_CD};
@@ -81,7 +82,7 @@ impl Applier<'_> {
                 // The kind is yet to be installed, or the user may only read.
                 Ok(None) => {}
                 Err(ReadError::Forbidden(_, message)) if !message.contains("denied") => {}
-                Err(error) => self.notes.push(format!("The apply may fail: {}.", live::describe(&error))),
+                Err(error) => self.notes.push(format!("The apply may fail: {}.", error.to_report_string())),
             }
         }
         for object in alternatives.iter_mut().map(|(_, other)| other).chain([&mut stored]) {

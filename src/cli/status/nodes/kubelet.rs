@@ -77,7 +77,7 @@ async fn in_machine_config(client: &Client, name: &str) -> Result<Option<Policy>
     }
     let config = match Api::<MachineConfig>::all(client.clone()).get(name).await {
         Err(kube::Error::Api(status)) if status.code == 404 => return Ok(None),
-        config => config.map_err(describe)?,
+        config => config.map_err(server_message)?,
     };
     let file = rendered::kubelet_file(&config).map_err(|error| format!("MachineConfig {name}: {error}"))?;
     Ok(file.as_ref().map(policy))
@@ -85,7 +85,7 @@ async fn in_machine_config(client: &Client, name: &str) -> Result<Option<Policy>
 
 async fn from_kubelet(client: &Client, node: &str) -> Result<Policy, String> {
     let request = http::Request::get(format!("/api/v1/nodes/{node}/proxy/configz")).body(Vec::new());
-    let text = client.request_text(request.map_err(|error| error.to_string())?).await.map_err(describe)?;
+    let text = client.request_text(request.map_err(|error| error.to_string())?).await.map_err(server_message)?;
     let answer: Value = serde_json::from_str(&text).unwrap_or_default();
     Ok(policy(answer.get("kubeletconfig").ok_or("its kubelet's /configz has no kubeletconfig")?))
 }
@@ -94,7 +94,7 @@ fn policy(kubelet: &Value) -> Policy {
     Policy::new(kubelet["topologyManagerPolicy"].as_str(), kubelet["topologyManagerScope"].as_str())
 }
 
-fn describe(error: kube::Error) -> String {
+fn server_message(error: kube::Error) -> String {
     match error {
         kube::Error::Api(status) => status.message,
         error => error.to_string(),
