@@ -228,7 +228,7 @@ impl Caches {
 
     /// Whether a watch that has worked, and that a pass may rely on, is failing.
     pub(crate) fn any_failing(&self) -> bool {
-        self.all.read().iter().any(|cache| !cache.watch.optional && cache.is_synced() && !cache.is_up())
+        self.all.read().iter().any(|cache| cache.is_synced() && !cache.is_up() && cache.health().required)
     }
 
     pub(crate) fn health(&self) -> Vec<WatchHealth> {

@@ -156,6 +156,12 @@ impl Cache {
             let cut = std::panic::catch_unwind(move || {
                 let whole = object.clone();
                 trim(&mut object);
+                // The caches go by these.
+                for field in ["name", "namespace", "uid", "resourceVersion"] {
+                    if let Some(value) = whole["metadata"].get(field) {
+                        object["metadata"][field] = value.clone();
+                    }
+                }
                 (object != whole).then(|| object.to_string())
             });
             cut.ok()?

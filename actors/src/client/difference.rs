@@ -27,6 +27,13 @@ pub(crate) struct Difference {
     pub(crate) lacks: bool,
 }
 
+impl Difference {
+    /// Whether a wanted field is not there at all.
+    pub(crate) fn is_dropped(&self) -> bool {
+        self.lacks && self.live == digest(&Value::Null)
+    }
+}
+
 impl FieldPath {
     pub(crate) fn status() -> Self {
         Self(vec![Segment::Field("status".into())])

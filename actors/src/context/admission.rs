@@ -3,7 +3,7 @@
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::{Context, draft::ADMITTED, history::WriteId, outcome::Objection};
+use super::{Context, draft::ADMITTED, history::WriteId, objection::Objection};
 use crate::{
     Error,
     cache::Record,
@@ -40,7 +40,12 @@ impl<'a> Patch<'a> {
 
     /// A fingerprint of a Secret would let whoever reads its metadata test guesses at its data.
     pub(super) fn is_recordable(&self) -> bool {
-        self.live.admitted != Some(self.fingerprint) && self.kind.name != "Secret"
+        self.live.admitted != Some(self.fingerprint) && self.kind.name != "Secret" && !self.is_dropped()
+    }
+
+    /// An older schema may be what prunes the field, so it is worth offering again now and then.
+    fn is_dropped(&self) -> bool {
+        self.differences.iter().any(Difference::is_dropped)
     }
 }
 
@@ -50,6 +55,7 @@ impl Context {
     pub(super) fn is_in_vain(&self, patch: &Patch<'_>) -> Result<bool, Error> {
         let retry_at = self.limits.history.lock().alteration(patch.id, patch.fingerprint);
         match (&patch.lost, retry_at) {
+            (None, _) if patch.is_dropped() => Ok(retry_at.is_some_and(|at| Instant::now() < at)),
             (None, _) => Ok(retry_at.is_some() || patch.live.admitted == Some(patch.fingerprint)),
             (Some(field), Some(at)) if Instant::now() < at => Err(self.altered(patch, field, at)),
             (Some(_), _) => Ok(false),

@@ -5,7 +5,7 @@ use tokio::time::Instant;
 use super::{
     Context,
     history::{FieldValue, Held, WriteId},
-    outcome::Objection,
+    objection::Objection,
 };
 use crate::{
     Error,

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use futures::StreamExt;
+use k8s_openapi::api::core::v1::Pod;
 use serde_json::Value;
 
 use tokio::time::Instant;
@@ -30,7 +31,7 @@ impl Context {
     /// Deletes an object if it exists, subscribes to it, and tells whether it did delete it.
     ///
     /// It calls [`confirm`](Self::confirm) first and names the version that it read, so a stale cache deletes nothing.
-    /// An object that has another controller than the root is an error, unless the root's own
+    /// An object that has another controller than the root is an error, unless it is a Pod or the root's own
     /// [`ensure_unowned`](Self::ensure_unowned) gave it that.
     pub async fn delete<K: Object>(&self, key: impl Into<Key>) -> Result<bool, Error> {
         let (kind, key) = (Kind::of::<K>(), key.into());
@@ -101,6 +102,8 @@ impl Context {
         loop {
             match (purpose, self.scope.control(&record)) {
                 (Purpose::Stray, _) if !self.scope.may_prune(&record) => return Ok(false),
+                // Its controller makes another, so deleting a pod restarts it and loses nothing.
+                (Purpose::Named, _) if *kind == Kind::of::<Pod>() => {}
                 (_, Control::Other(problem)) => self.refuse_unless_made_here(kind, &record, problem).await?,
                 _ => {}
             }

@@ -7,7 +7,8 @@ mod delete;
 mod draft;
 mod ensure;
 mod history;
-mod outcome;
+mod objection;
+pub(crate) mod outcome;
 mod ownership;
 mod planned_write;
 mod reader;
@@ -23,8 +24,7 @@ use futures::FutureExt;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-pub(crate) use self::outcome::PassEnd;
-use self::{history::WriteHistory, outcome::Objection};
+use self::{history::WriteHistory, objection::Objection};
 pub use self::{
     planned_write::{Action, PlannedWrite},
     reader::Reader,

@@ -4,26 +4,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::Context;
+use super::{Context, objection::Objection};
 use crate::{Step, Stop};
-
-/// A write of this pass that does not hold.
-pub(super) struct Objection {
-    reason: &'static str,
-    message: String,
-    /// When a pass could end otherwise.
-    until: Instant,
-}
-
-impl Objection {
-    pub(super) fn contested(message: String, until: Instant) -> Self {
-        Self { reason: "Contested", message, until }
-    }
-
-    pub(super) fn altered(message: String, until: Instant) -> Self {
-        Self { reason: "AlteredByAdmission", message, until }
-    }
-}
 
 #[derive(Debug)]
 pub(crate) struct PassEnd {

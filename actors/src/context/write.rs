@@ -75,7 +75,7 @@ impl Context {
         Change { target, change, required }: &mut Change<'_, K, impl FnMut(&mut K) -> Result<(), E>>,
     ) -> Result<(Ensured, bool), E> {
         let (kind, key, is_child) = (&target.kind, &target.key, target.relation == Relation::Child);
-        let id = (cache.id, key.clone(), part);
+        let (id, mut made_here) = ((cache.id, key.clone(), part), None);
         let (mut stage, mut outcome, mut redrafts, mut held, mut whole) =
             (Stage::Unsent, Ensured::Unchanged, 0, None, None);
         loop {
@@ -97,8 +97,10 @@ impl Context {
                 return Ok((outcome, status_differs));
             };
             if let Some(live) = &live {
-                if let Some(problem) = objection.filter(|_| held.is_none()) {
+                if let Some(problem) = objection.filter(|_| made_here != live.controller) {
+                    held = None;
                     self.refuse_unless_made_here(kind, live, problem).await?;
+                    made_here.clone_from(&live.controller);
                 }
                 let patch = Patch::new(&id, kind, live, &write.differences, required.unwrap_or_default());
                 match stage {
@@ -142,9 +144,11 @@ impl Context {
                 continue;
             };
             let stale_codes: &[u16] = if live.is_some() { &[404, 409] } else { &[409] };
-            match self.store(permit, kind, &id, live, write).await {
+            match self.store(permit, kind, &id, live.clone(), write).await {
                 Ok(Stored { record, alone, effective }) => {
-                    outcome = if outcome == Ensured::Unchanged && effective { effect } else { outcome };
+                    // A Secret's `stringData` is never stored, and changes its `data`.
+                    let changed = effective || live.is_some_and(|live| live.body() != record.body());
+                    outcome = if outcome == Ensured::Unchanged && changed { effect } else { outcome };
                     if (effective && required.is_none()) || redrafts == REDRAFTS {
                         return Ok((outcome, status_differs));
                     }

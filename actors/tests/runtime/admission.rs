@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use coppice_actors::{Config, Runtime};
+use coppice_actors::{Config, Ensured, Runtime, Stop};
 use coppice_sandbox::Webhook;
 use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::json;
@@ -18,9 +18,10 @@ crate::scenarios! {
     both: [
         what_a_webhook_changes_is_not_sent_again_even_after_a_restart,
         a_plain_ensure_settles_beside_a_webhook_that_stamps_every_write,
+        a_write_that_the_server_converts_counts_as_a_patch,
         a_dry_run_meets_admission_and_stores_nothing,
     ],
-    paused: [a_required_field_that_is_undone_fails_the_tree_until_the_webhook_goes, a_stripped_finalizer_starts_no_tree],
+    paused: [a_required_field_that_is_undone_fails_the_tree_until_the_webhook_goes, a_stripped_finalizer_starts_no_tree, a_dropped_field_is_offered_again_by_a_later_pass],
 }
 
 fn dig(value: u32) -> impl Fn(&mut Plot) {
@@ -106,6 +107,42 @@ async fn a_required_field_that_is_undone_fails_the_tree_until_the_webhook_goes(w
     assert_eq!(world.sent(is_status_write).len(), 1);
     drop(webhook);
     assert!(world.until("it is done", async || world.message().await.is_empty()).await <= seconds(60));
+}
+
+async fn a_dropped_field_is_offered_again_by_a_later_pass(world: World) {
+    let pruning = world.webhook("plots", |plot| plot["spec"]["soil"] = json!({})).await;
+    let running = world.start_passing(DIG).await;
+    world.ready().await;
+    change_its_status(&world).await;
+    assert_eq!(world.sent(is_child_write).len(), 1);
+    drop(pruning);
+    sleep(seconds(60)).await;
+    world.run_passes(&running, "a").await;
+    assert_eq!(world.get::<Plot>("g-a").await["spec"]["soil"]["depth"], 1);
+}
+
+/// As it does a Secret's `stringData`.
+async fn a_write_that_the_server_converts_counts_as_a_patch(world: World) {
+    let convert = |plot: &mut serde_json::Value| {
+        if let Some(depth) = plot["spec"]["soil"].as_object_mut().unwrap().remove("depth") {
+            plot["spec"]["converted"] = depth;
+        }
+    };
+    let _webhook = world.webhook("plots", convert).await;
+    let pass: Pass = |tree, cx| {
+        Box::pin(async {
+            match cx.ensure(tree.child.clone(), dig(tree.spec.value)).await? {
+                Ensured::Patched => cx.ensure::<ConfigMap>((&tree.child.0, "patched"), |_| ()).await.map(drop)?,
+                Ensured::Created | Ensured::Unchanged => {}
+            }
+            Ok::<_, Stop>(())
+        })
+    };
+    let _running = world.start_passing(pass).await;
+    world.ready().await;
+    world.patch::<Plot>("g-a", json!({"spec": {"converted": 7}})).await;
+    world.until("it counts as patched", async || !world.get::<ConfigMap>("patched").await.is_null()).await;
+    assert_eq!(world.get::<Plot>("g-a").await["spec"]["converted"], 1);
 }
 
 async fn a_stripped_finalizer_starts_no_tree(world: World) {

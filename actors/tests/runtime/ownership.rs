@@ -2,7 +2,7 @@
 
 use coppice_actors::{Config, Context, Controller, Plan, Reader, Stop, Summary, Watch};
 use coppice_sandbox::{Fault, Verb};
-use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use k8s_openapi::api::core::v1::{ConfigMap, Pod, Secret};
 use kube::{Resource, ResourceExt, api::ObjectMeta};
 use serde_json::{Value, json};
 use tokio::time::sleep;
@@ -17,6 +17,8 @@ crate::scenarios! {
     both: [
         what_one_controller_trims_another_still_reads_and_keeps,
         a_write_to_a_trimmed_object_starts_from_the_whole,
+        a_trim_that_drops_the_version_is_no_restore,
+        a_pod_of_another_owner_can_be_restarted,
         only_what_the_root_controls_is_pruned,
         a_namesake_of_another_group_keeps_its_child,
         a_change_that_replaces_the_metadata_takes_nothing_over,
@@ -103,6 +105,22 @@ async fn a_write_to_a_trimmed_object_starts_from_the_whole(world: World) {
     let watches = [world.gardener().watches, vec![secrets_without_data(&world)]].concat();
     let _running = world.start_with(Gardener { pass: KEEP_PASSWORD, watches, ..world.gardener() }, Config::default());
     assert_password_survives(&world).await;
+}
+
+async fn a_trim_that_drops_the_version_is_no_restore(world: World) {
+    let bare = Watch::all::<Secret>().within(&world.namespace).trim(|secret| *secret = json!({}));
+    let watches = [world.gardener().watches, vec![bare]].concat();
+    let running = world.start_with(Gardener { pass: KEEP_PASSWORD, watches, ..world.gardener() }, Config::default());
+    assert_password_survives(&world).await;
+    assert_eq!(running.metric("restores_total"), Some(0));
+}
+
+async fn a_pod_of_another_owner_can_be_restarted(world: World) {
+    let spec = json!({"containers": [{"name": "c", "image": "example.test/c"}]});
+    world.create::<Pod>("g-a", json!({"metadata": of_a_rival(&world).await["metadata"], "spec": spec})).await;
+    let pass: Pass = |tree, cx| Box::pin(async { Ok(cx.delete::<Pod>(tree.child.clone()).await.map(drop)?) });
+    let _running = world.start_passing(pass).await;
+    world.gone::<Pod>("g-a").await;
 }
 
 /// The metadata of an object with one owner. The in-memory API collects one whose owner's uid it does not know.

@@ -15,6 +15,7 @@ crate::scenarios! {
         two_replicas_recover_with_one_leader,
         a_restore_is_noticed_though_the_versions_have_caught_up,
         a_restore_behind_silent_connections_is_noticed_within_two_minutes,
+        nothing_is_planned_until_the_roots_have_been_listed_again,
         confirm_fails_on_a_spec_that_the_cluster_no_longer_has,
     ],
 }
@@ -72,6 +73,18 @@ async fn a_restore_behind_silent_connections_is_noticed_within_two_minutes(world
     let snapshot = move_on(&world).await;
     let _dead = world.proxy.inject(|_| true, Fault::HoldEvents).times(3);
     world.cluster.restore(&snapshot).await.unwrap();
+    assert_recovers(&world).await;
+}
+
+async fn nothing_is_planned_until_the_roots_have_been_listed_again(world: World) {
+    let _running = world.settled(json!({"a": {"value": 1}})).await;
+    let snapshot = move_on(&world).await;
+    let failing = world.proxy.inject(asks(Verb::List, "groves"), Fault::Status(500));
+    world.cluster.restore(&snapshot).await.unwrap();
+    world.proxy.clear();
+    sleep(seconds(200)).await;
+    assert_eq!(world.proxy.writes().len(), 0);
+    drop(failing);
     assert_recovers(&world).await;
 }
 

@@ -84,7 +84,12 @@ impl<C: Controller> RootStatus<C> {
     ) -> Vec<Effect<C>> {
         let mut effects = Vec::new();
         match message {
-            AggregatorMessage::Expect(expected) => self.expect(expected, now),
+            AggregatorMessage::Expect(expected) => {
+                // The status may have changed since the plan read it, and before that was known to matter.
+                let was_elsewhere = self.reports.expected.as_ref().is_some_and(|earlier| earlier.elsewhere);
+                effects.extend((expected.elsewhere && !was_elsewhere).then_some(Effect::CheckClaim));
+                self.expect(expected, now);
+            }
             AggregatorMessage::Report(child, report) => {
                 let (unreported, is_done) = (self.reports.unreported(), report.step.is_done());
                 if self.reports.record(child, report) {

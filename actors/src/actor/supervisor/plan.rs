@@ -25,6 +25,10 @@ pub(super) async fn plan_root<C: Controller>(
     check_claim: bool,
 ) -> PlanOutcome<C> {
     let mut outcome = PlanOutcome { watch_failing: scope.services.caches.any_failing(), ..PlanOutcome::nothing() };
+    // Until it has been listed again after a restore, the cache holds roots that the cluster may no longer have.
+    if scope.cache.synced().await.is_err() {
+        return PlanOutcome { retry: true, ..outcome };
+    }
     let Some(whole) = scope.root() else { return outcome };
     let record = Arc::new(whole.without_status());
     let root: C::Root = match record.decode(scope.kind()) {

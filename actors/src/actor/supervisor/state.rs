@@ -113,6 +113,10 @@ impl<C: Controller> RootState<C> {
         self.planning = Planning::Idle;
         let PlanOutcome { mut root, mut jobs, prunes, elsewhere, retry, unconfirmed, watch_failing } = outcome;
 
+        // The aggregator may not have read the first plan's before this one replaces it.
+        if let Some((new, old)) = root.as_mut().zip(self.planned.as_ref()) {
+            new.stored = old.stored;
+        }
         let earlier =
             self.planned.take().filter(|old| root.as_ref().is_some_and(|new| new.record.same_intent(&old.record)));
         if let Some(root) = root.as_mut().filter(|root| root.step.is_done())

@@ -18,7 +18,7 @@ use crate::{
     Context, Controller, Reader, Step, Stop,
     cache::Subscriber,
     client::backoff::Backoff,
-    context::{PassEnd, WriteLimits},
+    context::{WriteLimits, outcome::PassEnd},
     leadership::fence::Revision,
     scope::Scope,
 };
