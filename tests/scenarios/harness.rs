@@ -64,9 +64,9 @@ struct Servers {
 
 pub(crate) fn run(scenarios: impl Iterator<Item = Scenario>) -> ExitCode {
     let mut arguments = Arguments::from_args();
-    // Each thread may need a server of its own.
+    // Scenarios on a real server spend much of their time waiting. Each thread may need a server of its own.
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    arguments.test_threads.get_or_insert(cores.min(4));
+    arguments.test_threads.get_or_insert((2 * cores).min(4));
     let servers = Arc::new(Servers::default());
     let (mut memory, mut real) = (Vec::new(), Vec::new());
     for Scenario { name, on, needs, run } in scenarios {

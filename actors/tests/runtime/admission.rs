@@ -141,7 +141,7 @@ async fn a_write_that_the_server_converts_counts_as_a_patch(world: World) {
     let _running = world.start_passing(pass).await;
     world.ready().await;
     world.patch::<Plot>("g-a", json!({"spec": {"converted": 7}})).await;
-    world.until("it counts as patched", async || !world.get::<ConfigMap>("patched").await.is_null()).await;
+    world.until("it counts as patched", async || !world.sent(writes_to("patched")).is_empty()).await;
     assert_eq!(world.get::<Plot>("g-a").await["spec"]["converted"], 1);
 }
 

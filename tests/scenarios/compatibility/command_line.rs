@@ -164,7 +164,8 @@ async fn it_detects_each_platform_and_runs_on_the_apis_that_it_has(world: World)
     let operate = async |pool: &str, label: &str| {
         world.set_groups([plain(pool)]).await;
         set_scheduler(&world, json!({"imageSpec": format!("example.test/{pool}:1")})).await;
-        let mut command = coppice(&world, "--leader-elect=false --pool-label=example.test/pool");
+        let mut command =
+            coppice(&world, "--leader-elect=false --pool-label=example.test/pool --image-exporter=example.test/rte:1");
         let operator = spawn(command.env("SCHEDULER_IMAGE_VALIDATION", "false"));
         world.report_pods(pool, NODES, NODES).await;
         world.until_verdict("Available").await;

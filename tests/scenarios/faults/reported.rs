@@ -135,7 +135,7 @@ async fn a_refused_watch_slows_no_other_kind_and_recovers(mut world: World) {
 
     world.patch(POOL, "a", json!({"spec": {"paused": true}})).await;
     drop(refusal);
-    world.until_reason("a", "MachineConfigPoolPaused").await;
+    world.until(async || world.condition("MachineConfigPoolPaused").await["status"].clone(), "True").await;
 }
 
 async fn an_undecodable_pool_fails_only_its_own_group(mut world: World) {

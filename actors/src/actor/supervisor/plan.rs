@@ -74,7 +74,8 @@ pub(super) async fn plan_root<C: Controller>(
     if step.is_failed() {
         tracing::warn!(reason = step.reason(), detail = step.message(), "the plan failed");
     }
-    if matches!(claim, Claim::Take(_)) && !take(controller, scope, &record).await {
+    // A stopped plan leads to nothing but a status, which is a claim in itself.
+    if step.is_done() && matches!(claim, Claim::Take(_)) && !take(controller, scope, &record).await {
         return PlanOutcome { retry: true, ..PlanOutcome::nothing() };
     }
     let decoded = (record.json().len() >= LARGE).then(|| Arc::new(root));

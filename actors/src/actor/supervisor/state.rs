@@ -146,8 +146,8 @@ impl<C: Controller> RootState<C> {
         let was_elsewhere = self.claim == ClaimState::Elsewhere;
         self.claim = match (&elsewhere, &self.planned) {
             (Some(_), _) => ClaimState::Elsewhere,
-            (None, Some(_)) => ClaimState::Ours,
-            (None, None) => ClaimState::Unchecked,
+            (None, Some(root)) if root.step.is_done() => ClaimState::Ours,
+            (None, _) => ClaimState::Unchecked,
         };
         effects.extend((was_elsewhere != elsewhere.is_some()).then_some(Effect::Elsewhere(elsewhere)));
     }
