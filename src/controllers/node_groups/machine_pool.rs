@@ -37,7 +37,7 @@ pub(super) enum Kept {
 
 pub(super) async fn keep_machine_config(view: &PoolView<'_>, state: &mut State, cx: &Context) -> Result<Kept, Stop> {
     let Some((pool, selector)) =
-        view.machines.as_ref().and_then(|it| Some((it, it.spec.machine_config_selector.as_ref()?)))
+        view.machines.as_deref().and_then(|it| Some((it, it.spec.machine_config_selector.as_ref()?)))
     else {
         return Ok(Kept::NotOurs);
     };

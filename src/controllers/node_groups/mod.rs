@@ -87,8 +87,9 @@ impl Controller for Operator {
     }
 
     async fn reconcile(&self, tree: &Tree, state: &mut State, cx: &Context) -> Result<(), Stop> {
+        // At a start every group's pass waits for the server at once, so what a group seldom or never runs is boxed.
         match tree {
-            Tree::Shared(shared) => shared.reconcile(&self.cluster.settings, state, cx).await,
+            Tree::Shared(shared) => Box::pin(shared.reconcile(&self.cluster.settings, state, cx)).await,
             Tree::Group(group) => group.reconcile(&self.cluster.settings, state, cx).await,
             Tree::Invalid { problem, .. } => Err(Stop::fail(problem).reason(INVALID_GROUPS)),
         }

@@ -29,8 +29,9 @@ pub(super) struct PoolView<'a> {
     pub(super) pool: &'a Pool,
     /// That of its DaemonSet, and of its ConfigMap.
     pub(super) key: Key,
-    /// Set on OpenShift.
-    pub(super) machines: Option<MachineConfigPool>,
+    /// Set on OpenShift, until the pass has waited for the pool.
+    pub(super) machines: Option<Box<MachineConfigPool>>,
+    is_paused: bool,
     /// What its DaemonSet has, if there is one.
     pub(super) running: Option<Running>,
     pub(super) members: Members,
@@ -70,12 +71,13 @@ impl<'a> PoolView<'a> {
             let recorded = running.as_ref().map_or(&[][..], |running| &running.left_out);
             let members = Members::of_pool(pool, &selector, recorded, cx).await?;
             let version = group.policy.for_pool(&machines, running.as_ref().map(|it| it.policy), state, cx).await?;
-            (Some(machines), labels, members, version)
+            (Some(Box::new(machines)), labels, members, version)
         };
         Ok(Self {
             group,
             pool,
             key,
+            is_paused: machines.as_ref().is_some_and(|machines| machines.spec.paused),
             machines,
             running,
             members,
@@ -86,7 +88,7 @@ impl<'a> PoolView<'a> {
     }
 
     pub(super) fn is_paused(&self) -> bool {
-        self.machines.as_ref().is_some_and(|machines| machines.spec.paused)
+        self.is_paused
     }
 
     /// Makes `set` this pool's DaemonSet.

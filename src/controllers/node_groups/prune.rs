@@ -31,10 +31,10 @@ pub(super) async fn prune(settings: &Settings, trees: &[Arc<Tree>], cx: &Context
     let kept: BTreeSet<_> = trees.iter().flat_map(|tree| tree.pools()).map(str::to_owned).collect();
     let names = |name: fn(&str) -> String| kept.iter().map(|pool| name(pool)).collect::<Vec<_>>();
 
+    let sets = cx.strays::<DaemonSet>(namespace, names(exporter_name)).await?;
     let mut configs = Vec::new();
     if has_pools {
         // A pool may be out of its group only by its cached labels. If so, reading it replaces the plan and this pass.
-        let sets = cx.strays::<DaemonSet>(namespace, names(exporter_name)).await?;
         configs = cx.strays::<MachineConfig>(None, names(machine_config::name)).await?;
         let leaving: BTreeSet<_> =
             pools_of(&sets, EXPORTER_PREFIX).chain(pools_of(&configs, POLICY_CONFIG_PREFIX)).collect();
@@ -46,8 +46,10 @@ pub(super) async fn prune(settings: &Settings, trees: &[Arc<Tree>], cx: &Context
         }
     }
     // The exporters go first, so that none is left running without its policy.
-    cx.prune::<DaemonSet>(namespace, names(exporter_name)).await?;
-    if has_pools {
+    if !sets.is_empty() {
+        cx.prune::<DaemonSet>(namespace, names(exporter_name)).await?;
+    }
+    if !configs.is_empty() {
         let mut before = HashMap::new();
         for key in configs {
             before.extend(cx.get::<MachineConfig>(&key).await.ok().flatten().map(|config| (key, config)));

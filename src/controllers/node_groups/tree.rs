@@ -72,6 +72,8 @@ async fn write(pools: &mut [PoolView<'_>], settings: &Settings, state: &mut Stat
 
     cx.phase("DaemonSet");
     let mut held = Vec::new();
+    // Thousands of passes may wait for the server from here on.
+    pools.iter_mut().for_each(|pool| pool.machines = None);
     for pool in pools.iter() {
         if !keep_daemon_set(pool, cx).await? {
             held.push(pool.pool.name.clone());
@@ -118,17 +120,19 @@ fn has_its_policy(view: &PoolView<'_>) -> bool {
 
 /// Returns false if the pool is paused and its pods would restart, in which case nothing is written.
 async fn keep_daemon_set(view: &PoolView<'_>, cx: &Context) -> Result<bool, Error> {
-    let apply = |set: &mut DaemonSet| view.apply(set);
-    if view.is_paused()
-        && let Some(mut set) = cx.get::<DaemonSet>(&view.key).await?
-    {
-        let before = set.spec.as_ref().map(|spec| spec.template.clone());
-        apply(&mut set);
-        // A difference that admission made is no change of ours.
-        if set.spec.map(|spec| spec.template) != before && cx.would_write(&view.key, apply).await? {
-            return Ok(false);
-        }
+    if view.is_paused() && Box::pin(would_restart(view, cx)).await? {
+        return Ok(false);
     }
+    let apply = |set: &mut DaemonSet| view.apply(set);
     cx.ensure_admitted(&view.key, &["tolerations", "nodeSelector", "affinity", "args"], apply).await?;
     Ok(true)
+}
+
+async fn would_restart(view: &PoolView<'_>, cx: &Context) -> Result<bool, Error> {
+    let apply = |set: &mut DaemonSet| view.apply(set);
+    let Some(mut set) = cx.get::<DaemonSet>(&view.key).await? else { return Ok(false) };
+    let before = set.spec.as_ref().map(|spec| spec.template.clone());
+    apply(&mut set);
+    // A difference that admission made is no change of ours.
+    Ok(set.spec.map(|spec| spec.template) != before && cx.would_write(&view.key, apply).await?)
 }
