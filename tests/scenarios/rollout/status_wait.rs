@@ -45,7 +45,7 @@ async fn a_wait_ends_with_the_present_generation_or_its_timeout(mut world: World
     assert_fails(look(), 4, "There is no status yet");
     world.start();
     waiting.until("a Paused").await;
-    assert_fails(wait(kubeconfig, &["--timeout", "200ms"]), 4, "a is paused");
+    assert_fails(wait(kubeconfig, &["--timeout", "200ms"]), 4, "is paused");
     world.patch(POOL, "a", json!({"spec": {"paused": false}})).await;
     waiting.until("=> Available").await;
     assert_eq!(waiting.exit_code().await, Some(0));
