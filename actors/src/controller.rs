@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Serialize, de::DeserializeOwned};
 
-use crate::{Context, Object, Reader, Stop, Summary, Watch};
+use crate::{Budget, Context, Object, Reader, Stop, Summary, Watch};
 
 /// A controller: how a root object splits into trees, how one tree is reconciled, and what the root's status says.
 ///
@@ -112,12 +112,14 @@ pub struct Plan<T> {
     pub(crate) shared: Option<T>,
     pub(crate) trees: Vec<(String, T)>,
     pub(crate) paused: bool,
+    pub(crate) budgets: Vec<Budget>,
 }
 
 impl<T> Plan<T> {
     /// A plan of named trees. An actor lives as long as its name stays in the plan; a repeated name fails the plan.
     pub fn trees(trees: impl IntoIterator<Item = (impl Into<String>, T)>) -> Self {
-        Self { shared: None, trees: trees.into_iter().map(|(name, tree)| (name.into(), tree)).collect(), paused: false }
+        let trees = trees.into_iter().map(|(name, tree)| (name.into(), tree)).collect();
+        Self { shared: None, trees, paused: false, budgets: Vec::new() }
     }
 
     /// A plan with one tree, named `main`, for a root that does not split.
@@ -127,7 +129,7 @@ impl<T> Plan<T> {
 
     /// A plan that writes nothing at all: no pass, no pruning and no status.
     pub fn paused() -> Self {
-        Self { shared: None, trees: Vec::new(), paused: true }
+        Self { shared: None, trees: Vec::new(), paused: true, budgets: Vec::new() }
     }
 
     /// Adds the objects that all trees rely on, as one more tree.
@@ -135,6 +137,16 @@ impl<T> Plan<T> {
     /// New and changed trees wait until it has been done once for its present value. If it fails later, they go on.
     pub fn shared(mut self, tree: T) -> Self {
         self.shared = Some(tree);
+        self
+    }
+
+    /// Limits how many trees are disrupted at once. Each asks with [`Context::turn`] before a write that disrupts it.
+    ///
+    /// Turns go out in the plan's order, among the trees that ask. A tree keeps its turn until it is done, through
+    /// failures and further edits, and pruning gets the turn of one that is removed. A plan may have several budgets
+    /// with different names.
+    pub fn budget(mut self, budget: Budget) -> Self {
+        self.budgets.push(budget);
         self
     }
 }

@@ -88,6 +88,8 @@
 //! - **Restarts.** A pass that panics or overruns shows as failed, and its actor restarts with backoff.
 //! - **Other writers.** What another controller controls is neither written nor deleted. A write that a webhook or
 //!   another writer undoes is not repeated at full speed, and the tree says why.
+//! - **Rollouts.** With a [`Budget`] in the plan, only so many trees at once get the [turn](Context::turn) that a
+//!   disruptive write needs, across restarts and failovers too.
 //! - **Retries.** The [`Stop`] that ends a pass says when the next one runs. Nothing polls.
 //!
 //! `docs/embedding.md` in the repository has them in full, and a comparison with kube's `Controller`.
@@ -103,6 +105,7 @@ mod leadership;
 mod object;
 mod observe;
 mod preview;
+mod rollout;
 mod runtime;
 mod scope;
 mod step;
@@ -121,6 +124,7 @@ pub use self::{
         health::Health,
     },
     preview::Preview,
+    rollout::{Budget, Turn, TurnState, TurnSummary},
     runtime::Runtime,
     step::{Retry, Step, Stop},
     summary::{Summary, TreeSummary, merge_conditions},

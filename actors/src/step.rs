@@ -137,6 +137,11 @@ impl Stop {
         self
     }
 
+    /// The step that it would end a pass with outside any phase, to tell a wait from a failure.
+    pub fn to_step(&self) -> Step {
+        self.clone().into_step("")
+    }
+
     fn new(message: impl Into<String>, next: Next) -> Self {
         Self { reason: None, message: message.into(), next }
     }

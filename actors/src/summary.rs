@@ -6,7 +6,7 @@ use k8s_openapi::{
 };
 use kube::Resource;
 
-use crate::{Controller, Step};
+use crate::{Controller, Step, TurnSummary};
 
 /// The API server's limit on a condition's message, in characters.
 const MESSAGE_LIMIT: usize = 32_768;
@@ -26,6 +26,8 @@ pub struct Summary<'a, C: Controller + ?Sized> {
     pub shared: Option<TreeSummary<'a, C>>,
     /// The trees, in the plan's order. There are none while the plan fails or the root is being deleted.
     pub trees: Vec<TreeSummary<'a, C>>,
+    /// The turns that are held, and then those that are waited for in the plan's order, pruning's included.
+    pub turns: Vec<&'a TurnSummary>,
     /// Set when the full status is too large to store. Leave out per-tree lists, and say so in a condition.
     pub brief: bool,
     /// The time for transitions, in whole seconds.

@@ -10,6 +10,7 @@
 //! message replaces a waiting one that has the same [`Message::subject`], so no mailbox grows with the event rate.
 
 use std::{
+    collections::HashSet,
     mem::{Discriminant, discriminant},
     sync::Arc,
     time::Duration,
@@ -18,7 +19,13 @@ use std::{
 use tokio::sync::oneshot;
 
 use super::mailbox::{Mailbox, Message};
-use crate::{Controller, Step, cache::Record, leadership::fence::Revision, scope::RootId};
+use crate::{
+    Budget, Controller, Step, TurnSummary,
+    cache::Record,
+    leadership::fence::Revision,
+    rollout::{Holders, Name, PRUNER, TurnMessage, record::Recorded},
+    scope::RootId,
+};
 
 /// To a controller's supervisor.
 pub(super) enum SupervisorMessage<C: Controller> {
@@ -36,6 +43,12 @@ pub(super) enum SupervisorMessage<C: Controller> {
     WakeChild(ChildId),
     /// From a pass: answer when the plan has taken in all that the caches hold now.
     Confirm(oneshot::Sender<()>),
+    /// From a pass whose plan has a budget, with its tree's name: it asks for a turn, or has ended.
+    Turn(Name, Box<TurnMessage>),
+    /// From the task that read or wrote the rollout record.
+    Recorded(Box<Recorded>),
+    /// From the timer of the root's turns.
+    TurnsDue,
     /// A child's actor has ended.
     Exited(ChildId, Exit),
     /// From itself, once for any number of exits and reports: start what can start now.
@@ -47,7 +60,7 @@ pub(super) enum SupervisorMessage<C: Controller> {
 /// To a tree actor. The shared objects, pruning and the finalizer get such an actor too.
 pub(super) enum TreeMessage<C: Controller> {
     /// From the supervisor: do this from now on, starting after `delay`.
-    Assign { revision: Revision, job: Job<C::Tree>, delay: Option<Duration> },
+    Assign { revision: Revision, job: Job<C::Tree>, delay: Option<Duration>, has_budget: bool },
     /// From the caches, its timer or the [`Handle`](crate::Handle): run another pass.
     Wake,
 }
@@ -60,6 +73,8 @@ pub(super) enum AggregatorMessage<C: Controller> {
     Report(ChildId, Arc<Report<C::State>>),
     /// From the supervisor, after a restart of the aggregator: the reports that it had.
     Recover(Vec<(ChildId, Arc<Report<C::State>>)>),
+    /// From the supervisor: who holds the root's turns, if its plan has a budget.
+    Holders(Option<Arc<Holders>>),
     /// From the caches: the stored status has changed, and the root has this resource version.
     StatusChanged(u64),
     /// From its timer.
@@ -102,6 +117,8 @@ pub(super) struct Report<S> {
     pub(super) state: S,
     /// This or an earlier pass at this revision was done.
     pub(super) was_done: bool,
+    /// The turns that it waits for.
+    pub(super) waits: Box<[TurnSummary]>,
 }
 
 /// How a child's actor ended.
@@ -120,6 +137,8 @@ pub(super) struct PlanOutcome<C: Controller> {
     pub(super) root: Option<PlannedRoot<C>>,
     pub(super) jobs: Vec<(Role, Job<C::Tree>)>,
     pub(super) prunes: bool,
+    /// `None` if there was no plan, so that the turns stay as they are.
+    pub(super) rollout: Option<PlannedRollout>,
     /// Why the root is another installation's.
     pub(super) elsewhere: Option<String>,
     /// Planning could not be finished, as when the claim could not be stored.
@@ -128,6 +147,12 @@ pub(super) struct PlanOutcome<C: Controller> {
     pub(super) unconfirmed: Option<Step>,
     /// Some watch is failing, so what the trees last reported may no longer hold.
     pub(super) watch_failing: bool,
+}
+
+pub(super) struct PlannedRollout {
+    pub(super) budgets: Vec<Budget>,
+    /// The tokens in the root's annotations.
+    pub(super) approved: HashSet<String>,
 }
 
 /// A state of the root, and how planning it ended.
@@ -196,7 +221,8 @@ impl<C: Controller> Message for (RootId, SupervisorMessage<C>) {
             // It must stay behind every report that was sent before it.
             SupervisorMessage::AggregatorRestarted => return None,
             // Each of these has a sender that waits, or has ended.
-            SupervisorMessage::Confirm(_) | SupervisorMessage::Exited(..) | SupervisorMessage::Planned(_) => {
+            SupervisorMessage::Confirm(_) | SupervisorMessage::Turn(..) => return None,
+            SupervisorMessage::Exited(..) | SupervisorMessage::Planned(_) | SupervisorMessage::Recorded(_) => {
                 return None;
             }
             SupervisorMessage::Reported(child, _) | SupervisorMessage::WakeChild(child) => Some(*child),
@@ -230,7 +256,7 @@ impl<C: Controller> Message for (RootId, AggregatorMessage<C>) {
 impl<C: Controller> PlanOutcome<C> {
     pub(super) fn nothing() -> Self {
         let (jobs, prunes, retry, watch_failing) = Default::default();
-        Self { root: None, jobs, prunes, elsewhere: None, retry, unconfirmed: None, watch_failing }
+        Self { root: None, jobs, prunes, rollout: None, elsewhere: None, retry, unconfirmed: None, watch_failing }
     }
 }
 
@@ -240,8 +266,12 @@ impl Role {
             Self::Finalizer => "(finalizer)",
             Self::Shared => "(shared)",
             Self::Tree(name) => name,
-            Self::Prune => "(prune)",
+            Self::Prune => PRUNER,
         }
+    }
+
+    pub(super) fn shared_name(&self) -> Name {
+        if let Self::Tree(name) = self { name.clone() } else { self.name().into() }
     }
 
     /// Whether its actor stays when it has nothing to do.

@@ -159,6 +159,13 @@ impl Subscriber {
         topics.shrink_to_fit();
     }
 
+    /// What it follows by name.
+    pub(crate) fn objects(&self) -> Vec<(KindId, Key)> {
+        let object =
+            |topic: &Topic| if let Topic::Object(kind, key) = topic { Some((*kind, key.clone())) } else { None };
+        self.topics.lock().iter().filter_map(object).collect()
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.topics.lock().is_empty()
     }

@@ -65,6 +65,10 @@ impl Caches {
         }))
     }
 
+    pub(crate) fn kind(&self, id: KindId) -> Kind {
+        self.kinds.read()[id.0].clone()
+    }
+
     /// Adds a watch before the caches start.
     pub(crate) fn declare(&self, mut watch: Watch) {
         let mut all = self.all.write();

@@ -7,11 +7,13 @@ mod delete;
 mod draft;
 mod ensure;
 mod history;
+mod list_live;
 mod objection;
 pub(crate) mod outcome;
 mod ownership;
 mod planned_write;
 mod reader;
+pub(crate) mod turn;
 mod write;
 
 use std::{
@@ -24,7 +26,7 @@ use futures::FutureExt;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use self::{history::WriteHistory, objection::Objection};
+use self::{history::WriteHistory, objection::Objection, turn::TurnContext};
 pub use self::{
     planned_write::{Action, PlannedWrite},
     reader::Reader,
@@ -62,6 +64,8 @@ pub struct Context {
     objection: Mutex<Option<Objection>>,
     phase: Mutex<(&'static str, Instant)>,
     wake_after: Mutex<Option<Duration>>,
+    /// Set if the plan has a budget.
+    turns: Option<Box<TurnContext>>,
     /// In a preview, writes end up here and are not sent.
     preview: Option<Mutex<Vec<PlannedWrite>>>,
 }
@@ -75,7 +79,13 @@ impl Deref for Context {
 }
 
 impl Context {
-    pub(crate) fn new(reader: Reader, limits: Arc<WriteLimits>, revision: Revision, phase: &'static str) -> Self {
+    pub(crate) fn new(
+        reader: Reader,
+        limits: Arc<WriteLimits>,
+        revision: Revision,
+        phase: &'static str,
+        turns: Option<Box<TurnContext>>,
+    ) -> Self {
         let (confirmed, objection, wake_after, preview) = Default::default();
         Self {
             reader,
@@ -85,12 +95,17 @@ impl Context {
             objection,
             phase: Mutex::new((phase, Instant::now())),
             wake_after,
+            turns,
             preview,
         }
     }
 
     pub(crate) fn for_preview(reader: Reader, phase: &'static str) -> Self {
-        Self { preview: Some(Mutex::default()), confirmed: true.into(), ..Self::new(reader, Arc::default(), 0, phase) }
+        Self {
+            preview: Some(Mutex::default()),
+            confirmed: true.into(),
+            ..Self::new(reader, Arc::default(), 0, phase, None)
+        }
     }
 
     /// Starts a phase, which lasts until the next one. A stop within it has the reason `<name>Pending` or
@@ -144,7 +159,11 @@ impl Context {
 
     async fn request(&self, permit: Permit<'_>, kind: &Kind, key: &Key, call: Call) -> Result<Answer, Error> {
         self.check_current()?;
-        Ok(Box::pin(self.scope.services.caches.send(Some(permit), kind, key, call)).await)
+        let turns = self.turns.as_ref().filter(|_| call.verb() != "get" && !matches!(call, Call::DryRun(_)));
+        turns.inspect(|turns| turns.writing());
+        let answer = Box::pin(self.scope.services.caches.send(Some(permit), kind, key, call)).await;
+        turns.inspect(|turns| turns.answered(&answer));
+        Ok(answer)
     }
 
     /// Reads an object live and brings the caches up to date with it.

@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference}
 
 use super::Context;
 use crate::{
-    Error,
+    Budget, Error,
     cache::{LabelId, Owner, Record},
     client::{Call, managers::sets_owner},
     object::{Kind, group},
@@ -52,7 +52,9 @@ impl Scope {
 
     /// Where controllers share a root kind, a child without a mark may be any one's.
     pub(super) fn may_prune(&self, record: &Record) -> bool {
-        matches!(self.control(record), Control::Ours) && (record.kept_by.is_some() || !self.controller.shares_root_kind)
+        matches!(self.control(record), Control::Ours)
+            && (record.kept_by.is_some() || !self.controller.shares_root_kind)
+            && !record.labels.contains_key(Budget::RECORD_LABEL)
     }
 
     /// What the caches file the root's children under.

@@ -16,6 +16,9 @@ use crate::{Error, ObjectName, Retry, Step, object::Kind};
 
 type Labels<const N: usize> = [(&'static str, Cow<'static, str>); N];
 
+/// A budget's name, and how many of its turns are held, queued, unapproved and early.
+pub(crate) type TurnCounts = (&'static str, [usize; 4]);
+
 struct Durations<const N: usize>(Family<Labels<N>, Histogram>);
 
 impl<const N: usize> Default for Durations<N> {
@@ -34,6 +37,7 @@ impl<const N: usize> Durations<N> {
 #[derive(Default)]
 pub(crate) struct Metrics {
     trees: Family<Labels<2>, Gauge>,
+    turns: Family<Labels<3>, Gauge>,
     passes: Durations<3>,
     phases: Durations<2>,
     elsewhere: Family<Labels<1>, Gauge>,
@@ -64,6 +68,11 @@ fn result(error: Option<&Error>) -> (&'static str, Cow<'static, str>) {
 impl Metrics {
     pub(crate) fn register(&self, registry: &mut Registry) {
         registry.register("trees", "Trees by the state of their latest pass", self.trees.clone());
+        registry.register(
+            "turns",
+            "Turns that are held, or wait for a slot, an approval or a time",
+            self.turns.clone(),
+        );
         registry.register("pass_duration_seconds", "Time taken by passes", self.passes.0.clone());
         registry.register("phase_duration_seconds", "Time taken by the phases of passes", self.phases.0.clone());
         registry.register("roots_managed_elsewhere", "Roots left to another installation", self.elsewhere.clone());
@@ -103,6 +112,16 @@ impl Metrics {
         for (state, by) in [(from, -1), (to, 1)] {
             if let Some(state) = state.filter(|_| from != to) {
                 self.trees.get_or_create(&[controller(kind), ("state", state.into())]).inc_by(by);
+            }
+        }
+    }
+
+    /// Replaces one root's counts, which are by budget.
+    pub(crate) fn turns_moved(&self, kind: &Kind, from: &[TurnCounts], to: &[TurnCounts]) {
+        for ((budget, counts), sign) in to.iter().map(|it| (it, 1)).chain(from.iter().map(|it| (it, -1))) {
+            for (state, count) in ["held", "queued", "unapproved", "early"].into_iter().zip(counts) {
+                let labels = [controller(kind), ("budget", (*budget).into()), ("state", state.into())];
+                self.turns.get_or_create(&labels).inc_by(sign * *count as i64);
             }
         }
     }

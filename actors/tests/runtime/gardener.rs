@@ -2,7 +2,9 @@
 
 use std::{future::pending, panic::resume_unwind, sync::Arc};
 
-use coppice_actors::{Context, Controller, Evidence, Finalizer, Plan, Reader, Stop, Summary, TreeSummary, Watch};
+use coppice_actors::{
+    Budget, Context, Controller, Evidence, Finalizer, Plan, Reader, Stop, Summary, TreeSummary, Watch,
+};
 use futures::future::BoxFuture;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::ResourceExt;
@@ -102,6 +104,7 @@ impl Controller for Gardener {
             spec: spec.clone(),
         };
         let plan = Plan::trees(grove.spec.trees.iter().map(|(name, spec)| (name, tree(name, spec))));
+        let plan = grove.spec.budget.map(Budget::new).into_iter().fold(plan, Plan::budget);
         Ok(match &grove.spec.shared {
             Some(spec) => plan.shared(tree("shared", spec)),
             None => plan,
@@ -121,6 +124,9 @@ impl Controller for Gardener {
 
     async fn prune(&self, trees: &[Arc<Tree>], cx: &Context) -> Result<(), Stop> {
         let keep: Vec<_> = trees.iter().map(|tree| tree.child.1.clone()).collect();
+        if !cx.strays::<ConfigMap>(None, keep.clone()).await?.is_empty() {
+            cx.turn().await?;
+        }
         cx.prune::<ConfigMap>(None, keep).await?;
         Ok(())
     }

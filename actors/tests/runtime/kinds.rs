@@ -19,6 +19,7 @@ pub(crate) struct GroveSpec {
     pub(crate) trees: BTreeMap<String, TreeSpec>,
     pub(crate) shared: Option<TreeSpec>,
     pub(crate) paused: bool,
+    pub(crate) budget: Option<usize>,
     pub(crate) plan: Act,
     pub(crate) status: Act,
 }

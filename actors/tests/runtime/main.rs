@@ -22,6 +22,7 @@ mod roots;
 mod stale_views;
 mod status;
 mod supervision;
+mod turns;
 mod watches;
 mod world;
 
@@ -75,6 +76,7 @@ const MODULES: &[&[Scenario]] = &[
     stale_views::SCENARIOS,
     status::SCENARIOS,
     supervision::SCENARIOS,
+    turns::SCENARIOS,
     watches::SCENARIOS,
 ];
 

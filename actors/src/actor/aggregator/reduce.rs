@@ -1,10 +1,11 @@
 //! Reduces one root's reports to the [`Summary`] that its status is computed from.
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
 use crate::{
-    Controller, Step, Stop, Summary, TreeSummary,
+    Controller, Step, Stop, Summary, TreeSummary, TurnState,
     actor::messages::{ExpectedChild, ExpectedReports, PlannedRoot, Report, Role},
+    rollout::Holders,
     summary,
 };
 
@@ -14,6 +15,7 @@ pub(super) struct Snapshot<C: Controller> {
     pub(super) expected: Arc<ExpectedReports<C>>,
     /// The latest of each expected child, which may be for another revision.
     pub(super) reports: Vec<Option<Arc<Report<C::State>>>>,
+    pub(super) holders: Option<Arc<Holders>>,
 }
 
 impl<C: Controller> Snapshot<C> {
@@ -23,8 +25,20 @@ impl<C: Controller> Snapshot<C> {
         let (mut shared, mut trees) = (None, Vec::with_capacity(self.reports.len()));
         let (mut root_steps, mut tree_steps) = (vec![&self.root.step], Vec::new());
         let (mut root_pending, mut tree_pending) = (None, None);
-        for (ExpectedChild { role, tree, revision, .. }, report) in self.expected.children.iter().zip(&self.reports) {
-            let step = report.as_ref().filter(|report| report.revision == *revision).map(|report| &report.step);
+        let holders = self.holders.as_deref();
+        let mut turns: Vec<_> = holders.into_iter().flat_map(|holders| &holders.held).collect();
+        let held: HashSet<_> = turns.iter().map(|turn| (turn.budget, &turn.name)).collect();
+        let explain = |holders: &Holders| -> Vec<_> {
+            self.reports.iter().map(|it| it.as_ref().and_then(|it| holders.explain(&it.step, &it.waits))).collect()
+        };
+        let explained = holders.map(explain).unwrap_or_default();
+        root_steps.extend(holders.and_then(|holders| holders.failure.as_ref()));
+        for (at, ExpectedChild { role, tree, revision, .. }) in self.expected.children.iter().enumerate() {
+            let report = &self.reports[at];
+            let current = report.as_ref().filter(|report| report.revision == *revision);
+            let step = current.map(|report| explained.get(at).and_then(Option::as_ref).unwrap_or(&report.step));
+            let waits = current.into_iter().flat_map(|report| &report.waits);
+            turns.extend(waits.filter(|it| it.state != TurnState::Queued || !held.contains(&(it.budget, &it.name))));
             let summary = tree.as_deref().map(|tree| TreeSummary {
                 name: role.name(),
                 tree,
@@ -48,6 +62,6 @@ impl<C: Controller> Snapshot<C> {
         root_steps.extend(self.expected.retiring.then_some(&retiring));
         let root_step = Step::slowest(root_steps.iter().copied().chain(root_pending));
         let step = Step::slowest(root_steps.into_iter().chain(tree_steps).chain(root_pending.or(tree_pending)));
-        controller.status(&Summary { root, stored, step, root_step, shared, trees, brief, now: summary::now() })
+        controller.status(&Summary { root, stored, step, root_step, shared, trees, turns, brief, now: summary::now() })
     }
 }

@@ -9,6 +9,7 @@ use crate::{
     Controller,
     actor::messages::{AggregatorMessage, ExpectedReports, Written},
     client::backoff::{Backoff, FREE_RESTORATIONS, QUICK, fight_pause},
+    rollout::Holders,
 };
 
 /// The least time between two looks at the reports. Each byte of the last status written adds a microsecond.
@@ -40,6 +41,7 @@ enum Doubt {
 
 pub(super) struct RootStatus<C: Controller> {
     reports: Reports<C>,
+    holders: Option<Arc<Holders>>,
     doubt: Doubt,
     /// The reason for the write in flight. There is one at most.
     writing: Option<Doubt>,
@@ -61,6 +63,7 @@ impl<C: Controller> RootStatus<C> {
     pub(super) fn new(now: Instant, max_backoff: Duration) -> Self {
         Self {
             reports: Reports::new(),
+            holders: None,
             doubt: Doubt::None,
             writing: None,
             foreign_version: None,
@@ -105,6 +108,7 @@ impl<C: Controller> RootStatus<C> {
                 reports.into_iter().for_each(|(child, report)| self.reports.recover(child, report));
                 self.doubt = Doubt::Outdated;
             }
+            AggregatorMessage::Holders(holders) => (self.holders, self.doubt) = (holders, Doubt::Outdated),
             AggregatorMessage::StatusChanged(version) => self.foreign_version = Some(version),
             AggregatorMessage::Due => self.timer = None,
             AggregatorMessage::Written(written) => self.written(written, now, &mut effects),
@@ -197,6 +201,11 @@ impl<C: Controller> RootStatus<C> {
         self.hold = self.hold.map(|_| Hold::AfterChange { since: now, until: now });
         let cause = std::mem::replace(&mut self.doubt, Doubt::None);
         (self.writing, self.recheck) = (Some(if cause == Doubt::None { Doubt::Outdated } else { cause }), None);
-        effects.push(Effect::Write(Snapshot { root, reports: self.reports.latest(), expected }));
+        effects.push(Effect::Write(Snapshot {
+            root,
+            reports: self.reports.latest(),
+            expected,
+            holders: self.holders.clone(),
+        }));
     }
 }

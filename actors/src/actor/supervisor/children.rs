@@ -218,7 +218,8 @@ impl<C: Controller> Children<C> {
             (Assignment::Given, Exit::Idle | Exit::Interrupted) => child.give(id, None, effects),
             (Assignment::Given, Exit::Crashed(step)) => {
                 let state = child.report.as_ref().map(|last| last.state.clone()).unwrap_or_default();
-                let report = Arc::new(Report { revision: child.revision, step, state, was_done: child.was_done });
+                let (revision, was_done) = (child.revision, child.was_done);
+                let report = Arc::new(Report { revision, step, state, was_done, waits: Box::default() });
                 child.report = Some(report.clone());
                 effects.extend([
                     Effect::CountCrash(id, report.clone()),

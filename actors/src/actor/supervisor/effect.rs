@@ -6,7 +6,7 @@ use tokio::sync::oneshot;
 
 use crate::{
     Controller,
-    actor::messages::{AggregatorMessage, ChildId, Job, Report, Role},
+    actor::messages::{AggregatorMessage, ChildId, Job, PlannedRollout, Report, Role},
     leadership::fence::Revision,
 };
 
@@ -18,6 +18,8 @@ pub(super) enum Effect<C: Controller> {
     PlanAfter(Duration),
     /// The root has become another installation's for this reason, or with `None` no longer is.
     Elsewhere(Option<String>),
+    /// Hand out turns by these budgets from now on.
+    Rollout(PlannedRollout),
     /// Make a child's mailbox and write fence, and list it if it is a tree.
     Add(ChildId, Role),
     /// Start its actor, which is told the last report.

@@ -6,6 +6,7 @@
 mod children;
 mod effect;
 pub(super) mod plan;
+mod rollout;
 mod root;
 mod state;
 #[cfg(test)]

@@ -10,11 +10,12 @@ use crate::{
     Claim, Controller, Plan, Reader, Step, Stop,
     actor::{
         aggregator::{LARGE, StatusWriter},
-        messages::{Job, PlanOutcome, PlannedRoot, Role, StoredStatus, Written},
+        messages::{Job, PlanOutcome, PlannedRollout, PlannedRoot, Role, StoredStatus, Written},
     },
     cache::{Record, Subscriber},
     error::panic_text,
     observe::events,
+    rollout::APPROVAL_PREFIX,
     scope::Scope,
 };
 
@@ -60,7 +61,10 @@ pub(super) async fn plan_root<C: Controller>(
         }
         claim => match plan(controller, &root, &cx).await {
             Ok(Plan { paused: true, .. }) => return outcome,
-            Ok(Plan { shared, trees, .. }) => {
+            Ok(Plan { shared, trees, budgets, .. }) => {
+                let approvals = root.annotations().iter().filter(|(key, _)| key.starts_with(APPROVAL_PREFIX));
+                let approved = approvals.map(|(_, token)| token.trim().to_owned()).collect();
+                outcome.rollout = Some(PlannedRollout { budgets, approved });
                 let trees = trees.into_iter().map(|(name, tree)| (Role::Tree(name.into()), tree));
                 let trees = shared.map(|tree| (Role::Shared, tree)).into_iter().chain(trees);
                 outcome.jobs.extend(finalizer.map(|_| (Role::Finalizer, Job::AddFinalizer)));

@@ -5,12 +5,12 @@ use std::{collections::HashMap, panic::AssertUnwindSafe, sync::Arc};
 use futures::FutureExt;
 use tracing::Instrument;
 
-use super::{effect::Effect, plan::plan_root, state::RootState, tree_handle::TreeHandle};
+use super::{effect::Effect, plan::plan_root, rollout::Rollout, state::RootState, tree_handle::TreeHandle};
 use crate::{
     Controller, Handle,
     actor::{
         mailbox::{ActorId, Crash, Task},
-        messages::{ChildId, SupervisorMessage, TreeMessage},
+        messages::{AggregatorMessage, ChildId, Job, SupervisorMessage, TreeMessage},
         tree::Peers,
     },
     cache::Subscriber,
@@ -38,13 +38,15 @@ pub(super) struct Root<C: Controller> {
     subscriber: Option<Arc<Subscriber>>,
     /// The running plan, or the timer for the next.
     task: Option<Task>,
+    /// Its turns, if its plan has a budget.
+    rollout: Option<Box<Rollout>>,
     elsewhere: bool,
 }
 
 impl<C: Controller> Root<C> {
     pub(super) fn new(scope: Arc<Scope>, around: &Surroundings<C>) -> Self {
         let state = RootState::new(around.next_revision, scope.services.config.max_backoff);
-        Self { scope, state, trees: Vec::new(), subscriber: None, task: None, elsewhere: false }
+        Self { scope, state, trees: Vec::new(), subscriber: None, task: None, rollout: None, elsewhere: false }
     }
 
     /// Returns whether the root is still needed.
@@ -63,8 +65,22 @@ impl<C: Controller> Root<C> {
                 self.subscriber.take_if(|subscriber| subscriber.is_empty());
                 message
             }
+            SupervisorMessage::Turn(tree, message) => {
+                self.with_rollout(|rollout| rollout.answer(&tree, *message));
+                SupervisorMessage::TurnsDue
+            }
+            SupervisorMessage::Recorded(recorded) => {
+                self.with_rollout(|rollout| rollout.recorded(*recorded));
+                SupervisorMessage::TurnsDue
+            }
+            SupervisorMessage::AggregatorRestarted => {
+                let holders = self.rollout.as_ref().map(|rollout| AggregatorMessage::Holders(rollout.holders.clone()));
+                holders.into_iter().for_each(|holders| around.peers.aggregator.send((self.scope.id(), holders)));
+                message
+            }
             message => message,
         };
+        let may_move_turns = !matches!(message, SupervisorMessage::Reported(..) | SupervisorMessage::WakeChild(_));
         let effects = self.state.handle(message);
         let added =
             effects.iter().filter_map(|it| if let Effect::Add(child, _) = it { Some(child.0 + 1) } else { None });
@@ -74,6 +90,9 @@ impl<C: Controller> Root<C> {
         let is_needed = !matches!(effects.last(), Some(Effect::Forget(_)));
         for effect in effects {
             self.carry_out(effect, around).await?;
+        }
+        if is_needed && may_move_turns {
+            self.with_rollout(|rollout| rollout.advance(&around.peers));
         }
         Ok(is_needed)
     }
@@ -86,26 +105,43 @@ impl<C: Controller> Root<C> {
                 self.task = Some(peers.supervisor.send_after(delay, (scope.id(), SupervisorMessage::RootChanged)));
             }
             Effect::Elsewhere(why) => self.set_elsewhere(why),
+            Effect::Rollout(plan) if plan.budgets.is_empty() => {
+                self.rollout = None;
+                peers.aggregator.send((scope.id(), AggregatorMessage::Holders(None)));
+            }
+            Effect::Rollout(plan) => {
+                self.rollout.get_or_insert_with(|| Box::new(Rollout::new(scope, &plan))).planned(&plan);
+            }
             Effect::Add(child, role) => self.trees[child.0] = Some(TreeHandle::new(role, &scope, &around.handle)),
             Effect::Spawn(child, reported) => {
                 let Some(tree) = self.tree(child) else { return Ok(()) };
                 around.actors.insert(tree.spawn(peers, &scope, child, reported).await?, (scope, child));
             }
-            Effect::Assign { child, revision, job, delay } => self.with_tree(child, |tree| {
-                tree.limits.fence.open_for(revision);
-                tree.mailbox.send(TreeMessage::Assign { revision, job, delay });
-            }),
+            Effect::Assign { child, revision, job, delay } => {
+                let has_budget = self.rollout.is_some() && !matches!(job, Job::CleanUp);
+                self.with_tree(child, |tree| {
+                    tree.limits.fence.open_for(revision);
+                    tree.mailbox.send(TreeMessage::Assign { revision, job, delay, has_budget });
+                });
+            }
             Effect::Wake(child) => self.with_tree(child, |tree| tree.mailbox.send(TreeMessage::Wake)),
             Effect::CloseFence(child) => self.with_tree(child, |tree| tree.limits.fence.close()),
             Effect::Stop(child) => self.with_tree(child, |tree| tree.mailbox.stop()),
             Effect::Remove(child) => self.trees[child.0] = None,
             Effect::Show(child, report) => self.with_tree(child, |tree| tree.show(&report.step)),
-            Effect::CountCrash(child, report) => self.with_tree(child, |tree| {
+            Effect::CountCrash(child, report) => {
+                let Some(role) = self.tree(child).map(|tree| tree.role.clone()) else { return Ok(()) };
                 let (reason, detail) = (report.step.reason(), report.step.message());
-                tracing::error!(root = %scope.key, tree = tree.role.name(), reason, detail, "restarting an actor");
+                tracing::error!(root = %scope.key, tree = role.name(), reason, detail, "restarting an actor");
                 scope.services.metrics.restart(scope.kind(), reason);
-            }),
-            Effect::ToAggregator(message) => peers.aggregator.send((scope.id(), message)),
+                self.with_rollout(|rollout| rollout.crashed(&role, &report));
+            }
+            Effect::ToAggregator(message) => {
+                if let AggregatorMessage::Expect(expected) = &message {
+                    self.with_rollout(|rollout| rollout.expect(expected));
+                }
+                peers.aggregator.send((scope.id(), message));
+            }
             Effect::Dispatch => peers.supervisor.send((scope.id(), SupervisorMessage::Dispatch)),
             Effect::Confirmed(reply) => _ = reply.send(()),
             Effect::Forget(last) => around.next_revision = around.next_revision.max(last + 1),
@@ -119,6 +155,10 @@ impl<C: Controller> Root<C> {
 
     fn with_tree(&mut self, child: ChildId, act: impl FnOnce(&mut TreeHandle<C>)) {
         self.tree(child).map(act);
+    }
+
+    fn with_rollout(&mut self, act: impl FnOnce(&mut Rollout)) {
+        self.rollout.as_deref_mut().map(act);
     }
 
     fn plan(&mut self, peers: Arc<Peers<C>>, check_claim: bool) {

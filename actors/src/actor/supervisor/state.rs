@@ -40,6 +40,8 @@ pub(super) struct RootState<C: Controller> {
     /// The next plan must look at the claim, whatever the running one finds.
     claim_changed: bool,
     children: Children<C>,
+    /// The names of the plan's budgets.
+    budgets: Box<[&'static str]>,
     backoff: Backoff,
 }
 
@@ -52,6 +54,7 @@ impl<C: Controller> RootState<C> {
             claim: ClaimState::Unchecked,
             claim_changed: false,
             children: Children::new(revision, max_backoff),
+            budgets: Box::default(),
             backoff: Backoff::up_to(max_backoff),
         }
     }
@@ -84,6 +87,8 @@ impl<C: Controller> RootState<C> {
                     effects.push(Effect::Dispatch);
                 }
             }
+            // Turns have a state machine of their own.
+            SupervisorMessage::Turn(..) | SupervisorMessage::Recorded(_) | SupervisorMessage::TurnsDue => {}
             SupervisorMessage::Dispatch => self.dispatch(&mut effects),
             SupervisorMessage::AggregatorRestarted => {
                 effects.push(Effect::ToAggregator(AggregatorMessage::Recover(self.children.reports())));
@@ -111,7 +116,7 @@ impl<C: Controller> RootState<C> {
         let Planning::Running { waiting, next } = &mut self.planning else { return };
         let (waiting, next) = (std::mem::take(waiting), next.take());
         self.planning = Planning::Idle;
-        let PlanOutcome { mut root, mut jobs, prunes, elsewhere, retry, unconfirmed, watch_failing } = outcome;
+        let PlanOutcome { mut root, mut jobs, prunes, rollout, elsewhere, retry, unconfirmed, watch_failing } = outcome;
 
         // The aggregator may not have read the first plan's before this one replaces it.
         if let Some((new, old)) = root.as_mut().zip(self.planned.as_ref()) {
@@ -133,7 +138,14 @@ impl<C: Controller> RootState<C> {
 
         jobs.extend(prunes.then(|| (Role::Prune, Job::Prune(Arc::new([])))));
         // A new generation is not done on the word of trees that may have missed a change.
-        self.children.assign(jobs, watch_failing && earlier.is_none(), effects);
+        let mut renew = watch_failing && earlier.is_none();
+        if let Some(rollout) = rollout.filter(|it| !(it.budgets.is_empty() && self.budgets.is_empty())) {
+            // A new budget must hear from every tree, and those that waited for a removed one go on.
+            let budgets = rollout.budgets.iter().map(|budget| budget.name).collect();
+            renew |= std::mem::replace(&mut self.budgets, budgets) != self.budgets;
+            effects.push(Effect::Rollout(rollout));
+        }
+        self.children.assign(jobs, renew, effects);
         self.dispatch(effects);
         effects.extend(waiting.into_iter().map(Effect::Confirmed));
         match next {

@@ -108,7 +108,11 @@ impl Model {
             }
             Effect::Elsewhere(why) => self.log.push(format!("elsewhere {why:?}")),
             Effect::PlanAfter(delay) => self.log.push(format!("plan in {delay:?}")),
-            Effect::Wake(_) | Effect::Show(..) | Effect::CountCrash(..) | Effect::ToAggregator(_) => {}
+            Effect::Rollout(_)
+            | Effect::Wake(_)
+            | Effect::Show(..)
+            | Effect::CountCrash(..)
+            | Effect::ToAggregator(_) => {}
         }
     }
 

@@ -18,10 +18,14 @@ use crate::{
     Context, Controller, Reader, Step, Stop,
     cache::Subscriber,
     client::backoff::Backoff,
-    context::{WriteLimits, outcome::PassEnd},
+    context::{WriteLimits, outcome::PassEnd, turn::TurnContext},
     leadership::fence::Revision,
+    rollout::NextPass,
     scope::Scope,
 };
+
+/// When to try again to read live what a turn's end rests on.
+const REFRESH_RETRY: Duration = Duration::from_secs(5);
 
 /// The crash of an actor whose pass took too long.
 #[derive(Debug, thiserror::Error)]
@@ -54,6 +58,9 @@ pub(super) struct TreeSetup<C: Controller> {
 pub(super) struct TreeActor<C: Controller> {
     setup: TreeSetup<C>,
     assignment: Option<(Revision, Job<C::Tree>)>,
+    has_budget: bool,
+    /// What its last pass read has been read again from the API server.
+    is_refreshed: bool,
     state: C::State,
     backoff: Backoff,
     timer: Option<Task>,
@@ -65,8 +72,8 @@ impl<C: Controller> Actor for TreeActor<C> {
     async fn handle(&mut self, message: TreeMessage<C>) -> Result<(), Crash> {
         self.timer = None;
         let mut delay = None;
-        if let TreeMessage::Assign { revision, job, delay: wait } = message {
-            (self.assignment, delay) = (Some((revision, job)), wait);
+        if let TreeMessage::Assign { revision, job, delay: wait, has_budget } = message {
+            (self.assignment, self.has_budget, delay) = (Some((revision, job)), has_budget, wait);
             self.backoff.reset();
         }
         let TreeSetup { scope, role, mailbox, limits, .. } = &self.setup;
@@ -91,18 +98,29 @@ impl<C: Controller> Actor for TreeActor<C> {
 impl<C: Controller> TreeActor<C> {
     pub(super) fn new(setup: TreeSetup<C>) -> Self {
         let backoff = Backoff::up_to(setup.scope.services.config.max_backoff);
-        Self { setup, assignment: None, state: C::State::default(), backoff, timer: None }
+        Self {
+            setup,
+            assignment: None,
+            has_budget: false,
+            is_refreshed: false,
+            state: C::State::default(),
+            backoff,
+            timer: None,
+        }
     }
 
     /// Returns when to run again unprompted.
     async fn pass(&mut self, revision: Revision, job: Job<C::Tree>) -> Result<Option<Duration>, Crash> {
+        let turns = self.has_budget.then(|| Box::new(self.turn_context()));
         let TreeSetup { peers, scope, limits, subscriber, reported, .. } = &self.setup;
-        let cx = Context::new(Reader::new(scope.clone(), subscriber.clone()), limits.clone(), revision, phase(&job));
+        let reader = Reader::new(scope.clone(), subscriber.clone());
+        let cx = Context::new(reader, limits.clone(), revision, phase(&job), turns);
         let (started, deadline) = (Instant::now(), scope.services.config.pass_deadline);
         let outcome = timeout(deadline, run(&*peers.controller, &job, &mut self.state, &cx)).await;
         let outcome = outcome.map_err(|_| Overrun { phase: cx.current_phase(), deadline })?;
         subscriber.end_pass();
         if cx.check_current().is_err() {
+            Box::pin(cx.report_turns(None)).await;
             return Ok(None);
         }
 
@@ -114,8 +132,24 @@ impl<C: Controller> TreeActor<C> {
         let step = unconfirmed.filter(|_| step.is_done() && !stays_done).unwrap_or(step);
         scope.services.metrics.pass(scope.kind(), phase(&job), &step, started.elapsed());
         let delay = self.backoff.after(&step).map(|delay| delay.max(not_before)).into_iter().chain(wake_after).min();
-        self.report(Report { revision, step, state: self.state.clone(), was_done });
+        let (waits, next) = match self.has_budget {
+            true => Box::pin(cx.report_turns(Some(&step))).await,
+            false => (Vec::new(), NextPass::WhenWoken),
+        };
+        self.report(Report { revision, step, state: self.state.clone(), was_done, waits: waits.into() });
+        if next == NextPass::AfterRefresh {
+            self.is_refreshed = Box::pin(cx.refresh_reads()).await.is_ok();
+            return Ok(Some(if self.is_refreshed { Duration::ZERO } else { REFRESH_RETRY }));
+        }
         Ok(delay)
+    }
+
+    fn turn_context(&mut self) -> TurnContext {
+        let (supervisor, root) = (self.setup.peers.supervisor.clone(), self.setup.scope.id());
+        let name = self.setup.role.shared_name();
+        TurnContext::new(name.clone(), std::mem::take(&mut self.is_refreshed), move |message| {
+            supervisor.send((root.clone(), SupervisorMessage::Turn(name.clone(), Box::new(message))));
+        })
     }
 
     fn report(&mut self, report: Report<C::State>) {

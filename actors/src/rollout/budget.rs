@@ -1,0 +1,123 @@
+//! What a plan and a pass say about turns.
+
+use k8s_openapi::jiff::Timestamp;
+
+use super::{Name, Names, Request};
+
+/// How many trees may be disrupted at once, and in which order. See [`Plan::budget`](crate::Plan::budget).
+///
+/// Granted turns are stored before they are used, in one ConfigMap that the root owns. It has the label
+/// [`RECORD_LABEL`](Self::RECORD_LABEL), and the runtime needs `get`, `create` and `patch` on it.
+#[derive(Clone, Debug, PartialEq)]
+#[must_use]
+pub struct Budget {
+    pub(crate) name: &'static str,
+    pub(crate) limit: usize,
+    pub(crate) order: Option<Vec<String>>,
+    pub(crate) namespace: Option<String>,
+}
+
+impl Budget {
+    /// The name of a budget that has not been given one.
+    pub const DEFAULT: &str = "default";
+    /// The label of a rollout record. Pruning spares an object that has it.
+    pub const RECORD_LABEL: &str = "coppice.dev/rollout-record";
+
+    /// At most `limit` at once, in the plan's order. With 0, no turn is granted.
+    pub fn new(limit: usize) -> Self {
+        Self { name: Self::DEFAULT, limit, order: None, namespace: None }
+    }
+
+    /// Names the budget, for a plan that has several. A [`Turn`] chooses one with [`of`](Turn::of).
+    pub fn named(mut self, name: &'static str) -> Self {
+        self.name = name;
+        self
+    }
+
+    /// Replaces the plan's order: the turns with these names go first, and the rest follow by name.
+    pub fn order(mut self, first: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.order = Some(first.into_iter().map(Into::into).collect());
+        self
+    }
+
+    /// Where a cluster-scoped root's record is kept. The default is the client's namespace.
+    pub fn recorded_in(mut self, namespace: impl Into<String>) -> Self {
+        self.namespace = Some(namespace.into());
+        self
+    }
+}
+
+/// The right to disrupt something. `Turn::default()` is named after the tree, and takes one slot of the default budget.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[must_use]
+pub struct Turn {
+    budget: Option<&'static str>,
+    name: Option<Name>,
+    covers: Option<Names>,
+    change: Option<String>,
+    pub(crate) not_before: Option<Timestamp>,
+    is_strict: bool,
+    note: Option<String>,
+}
+
+impl Turn {
+    /// One of several that a tree or pruning may hold. The name places it in [`Budget::order`].
+    pub fn named(name: &str) -> Self {
+        Self { name: Some(name.into()), ..Self::default() }
+    }
+
+    /// Takes it from the budget with this name.
+    pub fn of(mut self, budget: &'static str) -> Self {
+        self.budget = Some(budget);
+        self
+    }
+
+    /// Names all that it disrupts, in place of the one thing that has its name. Each takes a slot, however many
+    /// turns cover it. A turn that covers more than the whole budget goes alone, and one that covers nothing at once.
+    pub fn covering(mut self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        self.covers = Some(names.into_iter().map(|name| name.as_ref().into()).collect());
+        self
+    }
+
+    /// Makes it wait until the root has the annotation of [`TurnState::Unapproved`](crate::TurnState::Unapproved).
+    ///
+    /// `change` is a short digest of what would be written, and another one gets another token. After the write, call
+    /// [`Context::use_approval`](crate::Context::use_approval).
+    pub fn needs_approval(mut self, change: impl Into<String>) -> Self {
+        self.change = Some(change.into());
+        self
+    }
+
+    /// Makes it wait until this time, with one timer. It can be approved meanwhile.
+    pub fn not_before(mut self, time: Timestamp) -> Self {
+        self.not_before = Some(time);
+        self
+    }
+
+    /// Makes it wait while the budget is exceeded. Otherwise a turn for what is disrupted already is granted even
+    /// then, as many at once as the budget says, so that a mend can always go out.
+    pub fn strict(mut self) -> Self {
+        self.is_strict = true;
+        self
+    }
+
+    /// Adds text for [`TurnSummary::note`](crate::TurnSummary::note). On a disruption, it is the cause that those who
+    /// wait are told.
+    pub fn note(mut self, text: impl Into<String>) -> Self {
+        self.note = Some(text.into());
+        self
+    }
+
+    pub(crate) fn request(&self, tree: &Name, is_early: bool) -> Request {
+        let name = self.name.as_ref().unwrap_or(tree).clone();
+        Request {
+            budget: self.budget.unwrap_or(Budget::DEFAULT),
+            covers: self.covers.clone().unwrap_or_else(|| [name.clone()].into()),
+            name,
+            change: self.change.clone(),
+            is_early,
+            is_strict: self.is_strict,
+            note: self.note.clone(),
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! A map from turns' names, which also finds one tree's entries without looking at the rest.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::Name;
+
+pub(super) struct ByTree<T> {
+    entries: BTreeMap<Name, (Name, T)>,
+    index: BTreeSet<(Name, Name)>,
+}
+
+impl<T> Default for ByTree<T> {
+    fn default() -> Self {
+        Self { entries: BTreeMap::new(), index: BTreeSet::new() }
+    }
+}
+
+impl<T> ByTree<T> {
+    pub(super) fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub(super) fn get(&self, name: &str) -> Option<&T> {
+        self.entries.get(name).map(|(_, value)| value)
+    }
+
+    pub(super) fn get_mut(&mut self, name: &str) -> Option<&mut T> {
+        self.entries.get_mut(name).map(|(_, value)| value)
+    }
+
+    pub(super) fn tree(&self, name: &str) -> Option<&Name> {
+        self.entries.get(name).map(|(tree, _)| tree)
+    }
+
+    pub(super) fn insert(&mut self, name: &Name, tree: &Name, value: T) {
+        self.remove(name);
+        self.index.insert((tree.clone(), name.clone()));
+        self.entries.insert(name.clone(), (tree.clone(), value));
+    }
+
+    pub(super) fn remove(&mut self, name: &Name) -> Option<(Name, T)> {
+        let (tree, value) = self.entries.remove(name)?;
+        self.index.remove(&(tree.clone(), name.clone()));
+        Some((tree, value))
+    }
+
+    pub(super) fn give(&mut self, name: &Name, tree: &Name) {
+        if let Some((_, value)) = self.remove(name) {
+            self.insert(name, tree, value);
+        }
+    }
+
+    pub(super) fn names_of(&self, tree: &Name) -> Vec<Name> {
+        let from = self.index.range((tree.clone(), Name::default())..);
+        from.take_while(|(owner, _)| owner == tree).map(|(_, name)| name.clone()).collect()
+    }
+
+    /// Each name with its tree and value.
+    pub(super) fn iter(&self) -> impl Iterator<Item = (&Name, &Name, &T)> {
+        self.entries.iter().map(|(name, (tree, value))| (name, tree, value))
+    }
+}

@@ -1,0 +1,77 @@
+//! What a status is told about turns.
+
+use k8s_openapi::jiff::Timestamp;
+
+use super::{Name, Request};
+use crate::Step;
+
+/// A turn that is held or waited for. See [`Summary::turns`](crate::Summary::turns).
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct TurnSummary {
+    /// Its budget's name.
+    pub budget: &'static str,
+    /// Its name, which by default is its tree's.
+    pub name: String,
+    /// The tree whose it is, or `(prune)`.
+    pub tree: String,
+    /// What it disrupts.
+    pub covers: Vec<String>,
+    /// The note that it was asked for with. A restart forgets that of a held turn.
+    pub note: Option<String>,
+    /// Where it stands.
+    pub state: TurnState,
+}
+
+/// Where a turn stands.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum TurnState {
+    /// It has been granted, and has not ended.
+    Held,
+    /// It waits for a slot.
+    Queued,
+    /// It waits for the root to get an annotation.
+    #[non_exhaustive]
+    Unapproved {
+        /// The annotation's key.
+        annotation: String,
+        /// Its value, which approves this one change once.
+        token: String,
+    },
+    /// It waits for this time.
+    NotBefore(Timestamp),
+}
+
+impl TurnSummary {
+    pub(crate) fn of(request: &Request, tree: &Name, state: TurnState) -> Self {
+        Self {
+            budget: request.budget,
+            name: request.name.to_string(),
+            tree: tree.to_string(),
+            covers: request.covers.iter().map(Name::to_string).collect(),
+            note: request.note.clone(),
+            state,
+        }
+    }
+}
+
+/// Who uses a root's budgets. It goes to the aggregator and not to those who wait, so passing a turn wakes one tree.
+#[derive(Debug, Default, PartialEq)]
+pub(crate) struct Holders {
+    pub(crate) held: Vec<TurnSummary>,
+    /// For each budget, whom its queue waits for.
+    pub(crate) causes: Vec<(&'static str, String)>,
+    /// Why the record cannot be read or stored.
+    pub(crate) failure: Option<Step>,
+}
+
+impl Holders {
+    /// A waiting pass's step, with whom it waits for now.
+    pub(crate) fn explain(&self, step: &Step, waits: &[TurnSummary]) -> Option<Step> {
+        let Step::Ongoing { reason, message, after } = step else { return None };
+        let queued = waits.iter().find(|wait| wait.state == TurnState::Queued && reason == super::WAITING)?;
+        let (_, cause) = self.causes.iter().find(|(budget, cause)| *budget == queued.budget && !cause.is_empty())?;
+        Some(Step::Ongoing { reason: reason.clone(), message: format!("{message}: {cause}"), after: *after })
+    }
+}
