@@ -139,6 +139,26 @@ spec:
                             type: object
                           type: array
                       type: object
+                    exporter:
+                      description: >-
+                        Gives this group's exporters an image or a log level of their own, as for a
+                        canary.
+                      properties:
+                        image:
+                          description: >-
+                            Their image; refused unless the operator runs with
+                            EXPORTER_IMAGE_RESTRICTION=false.
+                          type: string
+                        logLevel:
+                          description: How much they log.
+                          enum:
+                          - ""
+                          - Normal
+                          - Debug
+                          - Trace
+                          - TraceAll
+                          type: string
+                      type: object
                     machineConfigPoolSelector:
                       description: Selects MachineConfigPools by their labels. OpenShift only.
                       properties:
@@ -187,6 +207,9 @@ spec:
                         A MachineConfigPool on OpenShift, a NodePool on HyperShift, or a value of the
                         pool label on Kubernetes.
                       type: string
+                    suspend:
+                      description: Stops all writes for this group. The others go on.
+                      type: boolean
                   type: object
                 type: array
               podExcludes:
@@ -202,6 +225,88 @@ spec:
                       type: string
                   type: object
                 type: array
+              rollout:
+                description: >-
+                  When pools reboot and exporters restart. Without it, both happen as soon as a
+                  change calls for them.
+                properties:
+                  approval:
+                    description: "With Manual, each write to a MachineConfig waits for `coppice approve POOL`. Default: Automatic."
+                    enum:
+                    - Automatic
+                    - Manual
+                    type: string
+                  maxRebootingPools:
+                    description: >-
+                      At most this many pools reboot at once. Those that inherit a MachineConfig
+                      count, and so do the groups' pools that roll for another reason.
+                    format: int32
+                    minimum: 1.0
+                    type: integer
+                  maxUpdatingGroups:
+                    description: >-
+                      At most this many groups restart their exporters at once. A group whose
+                      exporters are not ready counts.
+                    format: int32
+                    minimum: 1.0
+                    type: integer
+                  order:
+                    description: Pools that go first, in this order. The rest follow by name.
+                    items:
+                      type: string
+                    type: array
+                  whilePaused:
+                    description: "With Stage, a paused pool's MachineConfig is written, and rides the reboot that follows the pause. Default: Hold."
+                    enum:
+                    - Hold
+                    - Stage
+                    type: string
+                  windows:
+                    description: >-
+                      Reboots begin only inside one of these. A pool then rolls to its end, however
+                      long that takes.
+                    items:
+                      description: A stretch of the week, by the clock on the wall.
+                      properties:
+                        days:
+                          description: "The days on which it starts, such as Saturday or Sat. Default: every day."
+                          items:
+                            pattern: >-
+                              ^(Mon(day)?|Tue(sday)?|Wed(nesday)?|Thu(rsday)?|Fri(day)?|Sat(urday)?|Sun(day)?)$
+                            type: string
+                          minItems: 1
+                          type: array
+                        end:
+                          description: >-
+                            When it closes, as HH:MM up to 24:00. A time before the start is on the next
+                            day.
+                          maxLength: 5
+                          pattern: ^(([01][0-9]|2[0-3]):[0-5][0-9]|24:00)$
+                          type: string
+                        start:
+                          description: When it opens, as HH:MM.
+                          maxLength: 5
+                          pattern: ^([01][0-9]|2[0-3]):[0-5][0-9]$
+                          type: string
+                        timeZone:
+                          description: "An IANA time zone, such as Europe/Berlin. Default: UTC."
+                          maxLength: 64
+                          pattern: ^[A-Za-z][A-Za-z0-9_+/-]*$
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be an IANA time zone, such as Europe/Berlin
+                            rule: self != 'Local' && timestamp('2000-01-01T00:00:00Z').getHours(self) >= 0
+                      required:
+                      - end
+                      - start
+                      type: object
+                      x-kubernetes-validations:
+                      - message: start and end must differ; a whole day is 00:00 to 24:00
+                        rule: self.start != self.end
+                    maxItems: 100
+                    minItems: 1
+                    type: array
+                type: object
             type: object
           status:
             default:
@@ -523,6 +628,9 @@ spec:
                 items:
                   description: One node group with its pools.
                   properties:
+                    hasTurn:
+                      description: It holds a turn to reboot a pool or to restart its exporters.
+                      type: boolean
                     lastTransitionTime:
                       description: When the state or the reason last changed.
                       format: date-time
@@ -578,6 +686,64 @@ spec:
                   - name
                   - reason
                   - state
+                  type: object
+                type: array
+              turns:
+                description: >-
+                  The reboots and restarts that hold a turn under spec.rollout, and then those
+                  that wait. Removed groups' are here too.
+                items:
+                  description: A reboot or a restart that is under way or waits.
+                  properties:
+                    action:
+                      description: "What happens to the MachineConfig: create, change or delete."
+                      type: string
+                    alone:
+                      description: These pools are more than maxRebootingPools, so no other reboots beside them.
+                      type: boolean
+                    approval:
+                      description: The annotation that approves it.
+                      properties:
+                        annotation:
+                          description: Its key.
+                          type: string
+                        token:
+                          description: Its value. It approves this one change, once.
+                          type: string
+                      required:
+                      - annotation
+                      - token
+                      type: object
+                    name:
+                      description: The pool whose MachineConfig is written, or the group whose exporters restart.
+                      type: string
+                    opensAt:
+                      description: When the next window opens.
+                      format: date-time
+                      type: string
+                    pools:
+                      description: The pools that reboot for it. A paused one is not among them.
+                      items:
+                        type: string
+                      type: array
+                    state:
+                      description: Held, WaitingForTurn, WaitingForApproval or WaitingForWindow.
+                      enum:
+                      - Held
+                      - WaitingForTurn
+                      - WaitingForApproval
+                      - WaitingForWindow
+                      type: string
+                    type:
+                      description: Reboot or Restart.
+                      enum:
+                      - Reboot
+                      - Restart
+                      type: string
+                  required:
+                  - name
+                  - state
+                  - type
                   type: object
                 type: array
             type: object
@@ -719,6 +885,26 @@ spec:
                     disablePodsFingerprinting:
                       description: It has no effect.
                       type: boolean
+                    exporter:
+                      description: >-
+                        Gives this group's exporters an image or a log level of their own, as for a
+                        canary.
+                      properties:
+                        image:
+                          description: >-
+                            Their image; refused unless the operator runs with
+                            EXPORTER_IMAGE_RESTRICTION=false.
+                          type: string
+                        logLevel:
+                          description: How much they log.
+                          enum:
+                          - ""
+                          - Normal
+                          - Debug
+                          - Trace
+                          - TraceAll
+                          type: string
+                      type: object
                     machineConfigPoolSelector:
                       description: Selects MachineConfigPools by their labels. OpenShift only.
                       properties:
@@ -767,6 +953,9 @@ spec:
                         A MachineConfigPool on OpenShift, a NodePool on HyperShift, or a value of the
                         pool label on Kubernetes.
                       type: string
+                    suspend:
+                      description: Stops all writes for this group. The others go on.
+                      type: boolean
                   type: object
                 type: array
               podExcludes:
@@ -782,6 +971,88 @@ spec:
                       type: string
                   type: object
                 type: array
+              rollout:
+                description: >-
+                  When pools reboot and exporters restart. Without it, both happen as soon as a
+                  change calls for them.
+                properties:
+                  approval:
+                    description: "With Manual, each write to a MachineConfig waits for `coppice approve POOL`. Default: Automatic."
+                    enum:
+                    - Automatic
+                    - Manual
+                    type: string
+                  maxRebootingPools:
+                    description: >-
+                      At most this many pools reboot at once. Those that inherit a MachineConfig
+                      count, and so do the groups' pools that roll for another reason.
+                    format: int32
+                    minimum: 1.0
+                    type: integer
+                  maxUpdatingGroups:
+                    description: >-
+                      At most this many groups restart their exporters at once. A group whose
+                      exporters are not ready counts.
+                    format: int32
+                    minimum: 1.0
+                    type: integer
+                  order:
+                    description: Pools that go first, in this order. The rest follow by name.
+                    items:
+                      type: string
+                    type: array
+                  whilePaused:
+                    description: "With Stage, a paused pool's MachineConfig is written, and rides the reboot that follows the pause. Default: Hold."
+                    enum:
+                    - Hold
+                    - Stage
+                    type: string
+                  windows:
+                    description: >-
+                      Reboots begin only inside one of these. A pool then rolls to its end, however
+                      long that takes.
+                    items:
+                      description: A stretch of the week, by the clock on the wall.
+                      properties:
+                        days:
+                          description: "The days on which it starts, such as Saturday or Sat. Default: every day."
+                          items:
+                            pattern: >-
+                              ^(Mon(day)?|Tue(sday)?|Wed(nesday)?|Thu(rsday)?|Fri(day)?|Sat(urday)?|Sun(day)?)$
+                            type: string
+                          minItems: 1
+                          type: array
+                        end:
+                          description: >-
+                            When it closes, as HH:MM up to 24:00. A time before the start is on the next
+                            day.
+                          maxLength: 5
+                          pattern: ^(([01][0-9]|2[0-3]):[0-5][0-9]|24:00)$
+                          type: string
+                        start:
+                          description: When it opens, as HH:MM.
+                          maxLength: 5
+                          pattern: ^([01][0-9]|2[0-3]):[0-5][0-9]$
+                          type: string
+                        timeZone:
+                          description: "An IANA time zone, such as Europe/Berlin. Default: UTC."
+                          maxLength: 64
+                          pattern: ^[A-Za-z][A-Za-z0-9_+/-]*$
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be an IANA time zone, such as Europe/Berlin
+                            rule: self != 'Local' && timestamp('2000-01-01T00:00:00Z').getHours(self) >= 0
+                      required:
+                      - end
+                      - start
+                      type: object
+                      x-kubernetes-validations:
+                      - message: start and end must differ; a whole day is 00:00 to 24:00
+                        rule: self.start != self.end
+                    maxItems: 100
+                    minItems: 1
+                    type: array
+                type: object
             type: object
           status:
             default:
@@ -1103,6 +1374,9 @@ spec:
                 items:
                   description: One node group with its pools.
                   properties:
+                    hasTurn:
+                      description: It holds a turn to reboot a pool or to restart its exporters.
+                      type: boolean
                     lastTransitionTime:
                       description: When the state or the reason last changed.
                       format: date-time
@@ -1158,6 +1432,64 @@ spec:
                   - name
                   - reason
                   - state
+                  type: object
+                type: array
+              turns:
+                description: >-
+                  The reboots and restarts that hold a turn under spec.rollout, and then those
+                  that wait. Removed groups' are here too.
+                items:
+                  description: A reboot or a restart that is under way or waits.
+                  properties:
+                    action:
+                      description: "What happens to the MachineConfig: create, change or delete."
+                      type: string
+                    alone:
+                      description: These pools are more than maxRebootingPools, so no other reboots beside them.
+                      type: boolean
+                    approval:
+                      description: The annotation that approves it.
+                      properties:
+                        annotation:
+                          description: Its key.
+                          type: string
+                        token:
+                          description: Its value. It approves this one change, once.
+                          type: string
+                      required:
+                      - annotation
+                      - token
+                      type: object
+                    name:
+                      description: The pool whose MachineConfig is written, or the group whose exporters restart.
+                      type: string
+                    opensAt:
+                      description: When the next window opens.
+                      format: date-time
+                      type: string
+                    pools:
+                      description: The pools that reboot for it. A paused one is not among them.
+                      items:
+                        type: string
+                      type: array
+                    state:
+                      description: Held, WaitingForTurn, WaitingForApproval or WaitingForWindow.
+                      enum:
+                      - Held
+                      - WaitingForTurn
+                      - WaitingForApproval
+                      - WaitingForWindow
+                      type: string
+                    type:
+                      description: Reboot or Restart.
+                      enum:
+                      - Reboot
+                      - Restart
+                      type: string
+                  required:
+                  - name
+                  - state
+                  - type
                   type: object
                 type: array
             type: object

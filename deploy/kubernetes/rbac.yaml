@@ -42,7 +42,7 @@ rules:
 - apiGroups: [apiextensions.k8s.io]
   resources: [customresourcedefinitions]
   resourceNames: [numaresourcesoperators.nodetopology.openshift.io]
-  verbs: [list, watch]
+  verbs: [get, list, watch]
 - apiGroups: [rbac.authorization.k8s.io]
   resources: [clusterroles, clusterrolebindings]
   verbs: [create]

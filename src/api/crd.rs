@@ -181,13 +181,13 @@ pub(crate) mod installed {
     }
 
     impl CustomResourceDefinition {
-        /// Whether the API server would drop this field from the status of a `v1` object.
-        pub(crate) fn prunes_status_field(&self, field: &str) -> bool {
+        /// Whether the API server would drop this field from the `spec` or the `status` of a `v1` object.
+        pub(crate) fn prunes_field(&self, part: &str, field: &str) -> bool {
             let mut versions = self.spec["versions"].as_array().into_iter().flatten();
             let Some(v1) = versions.find(|version| version["name"] == "v1") else { return false };
-            let status = &v1["schema"]["openAPIV3Schema"]["properties"]["status"];
-            status["properties"].as_object().is_some_and(|fields| !fields.contains_key(field))
-                && status["x-kubernetes-preserve-unknown-fields"] != true
+            let part = &v1["schema"]["openAPIV3Schema"]["properties"][part];
+            part["properties"].as_object().is_some_and(|fields| !fields.contains_key(field))
+                && part["x-kubernetes-preserve-unknown-fields"] != true
         }
     }
 }

@@ -8,6 +8,7 @@ pub(crate) mod group_config;
 pub(crate) mod machine_config;
 pub(crate) mod openshift;
 pub(crate) mod operator;
+pub(crate) mod rollout;
 pub(crate) mod scheduler;
 pub(crate) mod status;
 pub(crate) mod text;

@@ -7,7 +7,13 @@ use kube::Resource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{LogLevel, group_config::GroupConfig, resource, status::OperatorStatus};
+use super::{
+    LogLevel,
+    group_config::GroupConfig,
+    resource,
+    rollout::{RolloutSpec, Unchecked},
+    status::OperatorStatus,
+};
 
 /// The only name that the resource may have.
 pub(crate) const NAME: &str = "numaresourcesoperator";
@@ -41,6 +47,9 @@ pub(crate) struct OperatorSpec {
     /// Pods that the exporters leave out of their accounts.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) pod_excludes: Vec<PodExclude>,
+    /// When pools reboot and exporters restart. Without it, both happen as soon as a change calls for them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) rollout: Option<Unchecked<RolloutSpec>>,
 }
 
 /// One group of nodes, named by exactly one of poolName and machineConfigPoolSelector.
@@ -59,6 +68,24 @@ pub(crate) struct NodeGroup {
     /// How this group's exporters run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) config: Option<GroupConfig>,
+    /// Stops all writes for this group. The others go on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) suspend: Option<Unchecked<bool>>,
+    /// Gives this group's exporters an image or a log level of their own, as for a canary.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) exporter: Option<Box<Unchecked<ExporterOverride>>>,
+}
+
+/// What differs for one group's exporters.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct ExporterOverride {
+    /// Their image; refused unless the operator runs with EXPORTER_IMAGE_RESTRICTION=false.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) image: Option<String>,
+    /// How much they log.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) log_level: Option<LogLevel>,
 }
 
 /// Pods, by glob patterns.

@@ -6,7 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{group_config::GroupConfig, machine_config::PoolCondition};
+use super::{group_config::GroupConfig, machine_config::PoolCondition, rollout::TurnStatus};
 
 /// What the operator has achieved.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -24,6 +24,9 @@ pub(crate) struct OperatorStatus {
     /// The state of each node group, in the order of the spec.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) trees: Vec<TreeStatus>,
+    /// The reboots and restarts that hold a turn under spec.rollout, and then those that wait. Removed groups' are here too.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) turns: Vec<TurnStatus>,
     /// The DaemonSets of the completed node groups.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) daemonsets: Vec<NamespacedName>,
@@ -57,6 +60,9 @@ pub(crate) struct TreeStatus {
     /// How many of its nodes have an exporter. Absent while that is unknown.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) nodes: Option<Coverage>,
+    /// It holds a turn to reboot a pool or to restart its exporters.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) has_turn: bool,
     /// When the state or the reason last changed.
     pub(crate) last_transition_time: Time,
 }

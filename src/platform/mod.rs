@@ -11,3 +11,4 @@ pub(crate) mod selector;
 pub(crate) mod settings;
 pub(crate) mod tls;
 pub(crate) mod trim;
+pub(crate) mod windows;

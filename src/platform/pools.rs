@@ -146,6 +146,11 @@ pub(crate) fn selects(pool: &MachineConfigPool, labels: &BTreeMap<String, String
     config_selector(pool).is_some_and(|selector| selector.matches(labels))
 }
 
+/// The other pools that have, or are heading for, the MachineConfig that we name after this one.
+pub(crate) async fn inheriting_from(pool: &str, cx: &Reader) -> Result<Vec<MachineConfigPool>, Error> {
+    cx.list(None, &Expression::Equal(INHERITS_FROM.into(), pool.into()).into()).await
+}
+
 /// The pools whose nodes may have a MachineConfig that we named after none of these pools.
 pub(crate) async fn with_policy_beyond(pools: &BTreeSet<String>, cx: &Reader) -> Result<Vec<MachineConfigPool>, Error> {
     let mut found = BTreeMap::new();

@@ -34,8 +34,16 @@ pub(crate) struct Edit {
 }
 
 impl Edit {
-    fn versions(&self) -> impl Iterator<Item = &MachineConfig> {
+    pub(crate) fn versions(&self) -> impl Iterator<Item = &MachineConfig> {
         self.before.iter().chain(&self.after)
+    }
+
+    pub(crate) fn verb(&self) -> &'static str {
+        match (&self.before, &self.after) {
+            (None, _) => "create",
+            (_, None) => "delete",
+            _ => "change",
+        }
     }
 }
 

@@ -35,7 +35,8 @@ pub(super) async fn keep(
     let (pool, excludes) = (&view.pool.name, &view.group.common.excludes);
     let live = cx.get::<ConfigMap>(&view.key).await?;
     // A pod that restarted would read the new file, so a paused pool's waits together with its template.
-    let may_write = |hash: &str| !view.is_paused() || view.running.as_ref().is_none_or(|it| it.config_hash == hash);
+    let has_hash = |hash: &str| view.running.as_ref().is_none_or(|it| it.config_hash == hash);
+    let may_write = |hash: &str| !view.group.is_suspended && (!view.is_paused() || has_hash(hash));
     let wanted = wanted(view, platform, live.is_some(), cx).await?;
     if matches!(wanted, Wanted::Absent) && !excludes.is_empty() {
         state.notices.push(format!("podExcludes has no effect on {pool}, which has no KubeletConfig"));

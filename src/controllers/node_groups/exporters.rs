@@ -98,6 +98,18 @@ impl<'a> Exporters<'a> {
     }
 }
 
+/// How many pods are current and ready. Until the DaemonSet controller has seen this generation, its counts do not tell.
+fn current_pods(set: &DaemonSet) -> Option<i32> {
+    let status = set.status.as_ref()?;
+    let is_seen = status.observed_generation.is_some_and(|seen| Some(seen) >= set.metadata.generation);
+    is_seen.then(|| status.number_ready.min(status.updated_number_scheduled.unwrap_or(0)))
+}
+
+pub(super) fn is_ready(set: &DaemonSet) -> bool {
+    let wanted = set.status.as_ref().map_or(0, |status| status.desired_number_scheduled);
+    current_pods(set).is_some_and(|done| done >= wanted) && set.metadata.deletion_timestamp.is_none()
+}
+
 /// When a trouble becomes a failure.
 ///
 /// A pod's own timestamp keeps a restart of the operator from starting the time again. Otherwise it counts only for a
@@ -111,13 +123,11 @@ fn deadline(trouble: &Trouble, earlier: &BTreeMap<String, Instant>, has_run: boo
 
 impl<'a> PoolExporters<'a> {
     async fn read(view: &'a PoolView<'a>, cx: &Reader) -> Result<Self, Error> {
-        let DaemonSet { metadata, spec, status } = cx.get(&view.key).await?.unwrap_or_default();
+        let set: DaemonSet = cx.get(&view.key).await?.unwrap_or_default();
+        let (current, is_ready) = (current_pods(&set), is_ready(&set));
+        let DaemonSet { metadata, spec, status } = set;
         let status: DaemonSetStatus = status.unwrap_or_default();
-        // Until the DaemonSet controller has seen this generation, the counts are about the last one.
-        let is_seen = status.observed_generation.is_some_and(|seen| Some(seen) >= metadata.generation);
-        let total = status.desired_number_scheduled;
-        let done = if is_seen { status.number_ready.min(status.updated_number_scheduled.unwrap_or(0)) } else { 0 };
-        let is_ready = is_seen && done >= total && metadata.deletion_timestamp.is_none();
+        let (is_seen, done, total) = (current.is_some(), current.unwrap_or(0), status.desired_number_scheduled);
 
         let tolerations = match spec {
             Some(spec) => spec.template.spec.and_then(|pod| pod.tolerations).unwrap_or_default(),

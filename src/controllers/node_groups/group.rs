@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use super::{kubelet::Selected, selinux::PolicyRule};
+use super::{kubelet::Selected, rollout::rules::Rules, selinux::PolicyRule};
 use crate::{
     api::{operator::PodExclude, status::ExporterImage},
     manifests::daemon_set::Exporter,
@@ -15,6 +15,7 @@ pub(crate) struct Group {
     pub(super) exporter: Exporter,
     pub(super) policy: PolicyRule,
     pub(super) common: Arc<Common>,
+    pub(super) is_suspended: bool,
     /// A fault that is tolerated: the group is deployed, and the resource is Degraded where it would be Available.
     pub(super) objection: Option<String>,
 }
@@ -25,6 +26,7 @@ pub(super) struct Common {
     pub(super) base_image: ExporterImage,
     pub(super) excludes: Vec<PodExclude>,
     pub(super) has_tls_profile: bool,
+    pub(super) rules: Arc<Rules>,
 }
 
 #[derive(Debug, PartialEq)]

@@ -8,8 +8,9 @@ use kube::{ResourceExt, core::SelectorExt};
 
 use super::{
     pool_view::{PoolView, gone},
-    pool_wait::paused,
+    pool_wait::{paused, suspended},
     reboot_event,
+    rollout::reboot,
     state::State,
 };
 use crate::{
@@ -31,6 +32,8 @@ pub(super) enum Kept {
     AsWanted { inheritors: Vec<MachineConfigPool> },
     /// The pool is paused, so it stays as it is.
     Held,
+    /// It stays as it is until this wait ends, and the pool is judged by that. These other pools inherit it.
+    Deferred { wait: Stop, inheritors: Vec<MachineConfigPool>, exists: bool },
     /// The pool can have none, or needs none and the one with its name has another controller.
     NotOurs,
 }
@@ -68,25 +71,41 @@ pub(super) async fn keep_machine_config(view: &PoolView<'_>, state: &mut State, 
     };
     let inheritors =
         inheritors(view, pool, after.as_ref().or(before.as_ref()).map_or(&labels, |it| it.labels()), cx).await?;
+    let edit = Edit { before, after };
+    let (rules, mut permission) = (&view.group.common.rules, None);
     if reboots {
-        if pool.spec.paused {
+        let exists = edit.before.as_ref().is_some_and(|config| config.metadata.deletion_timestamp.is_none());
+        if view.group.is_suspended {
+            return Ok(Kept::Deferred { wait: suspended(&view.pool.name), inheritors, exists });
+        }
+        if pool.spec.paused && !rules.stages() {
             return Ok(Kept::Held);
         }
+        let permission = match Box::pin(reboot::ask(&rules.reboots, &view.pool.name, &edit, cx)).await? {
+            Ok(granted) => permission.insert(granted),
+            Err(wait) => return Ok(Kept::Deferred { wait, inheritors, exists }),
+        };
         // A group that cannot get its exporters must not reboot for them.
         cx.phase("DaemonSet");
         cx.dry_run(&view.key, |set| view.apply(set)).await?;
         cx.phase("MachineConfig");
         confirm_reboot(pool, cx).await?;
+        match Box::pin(permission.confirm(cx)).await {
+            Err(wait) if !wait.to_step().is_failed() => return Ok(Kept::Deferred { wait, inheritors, exists }),
+            confirmed => confirmed?,
+        }
     }
-    if reboots || (before.is_some() && after.is_none()) {
+    if reboots || (edit.before.is_some() && edit.after.is_none()) {
         state.memory.changing.extend(inheritors.iter().chain([pool]).map(ResourceExt::name_any));
     }
-    let wrote = match after {
+    let wrote = match edit.after {
+        _ if view.group.is_suspended => false,
         Some(_) => cx.ensure_admitted(&name, &["labels", "files", "units"], apply).await? != Ensured::Unchanged,
         None => reboots && cx.delete::<MachineConfig>(&name).await?,
     };
-    if wrote && reboots {
-        reboot_event::record(Edit { before, after }, cx).await;
+    if let Some(permission) = permission.filter(|_| wrote) {
+        permission.used(cx).await?;
+        reboot_event::record(edit, cx).await;
     }
     Ok(Kept::AsWanted { inheritors })
 }
@@ -117,12 +136,13 @@ async fn confirm_reboot(cached: &MachineConfigPool, cx: &Context) -> Result<(), 
     // The pool comes first, since its labels may take it out of the group.
     let live = cx.get_live::<MachineConfigPool>(&name).await?.ok_or_else(|| gone(&name))?;
     cx.confirm().await?;
-    if live.spec.paused {
+    if live.spec.paused && !cached.spec.paused {
         return Err(paused(&[name]));
     }
-    let selectors =
-        |pool: &MachineConfigPool| (pool.spec.machine_config_selector.clone(), pool.spec.node_selector.clone());
-    if selectors(&live) == selectors(cached) { Ok(()) } else { Err(Stop::wait(format!("{name} has just changed"))) }
+    let facts = |pool: &MachineConfigPool| {
+        (pool.spec.machine_config_selector.clone(), pool.spec.node_selector.clone(), pool.spec.paused)
+    };
+    if facts(&live) == facts(cached) { Ok(()) } else { Err(Stop::wait(format!("{name} has just changed"))) }
 }
 
 /// The labels by which the pool will select its MachineConfig.

@@ -17,6 +17,7 @@ mod prune;
 mod reboot_event;
 mod rejected;
 mod resolve;
+pub(crate) mod rollout;
 mod selinux;
 mod shared;
 mod state;
@@ -29,7 +30,7 @@ use std::sync::Arc;
 use coppice_actors::{Claim, Context, Controller, Plan, Reader, Stop, Summary, Watch};
 use k8s_openapi::api::{apps::v1::DaemonSet, core::v1::ConfigMap};
 
-use self::{group::Group, shared::Shared, state::State};
+use self::{group::Group, rollout::rules::Rules, shared::Shared, state::State};
 use crate::{
     Platform,
     api::{
@@ -43,6 +44,8 @@ use crate::{
 
 /// The reason for any fault in the node groups.
 const INVALID_GROUPS: &str = "ValidationErrorUnderNodeGroups";
+/// The reason for an image that the operator has been told not to accept.
+const CUSTOM_IMAGE: &str = "CustomUserImage";
 
 pub(crate) struct Operator {
     cluster: Arc<Cluster>,
@@ -55,6 +58,8 @@ pub(crate) enum Tree {
     /// A node group that cannot be acted on. Nothing of its pools is touched.
     Invalid {
         problem: String,
+        reason: &'static str,
+        rules: Arc<Rules>,
         /// `None` if the problem is that they cannot be told. Of groups that contest a pool, only the first has it here.
         pools: Option<Vec<String>>,
     },
@@ -88,11 +93,17 @@ impl Controller for Operator {
 
     async fn reconcile(&self, tree: &Tree, state: &mut State, cx: &Context) -> Result<(), Stop> {
         // At a start every group's pass waits for the server at once, so what a group seldom or never runs is boxed.
-        match tree {
-            Tree::Shared(shared) => Box::pin(shared.reconcile(&self.cluster.settings, state, cx)).await,
-            Tree::Group(group) => group.reconcile(&self.cluster.settings, state, cx).await,
-            Tree::Invalid { problem, .. } => Err(Stop::fail(problem).reason(INVALID_GROUPS)),
+        let settings = &self.cluster.settings;
+        let (outcome, rules) = match tree {
+            Tree::Shared(shared) => return Box::pin(shared.reconcile(settings, state, cx)).await,
+            Tree::Group(group) => (group.reconcile(settings, state, cx).await, &group.common.rules),
+            Tree::Invalid { problem, reason, rules, .. } => (Err(Stop::fail(problem).reason(*reason)), rules),
+        };
+        // However the pass went, its pools may be rebooting.
+        if !(cx.is_preview() || (rules.reboots.is_open() && rules.restarts.is_open())) {
+            Box::pin(rollout::report(rules, settings, &tree.pools(), &outcome, cx)).await?;
         }
+        outcome
     }
 
     async fn prune(&self, trees: &[Arc<Tree>], cx: &Context) -> Result<(), Stop> {

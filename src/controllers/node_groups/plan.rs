@@ -1,23 +1,31 @@
 //! Validates a NUMAResourcesOperator and splits it into trees.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
 
 use coppice_actors::{Plan, Reader, Stop};
 use k8s_openapi::api::apps::v1::DaemonSet;
 use kube::{ResourceExt, core::Selector};
 
 use super::{
-    INVALID_GROUPS, Tree,
+    CUSTOM_IMAGE, INVALID_GROUPS, Tree,
     group::{Common, Group, Pool},
     image::Images,
     kubelet::Kubelets,
     resolve::{Resolved, Unresolved, place, resolve},
+    rollout::{
+        record,
+        rules::{Gate, Rules},
+    },
     selinux::PolicyRule,
     shared::Shared,
 };
 use crate::{
     Platform, PlatformVersion, Settings,
     api::{
+        LogLevel,
         crd::{self, installed},
         is_annotated, is_paused,
         operator::{NAME, NUMAResourcesOperator, NodeGroup},
@@ -50,7 +58,7 @@ pub(super) async fn plan(cluster: &Cluster, root: &NUMAResourcesOperator, cx: &R
     }
     let image_spec = spec.image_spec.as_deref().filter(|image| !image.is_empty());
     if let Some(image) = image_spec.filter(|_| !settings.allow_image_spec) {
-        return Err(Stop::fail(format!("custom operand image is not supported: {image}")).reason("CustomUserImage"));
+        return Err(Stop::fail(format!("custom operand image is not supported: {image}")).reason(CUSTOM_IMAGE));
     }
     if spec.node_groups.len() > MAX_GROUPS {
         let problem = format!("nodeGroups: {} groups are more than the limit of {MAX_GROUPS}", spec.node_groups.len());
@@ -59,12 +67,22 @@ pub(super) async fn plan(cluster: &Cluster, root: &NUMAResourcesOperator, cx: &R
 
     let (tls, images) = (cluster.tls(cx).await?, Images::read(settings, image_spec, cx).await?);
     let resolved = resolve(settings.platform, &spec.node_groups, cx).await?;
+    let own_crd = cx.get::<installed::CustomResourceDefinition>(&crd::name::<NUMAResourcesOperator>()).await;
+    let own_crd = own_crd.ok().flatten();
+    let (mut rules, first) = spec.rollout.as_ref().map(|it| Rules::of(it, settings.platform)).unwrap_or_default();
+    let budgets = rules.budgets(&with_trees(first, &resolved), settings);
+    let has_budget = spec.rollout.as_ref().map(|_| !budgets.is_empty());
+    let (record, hold) = record::check(&settings.namespace, own_crd.as_ref(), has_budget, cx).await?;
+    rules.reboots = hold.map_or(rules.reboots, Gate::Closed);
+    let rules = Arc::new(rules);
     let planner = Planner {
         root,
+        allows_images: settings.allow_image_spec,
         common: Arc::new(Common {
             base_image: images.base.clone(),
             excludes: spec.pod_excludes.clone(),
             has_tls_profile: tls.is_some(),
+            rules: rules.clone(),
         }),
         defaults: Arc::new(ExporterDefaults {
             platform: settings.platform,
@@ -78,20 +96,30 @@ pub(super) async fn plan(cluster: &Cluster, root: &NUMAResourcesOperator, cx: &R
         managed: managed_pools(settings, &resolved, cx).await?,
     };
 
-    let own_crd = cx.get::<installed::CustomResourceDefinition>(&crd::name::<NUMAResourcesOperator>()).await;
-    let own_crd = own_crd.ok().flatten();
-    let stores = |field| !own_crd.as_ref().is_some_and(|crd| crd.prunes_status_field(field));
+    let stores = |field| !own_crd.as_ref().is_some_and(|crd| crd.prunes_field("status", field));
     let shared = Shared {
         installs_topology_crd: !is_annotated(root, TOPOLOGY_CRD, "cluster"),
         stores_trees: stores("trees"),
         stores_details: stores("exporterImage"),
         images,
+        rules,
+        record,
     };
     let trees = spec.node_groups.iter().zip(resolved).enumerate().map(|(index, (group, pools))| match pools {
         Ok(pools) => (tree_name(&pools), planner.tree(index, group, &pools)),
-        Err(Unresolved { name, problem, pools }) => (name, Tree::Invalid { problem, pools }),
+        Err(Unresolved { name, problem, pools }) => (name, planner.invalid((INVALID_GROUPS, problem), pools)),
     });
-    Ok(Plan::trees(trees).shared(Tree::Shared(shared)))
+    Ok(budgets.into_iter().fold(Plan::trees(trees).shared(Tree::Shared(shared)), Plan::budget))
+}
+
+/// Puts before each of these pools the name of its tree, after which the turn to restart its exporters is named.
+fn with_trees(first: &[String], resolved: &[Resolved]) -> Vec<String> {
+    let shared = resolved.iter().flatten().filter(|pools| pools.len() > 1 && !first.is_empty());
+    let groups: HashMap<_, _> = shared.flat_map(|pools| pools.iter().map(move |pool| (pool, pools))).collect();
+    first
+        .iter()
+        .flat_map(|pool| groups.get(pool).map(|pools| tree_name(pools)).into_iter().chain([pool.clone()]))
+        .collect()
 }
 
 /// The MachineConfigPools that have exporters of their own, or are about to.
@@ -119,8 +147,12 @@ fn tree_name(pools: &[String]) -> String {
     }
 }
 
+/// Why a group cannot be acted on: a reason and a message.
+type Fault = (&'static str, String);
+
 struct Planner<'a> {
     root: &'a NUMAResourcesOperator,
+    allows_images: bool,
     defaults: Arc<ExporterDefaults>,
     /// Set on OpenShift alone, since nothing else can install a policy.
     version: Option<PlatformVersion>,
@@ -131,17 +163,47 @@ struct Planner<'a> {
 
 impl Planner<'_> {
     fn tree(&self, index: usize, group: &NodeGroup, pools: &[String]) -> Tree {
-        self.group(index, group, pools)
-            .map_or_else(|problem| Tree::Invalid { problem, pools: Some(pools.into()) }, Tree::Group)
+        let defaults = self.defaults(index, group);
+        let group = defaults.and_then(|it| self.group(index, group, pools, it).map_err(|it| (INVALID_GROUPS, it)));
+        group.map_or_else(|fault| self.invalid(fault, Some(pools.into())), Tree::Group)
     }
 
-    fn group(&self, index: usize, group: &NodeGroup, pools: &[String]) -> Result<Group, String> {
+    fn invalid(&self, (reason, problem): Fault, pools: Option<Vec<String>>) -> Tree {
+        Tree::Invalid { problem, reason, rules: self.common.rules.clone(), pools }
+    }
+
+    /// Those of all groups, unless this one has its own image or log level.
+    fn defaults(&self, index: usize, group: &NodeGroup) -> Result<Arc<ExporterDefaults>, Fault> {
+        let Some(own) = &group.exporter else { return Ok(self.defaults.clone()) };
+        let path = format!("{}.exporter", place(index));
+        let own = own.check(&path).map_err(|problem| (INVALID_GROUPS, problem))?;
+        let mut defaults = (*self.defaults).clone();
+        if let Some(image) = own.image.as_ref().filter(|image| !image.is_empty()) {
+            if !self.allows_images {
+                let problem = format!("{path}.image: custom operand image is not supported: {}", excerpt(image));
+                return Err((CUSTOM_IMAGE, format!("{problem}; EXPORTER_IMAGE_RESTRICTION=false allows it")));
+            }
+            defaults.image.clone_from(image);
+        }
+        if let Some(level) = own.log_level.filter(|level| *level != LogLevel::Unset) {
+            defaults.verbosity = level.verbosity();
+        }
+        Ok(Arc::new(defaults))
+    }
+
+    fn group(
+        &self,
+        index: usize,
+        group: &NodeGroup,
+        pools: &[String],
+        defaults: Arc<ExporterDefaults>,
+    ) -> Result<Group, String> {
         let annotations = group.annotations.len();
         if annotations > MAX_ANNOTATIONS {
             let problem = format!("pool #{index} has too many annotations {annotations} max {MAX_ANNOTATIONS}");
             return Err(format!("{}.annotations: {problem}", place(index)));
         }
-        let exporter = Exporter::new(self.defaults.clone(), Policy::BuiltIn, &group.config.clone().unwrap_or_default())
+        let exporter = Exporter::new(defaults, Policy::BuiltIn, &group.config.clone().unwrap_or_default())
             .map_err(|error| format!("{}.config.infoRefreshPeriod: {}", place(index), excerpt(&error.to_string())))?;
         // The Go operator began to ask for the annotation in 4.18.
         let may_have_several = is_annotated(self.root, SEVERAL_POOLS, "enabled")
@@ -151,7 +213,10 @@ impl Planner<'_> {
             format!("found multiple pools matches for node group {group} but expected one. Pools found [{found}]")
         });
         let (policy, common) = (PolicyRule::of(group, self.version.as_ref()), self.common.clone());
-        Ok(Group { pools: pools.iter().map(|name| self.pool(name)).collect(), exporter, policy, common, objection })
+        let suspend = group.suspend.as_ref().map(|suspend| suspend.check(&format!("{}.suspend", place(index))));
+        let (pools, is_suspended) =
+            (pools.iter().map(|name| self.pool(name)).collect(), suspend.transpose()? == Some(&true));
+        Ok(Group { pools, exporter, policy, common, is_suspended, objection })
     }
 
     fn pool(&self, name: &str) -> Pool {

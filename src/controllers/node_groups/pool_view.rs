@@ -10,6 +10,7 @@ use super::{
     group::{Group, Pool},
     kubelet::NODE_POOL_LABEL,
     members::Members,
+    selinux::PolicyRule,
     state::State,
 };
 use crate::{
@@ -37,6 +38,10 @@ pub(super) struct PoolView<'a> {
     pub(super) members: Members,
     /// The release to install the custom SELinux policy for, if the pool gets that.
     pub(super) policy_version: Option<&'a PlatformVersion>,
+    /// What its exporters run under: the policy above, or while that waits for its reboot the one that the nodes have.
+    pub(super) policy: Policy,
+    /// Its nodes have no policy that exporters can run under, until a reboot that waits.
+    pub(super) lacks_policy: bool,
     /// The hash of its ConfigMap, once that is decided.
     pub(super) config_hash: String,
     node_selector: LabelSelector,
@@ -82,6 +87,8 @@ impl<'a> PoolView<'a> {
             running,
             members,
             policy_version,
+            policy: if policy_version.is_some() { Policy::Custom } else { Policy::BuiltIn },
+            lacks_policy: false,
             config_hash: String::new(),
             node_selector,
         })
@@ -89,6 +96,13 @@ impl<'a> PoolView<'a> {
 
     pub(super) fn is_paused(&self) -> bool {
         self.is_paused
+    }
+
+    /// Has the exporters stay with the MachineConfig that the pool has, or lacks.
+    pub(super) fn keep_policy(&mut self, has_config: bool) {
+        self.policy = if has_config { Policy::Custom } else { Policy::BuiltIn };
+        // Exporters without the custom policy would be taken for a choice not to have it.
+        self.lacks_policy = !has_config && matches!(self.group.policy, PolicyRule::CustomByDefault(_));
     }
 
     /// Makes `set` this pool's DaemonSet.
@@ -100,7 +114,7 @@ impl<'a> PoolView<'a> {
 
     fn exporter(&self) -> Exporter {
         let mut exporter = self.group.exporter.clone();
-        exporter.policy = if self.policy_version.is_some() { Policy::Custom } else { Policy::BuiltIn };
+        exporter.policy = self.policy;
         let kept = self.running.as_ref().and_then(|running| running.tls.as_ref());
         if let Some(tls) = kept.filter(|_| !self.group.common.has_tls_profile) {
             exporter.defaults = Arc::new(ExporterDefaults { tls: tls.clone(), ..(*exporter.defaults).clone() });

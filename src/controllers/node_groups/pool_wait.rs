@@ -9,7 +9,7 @@ use super::{
     pool_standing::{Awaited, PoolState, Standing},
     pool_view::gone,
     rejected,
-    state::{BUILD_DEGRADED, NODE_DEGRADED, PAUSED, RENDER_BLOCKED, RENDER_DEGRADED, UPDATING},
+    state::{BUILD_DEGRADED, NODE_DEGRADED, PAUSED, RENDER_BLOCKED, RENDER_DEGRADED, SUSPENDED, UPDATING},
 };
 use crate::{
     api::{
@@ -89,11 +89,7 @@ impl PoolWait {
         if self.stuck.is_none() {
             self.stuck = obstacle(pool, standing, cx).await;
         }
-        let cause = match &state.holding_back()[..] {
-            [] => String::new(),
-            nodes => format!(", and waits for cordoned or unready nodes: {}", some(nodes, ", ")),
-        };
-        self.updating.get_or_insert_with(|| format!("{} is updating{context}{cause}", pool.name_any()));
+        self.updating.get_or_insert_with(|| updating(state, context));
     }
 
     /// Whether some pool is not settled for another cause than a pause.
@@ -109,6 +105,24 @@ impl PoolWait {
 
 pub(super) fn paused(pools: &[String]) -> Stop {
     Stop::wait(format!("{} is paused", some(pools, ", "))).reason(PAUSED)
+}
+
+pub(super) fn suspended(pool: &str) -> Stop {
+    Stop::wait(format!("{pool} is suspended, and a change waits")).reason(SUSPENDED)
+}
+
+fn updating(state: &PoolState<'_>, context: &str) -> String {
+    let cause = match &state.holding_back()[..] {
+        [] => String::new(),
+        nodes => format!(", and waits for cordoned or unready nodes: {}", some(nodes, ", ")),
+    };
+    format!("{} is updating{context}{cause}", state.pool.name_any())
+}
+
+/// Why a pool has not settled, for those that wait for its slot.
+pub(super) async fn delay(state: &PoolState<'_>, standing: Standing, cx: &Reader) -> String {
+    let stuck = obstacle(state.pool, standing, cx).await;
+    stuck.map_or_else(|| updating(state, ""), |stop| stop.to_step().message().to_owned())
 }
 
 /// The nodes that a pool's selector matches, or none if they are unknown.

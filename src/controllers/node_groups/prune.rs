@@ -12,8 +12,9 @@ use kube::ResourceExt;
 use super::{
     Tree, exporter_config,
     pool_standing::{Awaited, PoolState, Standing},
-    pool_wait::{PoolWait, nodes_of},
+    pool_wait::{PoolWait, nodes_of, paused},
     reboot_event,
+    rollout::{busy, reboot, restart, rules::Rules},
 };
 use crate::{
     Platform, Settings,
@@ -23,21 +24,35 @@ use crate::{
 };
 
 pub(super) async fn prune(settings: &Settings, trees: &[Arc<Tree>], cx: &Context) -> Result<(), Stop> {
-    // Any object might be an unresolved group's: a typing error in a pool's name must not reboot that pool.
-    if trees.iter().any(|tree| matches!(**tree, Tree::Invalid { pools: None, .. })) {
-        return Ok(());
-    }
-    let (namespace, has_pools) = (Some(settings.namespace.as_str()), settings.platform == Platform::OpenShift);
     let kept: BTreeSet<_> = trees.iter().flat_map(|tree| tree.pools()).map(str::to_owned).collect();
+    let rules =
+        trees.iter().find_map(|tree| if let Tree::Shared(shared) = &**tree { Some(&shared.rules) } else { None });
+    let rules = rules.cloned().unwrap_or_default();
+    // Any object might be an unresolved group's: a typing error in a pool's name must not reboot that pool.
+    let outcome = match trees.iter().any(|tree| matches!(**tree, Tree::Invalid { pools: None, .. })) {
+        true => Ok(()),
+        false => delete_strays(settings, &kept, &rules, cx).await,
+    };
+    if !rules.reboots.is_open() && settings.platform == Platform::OpenShift && !cx.is_preview() {
+        Box::pin(busy::report_removed(&kept, cx)).await?;
+    }
+    restart::report_removed(cx);
+    outcome
+}
+
+async fn delete_strays(settings: &Settings, kept: &BTreeSet<String>, rules: &Rules, cx: &Context) -> Result<(), Stop> {
+    let (namespace, has_pools) = (Some(settings.namespace.as_str()), settings.platform == Platform::OpenShift);
     let names = |name: fn(&str) -> String| kept.iter().map(|pool| name(pool)).collect::<Vec<_>>();
 
     let sets = cx.strays::<DaemonSet>(namespace, names(exporter_name)).await?;
-    let mut configs = Vec::new();
+    let (mut configs, takes_turns) = (Vec::new(), rules.while_paused.is_some() || !rules.reboots.is_open());
     if has_pools {
         // A pool may be out of its group only by its cached labels. If so, reading it replaces the plan and this pass.
         configs = cx.strays::<MachineConfig>(None, names(machine_config::name)).await?;
+        // One that waits for its turn is read when that has come.
+        let at_once = if takes_turns { &[] } else { &configs[..] };
         let leaving: BTreeSet<_> =
-            pools_of(&sets, EXPORTER_PREFIX).chain(pools_of(&configs, POLICY_CONFIG_PREFIX)).collect();
+            pools_of(&sets, EXPORTER_PREFIX).chain(pools_of(at_once, POLICY_CONFIG_PREFIX)).collect();
         for pool in leaving {
             match cx.get_live::<MachineConfigPool>(pool).await {
                 Ok(_) | Err(Error::Undecodable { .. }) => {}
@@ -49,7 +64,12 @@ pub(super) async fn prune(settings: &Settings, trees: &[Arc<Tree>], cx: &Context
     if !sets.is_empty() {
         cx.prune::<DaemonSet>(namespace, names(exporter_name)).await?;
     }
-    if !configs.is_empty() {
+    let mut deferred = None;
+    if takes_turns {
+        for key in configs {
+            deferred = deferred.or(Box::pin(delete_in_turn(&key, rules, cx)).await?);
+        }
+    } else if !configs.is_empty() {
         let mut before = HashMap::new();
         for key in configs {
             before.extend(cx.get::<MachineConfig>(&key).await.ok().flatten().map(|config| (key, config)));
@@ -60,9 +80,40 @@ pub(super) async fn prune(settings: &Settings, trees: &[Arc<Tree>], cx: &Context
     }
     cx.prune::<ConfigMap>(namespace, names(exporter_name)).await?;
     if has_pools {
-        prune_inherited_files(namespace, &kept, cx).await?;
+        prune_inherited_files(namespace, kept, cx).await?;
     }
-    if has_pools && !cx.is_preview() { wait_for_reboots(&kept, cx).await } else { Ok(()) }
+    match (if has_pools && !cx.is_preview() { wait_for_reboots(kept, cx).await } else { Ok(()) }, deferred) {
+        (Err(stop), _) if stop.to_step().is_failed() => Err(stop),
+        (waited, deferred) => deferred.map_or(waited, Err),
+    }
+}
+
+/// Deletes a removed group's MachineConfig under `spec.rollout`, or returns what that waits for.
+async fn delete_in_turn(key: &Key, rules: &Rules, cx: &Context) -> Result<Option<Stop>, Stop> {
+    let pool = key.name().strip_prefix(POLICY_CONFIG_PREFIX).unwrap_or(key.name());
+    let Some(config) = cx.get::<MachineConfig>(key).await? else { return Ok(None) };
+    if !rules.stages() && cx.get::<MachineConfigPool>(pool).await?.is_some_and(|pool| pool.spec.paused) {
+        return Ok(Some(paused(&[pool.to_owned()])));
+    }
+    let edit = Edit { before: Some(config), after: None };
+    let permission = match reboot::ask(&rules.reboots, pool, &edit, cx).await? {
+        Ok(permission) => permission,
+        Err(wait) => return Ok(Some(wait)),
+    };
+    // A pool may be out of its group only by its cached labels, or paused unknown to the cache.
+    if cx.get_live::<MachineConfigPool>(pool).await?.is_some_and(|pool| pool.spec.paused) && !rules.stages() {
+        return Ok(Some(paused(&[pool.to_owned()])));
+    }
+    cx.confirm().await?;
+    match permission.confirm(cx).await {
+        Err(wait) if !wait.to_step().is_failed() => return Ok(Some(wait)),
+        confirmed => confirmed?,
+    }
+    if cx.delete::<MachineConfig>(key).await? {
+        permission.used(cx).await?;
+        reboot_event::record(edit, cx).await;
+    }
+    Ok(None)
 }
 
 /// The Go operator leaves a removed group's ConfigMap with its KubeletConfig.

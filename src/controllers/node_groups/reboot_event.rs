@@ -17,12 +17,7 @@ const REASON: &str = "PoolRebootCaused";
 
 /// Records the Event for an edit that has just been made, unless no node gets other content from it.
 pub(super) async fn record(edit: Edit, cx: &Context) {
-    let (verb, name) = match (&edit.before, &edit.after) {
-        (Some(_), Some(config)) => ("changed", config.name_any()),
-        (None, Some(config)) => ("created", config.name_any()),
-        (Some(config), None) => ("deleted", config.name_any()),
-        (None, None) => return,
-    };
+    let (verb, Some(name)) = (edit.verb(), edit.versions().next().map(ResourceExt::name_any)) else { return };
     let pool = |Reboot { pool, nodes, paused, .. }: &Reboot| {
         format!("the {nodes} nodes of {pool}{}", if *paused { " (once it is resumed)" } else { "" })
     };
@@ -31,12 +26,12 @@ pub(super) async fn record(edit: Edit, cx: &Context) {
         Ok(pools) => format!("{} will reboot", some(&pools.iter().map(pool).collect::<Vec<_>>(), ", ")),
         Err(_) => "the pools that select it may reboot".to_owned(),
     };
-    cx.event(REASON, &format!("{verb} MachineConfig {name}, so {outcome}")).await;
+    cx.event(REASON, &format!("{verb}d MachineConfig {name}, so {outcome}")).await;
 }
 
 async fn rebooted(edit: Edit, cx: &Context) -> Result<Vec<Reboot>, Error> {
     let (mut selecting, mut configs) = (BTreeMap::new(), BTreeMap::new());
-    for config in edit.before.iter().chain(&edit.after) {
+    for config in edit.versions() {
         selecting.extend(pools::selecting(config.labels(), cx).await?.into_iter().map(|pool| (pool.name_any(), pool)));
     }
     for pool in selecting.values() {

@@ -1,5 +1,7 @@
 //! The objects that all node groups rely on.
 
+use std::sync::Arc;
+
 use coppice_actors::{Context, Stop, Watch};
 use k8s_openapi::{
     api::{
@@ -10,7 +12,11 @@ use k8s_openapi::{
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
 };
 
-use super::{image::Images, state::State};
+use super::{
+    image::Images,
+    rollout::{record::Upkeep, rules::Rules},
+    state::State,
+};
 use crate::{
     Settings,
     api::{crd, openshift::SecurityContextConstraints, status::ImageSource, topology::NodeResourceTopology},
@@ -28,11 +34,18 @@ pub(crate) struct Shared {
     /// The same for the generation, the image and the counts of nodes, which our first CRD lacks too.
     pub(super) stores_details: bool,
     pub(super) images: Images,
+    pub(super) rules: Arc<Rules>,
+    pub(super) record: Upkeep,
 }
 
 impl Shared {
     pub(super) async fn reconcile(&self, settings: &Settings, state: &mut State, cx: &Context) -> Result<(), Stop> {
         let (namespace, platform) = (settings.namespace.as_str(), settings.platform);
+        if self.record != Upkeep::Nothing {
+            cx.phase("RolloutRecord");
+            self.record.carry_out(cx).await?;
+        }
+
         cx.phase("TopologyCrd");
         if self.installs_topology_crd {
             cx.ensure_unowned(&crd::name::<NodeResourceTopology>(), topology_crd::apply).await?;

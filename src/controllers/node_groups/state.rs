@@ -11,6 +11,8 @@ use crate::api::{
 
 /// The reason of a tree that a paused pool holds back, and the type of the condition that lists paused pools.
 pub(super) const PAUSED: &str = "MachineConfigPoolPaused";
+/// The reason of a suspended group that has a change to make.
+pub(super) const SUSPENDED: &str = "Suspended";
 /// The reason of a tree that waits for its pool.
 pub(super) const UPDATING: &str = "MachineConfigPoolIsUpdating";
 /// The reasons of a tree whose pool will not finish without help.

@@ -1,12 +1,12 @@
 //! The NUMAResourcesOperator's status, as a pure function of its trees' reports.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use coppice_actors::Summary;
+use coppice_actors::{Summary, TurnState};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use super::{
-    Operator, Tree,
+    Operator, Tree, rollout,
     state::{GapCause, Nodes, ROLLING, UPDATING},
     status_conditions::{Report, conditions, group, state},
 };
@@ -44,6 +44,7 @@ pub(super) fn status(settings: &Settings, summary: &Summary<'_, Operator>) -> Op
         OperatorStatus { conditions, related_objects: related_kinds(settings), ..OperatorStatus::default() };
     status.observed_generation = summary.root.metadata.generation.filter(|_| shared.stores_details);
     status.exporter_image = shared.stores_details.then(|| shared.images.in_use.clone());
+    status.turns = rollout::status::turns(&summary.turns, &shared.rules, summary.brief);
     if summary.brief {
         let message = format!("the lists of {} node groups are too large to store", summary.trees.len());
         status.conditions.push(summary.condition(&stored.conditions, TRUNCATED, true, TRUNCATED, &message));
@@ -53,6 +54,9 @@ pub(super) fn status(settings: &Settings, summary: &Summary<'_, Operator>) -> Op
         let before: HashMap<_, _> = stored.trees.iter().map(|tree| (tree.name.as_str(), tree)).collect();
         let tree = |report: &Report<'_>| tree_status(report, before.get(report.name).copied(), Time(summary.now));
         status.trees = summary.trees.iter().map(tree).collect();
+        let holders: HashSet<_> =
+            summary.turns.iter().filter(|it| it.state == TurnState::Held).map(|it| &it.tree).collect();
+        status.trees.iter_mut().for_each(|tree| tree.has_turn = holders.contains(&tree.name));
         if !shared.stores_details {
             status.trees.iter_mut().for_each(|tree| tree.nodes = None);
         }
@@ -89,6 +93,7 @@ fn tree_status(report: &Report<'_>, before: Option<&TreeStatus>, now: Time) -> T
         message,
         progress,
         nodes,
+        has_turn: false,
         last_transition_time,
     }
 }
@@ -101,7 +106,8 @@ fn notice(report: &Report<'_>) -> String {
         _ => &[],
     };
     let gaps = gaps.iter().filter(|gap| gap.cause != GapCause::ExporterNotReady).map(|gap| &gap.message);
-    some(&objection.into_iter().chain(gaps).chain(&report.state.notices).collect::<Vec<_>>(), "; ")
+    let suspended = group(report).filter(|group| group.is_suspended).map(|_| "it is suspended".to_owned());
+    some(&objection.into_iter().chain(&suspended).chain(gaps).chain(&report.state.notices).collect::<Vec<_>>(), "; ")
 }
 
 fn list_pools(settings: &Settings, report: &Report<'_>, status: &mut OperatorStatus) {

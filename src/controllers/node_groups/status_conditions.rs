@@ -1,14 +1,15 @@
 //! The NUMAResourcesOperator's conditions, as a pure function of its trees' reports.
 
-use coppice_actors::{Step, Summary, TreeSummary};
+use coppice_actors::{Step, Stop, Summary, TreeSummary};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 
 use super::{
-    INVALID_GROUPS, Operator, Tree,
+    CUSTOM_IMAGE, INVALID_GROUPS, Operator, Tree,
     group::Group,
+    rollout::{self, FOR_APPROVAL, FOR_TURN, FOR_WINDOW},
     state::{
         BUILD_DEGRADED, EXPORTER_FAILED, NO_EXPORTER, NODE_DEGRADED, Nodes, PAUSED, RENDER_BLOCKED, RENDER_DEGRADED,
-        ROLLING, UPDATING,
+        ROLLING, SUSPENDED, UPDATING,
     },
 };
 use crate::api::{
@@ -18,10 +19,13 @@ use crate::api::{
 };
 
 /// Failures that keep their reason in the Degraded condition. Any other is an `InternalError`.
-const DEGRADED_REASONS: [&str; 9] = [
+const DEGRADED_REASONS: [&str; 12] = [
     INVALID_GROUPS,
     "IncorrectNUMAResourcesOperatorResourceName",
-    "CustomUserImage",
+    CUSTOM_IMAGE,
+    rollout::INVALID,
+    rollout::PRUNED,
+    "RolloutRecordFailed",
     NODE_DEGRADED,
     RENDER_DEGRADED,
     RENDER_BLOCKED,
@@ -62,7 +66,12 @@ fn verdict(summary: &Summary<'_, Operator>) -> Verdict {
         let counts = counts(&summary.trees);
         [counts.as_str(), detail].into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("; ")
     };
-    match summary.step {
+    // A fault in spec.rollout is told at once, and not when it first holds a change back.
+    let fault = match summary.shared.as_ref().map(|shared| shared.tree) {
+        Some(Tree::Shared(shared)) => shared.rules.reboots.stop().or(shared.rules.restarts.stop()).map(Stop::to_step),
+        _ => None,
+    };
+    match fault.as_ref().filter(|fault| fault.is_failed() && !summary.step.is_failed()).unwrap_or(summary.step) {
         Step::Done => match groups().filter_map(|group| group.objection.as_deref()).collect::<Vec<_>>() {
             objections if objections.is_empty() => Verdict::Available { message: String::new() },
             objections => Verdict::Degraded { reason: INVALID_GROUPS.into(), message: objections.join("\n") },
@@ -84,7 +93,8 @@ fn verdict(summary: &Summary<'_, Operator>) -> Verdict {
             let first = |reason| steps().find(|step| step.reason() == reason);
             // A removed group has no tree to say that its pool is paused.
             let removed = Some(summary.root_step).filter(|step| step.reason() == PAUSED);
-            let (reason, detail) = ([ROLLING, UPDATING, NO_EXPORTER].into_iter().find_map(first).or(removed))
+            let reasons = [ROLLING, UPDATING, NO_EXPORTER, FOR_APPROVAL, FOR_WINDOW, FOR_TURN, SUSPENDED];
+            let (reason, detail) = (reasons.into_iter().find_map(first).or(removed))
                 .map_or(("Progressing", ""), |step| (step.reason(), step.message()));
             Verdict::Progressing { reason: reason.into(), message: message(detail) }
         }

@@ -11,10 +11,15 @@ use super::{
     machine_pool::{Kept, keep_machine_config},
     pool_standing::Awaited,
     pool_view::PoolView,
-    pool_wait::{PoolWait, nodes_of, paused},
+    pool_wait::{PoolWait, nodes_of, paused, suspended},
+    rollout::restart,
     state::State,
 };
-use crate::{Settings, api::machine_config::MachineConfigPool, manifests::machine_config};
+use crate::{
+    Settings,
+    api::machine_config::MachineConfigPool,
+    manifests::{machine_config, security::Policy},
+};
 
 impl Group {
     pub(super) async fn reconcile(&self, settings: &Settings, state: &mut State, cx: &Context) -> Result<(), Stop> {
@@ -26,9 +31,11 @@ impl Group {
         for pool in &self.pools {
             pools.push(Box::pin(PoolView::read(self, pool, settings, state, cx)).await?);
         }
-        let written = write(&mut pools, settings, state, cx).await;
+        // What a change waits for, while the rest of the pass goes on without it.
+        let mut deferred = None;
+        let written = write(&mut pools, &mut deferred, settings, state, cx).await;
         if cx.is_preview() {
-            return written;
+            return written.and(deferred.map_or(Ok(()), |wait| Err(*wait)));
         }
 
         // The nodes are counted however far the group has come.
@@ -42,11 +49,21 @@ impl Group {
             }
         };
         state.memory.has_run = true;
-        outcome
+        match (outcome, deferred) {
+            (Err(stop), Some(_)) if stop.to_step().is_failed() => Err(stop),
+            (_, Some(wait)) => Err(*wait),
+            (outcome, None) => outcome,
+        }
     }
 }
 
-async fn write(pools: &mut [PoolView<'_>], settings: &Settings, state: &mut State, cx: &Context) -> Result<(), Stop> {
+async fn write(
+    pools: &mut [PoolView<'_>],
+    deferred: &mut Option<Box<Stop>>,
+    settings: &Settings,
+    state: &mut State,
+    cx: &Context,
+) -> Result<(), Stop> {
     // Before the wait: a node that reboots into new kubelet settings should start its exporter with them.
     cx.phase("ConfigMap");
     for pool in pools.iter_mut() {
@@ -55,17 +72,25 @@ async fn write(pools: &mut [PoolView<'_>], settings: &Settings, state: &mut Stat
 
     cx.phase("MachineConfig");
     let mut kept = Vec::with_capacity(pools.len());
-    for pool in pools.iter() {
-        kept.push(Box::pin(keep_machine_config(pool, state, cx)).await?);
+    for pool in pools.iter_mut() {
+        let config = Box::pin(keep_machine_config(pool, state, cx)).await?;
+        if let Kept::Deferred { wait, exists, .. } = &config {
+            deferred.get_or_insert_with(|| Box::new(wait.clone()));
+            pool.keep_policy(*exists);
+        }
+        kept.push(config);
     }
 
     cx.phase("MachineConfigPool");
     let waited = Box::pin(wait_for_pools(pools, kept, state, cx)).await;
     if waited.is_err() {
-        // A pause may last for weeks, which is too long to go without exporters.
-        for pool in pools.iter().filter(|pool| pool.is_paused() && pool.running.is_none() && has_its_policy(pool)) {
+        // A pause or a wait for a turn may last for weeks, which is too long to go without exporters.
+        let is_lasting = deferred.is_some();
+        for pool in
+            pools.iter().filter(|it| (it.is_paused() || is_lasting) && it.running.is_none() && has_its_policy(it))
+        {
             cx.phase("DaemonSet");
-            keep_daemon_set(pool, cx).await?;
+            keep_daemon_set(pool, deferred, cx).await?;
         }
         return waited;
     }
@@ -74,12 +99,12 @@ async fn write(pools: &mut [PoolView<'_>], settings: &Settings, state: &mut Stat
     let mut held = Vec::new();
     // Thousands of passes may wait for the server from here on.
     pools.iter_mut().for_each(|pool| pool.machines = None);
+    state.applied = true;
     for pool in pools.iter() {
-        if !keep_daemon_set(pool, cx).await? {
-            held.push(pool.pool.name.clone());
-        }
+        let outcome = keep_daemon_set(pool, deferred, cx).await;
+        state.applied &= matches!(outcome, Ok(Template::Current));
+        held.extend((outcome? == Template::Paused).then(|| pool.pool.name.clone()));
     }
-    state.applied = held.is_empty();
     if held.is_empty() { Ok(()) } else { Err(paused(&held)) }
 }
 
@@ -88,15 +113,15 @@ async fn wait_for_pools(pools: &[PoolView<'_>], kept: Vec<Kept>, state: &mut Sta
     for (view, kept) in pools.iter().zip(kept) {
         let name = &view.pool.name;
         let inheritors = match kept {
-            Kept::AsWanted { inheritors } if !cx.is_preview() => inheritors,
+            Kept::AsWanted { inheritors } | Kept::Deferred { inheritors, .. } if !cx.is_preview() => inheritors,
             Kept::Held => {
                 wait.held.push(name.clone());
                 continue;
             }
-            Kept::AsWanted { .. } | Kept::NotOurs => continue,
+            Kept::AsWanted { .. } | Kept::Deferred { .. } | Kept::NotOurs => continue,
         };
         let config = machine_config::name(name);
-        let awaited = if view.policy_version.is_some() { Awaited::Present(&config) } else { Awaited::Absent(&config) };
+        let awaited = if view.policy == Policy::Custom { Awaited::Present(&config) } else { Awaited::Absent(&config) };
         let changing = &mut state.memory.changing;
         wait.add(name, view.members.nodes.as_deref().unwrap_or_default(), awaited, changing, cx).await?;
         for other in inheritors {
@@ -112,20 +137,52 @@ async fn wait_for_pools(pools: &[PoolView<'_>], kept: Vec<Kept>, state: &mut Sta
 fn has_its_policy(view: &PoolView<'_>) -> bool {
     let config = machine_config::name(&view.pool.name);
     let runs = |pool: &MachineConfigPool| pool.status.configuration.lists(&config);
-    view.machines.as_ref().is_some_and(|pool| match view.policy_version {
-        Some(_) => runs(pool) && (pool.spec.configuration.lists(&config) || pool.status.updated_machine_count == 0),
-        None => !runs(pool),
+    view.machines.as_ref().is_some_and(|pool| match view.policy {
+        Policy::Custom => {
+            runs(pool) && (pool.spec.configuration.lists(&config) || pool.status.updated_machine_count == 0)
+        }
+        Policy::BuiltIn => !runs(pool),
     })
 }
 
-/// Returns false if the pool is paused and its pods would restart, in which case nothing is written.
-async fn keep_daemon_set(view: &PoolView<'_>, cx: &Context) -> Result<bool, Error> {
-    if view.is_paused() && Box::pin(would_restart(view, cx)).await? {
-        return Ok(false);
-    }
+/// What became of a DaemonSet.
+#[derive(PartialEq)]
+enum Template {
+    Current,
+    /// Its pods would restart in a paused pool, so nothing was written.
+    Paused,
+    /// Nothing was written, for what is noted in `deferred`.
+    Deferred,
+}
+
+async fn keep_daemon_set(
+    view: &PoolView<'_>,
+    deferred: &mut Option<Box<Stop>>,
+    cx: &Context,
+) -> Result<Template, Stop> {
     let apply = |set: &mut DaemonSet| view.apply(set);
+    let (name, restarts) = (&view.pool.name, &view.group.common.rules.restarts);
+    let wait = if view.lacks_policy {
+        return Ok(Template::Deferred);
+    } else if view.group.is_suspended {
+        match view.running.is_none() || Box::pin(would_restart(view, cx)).await? {
+            true => Some(suspended(name)),
+            false => return Ok(Template::Current),
+        }
+    } else if (view.is_paused() || !restarts.is_open()) && Box::pin(would_restart(view, cx)).await? {
+        if view.is_paused() {
+            return Ok(Template::Paused);
+        }
+        Box::pin(restart::ask(restarts, name, cx)).await?.err()
+    } else {
+        None
+    };
+    if let Some(wait) = wait {
+        deferred.get_or_insert(Box::new(wait));
+        return Ok(Template::Deferred);
+    }
     cx.ensure_admitted(&view.key, &["tolerations", "nodeSelector", "affinity", "args"], apply).await?;
-    Ok(true)
+    Ok(Template::Current)
 }
 
 async fn would_restart(view: &PoolView<'_>, cx: &Context) -> Result<bool, Error> {

@@ -1,0 +1,116 @@
+//! Tells the runtime which pools are rebooting, or about to, so that they keep their slots.
+//!
+//! `Updating` will not do: a cordon sets it, and it is not set for the first ten seconds after a write.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use coppice_actors::{Context, Error, Reader, Turn};
+use kube::ResourceExt;
+
+use super::REBOOTS;
+use crate::{
+    api::machine_config::{MachineConfig, MachineConfigPool},
+    controllers::node_groups::{
+        pool_standing::{PoolState, Standing},
+        pool_wait::{delay, nodes_of},
+    },
+    manifests::machine_config,
+    platform::{
+        pools,
+        reboots::config_selector,
+        rendered::{Installed, POLICY_CONFIG_PREFIX},
+    },
+};
+
+/// Whether a pool's own spec and status show that its nodes are to move.
+pub(super) fn is_behind(pool: &MachineConfigPool) -> bool {
+    let status = &pool.status;
+    !pool.spec.paused
+        && status.machine_count > 0
+        && (status.observed_generation != pool.metadata.generation
+            || status.updated_machine_count < status.machine_count)
+}
+
+/// Why a pool is busy, if it is.
+async fn cause(pool: &MachineConfigPool, cx: &Reader) -> Result<Option<String>, Error> {
+    let nodes = nodes_of(pool, cx).await;
+    let state = PoolState::new(pool, &nodes);
+    let is_unrendered = !pool.spec.paused && pool.status.machine_count > 0 && is_unrendered(pool, cx).await?;
+    let is_moving = nodes.iter().any(|node| node.is_updating() && node.is_configured_by(&pool.name_any()));
+    Ok(match is_unrendered || is_behind(pool) || is_moving {
+        true => Some(delay(&state, if is_unrendered { Standing::Unrendered } else { Standing::Moving }, cx).await),
+        false => None,
+    })
+}
+
+/// Whether the MachineConfigs that a pool selects are not those of its target.
+async fn is_unrendered(pool: &MachineConfigPool, cx: &Reader) -> Result<bool, Error> {
+    let (target, Some(selector)) = (&pool.spec.configuration, config_selector(pool)) else { return Ok(false) };
+    let selected = cx.keys::<MachineConfig>(None, &selector).await?;
+    let selected: BTreeSet<_> = selected.iter().map(|key| key.name()).collect();
+    if selected != target.source.iter().map(|source| source.name.as_str()).collect() {
+        return Ok(true);
+    }
+    if !selected.iter().any(|name| name.starts_with(POLICY_CONFIG_PREFIX)) {
+        return Ok(false);
+    }
+    // An edit in place leaves the lists as they are. The last to have the policy is the one that is rendered.
+    for source in target.source.iter().rev() {
+        let Some(config) = cx.get::<MachineConfig>(&source.name).await? else { continue };
+        if Installed::by(&config).policy.is_some() {
+            let rendered = cx.get::<MachineConfig>(&target.name).await?;
+            return Ok(rendered.is_some_and(|it| Installed::by(&config).overrides(&Installed::by(&it))));
+        }
+    }
+    Ok(false)
+}
+
+/// Reports, for each turn's name, those of its pools that are busy, and ends all other turns.
+async fn report(turns: BTreeMap<String, BTreeSet<String>>, cx: &Context) -> Result<(), Error> {
+    let mut disrupted = Vec::new();
+    for (name, pools) in turns {
+        let mut busy = BTreeMap::new();
+        for pool in pools {
+            let Some(live) = cx.get::<MachineConfigPool>(&pool).await? else { continue };
+            busy.extend(cause(&live, cx).await?.map(|cause| (pool, cause)));
+        }
+        let causes = busy.values().map(String::as_str).collect::<Vec<_>>().join(", and ");
+        disrupted.extend((!busy.is_empty()).then(|| Turn::named(&name).of(REBOOTS).covering(busy.keys()).note(causes)));
+    }
+    disrupted.iter().for_each(|turn| cx.disrupted(turn));
+    cx.end_turns(REBOOTS);
+    Ok(())
+}
+
+async fn held(cx: &Context) -> Result<BTreeMap<String, BTreeSet<String>>, Error> {
+    Ok(cx.held_turns(REBOOTS).await?.into_iter().map(|(name, pools)| (name, BTreeSet::from_iter(pools))).collect())
+}
+
+/// Reports a group's own pools, whatever they roll for, and those that have or are losing their MachineConfigs.
+pub(crate) async fn report_group(own: &[&str], cx: &Context) -> Result<(), Error> {
+    let mut turns = held(cx).await?;
+    for name in own {
+        let pools = turns.entry((*name).to_owned()).or_default();
+        pools.insert((*name).to_owned());
+        let others = match cx.get::<MachineConfig>(&machine_config::name(name)).await? {
+            Some(config) => pools::selecting(config.labels(), cx).await?,
+            None => pools::inheriting_from(name, cx).await?,
+        };
+        pools.extend(others.iter().map(ResourceExt::name_any));
+    }
+    report(turns, cx).await
+}
+
+/// Reports the pools that are losing the MachineConfig of a removed group.
+pub(crate) async fn report_removed(kept: &BTreeSet<String>, cx: &Context) -> Result<(), Error> {
+    let mut turns = held(cx).await?;
+    for pool in pools::with_policy_beyond(kept, cx).await? {
+        for owner in pools::listed_policies(&pool).into_iter().filter(|owner| !kept.contains(*owner)) {
+            let config = cx.get::<MachineConfig>(&machine_config::name(owner)).await?;
+            if config.is_none_or(|config| config.metadata.deletion_timestamp.is_some()) {
+                turns.entry(owner.to_owned()).or_default().insert(pool.name_any());
+            }
+        }
+    }
+    report(turns, cx).await
+}
