@@ -100,6 +100,21 @@ impl Cluster {
         }
     }
 
+    /// Every object with the plural of its kind. A real server gives none.
+    pub(crate) fn memory_objects(&self) -> Vec<(String, Value)> {
+        match &self.backend {
+            Backend::Memory(server) => server.objects(),
+            Backend::Real(_) => Vec::new(),
+        }
+    }
+
+    /// Makes the next uids in memory independent of how many requests there have been, and so what is hashed from them.
+    pub(crate) fn round_serial_up(&self) {
+        if let Backend::Memory(server) = &self.backend {
+            server.round_serial_up();
+        }
+    }
+
     /// Creates or replaces each CRD, and returns once all their served versions answer. They survive a
     /// [`reset`](Self::reset).
     pub async fn install_crds(&self, crds: impl IntoIterator<Item = CustomResourceDefinition>) -> Result<(), Error> {

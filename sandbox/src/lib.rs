@@ -4,6 +4,7 @@
 //! - [`Launcher`] runs a real etcd and kube-apiserver on loopback, behind the same [`Cluster`] handle.
 //! - Either takes a mutating [webhook](Cluster::webhook), and can be [restored](Cluster::restore) from a snapshot.
 //! - [`Proxy`] logs the requests of any `kube::Client` and injects a [`Fault`] into those you choose.
+//! - [`FaultTest`] runs a scenario with a kill after every write and each request failed once.
 //!
 //! ```
 //! use coppice_sandbox::{Cluster, Fault, Proxy, Verb};
@@ -33,30 +34,36 @@
 //!
 //! | Area | Modelled |
 //! |---|---|
-//! | Reads | Get; lists whose pages show one moment; label selectors; `metadata.name` and `metadata.namespace` field selectors; `PartialObjectMetadata`; discovery; `/version` |
+//! | Reads | Get; lists whose pages show one moment; label selectors; field selectors, a CRD's `selectableFields` included; `PartialObjectMetadata`; discovery; `/version` |
 //! | Watches | From any version in a kind's last 50,000 changes or 32 MiB, then 410; objects entering and leaving a selector; `timeoutSeconds`; a bookmark every 60 s; `sendInitialEvents` |
-//! | Writes | Create, update, merge patch, JSON patch, `dryRun`, `generateName`, the status subresource, conflicts, generations, writes that change nothing |
-//! | Deletes | Preconditions, finalizers, collections, background and orphan propagation |
-//! | Checks | Names, labels, namespaces, immutable selectors and role references, and the size limits of annotations, ConfigMaps, Secrets, etcd (1.5 MiB) and a request (3 MiB) |
+//! | Writes | Create, update, merge patch, JSON patch, `dryRun`, `generateName`, the status and scale subresources, conflicts, generations, writes that change nothing |
+//! | Server-side apply | `managedFields`; removal of what is no longer applied; shared ownership, conflicts and `force`; the keyed lists, sets and atomic maps of built-in kinds and of a CRD's schema |
+//! | Deletes | Preconditions, finalizers, collections, and background, foreground and orphan propagation |
+//! | Checks | Names, labels, namespaces, immutable fields (selectors, role references, a StatefulSet's and a Job's spec, a cluster IP, immutable ConfigMaps and Secrets), and the size limits of annotations, ConfigMaps, Secrets, etcd (1.5 MiB) and a request (3 MiB) |
 //! | Custom kinds | Pruning of unknown fields, and schema defaults, on write |
 //!
 //! It does **not** model the following, so run the tests that depend on them against a real server too:
 //!
 //! - Authentication, authorization, built-in admission, quotas and rate limits.
-//! - Server-side apply and strategic merge patch (both get 415), and `managedFields`.
-//! - Defaults, pruning and other validation of built-in kinds: a pod template comes back as it was sent.
+//! - Strategic merge patch, which gets 415, and an apply whose body is YAML and not JSON.
+//! - `managedFields` on an object that has no applier. They are tracked, and shown from the first apply on.
+//! - In `managedFields`: an updater's ownership of defaults and of structs as such, the limit of ten updaters, and
+//!   `kubectl`'s move from client-side apply. A webhook's changes count as the updater's.
+//! - Defaults, pruning and other validation of built-in kinds: a pod template comes back as it was sent. So a
+//!   misspelt field can be applied, and spelling out the default of an immutable field counts as changing it.
 //! - Validation against a CRD's schema (types, required fields, enums, CEL) and of the schema itself; defaults on
 //!   read; conversion, since versions differ only in `apiVersion`.
-//! - Subresources other than `status`, and metadata changes made through `status`.
-//! - Controllers other than the garbage collector, which acts at once and treats foreground deletion as background.
+//! - Subresources other than `status` and `scale`, and metadata changes made through `status`.
+//! - Controllers other than the garbage collector, which acts at once.
 //!   A DaemonSet gets no pods, a pod has no grace period, and a deleted namespace stays `Terminating`.
 //! - Finalizers on the objects of a deleted CRD, which go with it at once.
 //! - One store for the two Event APIs: each has its own.
 //! - Aggregated discovery, OpenAPI, tables and protobuf.
-//! - The exact point at which etcd's limit bites: the JSON is measured, without `managedFields`.
+//! - The exact point at which etcd's limit bites: the JSON is measured as it is shown.
 
 mod cluster;
 mod error;
+mod fault_test;
 mod memory;
 mod proxy;
 mod real;
@@ -67,6 +74,7 @@ mod webhook;
 
 pub use cluster::Cluster;
 pub use error::Error;
+pub use fault_test::{FaultTest, FaultTestFailure, Survived};
 pub use proxy::{Fault, Injected, Proxy, Request, Verb};
 pub use real::Launcher;
 pub use snapshot::Snapshot;

@@ -5,12 +5,13 @@ use std::{str::FromStr, sync::Arc};
 use bytes::Bytes;
 use http::{
     HeaderName,
-    header::{ACCEPT, CONTENT_TYPE},
+    header::{ACCEPT, CONTENT_TYPE, USER_AGENT},
     request::Parts,
 };
 use serde::de::DeserializeOwned;
 
 use super::{
+    fields::Manager,
     kinds::{Catalog, Kind, Trait, kind_id},
     object::{Key, Object, View},
     selector::Filter,
@@ -21,13 +22,22 @@ use crate::{
     route::{self, Query, Route},
 };
 
+pub(super) const APPLY_PATCH: &str = "application/apply-patch+yaml";
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Subresource {
+    Status,
+    Scale,
+}
+
 pub(super) struct Call {
     pub(super) verb: Verb,
     pub(super) kind: Arc<Kind>,
     pub(super) namespace: Option<String>,
     pub(super) name: Option<String>,
-    /// Whether it goes to the status subresource.
-    pub(super) status: bool,
+    pub(super) subresource: Option<Subresource>,
+    /// The first word of the `User-Agent`, which names a writer that names no field manager.
+    agent: String,
     pub(super) query: Query,
     pub(super) dry_run: bool,
     pub(super) metadata_only: bool,
@@ -44,23 +54,51 @@ impl Call {
             Some(_) => kind.has(Trait::Namespaced),
             None => !kind.has(Trait::Namespaced) || matches!(verb, Verb::List | Verb::Watch),
         };
-        let has_subresource = route.subresource.as_ref().is_none_or(|it| it == "status" && kind.has(Trait::Status));
-        if !in_scope || !has_subresource {
+        let subresource = match route.subresource.as_deref() {
+            None => None,
+            Some("status") if kind.has(Trait::Status) => Some(Subresource::Status),
+            Some("scale") if kind.scale.is_some() => Some(Subresource::Scale),
+            Some(_) => return Err(no_such_path()),
+        };
+        if !in_scope {
             return Err(no_such_path());
         }
         let header = |name: HeaderName| head.headers.get(name).and_then(|it| it.to_str().ok()).unwrap_or_default();
-        Ok(Self {
+        let call = Self {
             verb,
             kind,
             namespace: route.namespace,
             name: route.name,
-            status: route.subresource.is_some(),
+            subresource,
+            agent: header(USER_AGENT).split('/').next().filter(|it| !it.is_empty()).unwrap_or("unknown").to_owned(),
             dry_run: is_dry_run(query.get("dryRun"))?,
             query,
             metadata_only: header(ACCEPT).contains("as=PartialObjectMetadata"),
             content_type: header(CONTENT_TYPE).split(';').next().unwrap_or_default().trim().to_owned(),
             body,
-        })
+        };
+        call.check_patch_options()?;
+        Ok(call)
+    }
+
+    fn check_patch_options(&self) -> Result<(), Refusal> {
+        let problem = if self.is_apply() && self.query.get("fieldManager").is_none() {
+            "fieldManager: Required value: is required for apply patch"
+        } else if self.verb == Verb::Patch && !self.is_apply() && self.query.get("force").is_some() {
+            "force: Forbidden: may not be specified for non-apply patch"
+        } else {
+            return Ok(());
+        };
+        Err(Refusal::new(422, format!(r#"PatchOptions.meta.k8s.io "" is invalid: {problem}"#)))
+    }
+
+    pub(super) fn is_apply(&self) -> bool {
+        self.verb == Verb::Patch && self.content_type == APPLY_PATCH
+    }
+
+    pub(super) fn manager(&self) -> Manager<'_> {
+        let subresource = self.subresource.map(|it| if it == Subresource::Status { "status" } else { "scale" });
+        Manager { name: self.query.get("fieldManager").unwrap_or(&self.agent), kind: &self.kind, subresource }
     }
 
     pub(super) fn key(&self) -> Key {
@@ -68,7 +106,7 @@ impl Call {
     }
 
     pub(super) fn filter(&self) -> Result<Filter, Refusal> {
-        Filter::parse(self.namespace.as_deref(), &self.query)
+        Filter::parse(&self.kind, self.namespace.as_deref(), &self.query)
     }
 
     pub(super) fn number<T: FromStr>(&self, parameter: &str) -> Result<Option<T>, Refusal> {

@@ -7,12 +7,19 @@ use serde_json::json;
 
 use super::{
     call::{Call, is_dry_run},
+    fields::{self, Manager},
     kinds::{Kind, Trait},
-    object::Object,
+    object::{FOREGROUND, Object},
     read,
     store::{Address, Store},
 };
 use crate::reply::{self, Refusal, Reply};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Order {
+    OwnerFirst,
+    DependentsFirst,
+}
 
 enum Outcome {
     Gone,
@@ -63,21 +70,40 @@ fn delete_as_asked(store: &mut Store, call: &Call, object: &Arc<Object>) -> Resu
             }
         }
     }
-    if options.propagation_policy.as_deref().or(call.query.get("propagationPolicy")) == Some("Orphan") && !dry_run {
-        for dependent in store.dependents_of(&object.uid) {
-            disown(store, &dependent, |owner| *owner.uid == *object.uid)?;
+    let asked = options.propagation_policy.as_deref().or(call.query.get("propagationPolicy"));
+    // For the sake of old clients, a Job leaves its pods behind unless it is told otherwise.
+    let policy = asked.unwrap_or(if call.kind.is("batch", "Job") { "Orphan" } else { "Background" });
+    match policy {
+        "Orphan" if !dry_run => {
+            for dependent in store.dependents_of(&object.uid) {
+                disown(store, &dependent, |owner| *owner.uid == *object.uid)?;
+            }
+        }
+        "Orphan" | "Background" | "Foreground" => {}
+        other => {
+            let problem = format!("propagationPolicy: Unsupported value: {other:?}");
+            return Err(Refusal::new(422, format!(r#"DeleteOptions.meta.k8s.io "" is invalid: {problem}"#)));
         }
     }
-    delete(store, &call.kind, object, dry_run)
+    let order = if policy == "Foreground" { Order::DependentsFirst } else { Order::OwnerFirst };
+    delete(store, &call.kind, object, order, dry_run)
 }
 
-fn delete(store: &mut Store, kind: &Kind, object: &Arc<Object>, dry_run: bool) -> Result<Outcome, Refusal> {
+fn delete(
+    store: &mut Store,
+    kind: &Kind,
+    object: &Arc<Object>,
+    order: Order,
+    dry_run: bool,
+) -> Result<Outcome, Refusal> {
     if object.terminating {
         return Ok(Outcome::Terminating(object.clone()));
     }
     let mut draft = object.thaw()?;
     if kind.is("", "Namespace") {
         draft.set_field("status", Some(json!({"phase": "Terminating"})));
+    } else if order == Order::DependentsFirst {
+        draft.metadata.finalizers.get_or_insert_default().push(FOREGROUND.to_owned());
     } else if draft.metadata.finalizers.is_none() {
         if !dry_run {
             store.remove(&kind.id, &object.key);
@@ -93,18 +119,45 @@ fn delete(store: &mut Store, kind: &Kind, object: &Arc<Object>, dry_run: bool) -
 
 fn disown(store: &mut Store, (kind, key): &Address, gone: impl Fn(&OwnerReference) -> bool) -> Result<(), Refusal> {
     let Some(object) = store.get(kind, key) else { return Ok(()) };
-    let mut draft = object.thaw()?;
+    let old = object.thaw()?;
+    let mut draft = old.clone();
     let owners = draft.metadata.owner_references.take().into_iter().flatten().filter(|owner| !gone(owner));
     draft.metadata.owner_references = Some(owners.collect::<Vec<_>>()).filter(|owners| !owners.is_empty());
+    if let Some(kind) = store.catalog.versions(kind).first() {
+        let collector = Manager { name: "kube-controller-manager", kind, subresource: None };
+        fields::record_update(collector, Some(&old), &mut draft, store.now());
+    }
     store.put(kind, draft).map(drop)
 }
 
 /// Deletes the objects whose owners are all gone, and takes the gone owners off the others.
 pub(super) fn collect_garbage(store: &mut Store) {
-    while let Some(address) = store.suspects.pop_front() {
-        // Marking an object can take it past the size limit. It then stays, as it would on a real server.
-        let _ = collect(store, &address);
+    loop {
+        while let Some(address) = store.suspects.pop_front() {
+            // Marking an object can take it past the size limit. It then stays, as it would on a real server.
+            let _ = collect(store, &address);
+        }
+        let free = store.awaiting_dependents.iter().find(|(uid, _)| !is_blocked(store, uid));
+        if free.map(|(_, address)| address.clone()).is_none_or(|address| finish_foreground(store, &address).is_err()) {
+            return;
+        }
     }
+}
+
+fn is_blocked(store: &Store, uid: &str) -> bool {
+    let dependents = store.dependents_of(uid).into_iter().filter_map(|(kind, key)| store.get(&kind, &key)?.thaw().ok());
+    let mut references = dependents.flat_map(|dependent| dependent.metadata.owner_references.unwrap_or_default());
+    references.any(|owner| owner.uid == uid && owner.block_owner_deletion == Some(true))
+}
+
+fn finish_foreground(store: &mut Store, (kind, key): &Address) -> Result<(), Refusal> {
+    let mut draft = store.get(kind, key).ok_or_else(super::call::no_such_path)?.thaw()?;
+    draft.metadata.finalizers.iter_mut().for_each(|names| names.retain(|name| name != FOREGROUND));
+    if draft.metadata.finalizers.as_ref().is_some_and(|names| !names.is_empty()) {
+        return store.put(kind, draft).map(drop);
+    }
+    store.remove(kind, key);
+    Ok(())
 }
 
 fn collect(store: &mut Store, address: &Address) -> Result<(), Refusal> {
@@ -112,11 +165,14 @@ fn collect(store: &mut Store, address: &Address) -> Result<(), Refusal> {
     let Some(object) = store.get(kind, key).filter(|object| !object.terminating) else { return Ok(()) };
     let Some(kind) = store.catalog.versions(kind).first().cloned() else { return Ok(()) };
     let owners = object.thaw()?.metadata.owner_references.unwrap_or_default();
-    let gone: Vec<_> = owners.iter().filter(|owner| is_gone(store, owner)).collect();
+    let awaits = |owner: &OwnerReference| store.awaiting_dependents.contains_key(owner.uid.as_str());
+    let gone: Vec<_> = owners.iter().filter(|owner| awaits(owner) || is_gone(store, owner)).collect();
+    let passes_on = owners.iter().any(awaits) && !store.dependents_of(&object.uid).is_empty();
     if gone.is_empty() {
         Ok(())
     } else if gone.len() == owners.len() {
-        delete(store, &kind, &object, false).map(drop)
+        delete(store, &kind, &object, if passes_on { Order::DependentsFirst } else { Order::OwnerFirst }, false)
+            .map(drop)
     } else {
         disown(store, address, |owner| gone.contains(&owner))
     }

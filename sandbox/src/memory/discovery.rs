@@ -48,6 +48,11 @@ fn resources(catalog: &Catalog, group: &str, version: &str) -> Option<Value> {
         if kind.has(Trait::Status) {
             resources.push(resource(kind, &format!("{}/status", kind.plural()), &["get", "patch", "update"]));
         }
+        if kind.scale.is_some() {
+            let mut scale = resource(kind, &format!("{}/scale", kind.plural()), &["get", "patch", "update"]);
+            json_patch::merge(&mut scale, &json!({"group": "autoscaling", "version": "v1", "kind": "Scale"}));
+            resources.push(scale);
+        }
     }
     let group_version = kinds.first()?.api_version();
     Some(json!({"kind": "APIResourceList", "apiVersion": "v1", "groupVersion": group_version, "resources": resources}))

@@ -7,6 +7,7 @@ use std::{
 
 use serde_json::{Value, json};
 
+use super::{scale, selector};
 use crate::reply::Refusal;
 
 /// A group and a plural. All versions of a kind share it, and so share their objects.
@@ -109,6 +110,9 @@ pub(super) struct Kind {
     pub(super) version: String,
     pub(super) name: String,
     pub(super) schema: Option<Value>,
+    pub(super) scale: Option<scale::Paths>,
+    /// The fields, other than the name and the namespace, that a field selector can name.
+    pub(super) selectable: Vec<String>,
     traits: Vec<Trait>,
 }
 
@@ -137,6 +141,13 @@ impl Kind {
         if self.group().is_empty() { self.version.clone() } else { format!("{}/{}", self.group(), self.version) }
     }
 
+    /// A stored object with the type that it has at this version.
+    pub(super) fn typed(&self, mut object: Value) -> Value {
+        object["apiVersion"] = self.api_version().into();
+        object["kind"] = self.name.clone().into();
+        object
+    }
+
     fn qualified(&self, word: &str) -> String {
         if self.group().is_empty() { word.to_owned() } else { format!("{word}.{}", self.group()) }
     }
@@ -159,7 +170,14 @@ impl Kind {
     }
 
     pub(super) fn invalid(&self, name: &str, field: &str, problem: &str) -> Refusal {
-        let causes = json!([{"reason": "FieldValueInvalid", "field": field, "message": problem}]);
+        let reason = match problem.split(':').next() {
+            Some("Forbidden") => "FieldValueForbidden",
+            Some("Required value") => "FieldValueRequired",
+            Some("Too long") => "FieldValueTooLong",
+            Some("Unsupported value") => "FieldValueNotSupported",
+            _ => "FieldValueInvalid",
+        };
+        let causes = json!([{"reason": reason, "field": field, "message": problem}]);
         Refusal::new(422, format!("{} {name:?} is invalid: {field}: {problem}", self.qualified(&self.name)))
             .details(json!({"name": name, "group": self.group(), "kind": self.name, "causes": causes}))
     }
@@ -179,8 +197,12 @@ impl Catalog {
         for (group, members) in BUILT_IN {
             for (name, plural, traits) in *members {
                 let id = kind_id(group, plural);
+                let scales = *group == "apps" && matches!(*name, "Deployment" | "ReplicaSet" | "StatefulSet");
+                let scale = scales.then(scale::Paths::of_workloads);
+                let selectable = selector::built_in_fields(group, name).iter().map(|it| (*it).to_owned()).collect();
                 let (version, name) = ("v1".to_owned(), (*name).to_owned());
-                let kind = Kind { id: id.clone(), version, name, schema: None, traits: traits.to_vec() };
+                let kind =
+                    Kind { id: id.clone(), version, name, schema: None, scale, selectable, traits: traits.to_vec() };
                 kinds.insert(id, vec![Arc::new(kind)]);
             }
         }
@@ -209,8 +231,11 @@ impl Catalog {
             traits.extend((spec["scope"] == "Namespaced").then_some(Namespaced));
             traits.extend(version["subresources"]["status"].is_object().then_some(Status));
             let schema = version.pointer("/schema/openAPIV3Schema").cloned();
+            let scale = scale::Paths::declared(&version["subresources"]["scale"]);
+            let selectable = version["selectableFields"].as_array().into_iter().flatten();
+            let selectable = selectable.map(|it| text(&it["jsonPath"]).trim_start_matches('.').to_owned()).collect();
             let (version, name) = (text(&version["name"]), text(&spec["names"]["kind"]));
-            Arc::new(Kind { id: id.clone(), version, name, schema, traits })
+            Arc::new(Kind { id: id.clone(), version, name, schema, scale, selectable, traits })
         });
         self.served.insert(id.clone(), kinds.collect());
     }

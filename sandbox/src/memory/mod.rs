@@ -1,12 +1,16 @@
 //! The in-memory API: a service that answers each request under one lock, without a task of its own.
 
+mod apply;
 mod call;
 mod defaults;
 mod delete;
 mod discovery;
+mod fields;
+mod immutable;
 mod kinds;
 mod object;
 mod read;
+mod scale;
 mod schema;
 mod selector;
 mod store;
@@ -21,6 +25,7 @@ use bytes::Bytes;
 use http::{Method, request::Parts};
 use kube::{Client, api::ObjectMeta, client::Body};
 use parking_lot::Mutex;
+use serde_json::Value;
 use tower::BoxError;
 
 use crate::{
@@ -29,8 +34,9 @@ use crate::{
     route::Route,
     webhook::Mutation,
 };
-use call::Call;
-use object::Draft;
+use call::{Call, Subresource};
+use kinds::KindId;
+use object::{Draft, Object};
 pub(crate) use store::Backup;
 use store::Store;
 
@@ -45,8 +51,9 @@ impl Server {
         if let Some(namespaces) = store.catalog.find(&kinds::kind_id("", "namespaces"), "v1") {
             for name in ["default", "kube-node-lease", "kube-public", "kube-system"] {
                 let metadata = ObjectMeta { name: Some(name.to_owned()), ..ObjectMeta::default() };
+                let draft = Draft { metadata, ..Draft::default() };
                 let created =
-                    write::insert(&mut store, &namespaces, Draft { metadata, fields: Default::default() }, false);
+                    write::prepare(&mut store, &namespaces, draft).and_then(|it| store.put(&namespaces.id, it));
                 debug_assert!(created.is_ok(), "the names are valid and the store is empty");
             }
         }
@@ -66,6 +73,19 @@ impl Server {
         let mut store = self.0.lock();
         store.webhooks.retain(|webhook| webhook.strong_count() > 0);
         store.webhooks.push(Arc::downgrade(mutation));
+    }
+
+    pub(crate) fn objects(&self) -> Vec<(String, Value)> {
+        let store = self.0.lock();
+        let typed = |(id, object): (&KindId, &Arc<Object>)| {
+            let kind = store.catalog.versions(id).first().filter(|kind| !kind.is_crd())?;
+            Some((id.1.clone(), kind.typed(object.value().ok()?)))
+        };
+        store.objects().filter_map(typed).collect()
+    }
+
+    pub(crate) fn round_serial_up(&self) {
+        self.0.lock().round_serial_up();
     }
 
     pub(crate) fn backup(&self) -> Backup {
@@ -115,14 +135,19 @@ fn dispatch(shared: &Arc<Mutex<Store>>, store: &mut Store, head: &Parts, body: B
         };
     };
     let call = Call::new(&store.catalog, route, head, body)?;
+    if let (Some(Subresource::Scale), Some(paths)) = (call.subresource, &call.kind.scale) {
+        let allowed = matches!(call.verb, Verb::Get | Verb::Update | Verb::Patch);
+        return if allowed { scale::serve(store, &call, paths) } else { Err(not_allowed()) };
+    }
     match (call.verb, &call.name) {
         (Verb::Get, _) => call.reply(200, &*read::find(store, &call)?),
         (Verb::List, _) => read::list(store, &call),
         (Verb::Watch, _) => watch::open(shared, store, &call),
         (Verb::Create, None) => write::create(store, &call),
         (Verb::Update, Some(_)) => write::update(store, &call),
+        (Verb::Patch, Some(_)) if call.is_apply() => apply::apply(store, &call),
         (Verb::Patch, Some(_)) => write::patch(store, &call),
-        (Verb::Delete, Some(_)) if !call.status => delete::one(store, &call),
+        (Verb::Delete, Some(_)) if call.subresource.is_none() => delete::one(store, &call),
         (Verb::Delete, None) => delete::collection(store, &call),
         _ => Err(not_allowed()),
     }

@@ -1,11 +1,16 @@
 //! An object, in the form in which it is edited and in the form in which it is kept.
 
+use std::sync::Arc;
+
 use kube::api::ObjectMeta;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json, value::RawValue};
 
 use super::kinds::Kind;
 use crate::reply::Refusal;
+
+/// The finalizer that keeps an owner until its dependents have gone.
+pub(super) const FOREGROUND: &str = "foregroundDeletion";
 
 /// Objects sort by this. The namespace of a cluster-scoped one is empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -21,11 +26,14 @@ impl Key {
 }
 
 /// An object being edited. It has no `apiVersion` or `kind`, since the URL that it is read through decides those.
-#[derive(Clone, PartialEq, Serialize)]
+#[derive(Clone, Default, PartialEq, Serialize)]
 pub(super) struct Draft {
     pub(super) metadata: ObjectMeta,
     #[serde(flatten)]
     pub(super) fields: Map<String, Value>,
+    /// The `managedFields` as JSON, while they are kept out of the metadata.
+    #[serde(skip)]
+    pub(super) unshown_managers: Option<Arc<str>>,
 }
 
 impl Draft {
@@ -56,8 +64,12 @@ impl Draft {
         for text in [&mut metadata.name, &mut metadata.namespace, &mut metadata.resource_version, &mut metadata.uid] {
             text.take_if(|text| text.is_empty());
         }
-        metadata.managed_fields = None;
-        Ok(Self { metadata, fields })
+        Ok(Self { metadata, fields, unshown_managers: None })
+    }
+
+    pub(super) fn copy_managers(&mut self, from: Option<&Self>) {
+        self.metadata.managed_fields = from.and_then(|from| from.metadata.managed_fields.clone());
+        self.unshown_managers = from.and_then(|from| from.unshown_managers.clone());
     }
 
     pub(super) fn name(&self) -> &str {
@@ -88,6 +100,9 @@ impl Draft {
             labels: meta.labels.iter().flatten().map(|(key, value)| (key[..].into(), value[..].into())).collect(),
             owners: meta.owner_references.iter().flatten().map(|owner| owner.uid[..].into()).collect(),
             terminating: meta.deletion_timestamp.is_some(),
+            awaits_dependents: meta.deletion_timestamp.is_some()
+                && meta.finalizers.iter().flatten().any(|it| it == FOREGROUND),
+            unshown_managers: self.unshown_managers.clone(),
             text: serde_json::to_string(self).map_err(internal)?.into(),
         })
     }
@@ -99,6 +114,9 @@ pub(super) struct Object {
     pub(super) uid: Box<str>,
     pub(super) owners: Box<[Box<str>]>,
     pub(super) terminating: bool,
+    /// Whether it is being deleted in the foreground.
+    pub(super) awaits_dependents: bool,
+    unshown_managers: Option<Arc<str>>,
     labels: Box<[(Box<str>, Box<str>)]>,
     text: Box<str>,
 }
@@ -117,7 +135,7 @@ impl Object {
     }
 
     pub(super) fn thaw(&self) -> Result<Draft, Refusal> {
-        Draft::from_value(self.value()?)
+        Ok(Draft { unshown_managers: self.unshown_managers.clone(), ..Draft::from_value(self.value()?)? })
     }
 }
 

@@ -30,6 +30,8 @@ pub(super) struct Store {
     pub(super) webhooks: Vec<Weak<Mutation>>,
     /// Objects that may have lost an owner, for the garbage collector to look at.
     pub(super) suspects: VecDeque<Address>,
+    /// The objects that are being deleted in the foreground, by uid.
+    pub(super) awaiting_dependents: BTreeMap<Box<str>, Address>,
     tables: BTreeMap<KindId, Table>,
     uids: HashSet<Box<str>>,
     dependents: HashMap<Box<str>, BTreeSet<Address>>,
@@ -53,6 +55,7 @@ impl Store {
             closed: false,
             webhooks: Vec::new(),
             suspects: VecDeque::new(),
+            awaiting_dependents: BTreeMap::new(),
             tables: BTreeMap::new(),
             uids: HashSet::new(),
             dependents: HashMap::new(),
@@ -72,6 +75,14 @@ impl Store {
     pub(super) fn next_serial(&mut self) -> u64 {
         self.serial += 1;
         self.serial
+    }
+
+    pub(super) fn round_serial_up(&mut self) {
+        self.serial = self.serial.next_multiple_of(1 << 12);
+    }
+
+    pub(super) fn objects(&self) -> impl Iterator<Item = (&KindId, &Arc<Object>)> {
+        self.tables.iter().flat_map(|(kind, table)| table.objects().map(move |object| (kind, object)))
     }
 
     pub(super) fn table(&mut self, kind: &KindId) -> &mut Table {
@@ -99,8 +110,11 @@ impl Store {
             self.catalog.define(&object.value()?);
         }
         self.set(kind, &object.key, Some(object.clone()));
-        if object.owners.iter().any(|owner| !self.exists(owner)) {
+        if object.owners.iter().any(|owner| !self.exists(owner) || self.awaiting_dependents.contains_key(owner)) {
             self.suspects.push_back((kind.clone(), object.key.clone()));
+        }
+        if object.awaits_dependents {
+            self.suspects.extend(self.dependents_of(&object.uid));
         }
         Ok(object)
     }
@@ -128,6 +142,7 @@ impl Store {
         let address = (kind.clone(), key.clone());
         if let Some(before) = self.table(kind).set(revision, key, after.clone()) {
             self.uids.remove(&before.uid);
+            self.awaiting_dependents.remove(&before.uid);
             for owner in &before.owners {
                 if let Some(dependents) = self.dependents.get_mut(owner) {
                     dependents.remove(&address);
@@ -139,6 +154,9 @@ impl Store {
         }
         if let Some(after) = after {
             self.uids.insert(after.uid.clone());
+            if after.awaits_dependents {
+                self.awaiting_dependents.insert(after.uid.clone(), address.clone());
+            }
             for owner in &after.owners {
                 self.dependents.entry(owner.clone()).or_default().insert(address.clone());
             }
@@ -158,13 +176,13 @@ impl Store {
     }
 
     pub(super) fn backup(&self) -> Backup {
-        let objects = self.tables.iter().flat_map(|(kind, table)| table.objects().map(|it| (kind.clone(), it.clone())));
+        let objects = self.objects().map(|(kind, object)| (kind.clone(), object.clone()));
         Backup { catalog: self.catalog.clone(), revision: self.revision, objects: objects.collect() }
     }
 
     /// Opens the store again, with no history before the backup. Uids are not given out twice.
     pub(super) fn restore(&mut self, backup: &Backup) {
-        (self.tables, self.uids, self.dependents, self.suspects) = Default::default();
+        (self.tables, self.uids, self.dependents, self.suspects, self.awaiting_dependents) = Default::default();
         for (kind, object) in &backup.objects {
             self.set(kind, &object.key, Some(object.clone()));
         }

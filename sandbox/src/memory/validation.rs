@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::{
+    immutable::{self, immutable},
     kinds::{self, Kind, RBAC_GROUP},
     object::Draft,
 };
@@ -12,7 +13,7 @@ const ANNOTATIONS_LIMIT: usize = 256 << 10;
 const DATA_LIMIT: usize = 1 << 20;
 
 /// A field, and what is wrong with it.
-type Check = Result<(), (&'static str, String)>;
+pub(super) type Check = Result<(), (&'static str, String)>;
 
 pub(super) fn validate(kind: &Kind, new: &Draft, old: Option<&Draft>) -> Result<(), Refusal> {
     check_name(kind, new.name())
@@ -23,7 +24,7 @@ pub(super) fn validate(kind: &Kind, new: &Draft, old: Option<&Draft>) -> Result<
         .map_err(|(field, problem)| kind.invalid(new.name(), field, &problem))
 }
 
-fn require(holds: bool, field: &'static str, problem: impl FnOnce() -> String) -> Check {
+pub(super) fn require(holds: bool, field: &'static str, problem: impl FnOnce() -> String) -> Check {
     if holds { Ok(()) } else { Err((field, problem())) }
 }
 
@@ -107,7 +108,6 @@ fn check_crd(crd: &Draft) -> Check {
 }
 
 fn check_change(kind: &Kind, new: &Draft, old: &Draft) -> Check {
-    let immutable = || "Invalid value: field is immutable".to_owned();
     require(new.metadata.uid == old.metadata.uid, "metadata.uid", immutable)?;
     require(
         new.metadata.deletion_timestamp == old.metadata.deletion_timestamp,
@@ -122,15 +122,7 @@ fn check_change(kind: &Kind, new: &Draft, old: &Draft) -> Check {
             || "Forbidden: no new finalizers can be added if the object is being deleted".to_owned(),
         )?;
     }
-    let same = |field, member| new.field(field)[member] == old.field(field)[member];
-    match kind.group() {
-        "apps" => require(same("spec", "selector"), "spec.selector", immutable),
-        RBAC_GROUP => require(same("roleRef", "kind") && same("roleRef", "name"), "roleRef", || {
-            "Invalid value: cannot change roleRef".to_owned()
-        }),
-        _ if kind.is_crd() => require(same("spec", "scope"), "spec.scope", immutable),
-        _ => Ok(()),
-    }
+    immutable::check(kind, new, old)
 }
 
 fn too_long(limit: usize) -> String {

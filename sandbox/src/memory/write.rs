@@ -5,8 +5,8 @@ use std::sync::{Arc, Weak};
 use serde_json::Value;
 
 use super::{
-    call::Call,
-    defaults,
+    call::{APPLY_PATCH, Call, Subresource},
+    defaults, fields,
     kinds::{Kind, Trait, kind_id},
     object::{Draft, Key, Object},
     read,
@@ -24,16 +24,18 @@ pub(super) fn create(store: &mut Store, call: &Call) -> Result<Reply, Refusal> {
     if draft.metadata.resource_version.is_some() {
         return Err(Refusal::new(500, "resourceVersion should not be set on objects to be created").reason(""));
     }
-    call.reply(201, &*insert(store, &call.kind, draft, call.dry_run)?)
+    call.reply(201, &*insert_as_asked(store, call, draft)?)
 }
 
 pub(super) fn update(store: &mut Store, call: &Call) -> Result<Reply, Refusal> {
     let (kind, draft) = (&call.kind, read_draft(store, call, call.json()?)?);
     let current = match read::find(store, call) {
-        Err(_) if kind.has(Trait::CreateOnUpdate) && !call.status && draft.metadata.uid.is_none() => {
-            return call.reply(201, &*insert(store, kind, draft, call.dry_run)?);
+        Err(_) if kind.has(Trait::CreateOnUpdate) && call.subresource.is_none() && draft.metadata.uid.is_none() => {
+            return call.reply(201, &*insert_as_asked(store, call, draft)?);
         }
-        Err(_) if kind.has(Trait::CreateOnUpdate) && !call.status => return Err(wrong_uid(kind, &draft, "")),
+        Err(_) if kind.has(Trait::CreateOnUpdate) && call.subresource.is_none() => {
+            return Err(wrong_uid(kind, &draft, ""));
+        }
         found => found?,
     };
     if draft.metadata.uid.as_ref().is_some_and(|uid| **uid != *current.uid) {
@@ -51,30 +53,31 @@ fn wrong_uid(kind: &Kind, draft: &Draft, actual: &str) -> Refusal {
 }
 
 pub(super) fn patch(store: &mut Store, call: &Call) -> Result<Reply, Refusal> {
-    const MERGE: &str = "application/merge-patch+json";
-    const JSON: &str = "application/json-patch+json";
-    if ![MERGE, JSON].contains(&call.content_type.as_str()) {
-        let message =
-            format!("the body of the request was in an unknown format - accepted media types include: {JSON}, {MERGE}");
-        return Err(Refusal::new(415, message));
-    }
     let current = read::find(store, call)?;
-    let mut object = current.value()?;
-    object["apiVersion"] = call.kind.api_version().into();
-    object["kind"] = call.kind.name.clone().into();
-    if call.content_type == MERGE {
-        json_patch::merge(&mut object, &call.json()?);
-    } else {
-        json_patch::patch(&mut object, &call.json::<json_patch::Patch>()?).map_err(|error| Refusal::new(422, error))?;
-    }
-    let draft = read_draft(store, call, object)?;
+    let draft = read_draft(store, call, patched(call, call.kind.typed(current.value()?))?)?;
     call.reply(200, &*replace(store, call, current, draft)?)
 }
 
+pub(super) fn patched(call: &Call, mut object: Value) -> Result<Value, Refusal> {
+    const MERGE: &str = "application/merge-patch+json";
+    const JSON: &str = "application/json-patch+json";
+    match call.content_type.as_str() {
+        MERGE => json_patch::merge(&mut object, &call.json()?),
+        JSON => {
+            json_patch::patch(&mut object, &call.json::<json_patch::Patch>()?).map_err(|it| Refusal::new(422, it))?
+        }
+        _ => {
+            let accepted = format!("accepted media types include: {JSON}, {MERGE}, {APPLY_PATCH}");
+            return Err(Refusal::new(415, format!("the body of the request was in an unknown format - {accepted}")));
+        }
+    }
+    Ok(object)
+}
+
 /// Reads the object in a request, passes it through the webhooks, and holds it to the name and namespace in the URL.
-fn read_draft(store: &Store, call: &Call, mut object: Value) -> Result<Draft, Refusal> {
+pub(super) fn read_draft(store: &Store, call: &Call, mut object: Value) -> Result<Draft, Refusal> {
     for webhook in store.webhooks.iter().filter_map(Weak::upgrade) {
-        if webhook.resource == call.kind.plural() && !call.status && object.is_object() {
+        if webhook.resource == call.kind.plural() && call.subresource.is_none() && object.is_object() {
             (webhook.mutate)(&mut object);
         }
     }
@@ -94,7 +97,19 @@ fn read_draft(store: &Store, call: &Call, mut object: Value) -> Result<Draft, Re
     Ok(draft)
 }
 
-pub(super) fn insert(store: &mut Store, kind: &Kind, mut draft: Draft, dry_run: bool) -> Result<Arc<Object>, Refusal> {
+pub(super) fn insert_as_asked(store: &mut Store, call: &Call, draft: Draft) -> Result<Arc<Object>, Refusal> {
+    let mut draft = prepare(store, &call.kind, draft)?;
+    if call.is_apply() {
+        fields::stamp(call.manager(), &mut draft, store.now());
+    } else {
+        fields::inherit(&mut draft, None);
+        fields::record_update(call.manager(), None, &mut draft, store.now());
+    }
+    if call.dry_run { draft.freeze().map(Arc::new) } else { store.put(&call.kind.id, draft) }
+}
+
+/// Checks a new object, and fills in what the server sets.
+pub(super) fn prepare(store: &mut Store, kind: &Kind, mut draft: Draft) -> Result<Draft, Refusal> {
     check_namespace(store, kind, &draft)?;
     let serial = store.next_serial();
     let meta = &mut draft.metadata;
@@ -117,7 +132,7 @@ pub(super) fn insert(store: &mut Store, kind: &Kind, mut draft: Draft, dry_run: 
         let message = format!("{} {:?} already exists", kind.resource(), draft.name());
         return Err(kind.refusal(409, draft.name(), message).reason("AlreadyExists"));
     }
-    if dry_run { draft.freeze().map(Arc::new) } else { store.put(&kind.id, draft) }
+    Ok(draft)
 }
 
 fn check_namespace(store: &Store, kind: &Kind, draft: &Draft) -> Result<(), Refusal> {
@@ -134,7 +149,12 @@ fn check_namespace(store: &Store, kind: &Kind, draft: &Draft) -> Result<(), Refu
     Ok(())
 }
 
-fn replace(store: &mut Store, call: &Call, current: Arc<Object>, sent: Draft) -> Result<Arc<Object>, Refusal> {
+pub(super) fn replace(
+    store: &mut Store,
+    call: &Call,
+    current: Arc<Object>,
+    mut sent: Draft,
+) -> Result<Arc<Object>, Refusal> {
     let (kind, old) = (&call.kind, current.thaw()?);
     match &sent.metadata.resource_version {
         None if kind.has(Trait::VersionRequired) => {
@@ -146,11 +166,25 @@ fn replace(store: &mut Store, call: &Call, current: Arc<Object>, sent: Draft) ->
         }
         _ => {}
     }
-    let mut new = if call.status { with_status(kind, &old, sent) } else { with_content(kind, &old, sent) };
+    if !call.is_apply() && call.subresource.is_some() {
+        sent.copy_managers(Some(&old));
+    } else if !call.is_apply() {
+        fields::inherit(&mut sent, Some(&old));
+    }
+    let mut new = if call.subresource == Some(Subresource::Status) {
+        with_status(kind, &old, sent)
+    } else {
+        with_content(kind, &old, sent)
+    };
     defaults::normalize(kind, &mut new);
     validate(kind, &new, Some(&old))?;
     if new == old {
         return Ok(current);
+    }
+    if call.is_apply() {
+        fields::stamp(call.manager(), &mut new, store.now());
+    } else {
+        fields::record_update(call.manager(), Some(&old), &mut new, store.now());
     }
     if kind.has(Trait::Generation) && starts_generation(kind, &old, &new) {
         new.metadata.generation = old.metadata.generation.map(|generation| generation.saturating_add(1));
@@ -168,6 +202,7 @@ fn replace(store: &mut Store, call: &Call, current: Arc<Object>, sent: Draft) ->
 /// The stored object with the status that was sent.
 fn with_status(kind: &Kind, old: &Draft, mut sent: Draft) -> Draft {
     let mut new = old.clone();
+    new.copy_managers(Some(&sent));
     new.set_field("status", sent.fields.remove("status"));
     // For a custom kind the real server discards the metadata unread, so a wrong uid goes unnoticed.
     if !kind.has(Trait::Custom) && sent.metadata.uid.is_some() {

@@ -52,7 +52,7 @@ pub struct Request {
 }
 
 impl Request {
-    pub(super) fn describe(head: &http::request::Parts, body: &[u8]) -> Self {
+    pub(crate) fn describe(head: &http::request::Parts, body: &[u8]) -> Self {
         let route = Route::parse(head.uri.path());
         let verb = route::verb(&head.method, route.as_ref(), &Query::parse(&head.uri));
         let body: Option<Value> = serde_json::from_slice(body).ok();
@@ -74,6 +74,18 @@ impl Request {
     pub fn is_dry_run(&self) -> bool {
         self.query.split('&').any(|parameter| parameter.starts_with("dryRun="))
     }
+
+    /// What it asks for, such as `patch daemonsets/status default/exporter`.
+    pub(crate) fn action(&self) -> String {
+        let subresource = self.subresource.as_ref().map(|name| format!("/{name}")).unwrap_or_default();
+        let object = match (&self.namespace, &self.name) {
+            (Some(namespace), Some(name)) => format!(" {namespace}/{name}"),
+            (Some(namespace), None) => format!(" in {namespace}"),
+            (None, Some(name)) => format!(" {name}"),
+            (None, None) => String::new(),
+        };
+        format!("{} {}{subresource}{object}", self.verb, self.resource)
+    }
 }
 
 impl fmt::Display for Verb {
@@ -92,16 +104,7 @@ impl fmt::Display for Verb {
 
 impl fmt::Display for Request {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.verb, self.resource)?;
-        if let Some(subresource) = &self.subresource {
-            write!(f, "/{subresource}")?;
-        }
-        match (&self.namespace, &self.name) {
-            (Some(namespace), Some(name)) => write!(f, " {namespace}/{name}")?,
-            (Some(namespace), None) => write!(f, " in {namespace}")?,
-            (None, Some(name)) => write!(f, " {name}")?,
-            (None, None) => {}
-        }
+        f.write_str(&self.action())?;
         match self.code {
             Some(code) => write!(f, " -> {code}"),
             None => write!(f, " (unanswered)"),

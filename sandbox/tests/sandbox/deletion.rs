@@ -10,6 +10,7 @@ tests! {
         finalizers_hold_an_object,
         dependents_go_with_their_last_owner,
         dependents_can_be_orphaned,
+        a_foreground_delete_waits_for_the_dependents_that_block,
         a_collection_is_deleted_by_selector,
         a_deleted_namespace_takes_no_new_object,
         a_reset_keeps_only_namespaces_and_installed_crds,
@@ -77,6 +78,27 @@ async fn dependents_can_be_orphaned(api: Session) {
     api.delete(&format!("{MAPS}/owner"), &json!({"propagationPolicy": "Orphan"})).await.ok();
     api.until(MAPS, |list| names(&list.body) == ["child"]).await;
     assert!(api.get(&format!("{MAPS}/child")).await.ok()["metadata"]["ownerReferences"].is_null());
+}
+
+async fn a_foreground_delete_waits_for_the_dependents_that_block(api: Session) {
+    let blocking = |name, owner| {
+        let mut object = owned(name, &[owner]);
+        object["metadata"]["ownerReferences"][0]["blockOwnerDeletion"] = true.into();
+        object
+    };
+    let (path, owner) = (format!("{MAPS}/owner"), api.post(MAPS, &map("owner")).await.ok());
+    let child = api.post(MAPS, &blocking("child", &owner)).await.ok();
+    api.post(MAPS, &held(blocking("grandchild", &child))).await.ok();
+    api.post(MAPS, &held(owned("loose", &[&owner]))).await.ok();
+    api.collector_has_seen_maps().await;
+    api.delete(&path, &json!({"propagationPolicy": "Sideways"})).await.refused(422, "Invalid", "propagationPolicy");
+    let marked = api.delete(&path, &json!({"propagationPolicy": "Foreground"})).await.ok();
+    assert_eq!(marked["metadata"]["finalizers"], json!(["foregroundDeletion"]));
+    let is_marked = |it: &Value| it["metadata"]["deletionTimestamp"].is_string();
+    api.until(MAPS, |list| list.body["items"].as_array().unwrap().iter().all(is_marked)).await;
+    assert_eq!(names(&api.get(MAPS).await.ok()), ["child", "grandchild", "loose", "owner"]);
+    api.patch(&format!("{MAPS}/grandchild"), &json!({"metadata": {"finalizers": []}})).await.ok();
+    api.until(MAPS, |list| names(&list.body) == ["loose"]).await;
 }
 
 async fn a_collection_is_deleted_by_selector(api: Session) {

@@ -13,13 +13,16 @@ macro_rules! tests {
     };
 }
 
+mod applies;
 mod custom_kinds;
 mod deletion;
+mod fault_tests;
 mod faults;
 mod launcher;
 mod memory_only;
 mod reads;
 mod session;
+mod workloads;
 mod writes;
 
 use std::process::ExitCode;
@@ -33,8 +36,18 @@ fn main() -> ExitCode {
         block_on(false, launcher::subject());
         return ExitCode::SUCCESS;
     }
-    let modules =
-        [custom_kinds::all, deletion::all, faults::all, launcher::all, memory_only::all, reads::all, writes::all];
+    let modules = [
+        applies::all,
+        custom_kinds::all,
+        deletion::all,
+        fault_tests::all,
+        faults::all,
+        launcher::all,
+        memory_only::all,
+        reads::all,
+        workloads::all,
+        writes::all,
+    ];
     libtest_mimic::run(&Arguments::from_args(), modules.into_iter().flat_map(|all| all()).collect()).exit_code()
 }
 

@@ -85,6 +85,10 @@ async fn odd_requests_get_an_answer() {
     let mut endless = Events::open(&api.client, MAPS, &format!("timeoutSeconds={}", u64::MAX)).await;
     assert_eq!(endless.summary().await, "ADDED a");
     assert!(tokio::time::timeout(Duration::from_secs(1), endless.next()).await.is_err());
-    let apply = http::Request::patch(&object).header("content-type", "application/apply-patch+yaml");
-    api.send(apply, b"{}".to_vec()).await.refused(415, "UnsupportedMediaType", "merge-patch");
+    for body in bodies.into_iter().filter_map(|body| serde_json::from_str(body).ok()) {
+        let answer = api.apply(&object, "us", &with(map("a"), body)).await;
+        assert!(answer.code < 500 && answer.body.is_object(), "{answer:?}");
+    }
+    let strategic = http::Request::patch(&object).header("content-type", "application/strategic-merge-patch+json");
+    api.send(strategic, b"{}".to_vec()).await.refused(415, "UnsupportedMediaType", "merge-patch");
 }

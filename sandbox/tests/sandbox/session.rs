@@ -73,6 +73,19 @@ impl Session {
         self.send_json(http::Request::patch(path), &format!("application/{kind}-patch+json"), body).await
     }
 
+    /// A server-side apply. More parameters can follow the manager's name.
+    pub(crate) async fn apply(&self, path: &str, manager: &str, body: &Value) -> Answer {
+        let request = http::Request::patch(format!("{path}?fieldManager={manager}"));
+        self.send_json(request, "application/apply-patch+yaml", body).await
+    }
+
+    /// Waits until the garbage collector knows the ConfigMaps so far, which it shows by removing a later one.
+    pub(crate) async fn collector_has_seen_maps(&self) {
+        let owners = json!([{"apiVersion": "v1", "kind": "ConfigMap", "name": "absent", "uid": "absent"}]);
+        self.post(MAPS, &with(map("probe"), json!({"metadata": {"ownerReferences": owners}}))).await.ok();
+        self.until(&format!("{MAPS}/probe"), |probe| probe.code == 404).await;
+    }
+
     pub(crate) async fn delete(&self, path: &str, options: &Value) -> Answer {
         self.send_json(http::Request::delete(path), "application/json", options).await
     }
@@ -171,6 +184,10 @@ pub(crate) fn daemon_set(name: &str) -> Value {
 pub(crate) fn crd(kind: &str) -> Value {
     let free = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
     let part = json!({"type": "object", "properties": {"size": {"type": "integer", "default": 3}}});
+    let slot = json!({"type": "object", "required": ["name"], "properties": {
+        "name": {"type": "string"}, "zone": {"type": "string", "default": "near"}, "size": {"type": "integer"},
+    }});
+    let scale = json!({"specReplicasPath": ".spec.replicas", "statusReplicasPath": ".status.replicas"});
     let spec = json!({"type": "object", "properties": {
         "text": {"type": "string"},
         "mode": {"type": "string", "default": "auto"},
@@ -178,17 +195,25 @@ pub(crate) fn crd(kind: &str) -> Value {
         "parts": {"type": "array", "items": part},
         "named": {"type": "object", "additionalProperties": part},
         "free": free,
+        "replicas": {"type": "integer"},
+        "slots": {"type": "array", "items": slot, "x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["name", "zone"]},
+        "tags": {"type": "array", "items": {"type": "string"}, "x-kubernetes-list-type": "set"},
+        "whole": {"type": "object", "additionalProperties": {"type": "string"}, "x-kubernetes-map-type": "atomic"},
     }});
     let schema = json!({"openAPIV3Schema": {"type": "object", "properties": {"spec": spec, "status": free}}});
+    let selectable = json!([{"jsonPath": ".spec.text"}]);
     let plural = format!("{}s", kind.to_lowercase());
     json!({
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
         "metadata": {"name": format!("{plural}.example.com")},
         "spec": {"group": "example.com", "scope": "Namespaced", "names": {"kind": kind, "plural": plural}, "versions": [
-            {"name": "v1", "served": true, "storage": true, "schema": schema, "subresources": {"status": {}}},
-            {"name": "v1beta1", "served": true, "storage": false, "schema": schema},
-            {"name": "v1alpha1", "served": false, "storage": false, "schema": schema},
+            {
+                "name": "v1", "served": true, "storage": true, "schema": schema,
+                "subresources": {"status": {}, "scale": scale}, "selectableFields": selectable,
+            },
+            {"name": "v1beta1", "served": true, "storage": false, "schema": schema, "selectableFields": selectable},
+            {"name": "v1alpha1", "served": false, "storage": false, "schema": schema, "selectableFields": selectable},
         ]},
     })
 }
