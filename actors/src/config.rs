@@ -14,6 +14,14 @@ pub struct Config {
     pub election: Option<Election>,
     /// Whether to record Kubernetes Events, which needs `create` on `events.k8s.io`. Default: off.
     pub events: bool,
+    /// Whether a read or write that no declared [`Watch`](crate::Watch) covers is [`Error::Undeclared`](crate::Error::Undeclared),
+    /// in place of opening a watch on its whole kind. Default: off.
+    ///
+    /// A controller's watches by label or field then serve it by name too: a name that they lack is looked up on the
+    /// server, and an object that exists outside them is that error. Pruning finds the strays that its watches see.
+    pub strict_watches: bool,
+    /// How often to ask which kinds are served, while a pass depends on [that](crate::Reader::discover). Default: 10 s.
+    pub discovery_interval: Duration,
     /// How many prompt requests passes may have in flight. Status writes have as many again. Default: 32.
     pub prompt_requests: usize,
     /// How many more may be in flight that have taken over 250 ms, or follow one that did. Default: 128.
@@ -34,6 +42,8 @@ impl Default for Config {
             name: "coppice".into(),
             election: None,
             events: false,
+            strict_watches: false,
+            discovery_interval: Duration::from_secs(10),
             prompt_requests: 32,
             slow_requests: 128,
             request_deadline: Duration::from_secs(30),

@@ -1,10 +1,11 @@
 //! What can go wrong when a pass reads or writes.
 
-use std::time::Duration;
+use std::{fmt, time::Duration};
 
-use crate::ObjectName;
+use crate::{ObjectName, Stop, client::refusal};
 
-/// A failed read or write. `?` turns it into a [`Stop`](crate::Stop) that is retried with backoff.
+/// A failed read or write. `?` turns it into a [`Stop`](crate::Stop) that is retried with backoff, unless
+/// there is a [`NoRetry`] among its sources.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -22,6 +23,44 @@ pub enum Error {
         message: String,
         /// How long the server asked to be left alone, up to 2 min. The tree's next request waits for that.
         retry_after: Option<Duration>,
+        /// Set if the same request would be refused again.
+        #[source]
+        no_retry: Option<NoRetry>,
+    },
+    /// An [`apply`](crate::Context::apply) would change fields that other field managers own, and was not
+    /// [forced](crate::ApplyOptions::force). Nothing was stored.
+    #[error("cannot apply {object}: {}", conflicts.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "))]
+    #[non_exhaustive]
+    Conflict {
+        /// The object.
+        object: ObjectName,
+        /// The fields and their managers, at most 32.
+        conflicts: Vec<FieldConflict>,
+        /// Always [`NoRetry::Conflict`].
+        #[source]
+        no_retry: NoRetry,
+    },
+    /// An object that [`apply`](crate::Context::apply) is to [replace](crate::ApplyOptions::replace) has yet to go.
+    #[error("{object} is being deleted")]
+    #[non_exhaustive]
+    Terminating {
+        /// The object.
+        object: ObjectName,
+        /// Always [`NoRetry::Terminating`].
+        #[source]
+        no_retry: NoRetry,
+    },
+    /// With [`Config::strict_watches`](crate::Config::strict_watches), no declared watch covers this read or write.
+    #[error("no declared watch covers {object}; add `{declaration}`, or a wider one, to Controller::watches")]
+    #[non_exhaustive]
+    Undeclared {
+        /// What was asked for.
+        object: ObjectName,
+        /// The narrowest watch that would do, as Rust code.
+        declaration: String,
+        /// Always [`NoRetry::Undeclared`].
+        #[source]
+        no_retry: NoRetry,
     },
     /// The request or its answer was lost. A write may still have taken effect.
     #[error("cannot {verb} {object}")]
@@ -101,11 +140,73 @@ pub enum Error {
     Superseded,
 }
 
+/// Why sending the same request again cannot help.
+///
+/// It is the source of such an [`Error`], so `?` finds it inside your own error types too. The pass then ends without a
+/// timer, and runs again when its tree or something that it read changes, the refused object included.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum NoRetry {
+    /// The write changes an immutable field. The pass fails with the reason `ImmutableField`.
+    #[error("no retry can mend this; undo the change, or delete the object to have it made again")]
+    Immutable,
+    /// The object fails the server's own validation, or is too large. The pass fails with its phase's reason.
+    #[error("no retry can mend this")]
+    Invalid,
+    /// See [`Error::Conflict`]. The pass fails with the reason `FieldConflict`.
+    #[error("no retry can mend this; the other manager must give way, or the apply be forced")]
+    Conflict,
+    /// See [`Error::Undeclared`]. The pass fails with the reason `WatchUndeclared`.
+    #[error("no retry can mend this")]
+    Undeclared,
+    /// See [`Error::Terminating`]. The pass waits, with the reason `Replacing`.
+    #[error("it is made again once it has gone")]
+    Terminating,
+}
+
+impl NoRetry {
+    pub(crate) fn stop(self, message: String) -> Stop {
+        match self {
+            Self::Immutable => Stop::fail(message).reason("ImmutableField"),
+            Self::Invalid => Stop::fail(message),
+            Self::Conflict => Stop::fail(message).reason("FieldConflict"),
+            Self::Undeclared => Stop::fail(message).reason("WatchUndeclared"),
+            Self::Terminating => Stop::wait(message).reason("Replacing"),
+        }
+    }
+
+    pub(crate) fn behind(error: &impl std::error::Error) -> Option<Self> {
+        std::iter::successors(error.source(), |cause| cause.source()).find_map(|cause| cause.downcast_ref().copied())
+    }
+}
+
+/// One field of an [`Error::Conflict`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct FieldConflict {
+    /// The path as the server writes it, such as `.spec.replicas`.
+    pub field: String,
+    /// The field manager that owns it.
+    pub manager: String,
+}
+
+impl fmt::Display for FieldConflict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} belongs to the field manager {:?}", self.field, self.manager)
+    }
+}
+
 impl Error {
+    /// Why sending the same request again cannot help, if that is so.
+    pub fn no_retry(&self) -> Option<NoRetry> {
+        NoRetry::behind(self)
+    }
+
     /// The HTTP status code, if the API server answered.
     pub fn code(&self) -> Option<u16> {
         match self {
             Self::Refused { code, .. } => Some(*code),
+            Self::Conflict { .. } => Some(409),
             _ => None,
         }
     }
@@ -117,10 +218,8 @@ impl Error {
         }
     }
 
-    /// Whether the API server or etcd refused an object for its size. They have three ways to say so.
     pub(crate) fn is_too_large(&self) -> bool {
-        matches!(self, Self::Refused { code, message, .. }
-            if *code == 413 || message.contains("request is too large") || message.contains("larger than max"))
+        matches!(self, Self::Refused { code, message, .. } if refusal::is_too_large(*code, message))
     }
 }
 

@@ -114,11 +114,11 @@ mod summary;
 pub use self::{
     cache::{Watch, WatchHealth},
     config::Config,
-    context::{Action, Context, Ensured, PlannedWrite, Reader},
+    context::{Action, ApplyOptions, Context, Ensured, PlannedWrite, Reader},
     controller::{Claim, Controller, Evidence, Finalizer, Plan},
-    error::Error,
+    error::{Error, FieldConflict, NoRetry},
     leadership::election::{Election, InvalidTimings},
-    object::{Key, Object, ObjectName},
+    object::{DynamicKind, Key, Object, ObjectName},
     observe::{
         handle::{Handle, TreeState},
         health::Health,

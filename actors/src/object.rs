@@ -2,8 +2,14 @@
 
 use std::{any::TypeId, borrow::Cow, fmt, sync::Arc};
 
-use kube::{Resource, core::NamespaceResourceScope};
+use kube::{
+    Resource,
+    core::{ApiResource, DynamicObject, NamespaceResourceScope},
+    discovery::Scope,
+};
 use serde::{Serialize, de::DeserializeOwned};
+
+use crate::Error;
 
 /// A Kubernetes type that the runtime can read and write: any `k8s-openapi` type or derived custom resource.
 ///
@@ -17,6 +23,11 @@ impl<K> Object for K where
     K: Resource<DynamicType = (), Scope: 'static> + Serialize + DeserializeOwned + Send + Sync + 'static
 {
 }
+
+/// An [`Object`] or a [`DynamicObject`], for code that is given the kind apart.
+pub(crate) trait AnyObject: Resource + Serialize + DeserializeOwned {}
+
+impl<K: Resource + Serialize + DeserializeOwned> AnyObject for K {}
 
 /// The name of an object, with its namespace if it has one.
 ///
@@ -109,13 +120,64 @@ impl fmt::Display for ObjectName {
     }
 }
 
+/// A kind that is known only at run time, whose objects are [`DynamicObject`]s.
+///
+/// [`Reader::discover`](crate::Reader::discover) gets one from the server. It shares its watches with any Rust type of
+/// the same kind and version.
+#[derive(Clone, Debug, PartialEq)]
+pub struct DynamicKind(pub(crate) Kind);
+
+impl DynamicKind {
+    /// Describes a kind without asking the server. It fails on a name that no kind can have.
+    pub fn new(resource: &ApiResource, scope: Scope) -> Result<Self, Error> {
+        let ApiResource { api_version, kind, plural, .. } = resource;
+        check_type(api_version, kind)?;
+        check_name(kind, "plural", plural)?;
+        Ok(Self(Kind {
+            api_version: api_version.clone().into(),
+            name: kind.clone().into(),
+            namespaced: scope == Scope::Namespaced,
+            metadata_only: false,
+            path: Path::Plural(plural.as_str().into()),
+        }))
+    }
+
+    /// Whether its objects have a namespace.
+    pub fn is_namespaced(&self) -> bool {
+        self.0.namespaced
+    }
+}
+
+/// These may come from a user's object, and go into URLs.
+pub(crate) fn check_type(api_version: &str, kind: &str) -> Result<(), Error> {
+    check_name(kind, "kind", kind)?;
+    api_version.splitn(2, '/').try_for_each(|part| check_name(kind, "group or version", part))
+}
+
+fn check_name(kind: &str, what: &str, name: &str) -> Result<(), Error> {
+    let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'.'));
+    if is_plain && name.len() <= 253 && name.starts_with(char::is_alphanumeric) {
+        return Ok(());
+    }
+    let object = ObjectName { kind: kind.escape_debug().to_string().into(), key: "".into() };
+    Err(Error::Invalid { object, problem: format!("{name:?} is not a valid {what}") })
+}
+
 /// A kind with its Rust type erased. Two types that view the same resource have equal kinds.
 #[derive(Clone, Debug)]
 pub(crate) struct Kind {
     pub(crate) api_version: Cow<'static, str>,
     pub(crate) name: Cow<'static, str>,
     pub(crate) namespaced: bool,
-    pub(crate) path: fn(Option<&str>) -> String,
+    /// The type is a `PartialObjectMeta`.
+    pub(crate) metadata_only: bool,
+    path: Path,
+}
+
+#[derive(Clone, Debug)]
+enum Path {
+    Typed(fn(Option<&str>) -> String),
+    Plural(Arc<str>),
 }
 
 impl Kind {
@@ -124,8 +186,29 @@ impl Kind {
             api_version: K::api_version(&()),
             name: K::kind(&()),
             namespaced: TypeId::of::<K::Scope>() == TypeId::of::<NamespaceResourceScope>(),
-            path: |namespace| K::url_path(&(), namespace),
+            metadata_only: K::metadata_api(),
+            path: Path::Typed(|namespace| K::url_path(&(), namespace)),
         }
+    }
+
+    /// The URL path of its objects in `namespace`, or anywhere.
+    pub(crate) fn path(&self, namespace: Option<&str>) -> String {
+        match &self.path {
+            Path::Typed(path) => path(namespace),
+            Path::Plural(plural) => {
+                let (group, api_version) = (group(&self.api_version).into(), self.api_version.to_string());
+                let (version, kind, plural) = (String::new(), String::new(), plural.to_string());
+                DynamicObject::url_path(&ApiResource { group, version, api_version, kind, plural }, namespace)
+            }
+        }
+    }
+
+    pub(crate) fn is_dynamic(&self) -> bool {
+        matches!(self.path, Path::Plural(_))
+    }
+
+    pub(crate) fn is_secret(&self) -> bool {
+        self.name == "Secret" && self.api_version == "v1"
     }
 
     pub(crate) fn object(&self, key: &Key) -> ObjectName {

@@ -47,7 +47,7 @@ pub(crate) async fn run<C: Controller>(
         cache,
         RootId::of(&record),
     );
-    let reader = || Reader::new(scope.clone(), subscriber.clone());
+    let reader = || Reader::new(scope.clone(), subscriber.clone()).previewing(record.clone());
 
     let mut preview = Preview::default();
     let trees = match plan(controller, &root, &reader()).await {

@@ -65,11 +65,12 @@ impl Runtime {
     /// Declares a controller's watches and returns them, with one for its roots among them.
     fn declare<C: Controller>(&self, controller: &C) -> Arc<[Watch]> {
         let (mut watches, kind) = (controller.watches(), Kind::of::<C::Root>());
-        if !watches.iter().any(|watch| watch.kind == kind) {
+        if !watches.iter().any(|watch| watch.kind == kind && !watch.on_demand) {
             watches.push(Watch::of(kind));
         }
+        let watches: Arc<[_]> = watches.into_iter().flat_map(Watch::split).collect();
         watches.iter().for_each(|watch| self.services.caches.declare(watch.clone()));
-        watches.into()
+        watches
     }
 
     /// The state of the watches and of leadership, for the host's probes.

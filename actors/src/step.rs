@@ -4,6 +4,8 @@ use std::{borrow::Cow, time::Duration};
 
 use thiserror_ext::AsReport;
 
+use crate::NoRetry;
+
 /// The outcome of a pass, as the aggregator and [`Controller::status`](crate::Controller::status) see it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Step {
@@ -95,7 +97,7 @@ impl Step {
 
 /// Ends a pass early. A pass returns `Ok(())` when it is done, and `Err(Stop)` to wait or to fail.
 ///
-/// Any error converts with `?` into a failure that is retried with backoff.
+/// Any error converts with `?` into a failure that is retried with backoff, unless it has a [`NoRetry`] as a source.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Stop {
@@ -158,7 +160,11 @@ impl Stop {
 
 impl<E: std::error::Error> From<E> for Stop {
     fn from(error: E) -> Self {
-        Self::retry(error.to_report_string())
+        let message = error.to_report_string();
+        match NoRetry::behind(&error) {
+            Some(no_retry) => no_retry.stop(message),
+            None => Self::retry(message),
+        }
     }
 }
 

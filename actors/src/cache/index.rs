@@ -26,6 +26,8 @@ pub(crate) enum Topic {
     Kind(KindId),
     /// A watch of the kind has been listed, has failed or works again.
     Health(KindId),
+    /// The kinds that are served under this `apiVersion`.
+    Served(Arc<str>),
 }
 
 /// Tells whether a change under a topic matters to the reader. It runs under an index lock, so it must not read.
@@ -85,7 +87,11 @@ impl Index {
     }
 
     pub(super) fn health_changed(&self, kind: KindId) {
-        if let Some(subscriptions) = self.topics.get(&Topic::Health(kind)) {
+        self.wake(&Topic::Health(kind));
+    }
+
+    pub(super) fn wake(&self, topic: &Topic) {
+        if let Some(subscriptions) = self.topics.get(topic) {
             subscriptions.iter().for_each(|subscription| (subscription.listener.wake)());
         }
     }

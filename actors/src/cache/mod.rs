@@ -1,6 +1,9 @@
 //! The watch caches that all controllers of a runtime share.
 
+mod discovery;
+mod field_selector;
 mod index;
+mod query;
 mod record;
 mod reflector;
 mod store;
@@ -8,21 +11,23 @@ mod subscriptions;
 mod watch;
 mod watch_cache;
 
-use std::sync::Arc;
+use std::{future::pending, sync::Arc, time::Duration};
 
 use parking_lot::{Mutex, RwLock};
 use tokio::{task::JoinSet, time::Instant};
 
-pub(crate) use self::{
-    index::{Index, KindId, Subscriber, Topic},
-    record::{LabelId, Owner, Record},
-    store::Change,
-    watch::Query,
-    watch_cache::{Cache, FIRST_LIST},
-};
 use self::{
+    discovery::Discovery,
     reflector::{Ended, Reflector},
     store::Known,
+};
+pub(crate) use self::{
+    field_selector::FieldSelector,
+    index::{Index, Interest, KindId, Subscriber, Topic},
+    query::{Content, Query},
+    record::{LabelId, Owner, Record},
+    store::Change,
+    watch_cache::{Cache, FIRST_LIST},
 };
 pub use self::{watch::Watch, watch_cache::WatchHealth};
 use crate::{
@@ -30,6 +35,9 @@ use crate::{
     client::{Api, Call, limiter::Permit},
     object::Kind,
 };
+
+/// How often an on-demand watch looks whether anything still reads it.
+const UNREAD_CHECK: Duration = Duration::from_secs(60);
 
 pub(crate) struct Caches {
     pub(crate) index: Arc<Index>,
@@ -39,6 +47,7 @@ pub(crate) struct Caches {
     /// `None` unless the watches run.
     reflectors: Mutex<Option<JoinSet<()>>>,
     restores: tokio::sync::watch::Sender<()>,
+    discovery: Discovery,
 }
 
 /// The answer to a request about one object.
@@ -50,8 +59,8 @@ pub(crate) struct Answer {
 
 impl Caches {
     pub(crate) fn new(api: Arc<Api>) -> Self {
-        let (index, kinds, all, reflectors, restores) = Default::default();
-        Self { index, api, kinds, all, reflectors, restores }
+        let (index, kinds, all, reflectors, restores, discovery) = Default::default();
+        Self { index, api, kinds, all, reflectors, restores, discovery }
     }
 
     pub(crate) fn id(&self, kind: &Kind) -> KindId {
@@ -71,6 +80,9 @@ impl Caches {
 
     /// Adds a watch before the caches start.
     pub(crate) fn declare(&self, mut watch: Watch) {
+        if watch.on_demand {
+            return;
+        }
         let mut all = self.all.write();
         if let Some(at) = all.iter().position(|cache| cache.watch.same_objects(&watch)) {
             let theirs = all.remove(at).watch.clone();
@@ -83,29 +95,53 @@ impl Caches {
 
     /// The cache that answers `query` for a controller that has declared the watches `own`. Opens one if need be.
     pub(crate) fn covering(self: &Arc<Self>, query: Query<'_>, own: &[Watch]) -> Arc<Cache> {
-        // What another controller trims away, or can do without, this one may need.
-        let serves = |watch: &Watch| {
-            watch.covers(query)
-                && ((watch.trim.is_none() && !watch.optional) || own.iter().any(|it| it.same_objects(watch)))
-        };
-        let find = |all: &[Arc<Cache>]| all.iter().find(|cache| serves(&cache.watch)).cloned();
-        let found = find(&self.all.read());
-        found.unwrap_or_else(|| {
-            let mut reflectors = self.reflectors.lock();
-            let mut all = self.all.write();
-            find(&all).unwrap_or_else(|| {
+        self.declared_for(query, own).unwrap_or_else(|| {
+            self.open(query, own, |all| {
+                let of_kind = || all.iter().map(|cache| &cache.watch).filter(|watch| watch.kind == *query.kind);
                 // The process may have no right to more than has been declared.
-                let declared = all.iter().map(|cache| &cache.watch).find(|watch| watch.covers(query));
-                let mut watch = declared.cloned().unwrap_or_else(|| Watch::of(query.kind.clone()));
-                (watch.trim, watch.optional) = (None, false);
-                let cache = Arc::new(Cache::new(self.id(query.kind), watch, false, self.index.clone()));
-                if let Some(reflectors) = &mut *reflectors {
-                    while reflectors.try_join_next().is_some() {}
-                    reflectors.spawn(self.clone().reflect(cache.clone()));
+                let declared = of_kind().find(|watch| !watch.on_demand && watch.selects_all_of(query));
+                if declared.is_none() && own.iter().any(|watch| watch.kind == *query.kind) {
+                    let (object, declaration) = (query.object_name(), query.declaration());
+                    tracing::warn!(%object, declaration, "no declared watch covers a read, so its whole kind is watched");
                 }
-                all.push(cache.clone());
-                cache
+                let mut watch = declared.cloned().unwrap_or_else(|| Watch::of(query.kind.clone()));
+                (watch.trim, watch.optional, watch.metadata_only) = (None, false, query.content == Content::Metadata);
+                watch
             })
+        })
+    }
+
+    /// Like [`covering`](Self::covering), but opens no watch that `own` does not ask for.
+    pub(crate) fn declared_for(self: &Arc<Self>, query: Query<'_>, own: &[Watch]) -> Option<Arc<Cache>> {
+        let found = serving(&self.all.read(), query, own);
+        found.or_else(|| {
+            let watch = own.iter().find_map(|watch| watch.demanded_by(query))?;
+            Some(self.open(query, own, |_| watch))
+        })
+    }
+
+    /// The caches of the watches in `own` that hold some of what `query` asks for.
+    pub(crate) fn overlapping(&self, query: Query<'_>, own: &[Watch]) -> Vec<Arc<Cache>> {
+        let is_own = |watch: &Watch| own.iter().any(|it| it.same_objects(watch));
+        self.matching(|cache| cache.declared && cache.watch.overlaps(query) && is_own(&cache.watch))
+    }
+
+    fn open(
+        self: &Arc<Self>,
+        query: Query<'_>,
+        own: &[Watch],
+        watch: impl FnOnce(&[Arc<Cache>]) -> Watch,
+    ) -> Arc<Cache> {
+        let mut reflectors = self.reflectors.lock();
+        let mut all = self.all.write();
+        serving(&all, query, own).unwrap_or_else(|| {
+            let cache = Arc::new(Cache::new(self.id(query.kind), watch(&all), false, self.index.clone()));
+            if let Some(reflectors) = &mut *reflectors {
+                while reflectors.try_join_next().is_some() {}
+                reflectors.spawn(self.clone().reflect(cache.clone()));
+            }
+            all.push(cache.clone());
+            cache
         })
     }
 
@@ -131,13 +167,19 @@ impl Caches {
     pub(crate) fn answered(&self, kind: &Kind, Answer { text, known }: Answer) -> Result<Arc<Record>, Error> {
         let text = text?;
         let record = Arc::new(Record::parse(kind, &text)?);
-        let selecting = || known.iter().filter(|(cache, _)| cache.watch.selects(&record));
+        // Only the server knows for certain what a field selector matches.
+        let selecting = || known.iter().filter(|(cache, _)| !cache.watch.has_fields() && cache.watch.selects(&record));
         if let Some((cache, _)) = selecting().find(|(cache, known)| cache.is_synced() && known.contradicts(&record)) {
             self.restored(cache);
             return Err(Error::Superseded);
         }
-        for cache in self.matching(|cache| cache.watch.may_hold(kind, &record.key) && cache.watch.selects(&record)) {
-            let record = if cache.watch.trim.is_some() { cache.record(&text)? } else { record.clone() };
+        for cache in self.matching(|cache| cache.watch.may_hold(kind, &record.key)) {
+            if !cache.watch.selects(&record) {
+                cache.apply(|store| store.answered_outside(&record));
+                continue;
+            }
+            let is_cut = cache.watch.trim.is_some() || cache.watch.metadata_only;
+            let record = if is_cut { cache.record(&text)? } else { record.clone() };
             cache.apply(|store| store.answered(record));
         }
         Ok(record)
@@ -181,6 +223,7 @@ impl Caches {
             tokio::select! {
                 biased;
                 _ = restores.changed() => {}
+                () = self.close_when_unread(&cache) => return,
                 ended = reflector.run(|| self.close_if_unread(&cache)) => match ended {
                     Ended::Closed => return,
                     Ended::Restored => self.restored(&cache),
@@ -199,6 +242,21 @@ impl Caches {
             all.retain(|other| !Arc::ptr_eq(other, cache));
         }
         closes
+    }
+
+    /// Ends once an on-demand watch has been forgotten because no pass reads its object any more.
+    async fn close_when_unread(&self, cache: &Arc<Cache>) {
+        if !cache.watch.on_demand {
+            return pending().await;
+        }
+        let topic = Topic::Object(cache.id, cache.watch.object().key);
+        loop {
+            tokio::time::sleep(UNREAD_CHECK).await;
+            let mut all = self.all.write();
+            if Arc::strong_count(cache) == 2 && !self.index.has(&topic) {
+                return all.retain(|other| !Arc::ptr_eq(other, cache));
+            }
+        }
     }
 
     /// Runs the watches until the result is dropped.
@@ -238,4 +296,19 @@ impl Caches {
     pub(crate) fn health(&self) -> Vec<WatchHealth> {
         self.matching(|_| true).iter().map(|cache| cache.health()).collect()
     }
+}
+
+/// The open cache that answers `query` for a controller that has declared the watches `own`, a whole one if possible.
+fn serving(all: &[Arc<Cache>], query: Query<'_>, own: &[Watch]) -> Option<Arc<Cache>> {
+    let serves = |watch: &Watch| {
+        // What another controller trims away, or can do without, this one may need.
+        let is_partial = watch.trim.is_some() || (watch.metadata_only && query.content != Content::Metadata);
+        let is_own =
+            |it: &Watch| it.same_objects(watch) || it.demanded_by(query).is_some_and(|it| it.same_objects(watch));
+        !(is_partial || watch.optional || watch.on_demand) || own.iter().any(is_own)
+    };
+    let mut found = all.iter().filter(|cache| cache.watch.covers(query) && serves(&cache.watch));
+    let first = found.next()?;
+    let whole = first.watch.metadata_only.then(|| found.find(|cache| !cache.watch.metadata_only)).flatten();
+    Some(whole.unwrap_or(first).clone())
 }

@@ -12,13 +12,14 @@ use serde_json::value::RawValue;
 
 use crate::{
     Error, Key,
+    client::managers::applied_fields,
     object::{Kind, group},
 };
 
 /// An object as JSON text, with the metadata that the caches go by.
 ///
 /// Text is several times smaller than a decoded object, keeps the fields that no Rust type models, and lets one
-/// malformed object fail only those who read it. Managed fields are dropped.
+/// malformed object fail only those who read it. Managed fields are dropped, but for those of our own apply.
 #[derive(Debug)]
 pub(crate) struct Record {
     pub(crate) key: Key,
@@ -30,8 +31,7 @@ pub(crate) struct Record {
     pub(crate) controller: Option<Box<Owner>>,
     /// Which controller of that owner keeps the object, if it says.
     pub(crate) kept_by: Option<Box<str>>,
-    /// The fingerprint of a patch that the server was found to undo.
-    pub(crate) admitted: Option<u64>,
+    notes: Option<Box<Notes>>,
     pub(crate) deleting: bool,
     /// Its watch has cut something out.
     pub(crate) trimmed: bool,
@@ -40,6 +40,13 @@ pub(crate) struct Record {
     /// From the field after the resource version, which comes first, to the end of the metadata.
     metadata: Range<usize>,
     body_end: usize,
+}
+
+/// What earlier writes have left on an object. Most have none.
+#[derive(Clone, Debug)]
+struct Notes {
+    admitted: Option<u64>,
+    applied_fields: Option<Box<str>>,
 }
 
 type Fields<'a> = BTreeMap<String, &'a RawValue>;
@@ -64,6 +71,9 @@ struct Annotations {
     kept_by: Option<Box<str>>,
     #[serde(rename = "coppice.dev/admitted")]
     admitted: Option<String>,
+    /// A field manager, a slash and a digest.
+    #[serde(rename = "coppice.dev/applied")]
+    applied: Option<String>,
 }
 
 /// An object's controller.
@@ -95,11 +105,14 @@ impl Record {
     fn lay_out(kind: &Kind, text: &str) -> serde_json::Result<Self> {
         let mut fields: Fields<'_> = serde_json::from_str(text)?;
         let mut metadata: Fields<'_> = serde_json::from_str(fields.remove("metadata").map_or("{}", RawValue::get))?;
-        metadata.remove("managedFields");
+        let managed_fields = metadata.remove("managedFields");
         let version = metadata.remove("resourceVersion").map_or("null", RawValue::get);
         let metadata = serde_json::to_string(&metadata)?;
         let identity: Identity = serde_json::from_str(&metadata)?;
-        let Annotations { kept_by, admitted } = identity.annotations.unwrap_or_default();
+        let Annotations { kept_by, admitted, applied } = identity.annotations.unwrap_or_default();
+        let admitted = admitted.and_then(|text| u64::from_str_radix(&text, 16).ok());
+        let applied_fields = applied.and_then(|mark| applied_fields(managed_fields?.get(), mark.rsplit_once('/')?.0));
+        let has_notes = admitted.is_some() || applied_fields.is_some();
         let status = fields.remove("status");
 
         // Items of a built-in list come without their type, so it is always written afresh.
@@ -122,13 +135,29 @@ impl Record {
             labels: identity.labels.unwrap_or_default(),
             controller: identity.owner_references.into_iter().flatten().find_map(Owner::of).map(Box::new),
             kept_by,
-            admitted: admitted.and_then(|text| u64::from_str_radix(&text, 16).ok()),
+            notes: has_notes.then(|| Box::new(Notes { admitted, applied_fields })),
             trimmed: false,
             deleting: identity.deletion_timestamp.is_some(),
             json: [&head, status_key, status, "}"].concat().into(),
             metadata,
             body_end: head.len(),
         })
+    }
+
+    /// The fingerprint of a patch that the server was found to undo.
+    pub(crate) fn admitted(&self) -> Option<u64> {
+        self.notes.as_ref()?.admitted
+    }
+
+    /// The fields that the last apply of a runtime set and that nobody has changed since, as `fieldsV1`.
+    pub(crate) fn applied_fields(&self) -> Option<&str> {
+        self.notes.as_ref()?.applied_fields.as_deref()
+    }
+
+    /// The same object with its type and metadata alone.
+    pub(super) fn into_metadata(self) -> Self {
+        let end = self.metadata.end;
+        Self { json: [&self.json[..end], "}"].concat().into(), body_end: end, trimmed: true, ..self }
     }
 
     pub(crate) fn json(&self) -> &str {
@@ -155,6 +184,7 @@ impl Record {
             labels: self.labels.clone(),
             controller: self.controller.clone(),
             kept_by: self.kept_by.clone(),
+            notes: self.notes.clone(),
             json: [&self.json[..self.body_end], "}"].concat().into(),
             metadata: self.metadata.clone(),
             ..*self

@@ -128,6 +128,12 @@ impl Store {
         Some(self.set(key.clone(), None))
     }
 
+    /// Takes an object that a request returned and that the watch does not select, so that its event will be a deletion.
+    pub(crate) fn answered_outside(&mut self, record: &Record) -> Option<Change> {
+        let cached = self.get(&record.key).filter(|cached| cached.version < record.version)?;
+        self.answered_gone(&record.key, &cached.uid)
+    }
+
     /// Takes a watch event. `exists` is false for a deletion, where `record` is the object's last state.
     pub(crate) fn event(&mut self, record: Arc<Record>, exists: bool) -> Option<Change> {
         self.watermark = self.watermark.max(record.version);

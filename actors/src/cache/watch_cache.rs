@@ -33,8 +33,8 @@ pub struct WatchHealth {
     pub failure: Option<String>,
     /// How many objects its cache holds.
     pub objects: usize,
-    /// Whether readiness depends on it. It does not on an [optional](Watch::optional) watch, or on one that a read
-    /// opened for a kind that the cluster does not serve.
+    /// Whether readiness depends on it. It does not on an [optional](Watch::optional) or
+    /// [on-demand](Watch::on_demand) watch, or on one that a read opened for a kind that the cluster does not serve.
     pub required: bool,
 }
 
@@ -55,7 +55,7 @@ pub(crate) struct Failure {
 impl Failure {
     /// Whether waiting will not help.
     pub(crate) fn is_refusal(&self) -> bool {
-        matches!(self.code, Some(401 | 403 | 404))
+        matches!(self.code, Some(400 | 401 | 403 | 404))
     }
 }
 
@@ -168,7 +168,7 @@ impl Cache {
         });
         let mut record = Record::parse(&self.watch.kind, trimmed.as_deref().unwrap_or(text))?;
         record.trimmed = trimmed.is_some();
-        Ok(Arc::new(record))
+        Ok(Arc::new(if self.watch.metadata_only { record.into_metadata() } else { record }))
     }
 
     /// Returns once the readers of all that is stored have been woken.
@@ -182,7 +182,8 @@ impl Cache {
         // A change to what was trimmed away, such as a node's heartbeat, is none to a reader.
         let unseen = |change: &Change| {
             let states = change.old.as_ref().zip(change.new.as_ref()).filter(|(old, new)| old.trimmed && new.trimmed);
-            states.is_some_and(|(old, new)| old.same_intent(new) && old.status() == new.status())
+            self.watch.trim.is_some()
+                && states.is_some_and(|(old, new)| old.same_intent(new) && old.status() == new.status())
         };
         if let Some(change) = change.filter(|change| !unseen(change)) {
             self.index.changed(self.id, &change);
@@ -224,7 +225,7 @@ impl Cache {
             synced: self.is_synced(),
             failure: failure.map(|failure| failure.cause),
             objects: self.store.read().len(),
-            required: !self.watch.optional && !unserved,
+            required: !self.watch.optional && !self.watch.on_demand && !unserved,
         }
     }
 }

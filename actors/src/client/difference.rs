@@ -7,10 +7,10 @@ use serde_json::Value;
 
 /// Prints as `spec.containers[exporter].args`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub(crate) struct FieldPath(Vec<Segment>);
+pub(crate) struct FieldPath(pub(super) Vec<Segment>);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-enum Segment {
+pub(super) enum Segment {
     Field(String),
     /// The entry of a list that has this name.
     Entry(String),
@@ -22,12 +22,16 @@ pub(crate) struct Difference {
     pub(crate) path: FieldPath,
     /// The [`digest`] of its present value.
     pub(crate) live: u64,
-    wanted: u64,
+    pub(crate) wanted: u64,
     /// Something that is wanted is missing or different. Otherwise the object only has more than that.
     pub(crate) lacks: bool,
 }
 
 impl Difference {
+    pub(crate) fn new(path: FieldPath, live: &Value, wanted: &Value) -> Self {
+        Self { path, live: digest(live), wanted: digest(wanted), lacks: !contains(live, wanted) }
+    }
+
     /// Whether a wanted field is not there at all.
     pub(crate) fn is_dropped(&self) -> bool {
         self.lacks && self.live == digest(&Value::Null)
@@ -36,7 +40,11 @@ impl Difference {
 
 impl FieldPath {
     pub(crate) fn status() -> Self {
-        Self(vec![Segment::Field("status".into())])
+        Self::through(&["status"])
+    }
+
+    pub(crate) fn through(fields: &[&str]) -> Self {
+        Self(fields.iter().map(|field| Segment::Field((*field).into())).collect())
     }
 
     /// The value at this path, or `null`.
@@ -92,8 +100,7 @@ fn compare(path: &mut FieldPath, live: &Value, wanted: &Value, found: &mut Vec<D
     }
     // A stored null and an absent field are the same.
     if found.len() == before && !(live.is_object() && wanted.is_object()) {
-        let lacks = !contains(live, wanted);
-        found.push(Difference { path: path.clone(), live: digest(live), wanted: digest(wanted), lacks });
+        found.push(Difference::new(path.clone(), live, wanted));
     }
 }
 
@@ -111,7 +118,7 @@ fn entry<'a>(list: &'a Value, name: &str) -> &'a Value {
 }
 
 /// The server drops what is empty, so an absent value contains an empty one.
-fn contains(live: &Value, wanted: &Value) -> bool {
+pub(super) fn contains(live: &Value, wanted: &Value) -> bool {
     match wanted {
         Value::Null => true,
         Value::Object(fields) => fields.iter().all(|(field, wanted)| contains(&live[field], wanted)),

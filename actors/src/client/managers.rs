@@ -2,6 +2,7 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ManagedFieldsEntry, ObjectMeta};
 use serde::Deserialize;
+use serde_json::value::RawValue;
 
 use super::difference::FieldPath;
 
@@ -18,6 +19,24 @@ pub(crate) fn sets_owner(object: &str, uid: &str, manager: &str) -> bool {
     entries
         .filter_map(|entry| entry.fields_v1)
         .any(|set| set.0["f:metadata"]["f:ownerReferences"].get(&reference).is_some())
+}
+
+/// The `fieldsV1` that `manager` holds by server-side apply, out of the text of an object's `managedFields`.
+pub(crate) fn applied_fields(managed_fields: &str, manager: &str) -> Option<Box<str>> {
+    #[derive(Deserialize)]
+    struct Entry<'a> {
+        manager: Option<String>,
+        operation: Option<String>,
+        subresource: Option<String>,
+        #[serde(borrow, rename = "fieldsV1")]
+        fields: Option<&'a RawValue>,
+    }
+    let is_ours = |entry: &Entry<'_>| {
+        (entry.manager.as_deref(), entry.operation.as_deref()) == (Some(manager), Some("Apply"))
+            && entry.subresource.as_deref().is_none_or(str::is_empty)
+    };
+    let entries: Vec<Entry<'_>> = serde_json::from_str(managed_fields).ok()?;
+    Some(entries.into_iter().find(is_ours)?.fields?.get().into())
 }
 
 fn managed_fields(object: &str) -> Option<Vec<ManagedFieldsEntry>> {

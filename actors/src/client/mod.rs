@@ -2,6 +2,7 @@
 
 pub(crate) mod backoff;
 pub(crate) mod difference;
+pub(crate) mod field_set;
 pub(crate) mod limiter;
 mod list_items;
 pub(crate) mod managers;
@@ -14,7 +15,7 @@ use futures::{AsyncBufRead, TryStreamExt};
 use http_body_util::BodyExt;
 use kube::{
     Client,
-    api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions},
+    api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions, PropagationPolicy},
     client::Body,
     core::{Request, request::Error as BuildError},
 };
@@ -25,6 +26,7 @@ use self::list_items::ListItems;
 use crate::{Error, Key, ObjectName, object::Kind, observe::metrics::Metrics};
 
 const PAGE: u32 = 500;
+const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
 
 /// One request about one object.
 #[derive(Clone, Debug)]
@@ -35,11 +37,19 @@ pub(crate) enum Call {
     Create(String),
     Patch(Value),
     PatchStatus(Value),
+    /// Server-side apply.
+    Apply {
+        object: Value,
+        force: bool,
+    },
+    GetScale,
+    PatchScale(Value),
     /// Text, since it can be a megabyte.
     PatchRootStatus(Vec<u8>),
     Delete {
         uid: String,
         version: u64,
+        propagation: PropagationPolicy,
     },
     /// A create or a patch that the server checks and does not store.
     DryRun(Box<Call>),
@@ -48,9 +58,10 @@ pub(crate) enum Call {
 impl Call {
     pub(crate) fn verb(&self) -> &'static str {
         match self {
-            Self::Get | Self::GetMetadata => "get",
+            Self::Get | Self::GetMetadata | Self::GetScale => "get",
             Self::Create(_) => "create",
             Self::Patch(_) | Self::PatchStatus(_) | Self::PatchRootStatus(_) => "patch",
+            Self::Apply { .. } | Self::PatchScale(_) => "patch",
             Self::Delete { .. } => "delete",
             Self::DryRun(call) => call.verb(),
         }
@@ -63,6 +74,7 @@ pub(crate) struct Collection {
     pub(crate) path: String,
     pub(crate) field_selector: Option<String>,
     pub(crate) label_selector: Option<String>,
+    pub(crate) metadata_only: bool,
 }
 
 impl Collection {
@@ -88,7 +100,7 @@ impl Api {
         if segments.any(|segment| matches!(segment, "" | "." | "..") || segment.contains(['/', '?', '#', '%'])) {
             return Err(Error::Invalid { object, problem: "this is not a valid name".into() });
         }
-        let request = self.request(&Request::new((kind.path)(key.namespace())), key.name(), call, false);
+        let request = self.request(&Request::new(kind.path(key.namespace())), key.name(), call, false);
         self.exchange(verb, &object, request, |body| text(verb, &object, body)).await
     }
 
@@ -107,13 +119,19 @@ impl Api {
             Call::Create(body) => objects.create(&PostParams { dry_run, field_manager }, body.into()),
             Call::Patch(body) => objects.patch(name, &patch, &Patch::Merge(body)),
             Call::PatchStatus(body) => objects.patch_subresource("status", name, &patch, &Patch::Merge(body)),
+            Call::Apply { object, force } => {
+                objects.patch(name, &PatchParams { force, ..patch }, &Patch::Apply(object))
+            }
+            Call::GetScale => objects.get_subresource("scale", name),
+            Call::PatchScale(body) => objects.patch_subresource("scale", name, &patch, &Patch::Merge(body)),
             Call::PatchRootStatus(body) => objects
                 .patch_subresource("status", name, &patch, &Patch::Merge(()))
                 .map(|request| request.map(|_| body)),
-            Call::Delete { uid, version } => {
+            Call::Delete { uid, version, propagation } => {
                 let resource_version = (version > 0).then(|| version.to_string());
                 let preconditions = Preconditions { uid: Some(uid), resource_version };
-                objects.delete(name, &DeleteParams::background().preconditions(preconditions))
+                let params = DeleteParams { propagation_policy: Some(propagation), ..DeleteParams::default() };
+                objects.delete(name, &params.preconditions(preconditions))
             }
             Call::DryRun(call) => self.request(objects, name, *call, true),
         }
@@ -126,7 +144,8 @@ impl Api {
         continue_token: Option<String>,
         mut take: impl FnMut(&str) -> Result<(), Error>,
     ) -> Result<String, Error> {
-        let request = Request::new(&collection.path).list(&collection.page(PAGE, continue_token));
+        let (objects, page) = (Request::new(&collection.path), collection.page(PAGE, continue_token));
+        let request = if collection.metadata_only { objects.list_metadata(&page) } else { objects.list(&page) };
         let object = &collection.name;
         let read = |body: Body| async move {
             let (mut chunks, mut items) = (body.into_data_stream(), ListItems::default());
@@ -144,6 +163,13 @@ impl Api {
         self.exchange("list", &collection.name, request, |body| text("list", &collection.name, body)).await
     }
 
+    /// Fetches the list of the resources that are served under an `apiVersion`.
+    pub(crate) async fn discover(&self, api_version: &str, object: &ObjectName) -> Result<String, Error> {
+        let url = format!("/{}/{api_version}", if api_version.contains('/') { "apis" } else { "api" });
+        let request = http::Request::get(url).body(Vec::new()).map_err(BuildError::BuildRequest);
+        self.exchange("get", object, request, |body| text("get", object, body)).await
+    }
+
     /// Opens a watch. It names no time-out, so the server picks one of half an hour or more.
     pub(crate) async fn watch(
         &self,
@@ -156,7 +182,11 @@ impl Api {
             .extend_pairs(collection.label_selector.iter().map(|selector| ("labelSelector", selector)))
             .finish();
         let url = format!("{}?{query}", collection.path);
-        let request = http::Request::get(url).body(Vec::new()).map_err(BuildError::BuildRequest);
+        let mut request = http::Request::get(url);
+        if collection.metadata_only {
+            request = request.header(http::header::ACCEPT, METADATA);
+        }
+        let request = request.body(Vec::new()).map_err(BuildError::BuildRequest);
         let body = self.exchange("watch", &collection.name, request, |body| async { Ok(body) }).await?;
         Ok(body.into_data_stream().map_err(io::Error::other).into_async_read())
     }

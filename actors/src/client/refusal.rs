@@ -3,13 +3,28 @@
 use std::time::Duration;
 
 use http::{header::RETRY_AFTER, response::Parts};
-use kube::core::Status;
+use kube::core::{Status, response::StatusCause};
 
-use crate::{Error, ObjectName};
+use crate::{Error, FieldConflict, NoRetry, ObjectName};
 
 /// A webhook or a proxy writes the message, and it ends up in a status.
 const MESSAGE_LIMIT: usize = 4096;
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(120);
+const MOST_CONFLICTS: usize = 32;
+
+/// A refusal has no code for an immutable field, so the wording tells. The first is that of most validations and the
+/// convention for CRDs' rules, and the second that of such a rule without a message. The others are those of
+/// StatefulSets, Pods, Services, role bindings, and storage and priority classes.
+const IMMUTABLE: [&str; 8] = [
+    "immutable",
+    " == oldSelf",
+    "updates to statefulset spec for fields other than",
+    "pod updates may not change fields other than",
+    "may not change once set",
+    "cannot change roleRef",
+    "Forbidden: updates to ",
+    "may not be changed in an update",
+];
 
 /// Priority and Fairness answers in plain text, and gives its delay in the header alone.
 pub(super) fn of_response(verb: &'static str, object: ObjectName, head: &Parts, body: &str) -> Error {
@@ -25,12 +40,53 @@ pub(crate) fn of_event(object: ObjectName, status: Status) -> Error {
 
 fn refused(verb: &'static str, object: ObjectName, status: Status, header: Option<u64>) -> Error {
     let Status { code, mut message, details, .. } = status;
+    let causes = details.iter().flat_map(|details| &details.causes);
+    let conflicts: Vec<_> = causes.filter_map(conflict).take(MOST_CONFLICTS).collect();
+    if code == 409 && !conflicts.is_empty() {
+        return Error::Conflict { object, conflicts, no_retry: NoRetry::Conflict };
+    }
+    let no_retry = no_retry(code, &message).filter(|_| matches!(verb, "create" | "patch"));
     if message.len() > MESSAGE_LIMIT {
         message = format!("{}…", &message[..message.floor_char_boundary(MESSAGE_LIMIT)]);
     }
     let seconds = header.or(details.map(|details| details.retry_after_seconds.into())).filter(|seconds| *seconds > 0);
     let retry_after = seconds.map(|seconds| Duration::from_secs(seconds).min(LONGEST_RETRY_AFTER));
-    Error::Refused { verb, object, code, message, retry_after }
+    Error::Refused { verb, object, code, message, retry_after, no_retry }
+}
+
+/// The cause reads `conflict with "manager"`, and may go on with a subresource, a version and a time.
+fn conflict(cause: &StatusCause) -> Option<FieldConflict> {
+    let cut = |text: &str| text[..text.floor_char_boundary(256)].to_owned();
+    let manager = cause.message.split('"').nth(1).unwrap_or(&cause.message);
+    (cause.reason == "FieldManagerConflict").then(|| FieldConflict { field: cut(&cause.field), manager: cut(manager) })
+}
+
+/// What a policy or a webhook denies, or what others have allocated, can change with no event that would tell us.
+fn no_retry(code: u16, message: &str) -> Option<NoRetry> {
+    // The object's name comes before this, and may be any word.
+    let problems = message.split_once(" is invalid: ").map(|(_, problems)| problems).filter(|_| code == 422);
+    match problems {
+        Some(problems) if says_immutable(problems) => Some(NoRetry::Immutable),
+        Some(_) if message.contains("admission webhook") || is_allocation(message) => None,
+        Some(_) => Some(NoRetry::Invalid),
+        None => is_too_large(code, message).then_some(NoRetry::Invalid),
+    }
+}
+
+fn says_immutable(problems: &str) -> bool {
+    // Values are quoted, and may be any word too. A wording that ends the text holds even after an unpaired quote.
+    let mut unquoted = problems.split('"').step_by(2).chain(problems.rsplit('"').next());
+    unquoted.any(|text| IMMUTABLE.iter().any(|wording| text.contains(wording)))
+}
+
+/// Whether a Service asks for an address or a port that is taken.
+pub(crate) fn is_allocation(message: &str) -> bool {
+    message.contains("already allocated") || message.contains("failed to allocate")
+}
+
+/// Whether the API server or etcd refused an object for its size. They have three ways to say so.
+pub(crate) fn is_too_large(code: u16, message: &str) -> bool {
+    code == 413 || message.contains("request is too large") || message.contains("larger than max")
 }
 
 #[cfg(test)]
@@ -52,6 +108,25 @@ mod tests {
         assert_eq!(seconds("soon", r#"{"message":"busy","details":{"retryAfterSeconds":3}}"#), Some(3));
         assert_eq!(seconds("18446744073709551615", ""), Some(120));
         assert_eq!(seconds("-1", ""), None);
+    }
+
+    #[test]
+    fn only_a_refusal_of_the_object_itself_is_final() {
+        let of = |problem: &str| no_retry(422, &format!(r#"Service "immutable" is invalid: {problem}"#));
+        assert_eq!(
+            of(r#"spec.clusterIPs[0]: Invalid value: ["None"]: may not change once set"#),
+            Some(NoRetry::Immutable)
+        );
+        assert_eq!(
+            of(r#"spec.type: Unsupported value: "immutable": supported values: "NodePort""#),
+            Some(NoRetry::Invalid)
+        );
+        assert_eq!(of("spec.ports[0].nodePort: Invalid value: 30000: provided port is already allocated"), None);
+        assert_eq!(no_retry(422, r#"services "s" is forbidden: ValidatingAdmissionPolicy 'p' denied request"#), None);
+        assert_eq!(
+            no_retry(422, r#"admission webhook "w" denied the request: Service "s" is invalid: no quota"#),
+            None
+        );
     }
 
     #[test]

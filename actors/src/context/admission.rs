@@ -39,8 +39,8 @@ impl<'a> Patch<'a> {
     }
 
     /// A fingerprint of a Secret would let whoever reads its metadata test guesses at its data.
-    pub(super) fn is_recordable(&self) -> bool {
-        self.live.admitted != Some(self.fingerprint) && self.kind.name != "Secret" && !self.is_dropped()
+    fn is_recordable(&self) -> bool {
+        self.live.admitted() != Some(self.fingerprint) && self.kind.name != "Secret" && !self.is_dropped()
     }
 
     /// An older schema may be what prunes the field, so it is worth offering again now and then.
@@ -56,14 +56,26 @@ impl Context {
         let retry_at = self.limits.history.lock().alteration(patch.id, patch.fingerprint);
         match (&patch.lost, retry_at) {
             (None, _) if patch.is_dropped() => Ok(retry_at.is_some_and(|at| Instant::now() < at)),
-            (None, _) => Ok(retry_at.is_some() || patch.live.admitted == Some(patch.fingerprint)),
+            (None, _) => Ok(retry_at.is_some() || patch.live.admitted() == Some(patch.fingerprint)),
             (Some(field), Some(at)) if Instant::now() < at => Err(self.altered(patch, field, at)),
             (Some(_), _) => Ok(false),
         }
     }
 
-    /// Remembers that the server has just undone this patch, and fails if that lost a required field.
-    pub(super) fn note_alteration(&self, patch: &Patch<'_>) -> Result<(), Error> {
+    /// Takes in that the server has just undone this patch, and fails if that lost a required field.
+    pub(super) async fn accept_alteration(&self, patch: &Patch<'_>, may_annotate: bool) -> Result<(), Error> {
+        self.note_alteration(patch)?;
+        // The write itself has succeeded, and without the note a restart costs only one patch.
+        if may_annotate
+            && patch.is_recordable()
+            && let Err(error) = self.record_alteration(patch).await
+        {
+            tracing::debug!(%error, "cannot note what admission altered");
+        }
+        Ok(())
+    }
+
+    fn note_alteration(&self, patch: &Patch<'_>) -> Result<(), Error> {
         let retry_at = self.limits.history.lock().altered(patch.id, patch.fingerprint, Instant::now());
         if let Some(field) = &patch.lost {
             return Err(self.altered(patch, field, retry_at));
@@ -76,7 +88,7 @@ impl Context {
 
     /// Notes the same on the object, for the next process and for previews. That is tried once for each alteration: a
     /// webhook that stamps the object on every write would outdate the note each time.
-    pub(super) async fn record_alteration(&self, patch: &Patch<'_>) -> Result<(), Error> {
+    async fn record_alteration(&self, patch: &Patch<'_>) -> Result<(), Error> {
         let Patch { id, kind, live, differences, .. } = patch;
         let annotations = json!({ADMITTED: format!("{:x}", patch.fingerprint)});
         let call = Call::Patch(json!({"metadata": {"uid": live.uid, "annotations": annotations}}));

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::Pod;
+use kube::{api::PropagationPolicy, core::Selector};
 use serde_json::Value;
-
 use tokio::time::Instant;
 
 use super::{
@@ -15,14 +15,19 @@ use super::{
     reader::{Filter, Follow},
     write::REDRAFTS,
 };
-use crate::{Error, Key, Object, cache::Record, client::Call, object::Kind};
+use crate::{
+    Error, Key, Object,
+    cache::{Content, Query, Record},
+    client::Call,
+    object::Kind,
+};
 
 /// How many deletes one prune sends at a time.
 const PRUNE_WIDTH: usize = 8;
 
 /// Why an object is deleted, which decides whose it may be.
 #[derive(Clone, Copy)]
-enum Purpose {
+pub(super) enum Purpose {
     Named,
     Stray,
 }
@@ -34,9 +39,28 @@ impl Context {
     /// An object that has another controller than the root is an error, unless it is a Pod or the root's own
     /// [`ensure_unowned`](Self::ensure_unowned) gave it that.
     pub async fn delete<K: Object>(&self, key: impl Into<Key>) -> Result<bool, Error> {
-        let (kind, key) = (Kind::of::<K>(), key.into());
-        match self.follow(&kind, &key).await?.get(&key) {
-            Some(record) if !record.deleting => Box::pin(self.remove(&kind, record, Purpose::Named)).await,
+        self.delete_named(Kind::of::<K>(), key.into(), PropagationPolicy::Background).await
+    }
+
+    /// Like [`delete`](Self::delete), which propagates in the background, with a policy for the object's dependents.
+    ///
+    /// With `Foreground` or `Orphan` the object stays until the garbage collector is done, and its going wakes the pass.
+    pub async fn delete_with<K: Object>(
+        &self,
+        key: impl Into<Key>,
+        propagation: PropagationPolicy,
+    ) -> Result<bool, Error> {
+        self.delete_named(Kind::of::<K>(), key.into(), propagation).await
+    }
+
+    pub(super) async fn delete_named(
+        &self,
+        kind: Kind,
+        key: Key,
+        propagation: PropagationPolicy,
+    ) -> Result<bool, Error> {
+        match self.follow(&kind, &key, Content::Either).await?.get(&key) {
+            Some(record) if !record.deleting => Box::pin(self.remove(&kind, record, Purpose::Named, propagation)).await,
             _ => Ok(false),
         }
     }
@@ -51,10 +75,19 @@ impl Context {
         namespace: Option<&str>,
         keep: impl IntoIterator<Item = String>,
     ) -> Result<Vec<Key>, Error> {
-        let kind = Kind::of::<K>();
-        let strays = self.find_strays(&kind, namespace, keep.into_iter().collect()).await?;
+        self.delete_strays(Kind::of::<K>(), namespace, keep.into_iter().collect()).await
+    }
+
+    pub(super) async fn delete_strays(
+        &self,
+        kind: Kind,
+        namespace: Option<&str>,
+        keep: Box<[String]>,
+    ) -> Result<Vec<Key>, Error> {
+        let strays = self.find_strays(&kind, namespace, keep).await?;
         let remove = async |stray: Arc<Record>| {
-            Ok(self.remove(&kind, stray.clone(), Purpose::Stray).await?.then(|| stray.key.clone()))
+            let deleted = self.remove(&kind, stray.clone(), Purpose::Stray, PropagationPolicy::Background).await?;
+            Ok(deleted.then(|| stray.key.clone()))
         };
         if !strays.is_empty() {
             self.confirm().await?;
@@ -87,12 +120,24 @@ impl Context {
                 && !record.deleting
                 && scope.may_prune(record)
         };
-        let namespace = namespace.or(self.root().namespace());
-        let filter = Filter { labels: None, anchors, accepts: Box::new(is_stray) };
-        self.select(kind, namespace, filter, Follow::Contents).await
+        let (filter, any) = (Filter { anchors, accepts: Arc::new(is_stray) }, Selector::default());
+        let query = Query::list(kind, namespace.or(self.root().namespace()), &any, Content::Either);
+        let mut strays = Vec::new();
+        for cache in self.holding_children(query)? {
+            strays.extend(self.select(&*self.synced(cache).await?, query.namespace, &filter, Follow::Contents));
+        }
+        strays.sort_by(|a, b| a.key.cmp(&b.key));
+        strays.dedup_by(|a, b| a.key == b.key);
+        Ok(strays)
     }
 
-    async fn remove(&self, kind: &Kind, mut record: Arc<Record>, purpose: Purpose) -> Result<bool, Error> {
+    pub(super) async fn remove(
+        &self,
+        kind: &Kind,
+        mut record: Arc<Record>,
+        purpose: Purpose,
+        propagation: PropagationPolicy,
+    ) -> Result<bool, Error> {
         let (caches, key, uid) = (&self.scope.services.caches, record.key.clone(), record.uid.clone());
         let (id, mut redrafts) = ((caches.id(kind), key.clone(), Part::Main), 0);
         if record.trimmed {
@@ -108,7 +153,7 @@ impl Context {
                 _ => {}
             }
             // With the version, an object that another controller has just taken over is spared.
-            let call = Call::Delete { uid: uid.clone(), version: record.version };
+            let call = Call::Delete { uid: uid.clone(), version: record.version, propagation: propagation.clone() };
             if let Some(preview) = &self.preview {
                 preview.lock().extend(PlannedWrite::new(kind.object(&key), Some(&record), call));
                 return Ok(true);

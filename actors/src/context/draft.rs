@@ -12,14 +12,14 @@ use super::{
     ownership::{Control, KEPT_BY},
 };
 use crate::{
-    Error, Key, Object,
+    Error, Key,
     cache::Record,
     client::{
         Call,
         difference::{Difference, differences},
         patch::{MergePatch, replay},
     },
-    object::Kind,
+    object::{AnyObject, Kind},
     scope::Scope,
 };
 
@@ -77,7 +77,7 @@ impl Write {
     }
 }
 
-impl<K: Object> Target<'_, K> {
+impl<K: AnyObject> Target<'_, K> {
     pub(super) fn draft<E: From<Error>>(
         &self,
         live: Option<&Record>,
@@ -139,7 +139,7 @@ impl<K: Object> Target<'_, K> {
     fn keep_annotations(&self, live: Option<&Record>, object: &mut K) {
         let controller = &self.scope.controller;
         let marked = live.is_none_or(|live| live.kept_by.is_some()) || controller.shares_root_kind;
-        let admitted = live.and_then(|live| live.admitted).map(|fingerprint| format!("{fingerprint:x}"));
+        let admitted = live.and_then(Record::admitted).map(|fingerprint| format!("{fingerprint:x}"));
         for (key, value) in [(KEPT_BY, marked.then(|| controller.name.to_string())), (ADMITTED, admitted)] {
             let annotations = &mut object.meta_mut().annotations;
             match value {

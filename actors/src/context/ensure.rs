@@ -7,7 +7,12 @@ use super::{
     history::Part,
     write::{Change, Ensured},
 };
-use crate::{Error, Key, Object, client::Call, object::Kind};
+use crate::{
+    Error, Key, Object,
+    cache::Content,
+    client::Call,
+    object::{AnyObject, Kind},
+};
 
 impl Context {
     /// Creates or patches a child of the root, and subscribes to it.
@@ -36,7 +41,7 @@ impl Context {
         key: impl Into<Key>,
         change: impl FnMut(&mut K) -> Result<(), E>,
     ) -> Result<Ensured, E> {
-        Box::pin(self.write(Change { target: self.child(key.into())?, change, required: None })).await
+        Ok(Box::pin(self.write(Change::new(self.child(key.into())?, change))).await?.0)
     }
 
     /// Like [`ensure`](Self::ensure), and checks what admission made of the write, by running `change` on the result.
@@ -50,7 +55,7 @@ impl Context {
         change: impl FnMut(&mut K),
     ) -> Result<Ensured, Error> {
         let (target, change) = (self.child(key.into())?, infallible(change));
-        Box::pin(self.write(Change { target, change, required: Some(required) })).await
+        Ok(Box::pin(self.write(Change { required: Some(required), ..Change::new(target, change) })).await?.0)
     }
 
     /// Whether [`ensure`](Self::ensure) would create or patch the child, status aside. Unlike a comparison of your own,
@@ -92,13 +97,46 @@ impl Context {
         change: impl FnMut(&mut K),
     ) -> Result<Ensured, Error> {
         let target = self.target(key.into(), Some(K::default), Relation::Unowned);
-        Box::pin(self.write(Change { target, change: infallible(change), required: None })).await
+        Ok(Box::pin(self.write(Change::new(target, infallible(change)))).await?.0)
     }
 
     /// Like [`ensure`](Self::ensure), for someone else's object: it is neither owned nor, if absent, created.
+    ///
+    /// Two updates that set one field at once both succeed, and the later one stands. To decide by what is there, use
+    /// [`update_guarded`](Self::update_guarded).
     pub async fn update<K: Object>(&self, key: impl Into<Key>, change: impl FnMut(&mut K)) -> Result<Ensured, Error> {
         let target = self.target(key.into(), None, Relation::Foreign);
-        Box::pin(self.write(Change { target, change: infallible(change), required: None })).await
+        Ok(Box::pin(self.write(Change::new(target, infallible(change)))).await?.0)
+    }
+
+    /// Like [`update`](Self::update), but the write applies only to the version that `change` was given. If the object
+    /// has moved on, `change` runs again on the newer one, up to 32 times.
+    ///
+    /// Returns the object as this write left it, or as `change` saw it if there was nothing to write, and `None` if it
+    /// does not exist. Decide by that, as of ten callers that each fill an empty field exactly one finds its value there.
+    /// A change to `status` goes to the status subresource, as a write of its own with its own run of `change`.
+    pub async fn update_guarded<K: Object>(
+        &self,
+        key: impl Into<Key>,
+        change: impl FnMut(&mut K),
+    ) -> Result<Option<K>, Error> {
+        self.write_guarded(Kind::of::<K>(), key.into(), change).await
+    }
+
+    pub(super) async fn write_guarded<K: AnyObject>(
+        &self,
+        kind: Kind,
+        key: Key,
+        mut change: impl FnMut(&mut K),
+    ) -> Result<Option<K>, Error> {
+        let target = Target { scope: &self.scope, kind: kind.clone(), key, blank: None, relation: Relation::Foreign };
+        let guarded = Change { guarded: true, ..Change::new(target, infallible(&mut change)) };
+        let (outcome, last) = Box::pin(self.write(guarded)).await?;
+        let mut object = last.map(|record| record.decode(&kind)).transpose()?;
+        if let Some(unwritten) = object.as_mut().filter(|_| self.is_preview() && outcome != Ensured::Unchanged) {
+            change(unwritten);
+        }
+        Ok(object)
     }
 
     /// The request that [`ensure`](Self::ensure) would send first.
@@ -108,7 +146,7 @@ impl Context {
         change: impl FnMut(&mut K),
     ) -> Result<Option<Call>, Error> {
         let Target { kind, key, .. } = target;
-        let cache = self.follow(kind, key).await?;
+        let cache = self.follow(kind, key, Content::Either).await?;
         let live = match cache.get(key) {
             Some(cached) if cached.trimmed => self.refresh(kind, key).await?,
             cached => cached,
@@ -122,9 +160,7 @@ impl Context {
 
     fn child<K: Object + Default>(&self, key: Key) -> Result<Target<'_, K>, Error> {
         let target = self.target(key, Some(K::default), Relation::Child);
-        if self.root().namespace().is_some_and(|namespace| target.key.namespace() != Some(namespace)) {
-            return Err(target.invalid(format!("{} cannot own an object outside its namespace", self.root())));
-        }
+        self.scope.check_reach(&target.kind, &target.key)?;
         Ok(target)
     }
 
@@ -133,7 +169,7 @@ impl Context {
     }
 }
 
-fn infallible<K>(mut change: impl FnMut(&mut K)) -> impl FnMut(&mut K) -> Result<(), Error> {
+pub(super) fn infallible<K>(mut change: impl FnMut(&mut K)) -> impl FnMut(&mut K) -> Result<(), Error> {
     move |object| {
         change(object);
         Ok(())

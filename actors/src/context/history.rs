@@ -9,7 +9,7 @@ use crate::{
     cache::KindId,
     client::{
         backoff::{FREE_RESTORATIONS, QUICK, fight_pause},
-        difference::FieldPath,
+        difference::{Difference, FieldPath},
     },
     leadership::fence::Revision,
 };
@@ -78,6 +78,16 @@ impl WriteHistory {
         let until = recent.at + fight_pause(recent.restorations.checked_sub(FREE_RESTORATIONS + 1)?);
         let contest = recent.contest.clone().filter(|_| !newly_undone);
         (now < until || contest.is_none()).then(|| Held { field: field.clone(), until, contest })
+    }
+
+    /// The present values of those fields that a write would put back to what our last one left.
+    pub(super) fn restorations(&self, id: &WriteId, differences: &[Difference]) -> Vec<FieldValue> {
+        let left = |path| self.recent.get(id).and_then(|recent| recent.fields.get(path));
+        differences
+            .iter()
+            .filter(|it| left(&it.path) == Some(&it.wanted))
+            .map(|it| (it.path.clone(), it.live))
+            .collect()
     }
 
     pub(super) fn name_contest(&mut self, id: &WriteId, contest: String) {

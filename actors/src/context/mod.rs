@@ -1,10 +1,13 @@
 //! What a pass may do.
 
 mod admission;
+mod applied;
+mod apply;
 mod confirm;
 mod contest;
 mod delete;
 mod draft;
+mod dynamic;
 mod ensure;
 mod history;
 mod list_live;
@@ -13,7 +16,10 @@ pub(crate) mod outcome;
 mod ownership;
 mod planned_write;
 mod reader;
+mod root;
+mod scale;
 pub(crate) mod turn;
+mod watches;
 mod write;
 
 use std::{
@@ -22,16 +28,16 @@ use std::{
     time::Duration,
 };
 
-use futures::FutureExt;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use self::{history::WriteHistory, objection::Objection, turn::TurnContext};
 pub use self::{
+    apply::ApplyOptions,
     planned_write::{Action, PlannedWrite},
     reader::Reader,
     write::Ensured,
 };
+use self::{history::WriteHistory, objection::Objection, turn::TurnContext};
 use crate::{
     Error, Key, Object,
     cache::{Answer, Record, Topic},
@@ -40,8 +46,7 @@ use crate::{
         limiter::{LastRequest, Permit},
     },
     leadership::fence::{Revision, WriteFence},
-    object::Kind,
-    observe::events::{self, Note},
+    object::{AnyObject, Kind},
 };
 
 /// What limits one tree's writes. It outlasts a pass, and a restart of the tree's actor.
@@ -130,21 +135,13 @@ impl Context {
     /// Reads one object from the API server and not from a cache. It opens no watch, so it subscribes the pass only
     /// if something else watches the object.
     pub async fn get_live<K: Object>(&self, key: impl Into<Key>) -> Result<Option<K>, Error> {
-        let (kind, key) = (Kind::of::<K>(), key.into());
-        reader::check_scope(&kind, &key)?;
-        self.subscriber.subscribe(Topic::Object(self.scope.services.caches.id(&kind), key.clone()), None);
-        self.refresh(&kind, &key).await?.map(|record| record.decode(&kind)).transpose()
+        self.read_live(Kind::of::<K>(), key.into()).await
     }
 
-    /// Records a Kubernetes Event on the root, if [`Config::events`](crate::Config::events) is on. A failure is logged.
-    pub async fn event(&self, reason: &str, note: &str) {
-        if self.scope.services.config.events
-            && !self.is_preview()
-            && let Ok(permit) = self.permit().await
-        {
-            let record = events::record(&self.scope, Note { warning: false, reason, text: note });
-            let _ = permit.run(Box::pin(record.map(Ok))).await;
-        }
+    async fn read_live<K: AnyObject>(&self, kind: Kind, key: Key) -> Result<Option<K>, Error> {
+        watches::check_scope(&kind, &key)?;
+        self.subscriber.subscribe(Topic::Object(self.scope.services.caches.id(&kind), key.clone()), None);
+        self.refresh(&kind, &key).await?.map(|record| record.decode(&kind)).transpose()
     }
 
     pub(crate) fn check_current(&self) -> Result<(), Error> {

@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference}
 
 use super::Context;
 use crate::{
-    Budget, Error,
+    Budget, Error, Key,
     cache::{LabelId, Owner, Record},
     client::{Call, managers::sets_owner},
     object::{Kind, group},
@@ -69,18 +69,30 @@ impl Scope {
         if let Some(other) = references.iter().find(|other| other.controller == Some(true) && !is_root(other)) {
             return Err(self.controlled_by(&other.api_version, &other.kind, &other.name));
         }
-        let ours = OwnerReference {
+        let at = references.iter().position(is_root).unwrap_or(references.len());
+        references.retain(|other| !is_root(other));
+        references.insert(at, self.owner_reference());
+        Ok(())
+    }
+
+    pub(super) fn owner_reference(&self) -> OwnerReference {
+        OwnerReference {
             api_version: self.kind().api_version.to_string(),
             kind: self.kind().name.to_string(),
             name: self.key.name().to_owned(),
             uid: self.uid.to_string(),
             controller: Some(true),
             block_owner_deletion: Some(true),
-        };
-        let at = references.iter().position(is_root).unwrap_or(references.len());
-        references.retain(|other| !is_root(other));
-        references.insert(at, ours);
-        Ok(())
+        }
+    }
+
+    /// Fails for an object that the root cannot own.
+    pub(super) fn check_reach(&self, kind: &Kind, key: &Key) -> Result<(), Error> {
+        if self.key.namespace().is_none_or(|namespace| key.namespace() == Some(namespace)) {
+            return Ok(());
+        }
+        let problem = format!("{} cannot own an object outside its namespace", self.key);
+        Err(Error::Invalid { object: kind.object(key), problem })
     }
 
     fn is_root(&self, api_version: &str, kind: &str, name: &str) -> bool {

@@ -21,7 +21,7 @@ pub struct PlannedWrite {
 pub enum Action {
     /// A create, with the object.
     Create(Value),
-    /// A JSON merge patch.
+    /// A JSON merge patch. For an apply, the one that is expected to have the same effect.
     Patch(Value),
     /// A delete.
     Delete,
@@ -31,9 +31,10 @@ impl PlannedWrite {
     pub(crate) fn new(object: ObjectName, live: Option<&Record>, call: Call) -> Option<Self> {
         let action = match call {
             Call::Create(object) => Action::Create(serde_json::from_str(&object).ok()?),
-            Call::Patch(patch) | Call::PatchStatus(patch) => Action::Patch(patch),
+            Call::Patch(patch) | Call::PatchStatus(patch) | Call::PatchScale(patch) => Action::Patch(patch),
             Call::Delete { .. } => Action::Delete,
-            Call::Get | Call::GetMetadata | Call::PatchRootStatus(_) | Call::DryRun(_) => return None,
+            Call::Get | Call::GetMetadata | Call::GetScale => return None,
+            Call::Apply { .. } | Call::PatchRootStatus(_) | Call::DryRun(_) => return None,
         };
         Some(Self { object, live: live.and_then(|live| serde_json::from_str(live.json()).ok()), action })
     }

@@ -7,12 +7,12 @@ use parking_lot::Mutex;
 
 use crate::{
     Config, Error, Key, Object, Step, Stop,
-    cache::{Cache, Change, LabelId, Query, Record, Subscriber, Topic},
-    object::Kind,
+    cache::{Cache, Change, Content, FieldSelector, Interest, LabelId, Query, Record, Subscriber, Topic},
+    object::{AnyObject, Kind},
     scope::Scope,
 };
 
-/// Reads from the watch caches, sending no request.
+/// Reads from the watch caches.
 ///
 /// **Reading subscribes.** Whatever a plan or a pass reads, present or absent, runs it again when it changes.
 /// Each run's reads replace the last one's.
@@ -21,6 +21,8 @@ pub struct Reader {
     pub(super) subscriber: Arc<Subscriber>,
     /// Names the first watch that was failing when it was read.
     unconfirmed: Mutex<Option<Stop>>,
+    /// The root of a preview, which is not the stored one.
+    pub(super) previewed: Option<Arc<Record>>,
 }
 
 /// Which changes to the matching objects a listing cares about.
@@ -31,28 +33,35 @@ pub(super) enum Follow {
 }
 
 /// Which objects a listing takes.
-pub(super) struct Filter<'a> {
-    pub(super) labels: Option<&'a Selector>,
+pub(super) struct Filter {
     /// Labels of which every match has at least one, so that neither a listing nor a change looks at a whole kind.
     pub(super) anchors: Option<Vec<LabelId>>,
-    pub(super) accepts: Box<dyn Fn(&Record) -> bool + Send + Sync>,
+    pub(super) accepts: Arc<dyn Fn(&Record) -> bool + Send + Sync>,
 }
 
-impl<'a> Filter<'a> {
-    fn labels(selector: &'a Selector) -> Self {
+impl Filter {
+    fn labels(selector: &Selector) -> Self {
         let anchors = selector.clone().into_iter().find_map(|expression| match expression {
             Expression::Equal(key, value) => Some(vec![LabelId::new(&key, &value)]),
             Expression::In(key, values) => Some(values.iter().map(|value| LabelId::new(&key, value)).collect()),
             _ => None,
         });
-        let (labels, selector) = (Some(selector), selector.clone());
-        Self { labels, anchors, accepts: Box::new(move |record| selector.matches(&record.labels)) }
+        let selector = selector.clone();
+        Self { anchors, accepts: Arc::new(move |record| selector.matches(&record.labels)) }
     }
+}
+
+pub(super) fn outside_status() -> Interest {
+    Arc::new(|change| !change.old.as_ref().zip(change.new.as_ref()).is_some_and(|(old, new)| old.same_intent(new)))
 }
 
 impl Reader {
     pub(crate) fn new(scope: Arc<Scope>, subscriber: Arc<Subscriber>) -> Self {
-        Self { scope, subscriber, unconfirmed: Mutex::default() }
+        Self { scope, subscriber, unconfirmed: Mutex::default(), previewed: None }
+    }
+
+    pub(crate) fn previewing(self, root: Arc<Record>) -> Self {
+        Self { previewed: Some(root), ..self }
     }
 
     pub(crate) fn config(&self) -> &Config {
@@ -66,8 +75,15 @@ impl Reader {
 
     /// Reads one object. `None` means that it does not exist; one that cannot be listed or decoded is an error.
     pub async fn get<K: Object>(&self, key: impl Into<Key>) -> Result<Option<K>, Error> {
+        self.read(Kind::of::<K>(), key.into()).await
+    }
+
+    /// Like [`get`](Self::get), but leaves the status out, and subscribes only to changes outside it.
+    pub async fn get_without_status<K: Object>(&self, key: impl Into<Key>) -> Result<Option<K>, Error> {
         let (kind, key) = (Kind::of::<K>(), key.into());
-        self.follow(&kind, &key).await?.get(&key).map(|record| record.decode(&kind)).transpose()
+        let query = Query { content: Content::read_as(&kind), ..Query::object(&kind, &key) };
+        let cache = self.follow_for(query, &key, Some(outside_status())).await?;
+        cache.get(&key).map(|record| record.without_status().decode(&kind)).transpose()
     }
 
     /// Reads an object that the work cannot go on without. If it does not exist, the stop waits for it to appear.
@@ -81,35 +97,78 @@ impl Reader {
     /// One match that does not decode fails the call. To go on without it, use [`keys`](Self::keys) and
     /// [`get`](Self::get).
     pub async fn list<K: Object>(&self, namespace: Option<&str>, selector: &Selector) -> Result<Vec<K>, Error> {
-        let kind = Kind::of::<K>();
-        let records = self.select(&kind, namespace, Filter::labels(selector), Follow::Contents).await?;
-        records.iter().map(|record| record.decode(&kind)).collect()
+        self.read_all(Kind::of::<K>(), namespace, selector, "").await
+    }
+
+    /// Like [`list`](Self::list), and narrowed by a field selector too, such as `spec.nodeName=n1`.
+    ///
+    /// A watch [by those fields](crate::Watch::fields) serves it. So does a wider one, on any field, at the cost of
+    /// looking into each of its objects.
+    pub async fn list_by_fields<K: Object>(
+        &self,
+        namespace: Option<&str>,
+        labels: &Selector,
+        fields: &str,
+    ) -> Result<Vec<K>, Error> {
+        self.read_all(Kind::of::<K>(), namespace, labels, fields).await
     }
 
     /// Like [`list`](Self::list), but decodes nothing, and subscribes only to objects joining or leaving the list.
     pub async fn keys<K: Object>(&self, namespace: Option<&str>, selector: &Selector) -> Result<Vec<Key>, Error> {
-        let records = self.select(&Kind::of::<K>(), namespace, Filter::labels(selector), Follow::Membership).await?;
+        let kind = Kind::of::<K>();
+        let content = if kind.metadata_only { Content::Metadata } else { Content::Either };
+        let query = Query::list(&kind, namespace, selector, content);
+        let cache = self.synced(self.covering(query)?).await?;
+        let records = self.select(&cache, query.namespace, &Filter::labels(selector), Follow::Membership);
         Ok(records.iter().map(|record| record.key.clone()).collect())
     }
 
-    /// Subscribes to one object and returns the cache to read it from.
-    pub(super) async fn follow(&self, kind: &Kind, key: &Key) -> Result<Arc<Cache>, Error> {
-        check_scope(kind, key)?;
-        let cache = self.synced(Query::object(kind, key)).await?;
-        self.subscriber.subscribe(Topic::Object(cache.id, key.clone()), None);
-        Ok(cache)
+    pub(super) async fn read<K: AnyObject>(&self, kind: Kind, key: Key) -> Result<Option<K>, Error> {
+        self.follow(&kind, &key, Content::read_as(&kind))
+            .await?
+            .get(&key)
+            .map(|record| record.decode(&kind))
+            .transpose()
     }
 
-    pub(super) async fn select(
+    pub(super) async fn read_all<K: AnyObject>(
         &self,
-        kind: &Kind,
+        kind: Kind,
         namespace: Option<&str>,
-        Filter { labels, anchors, accepts }: Filter<'_>,
+        labels: &Selector,
+        fields: &str,
+    ) -> Result<Vec<K>, Error> {
+        let fields = FieldSelector::parse(fields);
+        let query = Query { fields: Some(&fields), ..Query::list(&kind, namespace, labels, Content::read_as(&kind)) };
+        if let Some(term) = fields.malformed() {
+            let problem = format!("{term:?} in the field selector is not `field=value` or `field!=value`");
+            return Err(Error::Invalid { object: query.object_name(), problem });
+        }
+        let cache = self.synced(self.covering(query)?).await?;
+        let mut filter = Filter::labels(labels);
+        // The server has checked the watch's own terms, on fields that the cache may lack.
+        let unchecked = fields.beyond(&cache.watch.fields);
+        if let Some(field) = unchecked.outside_metadata().filter(|_| cache.watch.metadata_only) {
+            let problem = format!("a watch of metadata cannot tell {field}, unless it selects by that itself");
+            return Err(Error::Invalid { object: query.object_name(), problem });
+        }
+        if !unchecked.is_empty() {
+            let has_labels = filter.accepts;
+            filter.accepts = Arc::new(move |record| has_labels(record) && unchecked.matches(record));
+        }
+        let records = self.select(&cache, query.namespace, &filter, Follow::Contents);
+        records.iter().map(|record| record.decode(&kind)).collect()
+    }
+
+    /// Subscribes to the objects that `filter` takes, and returns those in `cache`.
+    pub(super) fn select(
+        &self,
+        cache: &Cache,
+        namespace: Option<&str>,
+        Filter { anchors, accepts }: &Filter,
         follow: Follow,
-    ) -> Result<Vec<Arc<Record>>, Error> {
-        let namespace = namespace.filter(|_| kind.namespaced);
-        let cache = self.synced(Query { kind, namespace, name: None, labels }).await?;
-        let within = namespace.map(str::to_owned);
+    ) -> Vec<Arc<Record>> {
+        let (within, accepts) = (namespace.map(str::to_owned), accepts.clone());
         let matches = Arc::new(move |record: &Record| {
             within.as_deref().is_none_or(|within| record.key.namespace() == Some(within)) && accepts(record)
         });
@@ -124,18 +183,18 @@ impl Reader {
             }
         });
         let scoped = |label: &LabelId| namespace.map_or(*label, |namespace| label.within(namespace));
-        let topics = match &anchors {
+        let topics = match anchors {
             Some(labels) => labels.iter().map(|label| Topic::Label(cache.id, scoped(label))).collect(),
             None => vec![Topic::Kind(cache.id)],
         };
         topics.into_iter().for_each(|topic| self.subscriber.subscribe(topic, Some(interest.clone())));
         let mut records = cache.store.read().candidates(namespace, anchors.as_deref());
         records.retain(|record| matches(record));
-        Ok(records)
+        records
     }
 
-    async fn synced(&self, query: Query<'_>) -> Result<Arc<Cache>, Error> {
-        let cache = self.scope.services.caches.covering(query, &self.scope.controller.watches);
+    /// Waits until the cache can be read.
+    pub(super) async fn synced(&self, cache: Arc<Cache>) -> Result<Arc<Cache>, Error> {
         if cache.watch.optional || !cache.is_up() {
             Box::pin(self.check_watch(&cache)).await?;
         }
@@ -162,13 +221,4 @@ impl Reader {
     pub(crate) fn unconfirmed(&self) -> Option<Step> {
         self.unconfirmed.lock().clone().map(|stop| stop.into_step(""))
     }
-}
-
-pub(super) fn check_scope(kind: &Kind, key: &Key) -> Result<(), Error> {
-    let problem = match (kind.namespaced, key.namespace()) {
-        (true, None) => "this kind needs a namespace",
-        (false, Some(_)) => "this kind has no namespace",
-        _ => return Ok(()),
-    };
-    Err(Error::Invalid { object: kind.object(key), problem: problem.into() })
 }

@@ -12,14 +12,16 @@ use super::{
     history::{Part, WriteId, existence},
 };
 use crate::{
-    Error, Object,
-    cache::{Cache, Record},
+    Error,
+    cache::{Cache, Content, Record},
     client::{Call, difference::digest, limiter::Permit, patch::differs_beyond},
-    object::Kind,
+    object::{AnyObject, Kind},
 };
 
 /// How often a write that met a newer object is worked out again before the pass fails and backs off.
 pub(super) const REDRAFTS: usize = 5;
+/// The same for a guarded write. Of many that race, only one gets through each time.
+const GUARDED_REDRAFTS: usize = 32;
 
 /// What [`Context::ensure`] did.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,31 +50,45 @@ pub(super) struct Change<'a, K, F> {
     pub(super) change: F,
     /// If set, the result is checked at once, and admission may undo any field but these.
     pub(super) required: Option<&'a [&'a str]>,
+    /// Every patch applies only to the version that it was worked out from.
+    pub(super) guarded: bool,
+    /// For a guarded change, the object as it last saw or left it.
+    pub(super) last: Option<Arc<Record>>,
+}
+
+impl<'a, K, F> Change<'a, K, F> {
+    pub(super) fn new(target: Target<'a, K>, change: F) -> Self {
+        Self { target, change, required: None, guarded: false, last: None }
+    }
 }
 
 impl Context {
-    pub(super) async fn write<K: Object, E: From<Error>>(
+    pub(super) async fn write<K: AnyObject, E: From<Error>>(
         &self,
         mut change: Change<'_, K, impl FnMut(&mut K) -> Result<(), E>>,
-    ) -> Result<Ensured, E> {
-        let cache = self.follow(&change.target.kind, &change.target.key).await?;
+    ) -> Result<(Ensured, Option<Arc<Record>>), E> {
+        let cache = self.follow(&change.target.kind, &change.target.key, Content::Either).await?;
         let mut outcome = Ensured::Unchanged;
         for part in [Part::Main, Part::Status] {
             let (effect, status_follows) = self.write_part(&cache, part, &mut change).await?;
             outcome = if outcome == Ensured::Unchanged { effect } else { outcome };
+            if effect == Ensured::Created && cache.watch.has_selector() && !self.is_preview() {
+                // This fails if the new object is outside the watch, where no change to it would be seen.
+                Box::pin(self.follow(&change.target.kind, &change.target.key, Content::Either)).await?;
+            }
             if !status_follows || (self.is_preview() && outcome != Ensured::Unchanged) {
                 break;
             }
         }
-        Ok(outcome)
+        Ok((outcome, change.last))
     }
 
     /// Also tells whether the status differs.
-    async fn write_part<K: Object, E: From<Error>>(
+    async fn write_part<K: AnyObject, E: From<Error>>(
         &self,
         cache: &Cache,
         part: Part,
-        Change { target, change, required }: &mut Change<'_, K, impl FnMut(&mut K) -> Result<(), E>>,
+        Change { target, change, required, guarded, last }: &mut Change<'_, K, impl FnMut(&mut K) -> Result<(), E>>,
     ) -> Result<(Ensured, bool), E> {
         let (kind, key, is_child) = (&target.kind, &target.key, target.relation == Relation::Child);
         let (id, mut made_here) = ((cache.id, key.clone(), part), None);
@@ -90,6 +106,7 @@ impl Context {
                 }
                 (_, cached) => cached,
             };
+            *last = live.clone().filter(|_| *guarded);
             let Draft { main, status, objection } = target.draft(live.as_deref(), change)?;
             let status_differs = status.is_some();
             let Some(mut write) = (if part == Part::Main { main } else { status }) else {
@@ -105,17 +122,12 @@ impl Context {
                 let patch = Patch::new(&id, kind, live, &write.differences, required.unwrap_or_default());
                 match stage {
                     Stage::Admitted(_) => {
-                        self.note_alteration(&patch)?;
-                        if is_child && part == Part::Main && patch.is_recordable() {
-                            // The write itself has succeeded, and without the note a restart costs only one patch.
-                            if let Err(error) = self.record_alteration(&patch).await {
-                                tracing::debug!(%error, "cannot note what admission altered");
-                            }
-                        }
+                        self.accept_alteration(&patch, is_child && part == Part::Main).await?;
                         return Ok((outcome, status_differs));
                     }
                     _ if self.is_in_vain(&patch)? => return Ok((outcome, status_differs)),
                     Stage::Unexplained => write.guard(live),
+                    Stage::Unsent if *guarded => write.guard(live),
                     Stage::Unsent => {}
                 }
             }
@@ -124,14 +136,15 @@ impl Context {
                 preview.lock().extend(PlannedWrite::new(kind.object(key), live.as_deref(), write.call));
                 return Ok((effect, status_differs));
             }
-            // The garbage collector may have orphaned or deleted the child for a root whose end we have yet to hear of.
-            let revives = live.is_none() && self.subscriber.saw_deletion();
-            let has_root = |live: &Record| live.controller.as_ref().is_some_and(|owner| *owner.uid == *self.scope.uid);
-            let adopts = live.as_ref().is_some_and(|live| !has_root(live));
             if held.is_none() {
-                self.check_contest(kind, &id, &write.live_values()).await?;
+                let live = match guarded {
+                    // Those who share a guarded field expect it to change, so only putting a value back is a fight.
+                    true => self.limits.history.lock().restorations(&id, &write.differences),
+                    false => write.live_values(),
+                };
+                self.check_contest(kind, &id, &live).await?;
             }
-            if is_child && (adopts || revives) && !self.confirmed.load(Ordering::Relaxed) {
+            if is_child && self.needs_confirming(live.as_deref()) {
                 // Asking takes a permit of its own.
                 held = None;
                 self.confirm().await?;
@@ -144,18 +157,20 @@ impl Context {
                 continue;
             };
             let stale_codes: &[u16] = if live.is_some() { &[404, 409] } else { &[409] };
+            let most = if *guarded { GUARDED_REDRAFTS } else { REDRAFTS };
             match self.store(permit, kind, &id, live.clone(), write).await {
                 Ok(Stored { record, alone, effective }) => {
+                    *last = guarded.then(|| record.clone());
                     // A Secret's `stringData` is never stored, and changes its `data`.
                     let changed = effective || live.is_some_and(|live| live.body() != record.body());
                     outcome = if outcome == Ensured::Unchanged && changed { effect } else { outcome };
-                    if (effective && required.is_none()) || redrafts == REDRAFTS {
+                    if (effective && required.is_none()) || redrafts == most {
                         return Ok((outcome, status_differs));
                     }
                     (redrafts, whole) = (redrafts + 1, Some(record.clone()));
                     stage = if alone { Stage::Admitted(record) } else { Stage::Unexplained };
                 }
-                Err(error) if redrafts < REDRAFTS && error.code().is_some_and(|code| stale_codes.contains(&code)) => {
+                Err(error) if redrafts < most && error.code().is_some_and(|code| stale_codes.contains(&code)) => {
                     redrafts += 1;
                     whole = self.refresh(kind, key).await?;
                 }
@@ -164,7 +179,15 @@ impl Context {
         }
     }
 
-    async fn store(
+    /// Whether a write to this child adopts it or makes it again, and the root has not been read live yet. The garbage
+    /// collector may have orphaned or deleted the child for a root whose end we have yet to hear of.
+    pub(super) fn needs_confirming(&self, live: Option<&Record>) -> bool {
+        let has_root = |live: &Record| live.controller.as_ref().is_some_and(|owner| *owner.uid == *self.scope.uid);
+        let in_doubt = live.map_or_else(|| self.subscriber.saw_deletion(), |live| !has_root(live));
+        in_doubt && !self.confirmed.load(Ordering::Relaxed)
+    }
+
+    pub(super) async fn store(
         &self,
         permit: Permit<'_>,
         kind: &Kind,
@@ -208,8 +231,8 @@ impl Context {
 }
 
 /// What the server made of a request.
-struct Stored {
-    record: Arc<Record>,
+pub(super) struct Stored {
+    pub(super) record: Arc<Record>,
     /// No other writer's change can be mixed in.
     alone: bool,
     /// It changed some of what it was meant to.

@@ -108,7 +108,7 @@ pub(crate) fn crds() -> [CustomResourceDefinition; 2] {
     [crd("Grove", &any, &grove_status), crd("Plot", &plot_spec, &any)]
 }
 
-fn crd(kind: &str, spec: &Value, status: &Value) -> CustomResourceDefinition {
+pub(crate) fn crd(kind: &str, spec: &Value, status: &Value) -> CustomResourceDefinition {
     let plural = format!("{}s", kind.to_lowercase());
     serde_json::from_value(json!({
         "metadata": {"name": format!("{plural}.test.coppice.dev")},

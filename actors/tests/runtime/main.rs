@@ -1,29 +1,37 @@
 //! The runtime's behaviour, shown with a small controller.
 //!
 //! A scenario runs on the in-memory API and on a real server, unless it is about elapsed time or scale: those need
-//! paused time, which only the in-memory API can follow.
+//! paused time, which only the in-memory API can follow. One about what that API lacks, such as RBAC, runs on the
+//! real server alone.
 
 #![allow(clippy::unwrap_used, reason = "a scenario fails by panicking")]
 
 mod admission;
+mod apply;
 mod contests;
 mod crashes;
+mod dynamic;
 mod election;
 mod ensure;
 mod finalizer;
 mod gardener;
+mod guarded;
+mod immutable;
 mod isolation;
 mod kinds;
+mod narrow_watches;
 mod observing;
 mod ownership;
 mod pruning;
 mod restores;
+mod root_access;
 mod roots;
 mod stale_views;
 mod status;
 mod supervision;
 mod turns;
 mod watches;
+mod workloads;
 mod world;
 
 use std::{
@@ -41,19 +49,24 @@ use crate::world::World;
 struct Scenario {
     name: &'static str,
     run: fn(World) -> LocalBoxFuture<'static, ()>,
+    in_memory: bool,
     on_real: bool,
 }
 
 /// Lists a module's scenarios, by where they run.
 macro_rules! scenarios {
-    (both: [$($both:ident),* $(,)?], paused: [$($paused:ident),* $(,)?] $(,)?) => {
-        pub(crate) const SCENARIOS: &[$crate::Scenario] =
-            &[$($crate::scenarios!($both, true),)* $($crate::scenarios!($paused, false),)*];
+    (both: [$($both:ident),* $(,)?], paused: [$($paused:ident),* $(,)?] $(, real: [$($real:ident),* $(,)?])? $(,)?) => {
+        pub(crate) const SCENARIOS: &[$crate::Scenario] = &[
+            $($crate::scenarios!($both, true, true),)*
+            $($crate::scenarios!($paused, true, false),)*
+            $($($crate::scenarios!($real, false, true),)*)?
+        ];
     };
-    ($name:ident, $on_real:literal) => {
+    ($name:ident, $in_memory:literal, $on_real:literal) => {
         $crate::Scenario {
             name: concat!(module_path!(), "::", stringify!($name)),
             run: |world| Box::pin($name(world)),
+            in_memory: $in_memory,
             on_real: $on_real,
         }
     };
@@ -62,16 +75,22 @@ use scenarios;
 
 const MODULES: &[&[Scenario]] = &[
     admission::SCENARIOS,
+    apply::SCENARIOS,
     contests::SCENARIOS,
     crashes::SCENARIOS,
+    dynamic::SCENARIOS,
     election::SCENARIOS,
     ensure::SCENARIOS,
     finalizer::SCENARIOS,
+    guarded::SCENARIOS,
+    immutable::SCENARIOS,
     isolation::SCENARIOS,
+    narrow_watches::SCENARIOS,
     observing::SCENARIOS,
     ownership::SCENARIOS,
     pruning::SCENARIOS,
     restores::SCENARIOS,
+    root_access::SCENARIOS,
     roots::SCENARIOS,
     stale_views::SCENARIOS,
     status::SCENARIOS,
@@ -87,7 +106,7 @@ fn main() -> ExitCode {
     let server = Arc::new(OnceLock::new());
     let (mut trials, mut real) = (Vec::new(), Vec::new());
     for (number, scenario) in MODULES.iter().copied().flatten().enumerate() {
-        trials.push(in_memory(scenario));
+        trials.extend(scenario.in_memory.then(|| in_memory(scenario)));
         real.extend(scenario.on_real.then(|| on_real(scenario, format!("scenario-{number}"), server.clone())));
     }
     trials.append(&mut real);

@@ -165,6 +165,7 @@ async fn removing_a_tree_takes_a_turn(world: World) {
     let _running = world.rolling(all("ab", 1), 1, PLAIN).await;
     world.edit(json!({"a": {"value": 2}, "b": null})).await;
     world.until("pruning waits", async || world.message().await == "(prune) waits for its turn: a has a turn").await;
+    world.grown("a", 2).await;
     assert_eq!(world.values("ab").await, [2, 1]);
     world.come_up("a", 2).await;
     world.gone::<ConfigMap>("g-b").await;

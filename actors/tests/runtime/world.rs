@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use coppice_actors::{Config, Controller, Handle, Health, Object, Runtime};
+use coppice_actors::{Config, Controller, Handle, Health, Object, Retry, Runtime, Step};
 use coppice_sandbox::{Cluster, Proxy, Request, Verb, Webhook};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{
@@ -153,6 +153,13 @@ impl World {
         self.until(&what, async || self.status().await["trees"][tree]["reason"] == reason).await;
     }
 
+    /// Waits until the condition has this message, where `ns` stands for the namespace.
+    pub(crate) async fn tells(&self, message: &str) {
+        let told = async || Some(self.status().await["conditions"][0]["message"].as_str()?.to_owned());
+        let holds = async || told().await.is_some_and(|told| told.replace(&self.namespace, "ns") == message);
+        self.until(&format!("the grove tells {message:?}"), holds).await;
+    }
+
     /// The value in a tree's ConfigMap, if that exists.
     pub(crate) async fn value(&self, tree: &str) -> Option<u32> {
         self.get::<ConfigMap>(&format!("{GROVE}-{tree}")).await["data"]["value"].as_str()?.parse().ok()
@@ -244,6 +251,12 @@ impl Running {
     pub(crate) fn stop(&mut self) -> impl Future<Output = ()> {
         self.shutdown.take().unwrap().send(()).unwrap();
         async { (&mut self.task).await.unwrap() }
+    }
+
+    /// Whether the tree `a` has failed, and has no timer.
+    pub(crate) fn has_given_up(&self) -> bool {
+        let first = self.handle.snapshot().into_iter().find(|state| state.tree == "a");
+        matches!(first.and_then(|state| state.step), Some(Step::Failed { retry: Retry::OnChange, .. }))
     }
 
     pub(crate) fn has_ended(&self) -> bool {

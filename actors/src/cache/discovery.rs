@@ -1,0 +1,109 @@
+//! Which kinds the cluster serves.
+//!
+//! Discovery cannot be watched, and a watch on CRDs would need a cluster-wide right and miss aggregated APIs. So each
+//! `apiVersion` that a pass depends on is asked for at intervals, once for all its readers, and only while it has any.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResourceList;
+use kube::{core::ApiResource, discovery::Scope};
+use parking_lot::Mutex;
+use thiserror_ext::AsReport;
+use tokio::{sync::watch, time::sleep};
+
+use super::{Caches, Subscriber, Topic};
+use crate::{DynamicKind, Error, ObjectName, client::backoff::Backoff};
+
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
+
+#[derive(Default)]
+pub(super) struct Discovery(Mutex<HashMap<Arc<str>, watch::Receiver<Served>>>);
+
+#[derive(PartialEq)]
+enum Served {
+    Unasked,
+    /// There has been no answer yet, for this reason. A later failure leaves the last answer standing.
+    Unknown(String),
+    Kinds(Vec<DynamicKind>),
+}
+
+impl Caches {
+    /// Finds a kind among those served, and subscribes to changes among them.
+    pub(crate) async fn discover(
+        self: &Arc<Self>,
+        (api_version, kind): (&str, &str),
+        subscriber: &Subscriber,
+        interval: Duration,
+    ) -> Result<Option<DynamicKind>, Error> {
+        let api_version: Arc<str> = api_version.into();
+        subscriber.subscribe(Topic::Served(api_version.clone()), None);
+        let start = || {
+            let (sender, receiver) = watch::channel(Served::Unasked);
+            if let Some(tasks) = &mut *self.reflectors.lock() {
+                while tasks.try_join_next().is_some() {}
+                tasks.spawn(self.clone().keep_asking(api_version.clone(), sender, interval.max(SHORTEST_INTERVAL)));
+            }
+            receiver
+        };
+        let mut served = self.discovery.0.lock().entry(api_version.clone()).or_insert_with(start).clone();
+        match served.wait_for(|served| *served != Served::Unasked).await.as_deref() {
+            Ok(Served::Kinds(kinds)) => Ok(kinds.iter().find(|served| served.0.name == kind).cloned()),
+            Ok(Served::Unknown(cause)) => Err(Error::Unsynced { object: document(&api_version), cause: cause.clone() }),
+            _ => Err(Error::Superseded),
+        }
+    }
+
+    async fn keep_asking(self: Arc<Self>, api_version: Arc<str>, served: watch::Sender<Served>, interval: Duration) {
+        let (topic, mut backoff) = (Topic::Served(api_version.clone()), Backoff::up_to(interval));
+        loop {
+            let (answer, pause) = match self.served_kinds(&api_version).await {
+                Ok(kinds) => (Served::Kinds(kinds), interval),
+                Err(error) => {
+                    tracing::debug!(%api_version, error = error.to_report_string(), "discovery failed");
+                    let pause = backoff.next().max(error.retry_after().unwrap_or_default());
+                    (Served::Unknown(error.to_report_string()), pause)
+                }
+            };
+            let is_news = match (&*served.borrow(), &answer) {
+                (Served::Kinds(_), Served::Unknown(_)) => false,
+                (known, answer) => known != answer,
+            };
+            // Those who wait for the first answer need no waking.
+            if is_news && served.send_replace(answer) != Served::Unasked {
+                self.index.wake(&topic);
+            }
+            sleep(pause).await;
+            let mut asked = self.discovery.0.lock();
+            if !self.index.has(&topic) {
+                asked.remove(&api_version);
+                return;
+            }
+        }
+    }
+
+    async fn served_kinds(&self, api_version: &str) -> Result<Vec<DynamicKind>, Error> {
+        let object = document(api_version);
+        let text = match self.api.discover(api_version, &object).await {
+            Err(error) if error.code() == Some(404) => return Ok(Vec::new()),
+            answer => answer?,
+        };
+        let mut list: APIResourceList = serde_json::from_str(&text).map_err(|error| Error::Undecodable {
+            object,
+            field: "the server's answer".into(),
+            problem: error.to_string(),
+        })?;
+        list.resources.sort_by(|a, b| a.name.cmp(&b.name));
+        let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+        // A subresource has a slash in its name, and so makes no kind.
+        let kinds = list.resources.into_iter().filter_map(|served| {
+            let [group, version, api_version] = [group, version, api_version].map(str::to_owned);
+            let resource = ApiResource { group, version, api_version, kind: served.kind, plural: served.name };
+            DynamicKind::new(&resource, if served.namespaced { Scope::Namespaced } else { Scope::Cluster }).ok()
+        });
+        Ok(kinds.collect())
+    }
+}
+
+fn document(api_version: &str) -> ObjectName {
+    ObjectName { kind: "APIResourceList".into(), key: api_version.into() }
+}

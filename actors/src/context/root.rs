@@ -1,0 +1,73 @@
+//! The root, as a plan or a pass sees it.
+
+use futures::FutureExt;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+
+use super::{Context, Reader, reader::outside_status};
+use crate::{
+    Error, Object,
+    cache::Topic,
+    object::Kind,
+    observe::events::{self, Note},
+};
+
+impl Reader {
+    /// The root's uid, which tells it from an earlier root of its name.
+    pub fn root_uid(&self) -> &str {
+        &self.scope.uid
+    }
+
+    /// The reference that makes the root the controller of an object, for one that you write some other way.
+    pub fn owner_reference(&self) -> OwnerReference {
+        self.scope.owner_reference()
+    }
+
+    /// Reads the root without its status, and subscribes only to changes outside that.
+    ///
+    /// Any edit of the root then runs this tree again, so with many trees put what each needs into its value instead.
+    pub async fn get_root<K: Object>(&self) -> Result<K, Error> {
+        let (kind, scope) = (Kind::of::<K>(), &self.scope);
+        if kind != *scope.kind() {
+            let problem = format!("the root is a {} of {}", scope.kind().name, scope.kind().api_version);
+            return Err(Error::Invalid { object: kind.object(&scope.key), problem });
+        }
+        if let Some(root) = &self.previewed {
+            return root.without_status().decode(&kind);
+        }
+        let cache = self.synced(scope.cache.clone()).await?;
+        self.subscriber.subscribe(Topic::Object(cache.id, scope.key.clone()), Some(outside_status()));
+        scope.root().ok_or(Error::Superseded)?.without_status().decode(&kind)
+    }
+
+    /// The runtime's client, for what has no call here, such as an eviction or a pod's log.
+    ///
+    /// Its requests bypass the runtime: they subscribe to nothing, have no deadline or limit, and are sent even by a
+    /// superseded pass or a preview. Before a write, call [`confirm`](Context::confirm) and ask
+    /// [`is_preview`](Context::is_preview).
+    pub fn client(&self) -> kube::Client {
+        self.scope.services.api.client.clone()
+    }
+}
+
+impl Context {
+    /// Records a Kubernetes Event on the root, if [`Config::events`](crate::Config::events) is on. A failure is logged.
+    ///
+    /// Each call makes one, so call it when something has happened, and not on every pass.
+    pub async fn event(&self, reason: &str, note: &str) {
+        self.record_event(Note { warning: false, reason, text: note }).await;
+    }
+
+    /// Like [`event`](Self::event), of the type `Warning`.
+    pub async fn warning(&self, reason: &str, note: &str) {
+        self.record_event(Note { warning: true, reason, text: note }).await;
+    }
+
+    async fn record_event(&self, note: Note<'_>) {
+        if self.scope.services.config.events
+            && !self.is_preview()
+            && let Ok(permit) = self.permit().await
+        {
+            let _ = permit.run(Box::pin(events::record(&self.scope, note).map(Ok))).await;
+        }
+    }
+}
