@@ -1,12 +1,14 @@
 //! The `coppice` command. Its flags are the interface; nothing here is for other crates.
 
 mod bind_address;
+mod completions;
 mod connect;
 #[cfg(feature = "demo")]
 mod demo;
 mod detect;
 mod escape;
 mod flags;
+mod gather;
 mod input;
 mod lease;
 pub(crate) mod logging;
@@ -43,6 +45,10 @@ enum Command {
     Status(status::Command),
     /// Show what applying a resource would change and which pools would reboot, writing nothing
     Plan(Box<plan::Command>),
+    /// Write an archive for a bug report: the resources, pools, objects, Events and logs, and no Secret
+    Gather(gather::Command),
+    /// Print a shell's completion script
+    Completions(completions::Command),
 }
 
 /// Runs the command line of this process.
@@ -57,6 +63,8 @@ pub fn main() -> ExitCode {
                 Some(Command::Demo(command)) => command.run().await,
                 Some(Command::Status(command)) => command.run().await,
                 Some(Command::Plan(command)) => command.run().await,
+                Some(Command::Gather(command)) => command.run().await,
+                Some(Command::Completions(command)) => command.run(),
                 None => run::run(cli.flags).await,
             }
         });

@@ -3,6 +3,7 @@
 mod connect;
 mod endpoints;
 mod failover;
+mod gather;
 mod install;
 mod plan;
 mod process;
@@ -12,8 +13,16 @@ mod tools;
 use crate::harness::Scenario;
 
 pub(crate) fn all() -> Vec<Scenario> {
-    [connect::all(), failover::all(), install::all(), endpoints::all(), plan::all(), released::all()]
-        .into_iter()
-        .flatten()
-        .collect()
+    [
+        connect::all(),
+        failover::all(),
+        gather::all(),
+        install::all(),
+        endpoints::all(),
+        plan::all(),
+        released::all(),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
 }
