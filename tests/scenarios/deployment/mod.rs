@@ -5,6 +5,7 @@ mod endpoints;
 mod failover;
 mod gather;
 mod install;
+mod packages;
 mod plan;
 mod process;
 mod released;
@@ -18,6 +19,7 @@ pub(crate) fn all() -> Vec<Scenario> {
         failover::all(),
         gather::all(),
         install::all(),
+        packages::all(),
         endpoints::all(),
         plan::all(),
         released::all(),
