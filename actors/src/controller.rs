@@ -2,13 +2,18 @@
 
 use std::sync::Arc;
 
+use futures::Stream;
 use serde::{Serialize, de::DeserializeOwned};
 
-use crate::{Budget, Context, Object, Reader, Stop, Summary, Watch};
+use crate::{Budget, Context, Object, Pacing, Reader, Stop, Summary, Trigger, Watch};
+
+/// The name of a root's only tree.
+pub(crate) const MAIN_TREE: &str = "main";
 
 /// A controller: how a root object splits into trees, how one tree is reconciled, and what the root's status says.
 ///
 /// The runtime calls these methods from several actors at once. It never runs two passes of one tree together.
+/// For a root that does not split, [`Reconciler`](crate::Reconciler) is shorter.
 pub trait Controller: Send + Sync + 'static {
     /// The kind that users write. Each object of it is planned, and has a status, of its own.
     type Root: Object;
@@ -16,7 +21,8 @@ pub trait Controller: Send + Sync + 'static {
     type Tree: PartialEq + Send + Sync + 'static;
     /// What a tree's actor keeps from pass to pass and shows to [`status`](Self::status). Use `()` for nothing.
     ///
-    /// It lives in memory, and starts from its default after a crash or a change of leader.
+    /// It lives in memory, so after a crash or a change of leader it starts from
+    /// [`stored_states`](Self::stored_states), or else from its default.
     type State: Default + Clone + PartialEq + Send + Sync + 'static;
     /// The root's `status`. Use `()` to write none. Fields that this type does not serialize are left to other writers.
     type Status: Serialize + DeserializeOwned + PartialEq + Send + Sync + 'static;
@@ -24,7 +30,8 @@ pub trait Controller: Send + Sync + 'static {
     /// Splits a root into trees. It runs when the root changes outside its status, or something it read changes.
     ///
     /// `root` comes without its status, which is an output; a tree that needs it can [`get`](Reader::get) the root.
-    /// An `Err` suspends every tree, prunes nothing, and is passed to [`status`](Self::status).
+    /// An `Err` prunes nothing and is passed to [`status`](Self::status). It suspends every tree, unless it says
+    /// [`keep_trees`](Stop::keep_trees).
     fn plan(&self, root: &Self::Root, cx: &Reader) -> impl Future<Output = Result<Plan<Self::Tree>, Stop>> + Send;
 
     /// Makes one pass over one tree. It runs when the tree or something it read changes, or its timer ends.
@@ -48,6 +55,28 @@ pub trait Controller: Send + Sync + 'static {
     /// Computes the root's status. It must be pure: the runtime writes the result whenever it differs.
     fn status(&self, summary: &Summary<'_, Self>) -> Self::Status;
 
+    /// Reads the trees' states back from a stored status, by their names in the plan, or `(shared)`. It must be pure.
+    ///
+    /// A new actor starts with its state from here, and [`status`](Self::status) is shown that until the first pass
+    /// has ended. So a restart during an outage of an outside service wipes nothing.
+    fn stored_states(&self, stored: &Self::Status) -> Vec<(String, Self::State)> {
+        let _ = stored;
+        Vec::new()
+    }
+
+    /// A limit on concurrent passes, jitter, a debounce and a resync. By default there is none of them.
+    fn pacing(&self) -> Pacing {
+        Pacing::default()
+    }
+
+    /// News that no watch carries, such as an outside service's events. By default there is none.
+    ///
+    /// It is called whenever the controller starts, as on taking the lease, and the stream is dropped when it stops.
+    /// Every tree has a pass at that start. Triggers coalesce, and one for an unknown root or tree is ignored.
+    fn triggers(&self) -> impl Stream<Item = Trigger> + Send {
+        futures::stream::empty()
+    }
+
     /// Watches to open before the first pass, and to keep warm on a standby.
     ///
     /// Any other read opens a cluster-wide watch on its kind, so declare a watch to narrow one to a namespace or a
@@ -62,9 +91,7 @@ pub trait Controller: Send + Sync + 'static {
     /// The default is the crate's and the type's name, such as `my_crate::Mirrors`. When you rename either, return the
     /// former name from here.
     fn name(&self) -> String {
-        let path = std::any::type_name::<Self>().split('<').next().unwrap_or_default();
-        let (package, name) = (path.split("::").next(), path.rsplit("::").next());
-        format!("{}::{}", package.unwrap_or_default(), name.unwrap_or_default())
+        default_name::<Self>()
     }
 
     /// Tells from a root's stored status whether it is this installation's to manage. By default all are.
@@ -105,6 +132,12 @@ pub trait Controller: Send + Sync + 'static {
     }
 }
 
+pub(crate) fn default_name<C: ?Sized>() -> String {
+    let path = std::any::type_name::<C>().split('<').next().unwrap_or_default();
+    let (package, name) = (path.split("::").next(), path.rsplit("::").next());
+    format!("{}::{}", package.unwrap_or_default(), name.unwrap_or_default())
+}
+
 /// The trees of one root, in the order that its status lists them.
 #[derive(Debug)]
 #[must_use]
@@ -124,7 +157,7 @@ impl<T> Plan<T> {
 
     /// A plan with one tree, named `main`, for a root that does not split.
     pub fn single(tree: T) -> Self {
-        Self::trees([("main", tree)])
+        Self::trees([(MAIN_TREE, tree)])
     }
 
     /// A plan that writes nothing at all: no pass, no pruning and no status.

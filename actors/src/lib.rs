@@ -1,7 +1,7 @@
 //! A Kubernetes controller runtime that gives each independent part of a resource, a *tree*, an actor of its own.
 //!
-//! Implement [`Controller`], add it to a [`Runtime`], and run that. This one copies a ConfigMap under several names,
-//! and is tested on the in-memory API of `coppice-sandbox`:
+//! Implement [`Controller`], or its short form [`Reconciler`], add it to a [`Runtime`], and run that. This one copies a
+//! ConfigMap under several names, and is tested on the in-memory API of `coppice-sandbox`:
 //!
 //! ```
 //! use std::{sync::Arc, time::Duration};
@@ -104,12 +104,15 @@ mod error;
 mod leadership;
 mod object;
 mod observe;
+mod pacing;
 mod preview;
+mod reconciler;
 mod rollout;
 mod runtime;
 mod scope;
 mod step;
 mod summary;
+mod trigger;
 
 pub use self::{
     cache::{Watch, WatchHealth},
@@ -123,9 +126,12 @@ pub use self::{
         handle::{Handle, TreeState},
         health::Health,
     },
+    pacing::Pacing,
     preview::Preview,
+    reconciler::Reconciler,
     rollout::{Budget, Turn, TurnState, TurnSummary},
     runtime::Runtime,
     step::{Retry, Step, Stop},
     summary::{Summary, TreeSummary, merge_conditions},
+    trigger::Trigger,
 };

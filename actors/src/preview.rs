@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::{
     Context, Controller, Error, Key, Plan, PlannedWrite, Reader, Step, Watch,
-    actor::{contained, plan},
+    actor::{contained, plan, stored_states},
     cache::{Query, Record, Subscriber},
     leadership::Leadership,
     object::Kind,
@@ -60,11 +60,11 @@ pub(crate) async fn run<C: Controller>(
         preview.stops.extend((!step.is_done()).then_some((name, step)));
         preview.writes.extend(cx.into_planned_writes());
     };
-    let mut all = Vec::new();
+    let (mut all, mut states) = (Vec::new(), stored_states::read(controller, &record));
     for (name, tree) in trees {
         let cx = Context::for_preview(reader(), "Reconcile");
-        let outcome =
-            contained("pass", &cx, async { controller.reconcile(&tree, &mut C::State::default(), &cx).await }).await;
+        let mut state = states.remove(&name).unwrap_or_default();
+        let outcome = contained("pass", &cx, async { controller.reconcile(&tree, &mut state, &cx).await }).await;
         note(name, cx, outcome);
         all.push(Arc::new(tree));
     }

@@ -52,10 +52,11 @@ impl Runtime {
             (1..).map(|number| if number == 1 { controller.name() } else { format!("{}#{number}", controller.name()) });
         let is_free = |name: &String| !self.controllers.iter().any(|other| other.kind == kind && *other.name == *name);
         let name: Arc<str> = names.find(is_free).unwrap_or_default().into();
-        let (controller, services) = (Arc::new(controller), self.services.clone());
+        let (pacing, controller, services) = (controller.pacing(), Arc::new(controller), self.services.clone());
         services.metrics.introduce(&kind);
         services.root_watches.lock().extend(watches.iter().filter(|watch| watch.kind == kind).cloned());
-        let registered = Arc::new(Registered { controller, name: name.clone(), watches, handle: handle.clone() });
+        let registered =
+            Arc::new(Registered { controller, name: name.clone(), watches, pacing, handle: handle.clone() });
         let supervise =
             move |leadership, shared| supervise(registered.clone(), services.clone(), leadership, shared).boxed();
         self.controllers.push(Added { kind, name, supervise: Box::new(supervise) });

@@ -104,6 +104,7 @@ pub struct Stop {
     reason: Option<Cow<'static, str>>,
     message: String,
     next: Next,
+    pub(crate) keeps_trees: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -139,17 +140,24 @@ impl Stop {
         self
     }
 
+    /// Leaves the root's last trees running, when this ends a [`plan`](crate::Controller::plan). They keep their last
+    /// values, and nothing is pruned. After a restart there are none until a plan succeeds.
+    pub fn keep_trees(mut self) -> Self {
+        self.keeps_trees = true;
+        self
+    }
+
     /// The step that it would end a pass with outside any phase, to tell a wait from a failure.
     pub fn to_step(&self) -> Step {
         self.clone().into_step("")
     }
 
     fn new(message: impl Into<String>, next: Next) -> Self {
-        Self { reason: None, message: message.into(), next }
+        Self { reason: None, message: message.into(), next, keeps_trees: false }
     }
 
     pub(crate) fn into_step(self, phase: &str) -> Step {
-        let Self { reason, message, next } = self;
+        let Self { reason, message, next, .. } = self;
         let reason = |suffix| reason.unwrap_or_else(|| format!("{phase}{suffix}").into());
         match next {
             Next::Wait(after) => Step::Ongoing { reason: reason("Pending"), message, after },

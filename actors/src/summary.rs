@@ -6,7 +6,7 @@ use k8s_openapi::{
 };
 use kube::Resource;
 
-use crate::{Controller, Step, TurnSummary};
+use crate::{Controller, Retry, Step, TurnSummary};
 
 /// The API server's limit on a condition's message, in characters.
 const MESSAGE_LIMIT: usize = 32_768;
@@ -24,7 +24,8 @@ pub struct Summary<'a, C: Controller + ?Sized> {
     pub root_step: &'a Step,
     /// The shared tree, if the plan has one.
     pub shared: Option<TreeSummary<'a, C>>,
-    /// The trees, in the plan's order. There are none while the plan fails or the root is being deleted.
+    /// The trees, in the plan's order. There are none while the root is being deleted, or the plan has stopped without
+    /// [keeping](crate::Stop::keep_trees) them.
     pub trees: Vec<TreeSummary<'a, C>>,
     /// The turns that are held, and then those that are waited for in the plan's order, pruning's included.
     pub turns: Vec<&'a TurnSummary>,
@@ -43,7 +44,8 @@ pub struct TreeSummary<'a, C: Controller + ?Sized> {
     pub tree: &'a C::Tree,
     /// How its last pass ended. Until a pass over this very value has ended, it is ongoing with the reason `Pending`.
     pub step: &'a Step,
-    /// Its state after its last pass, which may have been over an earlier value.
+    /// Its state after its last pass, which may have been over an earlier value. Before the first, it is the
+    /// [stored](Controller::stored_states) one.
     pub state: &'a C::State,
     /// Whether a pass over this very value has ended, so that `step` is its outcome.
     pub reported: bool,
@@ -73,6 +75,21 @@ impl<C: Controller + ?Sized> Summary<'_, C> {
     /// [`step`](Self::step).
     pub fn step_condition(&self, stored: &[Condition], type_: &str) -> Condition {
         self.condition(stored, type_, self.step.is_done(), self.step.reason(), self.step.message())
+    }
+
+    /// `stored` with the three conditions that kstatus, and so Flux and Helm, go by. One of them holds.
+    ///
+    /// | Condition | Holds when [`step`](Self::step) is |
+    /// |---|---|
+    /// | `Ready` | Done. It always has the step's reason and message |
+    /// | `Reconciling` | A wait, or a failure that will be retried |
+    /// | `Stalled` | A failure that only a change can mend |
+    pub fn standard_conditions(&self, stored: &[Condition]) -> Vec<Condition> {
+        let stalled = matches!(self.step, Step::Failed { retry: Retry::OnChange, .. });
+        let others = [("Reconciling", !stalled && !self.step.is_done()), ("Stalled", stalled)].map(|(type_, holds)| {
+            self.condition(stored, type_, holds, self.step.reason(), if holds { self.step.message() } else { "" })
+        });
+        merge_conditions(stored, [self.step_condition(stored, "Ready")].into_iter().chain(others))
     }
 
     /// A condition that cannot be judged at present: as it is in `stored`, or else `Unknown`, with its type as reason.

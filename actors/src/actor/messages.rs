@@ -31,6 +31,8 @@ use crate::{
 pub(super) enum SupervisorMessage<C: Controller> {
     /// From the caches or a timer: the root has appeared or changed outside its status, or its plan is due again.
     RootChanged,
+    /// From the controller's triggers: plan the root, and give each tree a pass.
+    Triggered,
     /// The root has been deleted, or another object has taken its name.
     RootGone,
     /// From the aggregator: the stored status may now say that the root is another installation's, or no longer.
@@ -61,8 +63,10 @@ pub(super) enum SupervisorMessage<C: Controller> {
 pub(super) enum TreeMessage<C: Controller> {
     /// From the supervisor: do this from now on, starting after `delay`.
     Assign { revision: Revision, job: Job<C::Tree>, delay: Option<Duration>, has_budget: bool },
-    /// From the caches, its timer or the [`Handle`](crate::Handle): run another pass.
+    /// From the caches, a trigger or the [`Handle`](crate::Handle): run another pass.
     Wake,
+    /// From its timer: the same, with no debounce.
+    Due,
 }
 
 /// To a controller's aggregator.
@@ -114,7 +118,8 @@ pub(super) enum Job<T> {
 pub(super) struct Report<S> {
     pub(super) revision: Revision,
     pub(super) step: Step,
-    pub(super) state: S,
+    /// `None` if every pass so far has crashed.
+    pub(super) state: Option<S>,
     /// This or an earlier pass at this revision was done.
     pub(super) was_done: bool,
     /// The turns that it waits for.
@@ -137,6 +142,8 @@ pub(super) struct PlanOutcome<C: Controller> {
     pub(super) root: Option<PlannedRoot<C>>,
     pub(super) jobs: Vec<(Role, Job<C::Tree>)>,
     pub(super) prunes: bool,
+    /// Set, to the tokens in the root's annotations, if the plan stopped and its last trees are to go on.
+    pub(super) kept: Option<HashSet<String>>,
     /// `None` if there was no plan, so that the turns stay as they are.
     pub(super) rollout: Option<PlannedRollout>,
     /// Why the root is another installation's.
@@ -256,7 +263,17 @@ impl<C: Controller> Message for (RootId, AggregatorMessage<C>) {
 impl<C: Controller> PlanOutcome<C> {
     pub(super) fn nothing() -> Self {
         let (jobs, prunes, retry, watch_failing) = Default::default();
-        Self { root: None, jobs, prunes, rollout: None, elsewhere: None, retry, unconfirmed: None, watch_failing }
+        Self {
+            root: None,
+            jobs,
+            prunes,
+            kept: None,
+            rollout: None,
+            elsewhere: None,
+            retry,
+            unconfirmed: None,
+            watch_failing,
+        }
     }
 }
 

@@ -9,8 +9,11 @@ mod supervisor;
 mod test_controller;
 mod tree;
 
-pub(crate) use self::supervisor::{
-    Registered,
-    plan::{contained, plan},
-    supervise,
+pub(crate) use self::{
+    supervisor::{
+        Registered,
+        plan::{contained, plan},
+        supervise,
+    },
+    tree::stored_states,
 };

@@ -41,5 +41,5 @@ pub(super) fn planned(generation: u8, stored: StoredStatus) -> PlannedRoot<Numbe
 }
 
 pub(super) fn report(revision: Revision, step: Step, state: u8) -> Arc<Report<u8>> {
-    Arc::new(Report { revision, was_done: step.is_done(), step, state, waits: Box::default() })
+    Arc::new(Report { revision, was_done: step.is_done(), step, state: Some(state), waits: Box::default() })
 }

@@ -94,7 +94,10 @@ impl Controller for Gardener {
     type State = u32;
     type Status = GroveStatus;
 
-    async fn plan(&self, grove: &Grove, _: &Reader) -> Result<Plan<Tree>, Stop> {
+    async fn plan(&self, grove: &Grove, cx: &Reader) -> Result<Plan<Tree>, Stop> {
+        if let Some(name) = &grove.spec.needs {
+            cx.require::<ConfigMap>((grove.namespace().unwrap(), name)).await.map_err(Stop::keep_trees)?;
+        }
         perform(grove.spec.plan).await?;
         if grove.spec.paused {
             return Ok(Plan::paused());

@@ -20,6 +20,8 @@ pub(crate) struct GroveSpec {
     pub(crate) shared: Option<TreeSpec>,
     pub(crate) paused: bool,
     pub(crate) budget: Option<usize>,
+    /// A ConfigMap for the plan to wait for, with its last trees running.
+    pub(crate) needs: Option<String>,
     pub(crate) plan: Act,
     pub(crate) status: Act,
 }

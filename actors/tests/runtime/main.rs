@@ -19,10 +19,13 @@ mod guarded;
 mod immutable;
 mod isolation;
 mod kinds;
+mod mirrors;
 mod narrow_watches;
 mod observing;
+mod outside;
 mod ownership;
 mod pruning;
+mod reconcilers;
 mod restores;
 mod root_access;
 mod roots;
@@ -30,6 +33,7 @@ mod stale_views;
 mod status;
 mod supervision;
 mod turns;
+mod waiting_plans;
 mod watches;
 mod workloads;
 mod world;
@@ -87,8 +91,10 @@ const MODULES: &[&[Scenario]] = &[
     isolation::SCENARIOS,
     narrow_watches::SCENARIOS,
     observing::SCENARIOS,
+    outside::SCENARIOS,
     ownership::SCENARIOS,
     pruning::SCENARIOS,
+    reconcilers::SCENARIOS,
     restores::SCENARIOS,
     root_access::SCENARIOS,
     roots::SCENARIOS,
@@ -96,6 +102,7 @@ const MODULES: &[&[Scenario]] = &[
     status::SCENARIOS,
     supervision::SCENARIOS,
     turns::SCENARIOS,
+    waiting_plans::SCENARIOS,
     watches::SCENARIOS,
 ];
 

@@ -239,8 +239,8 @@ pub(crate) struct Running {
 }
 
 impl Running {
-    pub(crate) fn start(mut runtime: Runtime, gardener: Gardener) -> Self {
-        let (handle, health, mut registry) = (runtime.add(gardener), runtime.health(), Registry::default());
+    pub(crate) fn start(mut runtime: Runtime, controller: impl Controller) -> Self {
+        let (handle, health, mut registry) = (runtime.add(controller), runtime.health(), Registry::default());
         runtime.register_metrics(&mut registry);
         let (shutdown, asked) = oneshot::channel();
         let task = tokio::spawn(runtime.run(async { drop(asked.await) }));

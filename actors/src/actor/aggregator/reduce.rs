@@ -1,6 +1,10 @@
 //! Reduces one root's reports to the [`Summary`] that its status is computed from.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{
+    cell::LazyCell,
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use crate::{
     Controller, Step, Stop, Summary, TreeSummary, TurnState,
@@ -21,6 +25,8 @@ pub(super) struct Snapshot<C: Controller> {
 impl<C: Controller> Snapshot<C> {
     pub(super) fn status(&self, controller: &C, root: &C::Root, stored: Option<&C::Status>, brief: bool) -> C::Status {
         let (pending, no_state) = (Step::pending(), C::State::default());
+        let stored_states: LazyCell<HashMap<_, _>, _> =
+            LazyCell::new(|| stored.into_iter().flat_map(|stored| controller.stored_states(stored)).collect());
         let retiring = Stop::wait("waiting for removed trees to stop").into_step("Prune");
         let (mut shared, mut trees) = (None, Vec::with_capacity(self.reports.len()));
         let (mut root_steps, mut tree_steps) = (vec![&self.root.step], Vec::new());
@@ -39,11 +45,12 @@ impl<C: Controller> Snapshot<C> {
             let step = current.map(|report| explained.get(at).and_then(Option::as_ref).unwrap_or(&report.step));
             let waits = current.into_iter().flat_map(|report| &report.waits);
             turns.extend(waits.filter(|it| it.state != TurnState::Queued || !held.contains(&(it.budget, &it.name))));
+            let state = || report.as_ref().and_then(|it| it.state.as_ref()).or_else(|| stored_states.get(role.name()));
             let summary = tree.as_deref().map(|tree| TreeSummary {
                 name: role.name(),
                 tree,
                 step: step.unwrap_or(&pending),
-                state: report.as_ref().map_or(&no_state, |report| &report.state),
+                state: state().unwrap_or(&no_state),
                 reported: step.is_some(),
             });
             let (steps, unreported) = if let Role::Tree(_) = role {

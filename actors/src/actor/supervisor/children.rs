@@ -70,6 +70,12 @@ impl<C: Controller> Children<C> {
         self.planned.iter().filter_map(|id| Some((*id, self.all[id.0].as_ref()?)))
     }
 
+    /// The present jobs, pruning aside.
+    pub(super) fn jobs(&self) -> Vec<(Role, Job<C::Tree>)> {
+        let kept = self.in_order().filter(|(_, child)| child.role != Role::Prune);
+        kept.map(|(_, child)| (child.role.clone(), child.job.clone())).collect()
+    }
+
     /// Sets everyone's job and retires the rest. With `renew`, a job that has not changed gets a new revision too.
     pub(super) fn assign(&mut self, jobs: Vec<(Role, Job<C::Tree>)>, renew: bool, effects: &mut Vec<Effect<C>>) {
         let mut leaving: HashMap<_, _> = self.iter().map(|(id, child)| (child.role.clone(), id)).collect();
@@ -203,6 +209,11 @@ impl<C: Controller> Children<C> {
         }
     }
 
+    pub(super) fn wake_trees(&mut self, effects: &mut Vec<Effect<C>>) {
+        let trees: Vec<_> = self.in_order().filter(|(_, child)| child.role.is_long_lived()).map(|(id, _)| id).collect();
+        trees.into_iter().for_each(|id| self.wake(id, effects));
+    }
+
     /// Takes the end of an actor, and tells whether that calls for a dispatch. A crashed one is reported and restarted.
     pub(super) fn exited(&mut self, id: ChildId, exit: Exit, effects: &mut Vec<Effect<C>>) -> bool {
         let Some(child) = self.get(id) else { return false };
@@ -217,7 +228,7 @@ impl<C: Controller> Children<C> {
             (Assignment::Given, Exit::Idle) if !child.role.is_long_lived() => {}
             (Assignment::Given, Exit::Idle | Exit::Interrupted) => child.give(id, None, effects),
             (Assignment::Given, Exit::Crashed(step)) => {
-                let state = child.report.as_ref().map(|last| last.state.clone()).unwrap_or_default();
+                let state = child.report.as_ref().and_then(|last| last.state.clone());
                 let (revision, was_done) = (child.revision, child.was_done);
                 let report = Arc::new(Report { revision, step, state, was_done, waits: Box::default() });
                 child.report = Some(report.clone());

@@ -1,6 +1,6 @@
 //! What the supervisor's state machine asks its actor to do.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use tokio::sync::oneshot;
 
@@ -20,6 +20,8 @@ pub(super) enum Effect<C: Controller> {
     Elsewhere(Option<String>),
     /// Hand out turns by these budgets from now on.
     Rollout(PlannedRollout),
+    /// Keep the budgets, and go by these approvals.
+    Approved(HashSet<String>),
     /// Make a child's mailbox and write fence, and list it if it is a tree.
     Add(ChildId, Role),
     /// Start its actor, which is told the last report.

@@ -12,6 +12,7 @@ mod state;
 #[cfg(test)]
 mod tests;
 mod tree_handle;
+mod triggers;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -23,7 +24,7 @@ use super::{
     tree::Peers,
 };
 use crate::{
-    Controller, Handle, Key, Watch,
+    Controller, Handle, Key, Pacing, Watch,
     cache::{Cache, Change, Subscriber, Topic},
     leadership::Leadership,
     object::Kind,
@@ -38,6 +39,7 @@ pub(crate) struct Registered<C> {
     pub(crate) controller: Arc<C>,
     pub(crate) name: Arc<str>,
     pub(crate) watches: Arc<[Watch]>,
+    pub(crate) pacing: Pacing,
     pub(crate) handle: Handle,
 }
 
@@ -92,7 +94,7 @@ impl<C: Controller> Supervisor<C> {
         let root_watches: Vec<_> = registered.watches.iter().filter(|watch| watch.kind == kind).cloned().collect();
         let caches: Arc<[_]> = services.root_caches(&root_watches).into();
         let controller = registered.controller.clone();
-        let peers = Arc::new(Peers { controller, supervisor: mailbox.clone(), aggregator: Mailbox::new() });
+        let peers = Arc::new(Peers::new(controller, registered.pacing, mailbox.clone()));
         let around = Surroundings {
             peers: peers.clone(),
             handle: registered.handle.clone(),
@@ -111,7 +113,10 @@ impl<C: Controller> Supervisor<C> {
         for root in caches.iter().flat_map(|cache| cache.store.read().candidates(None, None)) {
             mailbox.send((RootId::of(&root), SupervisorMessage::RootChanged));
         }
-        Ok(ended.await?)
+        tokio::select! {
+            ended = ended => Ok(ended?),
+            never = triggers::follow(registered, &caches, mailbox) => match never {},
+        }
     }
 
     async fn spawn_aggregator(&mut self) -> Result<(), Crash> {

@@ -62,9 +62,7 @@ pub(super) async fn plan_root<C: Controller>(
         claim => match plan(controller, &root, &cx).await {
             Ok(Plan { paused: true, .. }) => return outcome,
             Ok(Plan { shared, trees, budgets, .. }) => {
-                let approvals = root.annotations().iter().filter(|(key, _)| key.starts_with(APPROVAL_PREFIX));
-                let approved = approvals.map(|(_, token)| token.trim().to_owned()).collect();
-                outcome.rollout = Some(PlannedRollout { budgets, approved });
+                outcome.rollout = Some(PlannedRollout { budgets, approved: approved(&root) });
                 let trees = trees.into_iter().map(|(name, tree)| (Role::Tree(name.into()), tree));
                 let trees = shared.map(|tree| (Role::Shared, tree)).into_iter().chain(trees);
                 outcome.jobs.extend(finalizer.map(|_| (Role::Finalizer, Job::AddFinalizer)));
@@ -72,7 +70,10 @@ pub(super) async fn plan_root<C: Controller>(
                 outcome.prunes = true;
                 (Step::Done, claim)
             }
-            Err(stop) => (stop.into_step("Plan"), claim),
+            Err(stop) => {
+                outcome.kept = stop.keeps_trees.then(|| approved(&root));
+                (stop.into_step("Plan"), claim)
+            }
         },
     };
     if step.is_failed() {
@@ -90,6 +91,11 @@ pub(super) async fn plan_root<C: Controller>(
 pub(super) fn panicked<C: Controller>(panic: &(dyn std::any::Any + Send)) -> PlanOutcome<C> {
     tracing::error!(error = panic_text(panic), "planning panicked");
     PlanOutcome { retry: true, ..PlanOutcome::nothing() }
+}
+
+fn approved(root: &impl ResourceExt) -> HashSet<String> {
+    let approvals = root.annotations().iter().filter(|(key, _)| key.starts_with(APPROVAL_PREFIX));
+    approvals.map(|(_, token)| token.trim().to_owned()).collect()
 }
 
 fn decoded_status<S: serde::de::DeserializeOwned>(root: &Record) -> Option<S> {

@@ -1,11 +1,15 @@
 //! Hands out one root's turns: it feeds [`Turns`], and carries out what that decides.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use tokio::time::Instant;
 
 use crate::{
-    Controller, Key,
+    Budget, Controller, Key,
     actor::{
         mailbox::Task,
         messages::{AggregatorMessage, ChildId, ExpectedReports, PlannedRollout, Report, Role, SupervisorMessage},
@@ -26,6 +30,7 @@ const SERVER_TIMEOUT: Duration = Duration::from_secs(60);
 pub(super) struct Rollout {
     scope: Arc<Scope>,
     turns: Turns,
+    budgets: Vec<Budget>,
     record: Key,
     children: HashMap<Name, ChildId>,
     request: Option<Task>,
@@ -43,11 +48,27 @@ impl Rollout {
         let turns = Turns::new(Instant::now(), config.request_deadline + SERVER_TIMEOUT, config.max_backoff);
         let record = record::key(&scope, plan.budgets.iter().find_map(|budget| budget.namespace.as_deref()));
         let (children, request, timer, holders, counts) = Default::default();
-        Self { scope, turns, record, children, request, timer, early: Some(Vec::new()), holders, counts }
+        Self {
+            scope,
+            turns,
+            budgets: Vec::new(),
+            record,
+            children,
+            request,
+            timer,
+            early: Some(Vec::new()),
+            holders,
+            counts,
+        }
     }
 
     pub(super) fn planned(&mut self, plan: &PlannedRollout) {
-        self.turns.planned(&plan.budgets, plan.approved.clone(), Instant::now());
+        self.budgets.clone_from(&plan.budgets);
+        self.approved(plan.approved.clone());
+    }
+
+    pub(super) fn approved(&mut self, tokens: HashSet<String>) {
+        self.turns.planned(&self.budgets, tokens, Instant::now());
     }
 
     pub(super) fn expect<C: Controller>(&mut self, expected: &ExpectedReports<C>) {

@@ -102,6 +102,7 @@ impl<C: Controller> Root<C> {
         match effect {
             Effect::Plan { check_claim } => self.plan(peers.clone(), check_claim),
             Effect::PlanAfter(delay) => {
+                let delay = peers.pacing.spread(delay, &scope.key);
                 self.task = Some(peers.supervisor.send_after(delay, (scope.id(), SupervisorMessage::RootChanged)));
             }
             Effect::Elsewhere(why) => self.set_elsewhere(why),
@@ -112,6 +113,7 @@ impl<C: Controller> Root<C> {
             Effect::Rollout(plan) => {
                 self.rollout.get_or_insert_with(|| Box::new(Rollout::new(scope, &plan))).planned(&plan);
             }
+            Effect::Approved(tokens) => self.with_rollout(|rollout| rollout.approved(tokens)),
             Effect::Add(child, role) => self.trees[child.0] = Some(TreeHandle::new(role, &scope, &around.handle)),
             Effect::Spawn(child, reported) => {
                 let Some(tree) = self.tree(child) else { return Ok(()) };

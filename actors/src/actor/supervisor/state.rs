@@ -63,6 +63,10 @@ impl<C: Controller> RootState<C> {
         let mut effects = Vec::new();
         match message {
             SupervisorMessage::RootChanged => self.plan(&mut effects),
+            SupervisorMessage::Triggered => {
+                self.plan(&mut effects);
+                self.children.wake_trees(&mut effects);
+            }
             SupervisorMessage::ClaimChanged => {
                 self.claim_changed = true;
                 self.plan(&mut effects);
@@ -116,7 +120,8 @@ impl<C: Controller> RootState<C> {
         let Planning::Running { waiting, next } = &mut self.planning else { return };
         let (waiting, next) = (std::mem::take(waiting), next.take());
         self.planning = Planning::Idle;
-        let PlanOutcome { mut root, mut jobs, prunes, rollout, elsewhere, retry, unconfirmed, watch_failing } = outcome;
+        let PlanOutcome { mut root, mut jobs, prunes, kept, rollout, elsewhere, retry, unconfirmed, watch_failing } =
+            outcome;
 
         // The aggregator may not have read the first plan's before this one replaces it.
         if let Some((new, old)) = root.as_mut().zip(self.planned.as_ref()) {
@@ -136,6 +141,10 @@ impl<C: Controller> RootState<C> {
         self.planned = root.map(Arc::new);
         self.set_claim(elsewhere, effects);
 
+        if let Some(approved) = kept {
+            jobs = self.children.jobs();
+            effects.extend((!self.budgets.is_empty()).then_some(Effect::Approved(approved)));
+        }
         jobs.extend(prunes.then(|| (Role::Prune, Job::Prune(Arc::new([])))));
         // A new generation is not done on the word of trees that may have missed a change.
         let mut renew = watch_failing && earlier.is_none();

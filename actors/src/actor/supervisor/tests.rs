@@ -112,6 +112,7 @@ impl Model {
             | Effect::Wake(_)
             | Effect::Show(..)
             | Effect::CountCrash(..)
+            | Effect::Approved(_)
             | Effect::ToAggregator(_) => {}
         }
     }

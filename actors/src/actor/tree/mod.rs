@@ -1,12 +1,17 @@
 //! The tree actor. It runs one pass at a time, keeps its own requeue timer, and reports each new Step.
 
 mod finalizer;
+pub(crate) mod stored_states;
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::time::{Instant, timeout};
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, timeout},
+};
 use tracing::Instrument;
 
+use self::stored_states::StoredStates;
 use super::{
     mailbox::{Actor, Crash, Mailbox, Message, Task},
     messages::{
@@ -15,7 +20,7 @@ use super::{
     },
 };
 use crate::{
-    Context, Controller, Reader, Step, Stop,
+    Context, Controller, Pacing, Reader, Step, Stop,
     cache::Subscriber,
     client::backoff::Backoff,
     context::{WriteLimits, outcome::PassEnd, turn::TurnContext},
@@ -40,6 +45,10 @@ pub(super) struct Peers<C: Controller> {
     pub(super) controller: Arc<C>,
     pub(super) supervisor: SupervisorMailbox<C>,
     pub(super) aggregator: AggregatorMailbox<C>,
+    pub(super) pacing: Pacing,
+    /// The places for running passes, if they are limited.
+    passes: Option<Semaphore>,
+    stored_states: StoredStates<C>,
 }
 
 /// What the supervisor starts a tree actor with.
@@ -61,6 +70,9 @@ pub(super) struct TreeActor<C: Controller> {
     has_budget: bool,
     /// What its last pass read has been read again from the API server.
     is_refreshed: bool,
+    has_run: bool,
+    /// Its timer is that of a debounce, which later changes leave as it is.
+    is_debouncing: bool,
     state: C::State,
     backoff: Backoff,
     timer: Option<Task>,
@@ -70,24 +82,20 @@ impl<C: Controller> Actor for TreeActor<C> {
     type Message = TreeMessage<C>;
 
     async fn handle(&mut self, message: TreeMessage<C>) -> Result<(), Crash> {
-        self.timer = None;
-        let mut delay = None;
-        if let TreeMessage::Assign { revision, job, delay: wait, has_budget } = message {
-            (self.assignment, self.has_budget, delay) = (Some((revision, job)), has_budget, wait);
-            self.backoff.reset();
+        let is_change = self.assignment.is_some() && !matches!(message, TreeMessage::Due);
+        let mut delay = self.receive(message);
+        let TreeSetup { peers, role, mailbox, .. } = &self.setup;
+        if let Some(debounce) = peers.pacing.debounce.filter(|_| is_change && role.is_long_lived()) {
+            if !std::mem::replace(&mut self.is_debouncing, true) {
+                self.timer = Some(mailbox.send_after(debounce, TreeMessage::Due));
+            }
+            return Ok(());
         }
-        let TreeSetup { scope, role, mailbox, limits, .. } = &self.setup;
-        let assignment =
-            self.assignment.clone().filter(|(revision, _)| delay.is_none() && limits.fence.admits(*revision));
-        if let Some(((revision, job), _admitted)) = assignment.zip(scope.leadership.admit()) {
-            // This pass sees whatever a waiting wake-up is about.
-            TreeMessage::<C>::Wake.subject().and_then(|subject| mailbox.take(&subject));
-            // No parent: with a feature that an embedder can turn on, ractor would nest this under the sender's span.
-            let (kind, tree) = (&*scope.kind().name, role.name());
-            let span = tracing::info_span!(parent: None, "pass", kind, root = %scope.key, tree, revision);
-            delay = self.pass(revision, job).instrument(span).await?;
+        (self.timer, self.is_debouncing) = (None, false);
+        if delay.is_none() {
+            delay = self.pass_if_current().await?;
         }
-        self.timer = delay.map(|delay| self.setup.mailbox.send_after(delay, TreeMessage::Wake));
+        self.timer = delay.map(|delay| self.setup.mailbox.send_after(delay, TreeMessage::Due));
         if self.timer.is_none() && !self.setup.role.is_long_lived() {
             self.setup.mailbox.stop();
         }
@@ -95,18 +103,62 @@ impl<C: Controller> Actor for TreeActor<C> {
     }
 }
 
+impl<C: Controller> Peers<C> {
+    pub(super) fn new(controller: Arc<C>, pacing: Pacing, supervisor: SupervisorMailbox<C>) -> Self {
+        let (passes, stored_states) = (pacing.concurrency.map(Semaphore::new), StoredStates::new());
+        Self { controller, supervisor, aggregator: Mailbox::new(), pacing, passes, stored_states }
+    }
+}
+
 impl<C: Controller> TreeActor<C> {
     pub(super) fn new(setup: TreeSetup<C>) -> Self {
         let backoff = Backoff::up_to(setup.scope.services.config.max_backoff);
-        Self {
-            setup,
-            assignment: None,
-            has_budget: false,
-            is_refreshed: false,
-            state: C::State::default(),
-            backoff,
-            timer: None,
+        let (assignment, has_budget, is_refreshed, has_run, is_debouncing, state, timer) = Default::default();
+        Self { setup, assignment, has_budget, is_refreshed, has_run, is_debouncing, state, backoff, timer }
+    }
+
+    /// Takes in an assignment, and returns how long it asks to wait.
+    fn receive(&mut self, message: TreeMessage<C>) -> Option<Duration> {
+        let TreeMessage::Assign { revision, job, delay, has_budget } = message else { return None };
+        (self.assignment, self.has_budget) = (Some((revision, job)), has_budget);
+        self.backoff.reset();
+        delay.map(|delay| self.spread(delay))
+    }
+
+    fn spread(&self, delay: Duration) -> Duration {
+        self.setup.peers.pacing.spread(delay, (&self.setup.scope.key, self.setup.role.name()))
+    }
+
+    fn take_waiting(&self, like: &TreeMessage<C>) -> Option<TreeMessage<C>> {
+        self.setup.mailbox.take(&like.subject()?)
+    }
+
+    /// Waits for a place among the running passes. Returns when to run again unprompted.
+    async fn pass_if_current(&mut self) -> Result<Option<Duration>, Crash> {
+        let (peers, scope) = (self.setup.peers.clone(), self.setup.scope.clone());
+        let mut _place = None;
+        if let Some(passes) = peers.passes.as_ref().filter(|_| !matches!(self.assignment, Some((_, Job::AddFinalizer))))
+        {
+            _place = Some(Box::pin(scope.leadership.during(passes.acquire())).await);
+            // A tree that keeps changing would otherwise keep going to the back of the queue.
+            let any = TreeMessage::Assign { revision: 0, job: Job::CleanUp, delay: None, has_budget: false };
+            self.take_waiting(&any).map(|newer| self.receive(newer));
         }
+        let assignment = self.assignment.clone().filter(|(revision, _)| self.setup.limits.fence.admits(*revision));
+        let Some(((revision, job), _admitted)) = assignment.zip(scope.leadership.admit()) else { return Ok(None) };
+        // This pass sees whatever a waiting wake-up is about.
+        self.take_waiting(&TreeMessage::Wake);
+        self.take_waiting(&TreeMessage::Due);
+        let role = &self.setup.role;
+        if !std::mem::replace(&mut self.has_run, true) && role.is_long_lived() {
+            let stored = scope.root().and_then(|root| peers.stored_states.of(&peers.controller, &root, role.name()));
+            self.state = stored.unwrap_or_default();
+        }
+        let resync = peers.pacing.resync.filter(|_| role.is_long_lived()).map(|period| self.spread(period));
+        // No parent: with a feature that an embedder can turn on, ractor would nest this under the sender's span.
+        let (kind, tree) = (&*scope.kind().name, role.name());
+        let span = tracing::info_span!(parent: None, "pass", kind, root = %scope.key, tree, revision);
+        Ok(self.pass(revision, job).instrument(span).await?.into_iter().chain(resync).min())
     }
 
     /// Returns when to run again unprompted.
@@ -131,12 +183,13 @@ impl<C: Controller> TreeActor<C> {
         let was_done = step.is_done() || last.is_some_and(|last| last.was_done);
         let step = unconfirmed.filter(|_| step.is_done() && !stays_done).unwrap_or(step);
         scope.services.metrics.pass(scope.kind(), phase(&job), &step, started.elapsed());
-        let delay = self.backoff.after(&step).map(|delay| delay.max(not_before)).into_iter().chain(wake_after).min();
+        let delay = self.backoff.after(&step).map(|delay| self.spread(delay.max(not_before)));
+        let delay = delay.into_iter().chain(wake_after).min();
         let (waits, next) = match self.has_budget {
             true => Box::pin(cx.report_turns(Some(&step))).await,
             false => (Vec::new(), NextPass::WhenWoken),
         };
-        self.report(Report { revision, step, state: self.state.clone(), was_done, waits: waits.into() });
+        self.report(Report { revision, step, state: Some(self.state.clone()), was_done, waits: waits.into() });
         if next == NextPass::AfterRefresh {
             self.is_refreshed = Box::pin(cx.refresh_reads()).await.is_ok();
             return Ok(Some(if self.is_refreshed { Duration::ZERO } else { REFRESH_RETRY }));

@@ -1,0 +1,141 @@
+//! The short form of a controller, for a root that does not split.
+
+use futures::Stream;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::Resource;
+use serde::{Serialize, de::DeserializeOwned};
+
+use crate::{
+    Context, Controller, Finalizer, Object, Pacing, Plan, Reader, Stop, Summary, Trigger, Watch,
+    controller::{MAIN_TREE, default_name},
+    merge_conditions,
+};
+
+/// A [`Controller`] with one tree for each root, and the [standard conditions](Summary::standard_conditions) in its
+/// status. Pass it to [`Runtime::add`](crate::Runtime::add). This is a whole one:
+///
+#[doc = concat!("```\n", include_str!("../tests/runtime/mirrors.rs"), "```")]
+pub trait Reconciler: Send + Sync + 'static {
+    /// The kind that users write.
+    type Root: Object + Clone;
+    /// The root's `status`. Leave out the fields that others write, conditions aside.
+    type Status: Serialize + DeserializeOwned + Default + Clone + PartialEq + Send + Sync + 'static;
+
+    /// Makes one pass. It runs when the root changes outside its status, something it read changes, or its timer ends.
+    ///
+    /// `root` has no status and no resource version. `status` is as the last pass left it, or at first as it is stored,
+    /// and is written however this one ends. Its conditions start empty: any that you add replace their namesakes.
+    fn reconcile(
+        &self,
+        root: &Self::Root,
+        status: &mut Self::Status,
+        cx: &Context,
+    ) -> impl Future<Output = Result<(), Stop>> + Send;
+
+    /// Where the status keeps its conditions.
+    fn conditions(status: &mut Self::Status) -> &mut Vec<Condition>;
+
+    /// See [`Controller::watches`].
+    fn watches(&self) -> Vec<Watch> {
+        Vec::new()
+    }
+
+    /// See [`Controller::name`].
+    fn name(&self) -> String {
+        default_name::<Self>()
+    }
+
+    /// See [`Controller::pacing`].
+    fn pacing(&self) -> Pacing {
+        Pacing::default()
+    }
+
+    /// See [`Controller::triggers`].
+    fn triggers(&self) -> impl Stream<Item = Trigger> + Send {
+        futures::stream::empty()
+    }
+
+    /// See [`Controller::finalizer`].
+    fn finalizer(&self) -> Option<Finalizer> {
+        None
+    }
+
+    /// Cleans up after a deleted root, which comes with its status. An `Err` keeps the finalizer.
+    fn clean_up(&self, root: &Self::Root, cx: &Context) -> impl Future<Output = Result<(), Stop>> + Send {
+        let _ = (root, cx);
+        async { Ok(()) }
+    }
+}
+
+/// A root as the value of its only tree.
+pub struct WholeRoot<K>(K);
+
+impl<K: Serialize> PartialEq for WholeRoot<K> {
+    fn eq(&self, other: &Self) -> bool {
+        matches!([self, other].map(|it| serde_json::to_value(&it.0)), [Ok(ours), Ok(theirs)] if ours == theirs)
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<R: Reconciler> Controller for R {
+    type Root = R::Root;
+    type Tree = WholeRoot<R::Root>;
+    type State = R::Status;
+    type Status = R::Status;
+
+    async fn plan(&self, root: &R::Root, _: &Reader) -> Result<Plan<Self::Tree>, Stop> {
+        let mut root = root.clone();
+        // It also moves with the status.
+        root.meta_mut().resource_version = None;
+        Ok(Plan::single(WholeRoot(root)))
+    }
+
+    async fn reconcile(&self, tree: &Self::Tree, status: &mut R::Status, cx: &Context) -> Result<(), Stop> {
+        R::conditions(status).clear();
+        Reconciler::reconcile(self, &tree.0, status, cx).await
+    }
+
+    fn status(&self, summary: &Summary<'_, Self>) -> R::Status {
+        let mut stored = summary.stored.cloned().unwrap_or_default();
+        let old = std::mem::take(R::conditions(&mut stored));
+        let mut status = summary.trees.first().map_or(stored, |tree| tree.state.clone());
+        let own = std::mem::take(R::conditions(&mut status)).into_iter().map(|mut own| {
+            if let Some(unchanged) = old.iter().find(|old| old.type_ == own.type_ && old.status == own.status) {
+                own.last_transition_time = unchanged.last_transition_time.clone();
+            }
+            own
+        });
+        *R::conditions(&mut status) = merge_conditions(&summary.standard_conditions(&old), own);
+        status
+    }
+
+    fn stored_states(&self, stored: &R::Status) -> Vec<(String, R::Status)> {
+        let mut state = stored.clone();
+        R::conditions(&mut state).clear();
+        vec![(MAIN_TREE.to_owned(), state)]
+    }
+
+    fn watches(&self) -> Vec<Watch> {
+        Reconciler::watches(self)
+    }
+
+    fn name(&self) -> String {
+        Reconciler::name(self)
+    }
+
+    fn pacing(&self) -> Pacing {
+        Reconciler::pacing(self)
+    }
+
+    fn triggers(&self) -> impl Stream<Item = Trigger> + Send {
+        Reconciler::triggers(self)
+    }
+
+    fn finalizer(&self) -> Option<Finalizer> {
+        Reconciler::finalizer(self)
+    }
+
+    async fn clean_up(&self, root: &R::Root, cx: &Context) -> Result<(), Stop> {
+        Reconciler::clean_up(self, root, cx).await
+    }
+}
