@@ -120,7 +120,10 @@ pub use self::{
     context::{Action, ApplyOptions, Context, Ensured, PlannedWrite, Reader},
     controller::{Claim, Controller, Evidence, Finalizer, Plan},
     error::{Error, FieldConflict, NoRetry},
-    leadership::election::{Election, InvalidTimings},
+    leadership::{
+        election::{Election, InvalidTimings},
+        shard::{InvalidShard, Shard},
+    },
     object::{DynamicKind, Key, Object, ObjectName},
     observe::{
         handle::{Handle, TreeState},

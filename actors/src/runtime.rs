@@ -8,7 +8,7 @@ use prometheus_client::registry::Registry;
 use tokio::task::JoinSet;
 
 use crate::{
-    Config, Controller, Error, Handle, Health, Preview, Watch,
+    Config, Controller, Error, Handle, Health, Preview, Shard, Watch,
     actor::{Registered, supervise},
     leadership::{Leadership, elector::Elector},
     object::Kind,
@@ -46,17 +46,22 @@ impl Runtime {
 
     /// Adds a controller, and returns a view of its trees.
     pub fn add<C: Controller>(&mut self, controller: C) -> Handle {
-        let (kind, watches, handle) = (Kind::of::<C::Root>(), self.declare(&controller), Handle::default());
+        let shard = self.services.config.election.as_ref().and_then(|election| election.shard.as_ref());
+        let (kind, watches, handle) = (Kind::of::<C::Root>(), self.declare(&controller, shard), Handle::default());
         // Two values of one type are told apart by the order in which they were added.
         let mut names =
             (1..).map(|number| if number == 1 { controller.name() } else { format!("{}#{number}", controller.name()) });
         let is_free = |name: &String| !self.controllers.iter().any(|other| other.kind == kind && *other.name == *name);
         let name: Arc<str> = names.find(is_free).unwrap_or_default().into();
+        let roots = watches.iter().filter(|watch| watch.kind == kind && !watch.on_demand);
+        let leaving: Vec<_> =
+            roots.flat_map(|roots| shard.map(|shard| shard.leaving(roots, &name))).flatten().collect();
+        leaving.iter().for_each(|watch| self.services.caches.declare(watch.clone()));
         let (pacing, controller, services) = (controller.pacing(), Arc::new(controller), self.services.clone());
         services.metrics.introduce(&kind);
         services.root_watches.lock().extend(watches.iter().filter(|watch| watch.kind == kind).cloned());
         let registered =
-            Arc::new(Registered { controller, name: name.clone(), watches, pacing, handle: handle.clone() });
+            Arc::new(Registered { controller, name: name.clone(), watches, leaving, pacing, handle: handle.clone() });
         let supervise =
             move |leadership, shared| supervise(registered.clone(), services.clone(), leadership, shared).boxed();
         self.controllers.push(Added { kind, name, supervise: Box::new(supervise) });
@@ -64,12 +69,16 @@ impl Runtime {
     }
 
     /// Declares a controller's watches and returns them, with one for its roots among them.
-    fn declare<C: Controller>(&self, controller: &C) -> Arc<[Watch]> {
+    fn declare<C: Controller>(&self, controller: &C, shard: Option<&Shard>) -> Arc<[Watch]> {
         let (mut watches, kind) = (controller.watches(), Kind::of::<C::Root>());
         if !watches.iter().any(|watch| watch.kind == kind && !watch.on_demand) {
-            watches.push(Watch::of(kind));
+            watches.push(Watch::of(kind.clone()));
         }
-        let watches: Arc<[_]> = watches.into_iter().flat_map(Watch::split).collect();
+        let narrow = |watch: Watch| match shard {
+            Some(shard) if watch.kind == kind && !watch.on_demand => shard.narrow(watch),
+            _ => watch,
+        };
+        let watches: Arc<[_]> = watches.into_iter().flat_map(Watch::split).map(narrow).collect();
         watches.iter().for_each(|watch| self.services.caches.declare(watch.clone()));
         watches
     }
@@ -165,7 +174,7 @@ impl Runtime {
     /// [`Context::is_preview`](crate::Context::is_preview). To preview a change to a root that exists, give `root`
     /// that object's uid, by which it owns its children. Controllers added to this runtime do not run.
     pub async fn preview<C: Controller>(self, controller: &C, root: &C::Root) -> Result<Preview, Error> {
-        let watches = self.declare(controller);
+        let watches = self.declare(controller, None);
         let _watches = self.services.caches.start();
         preview::run(self.services.clone(), controller, watches, root).await
     }

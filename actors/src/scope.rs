@@ -9,7 +9,7 @@ use crate::{
     Config, Key, Watch,
     cache::{Cache, Caches, Record},
     client::{Api, limiter::RequestLimiter},
-    leadership::Leadership,
+    leadership::{Leadership, claims::Claims},
     object::Kind,
     observe::{event_limit::EventLimit, metrics::Metrics},
 };
@@ -62,6 +62,8 @@ pub(crate) struct ControllerScope {
     pub(crate) watches: Arc<[Watch]>,
     /// Another controller of the runtime has roots of the same kind.
     pub(crate) shares_root_kind: bool,
+    /// Set if the runtime is a shard.
+    pub(crate) claims: Option<Claims>,
     /// Asks the supervisor to answer once the root's plan has caught up with the caches.
     pub(crate) confirm: Box<dyn Fn(RootId, oneshot::Sender<()>) + Send + Sync>,
 }

@@ -33,7 +33,7 @@ pub(super) enum SupervisorMessage<C: Controller> {
     RootChanged,
     /// From the controller's triggers: plan the root, and give each tree a pass.
     Triggered,
-    /// The root has been deleted, or another object has taken its name.
+    /// The root has been deleted or has left the shard, or another object has taken its name.
     RootGone,
     /// From the aggregator: the stored status may now say that the root is another installation's, or no longer.
     ClaimChanged,
@@ -148,6 +148,10 @@ pub(super) struct PlanOutcome<C: Controller> {
     pub(super) rollout: Option<PlannedRollout>,
     /// Why the root is another installation's.
     pub(super) elsewhere: Option<String>,
+    /// The root was found to have this shard's claim.
+    pub(super) claimed: bool,
+    /// When to look again, if another shard has yet to release it.
+    pub(super) awaited: Option<Duration>,
     /// Planning could not be finished, as when the claim could not be stored.
     pub(super) retry: bool,
     /// What to report in place of a first `Done`, because the plan read from a failing watch.
@@ -270,6 +274,8 @@ impl<C: Controller> PlanOutcome<C> {
             kept: None,
             rollout: None,
             elsewhere: None,
+            claimed: false,
+            awaited: None,
             retry,
             unconfirmed: None,
             watch_failing,

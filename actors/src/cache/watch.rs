@@ -122,6 +122,10 @@ impl Watch {
         self
     }
 
+    pub(crate) fn also_labelled(self, selector: Selector) -> Self {
+        Self { labels: self.labels.into_iter().chain(selector).collect(), ..self }
+    }
+
     /// One watch for each of its namespaces.
     pub(crate) fn split(mut self) -> Vec<Self> {
         match self.namespaces.take() {

@@ -83,7 +83,7 @@ impl Reader {
         let (kind, key) = (Kind::of::<K>(), key.into());
         let query = Query { content: Content::read_as(&kind), ..Query::object(&kind, &key) };
         let cache = self.follow_for(query, &key, Some(outside_status())).await?;
-        cache.get(&key).map(|record| record.without_status().decode(&kind)).transpose()
+        self.look_up(&cache, &key)?.map(|record| record.without_status().decode(&kind)).transpose()
     }
 
     /// Reads an object that the work cannot go on without. If it does not exist, the stop waits for it to appear.
@@ -124,11 +124,15 @@ impl Reader {
     }
 
     pub(super) async fn read<K: AnyObject>(&self, kind: Kind, key: Key) -> Result<Option<K>, Error> {
-        self.follow(&kind, &key, Content::read_as(&kind))
-            .await?
-            .get(&key)
-            .map(|record| record.decode(&kind))
-            .transpose()
+        let cache = self.follow(&kind, &key, Content::read_as(&kind)).await?;
+        self.look_up(&cache, &key)?.map(|record| record.decode(&kind)).transpose()
+    }
+
+    /// A root that is missing from its shard's watch may have moved to another, and must not be read as deleted.
+    fn look_up(&self, cache: &Arc<Cache>, key: &Key) -> Result<Option<Arc<Record>>, Error> {
+        let (scope, record) = (&self.scope, cache.get(key));
+        let may_have_moved = scope.controller.claims.is_some() && Arc::ptr_eq(cache, &scope.cache) && *key == scope.key;
+        if record.is_none() && may_have_moved { Err(Error::Superseded) } else { Ok(record) }
     }
 
     pub(super) async fn read_all<K: AnyObject>(

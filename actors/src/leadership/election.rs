@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::shard::{DEFAULT, Shard};
 use crate::Key;
 
 /// Go's clients read a Lease's duration as 32 bits of seconds.
@@ -13,7 +14,9 @@ const LONGEST: Duration = Duration::from_secs(i32::MAX as u64);
 /// stands by again. A standby keeps its declared watches warm, and takes a released Lease at once.
 #[derive(Clone, Debug)]
 pub struct Election {
-    pub(crate) lease: Key,
+    /// That of the default shard, or of a runtime that is none.
+    base: Key,
+    pub(crate) shard: Option<Shard>,
     pub(crate) identity: String,
     /// How long others wait after the last renewal that they saw.
     pub(crate) duration: Duration,
@@ -35,8 +38,17 @@ impl Election {
     /// Competes for the Lease `namespace/name` as `identity`, which no other process may use.
     pub fn new(namespace: &str, name: &str, identity: impl Into<String>) -> Self {
         let [duration, renew_deadline, retry_period] = [15, 10, 2].map(Duration::from_secs);
-        let lease = Key::new(Some(namespace), name);
-        Self { lease, identity: identity.into(), duration, renew_deadline, retry_period }
+        let base = Key::new(Some(namespace), name);
+        Self { base, shard: None, identity: identity.into(), duration, renew_deadline, retry_period }
+    }
+
+    /// Makes the runtime one shard, whose controllers watch only its roots. Its Lease is `<name>-<shard>`, and that of
+    /// the default shard `<name>`, so give all shards one namespace and name.
+    ///
+    /// A shard claims each root with a label before it writes for it. When a root moves, the shard that gains it waits
+    /// until the other has released that claim, or its Lease has run out. `docs/sharding.md` has the rest.
+    pub fn shard(self, shard: Shard) -> Self {
+        Self { shard: Some(shard), ..self }
     }
 
     /// Sets how long the Lease lasts, how long the leader writes without a renewal, and how often it renews. Each must
@@ -59,6 +71,22 @@ impl Election {
             return Ok(Self { duration, renew_deadline, retry_period, ..self });
         };
         Err(InvalidTimings { name, value, requirement })
+    }
+
+    pub(super) fn lease(&self) -> Key {
+        self.lease_of(self.shard.as_ref().map_or(DEFAULT, |shard| &shard.name))
+    }
+
+    pub(super) fn lease_of(&self, shard: &str) -> Key {
+        match shard {
+            DEFAULT => self.base.clone(),
+            _ => Key::new(self.base.namespace(), &format!("{}-{shard}", self.base.name())),
+        }
+    }
+
+    /// How long a Lease with this `leaseDurationSeconds` lasts.
+    pub(super) fn lasts(&self, seconds: Option<i32>) -> Duration {
+        seconds.map_or(self.duration, |seconds| Duration::from_secs(seconds.unsigned_abs().into()))
     }
 
     /// How long one write of the Lease may take. It is short enough for a second try within the renew deadline.

@@ -19,13 +19,14 @@ use tokio::{
 
 use super::{Leadership, election::Election};
 use crate::{
-    Error, Watch,
+    Error, Key, Watch,
     cache::{Cache, Caches, Query, Record, Subscriber, Topic},
     client::Call,
 };
 
 pub(crate) struct Elector<'a> {
     election: &'a Election,
+    lease: Key,
     caches: &'a Caches,
     cache: Arc<Cache>,
 }
@@ -33,10 +34,10 @@ pub(crate) struct Elector<'a> {
 impl<'a> Elector<'a> {
     /// Declares the Lease's watch, so call it before the caches start.
     pub(crate) fn new(election: &'a Election, caches: &'a Arc<Caches>) -> Self {
-        let lease = &election.lease;
+        let lease = election.lease();
         let watch = Watch::all::<Lease>().within(lease.namespace().unwrap_or_default()).named(lease.name());
         caches.declare(watch.clone());
-        Self { election, caches, cache: caches.covering(Query::object(&watch.kind, lease), &[]) }
+        Self { election, caches, cache: caches.covering(Query::object(&watch.kind, &lease), &[]), lease }
     }
 
     /// Waits until this process holds the Lease, and returns when that runs out. With `distrust`, whoever the
@@ -48,11 +49,11 @@ impl<'a> Elector<'a> {
         let changed = Arc::new(Notify::new());
         let notify = changed.clone();
         let subscriber = Subscriber::new(&self.caches.index, move || notify.notify_one());
-        subscriber.subscribe(Topic::Object(self.cache.id, self.election.lease.clone()), None);
+        subscriber.subscribe(Topic::Object(self.cache.id, self.lease.clone()), None);
         let mut logged = String::new();
         let mut seen: Option<(Arc<Record>, Instant)> = None;
         loop {
-            let lease = self.cache.get(&self.election.lease);
+            let lease = self.cache.get(&self.lease);
             if let Some(lease) = &lease
                 && seen.as_ref().is_none_or(|(known, _)| known.version != lease.version)
             {
@@ -83,7 +84,7 @@ impl<'a> Elector<'a> {
         loop {
             let renew = async {
                 sleep(self.election.retry_period).await;
-                let lease = self.cache.get(&self.election.lease);
+                let lease = self.cache.get(&self.lease);
                 if lease.as_ref().is_some_and(|lease| !self.is_ours(&self.spec(lease))) {
                     return None;
                 }
@@ -105,7 +106,7 @@ impl<'a> Elector<'a> {
     pub(crate) async fn release(&self) {
         // A renewal that was cancelled in flight may have landed, in which case the first try conflicts.
         for _ in 0..2 {
-            let lease = self.cache.get(&self.election.lease).filter(|lease| self.is_ours(&self.spec(lease)));
+            let lease = self.cache.get(&self.lease).filter(|lease| self.is_ours(&self.spec(lease)));
             let Some(lease) = lease else { return };
             match self.write(Some(lease), json!({"holderIdentity": "", "leaseDurationSeconds": 1})).await {
                 Ok(()) => return,
@@ -126,10 +127,7 @@ impl<'a> Elector<'a> {
     /// How long someone else holds the Lease from its last change, if anyone does.
     fn taken_for(&self, spec: &LeaseSpec) -> Option<Duration> {
         spec.holder_identity.as_ref().filter(|holder| !holder.is_empty() && !self.is_ours(spec))?;
-        Some(
-            spec.lease_duration_seconds
-                .map_or(self.election.duration, |seconds| Duration::from_secs(seconds.unsigned_abs().into())),
-        )
+        Some(self.election.lasts(spec.lease_duration_seconds))
     }
 
     /// Takes or renews the Lease, provided that it is still as in `lease`.
@@ -149,7 +147,7 @@ impl<'a> Elector<'a> {
 
     /// Writes outside the limit on requests, so that it never queues behind trees.
     async fn write(&self, lease: Option<Arc<Record>>, spec: Value) -> Result<(), Error> {
-        let (caches, kind, key) = (self.caches, &self.cache.watch.kind, &self.election.lease);
+        let (caches, kind, key) = (self.caches, &self.cache.watch.kind, &self.lease);
         let call = match &lease {
             Some(lease) => {
                 Call::Patch(json!({"metadata": {"resourceVersion": lease.version.to_string()}, "spec": spec}))

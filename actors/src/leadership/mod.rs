@@ -1,8 +1,10 @@
 //! Who may write: which process, and within it which pass.
 
+pub(crate) mod claims;
 pub(crate) mod election;
 pub(crate) mod elector;
 pub(crate) mod fence;
+pub(crate) mod shard;
 
 use std::time::Duration;
 

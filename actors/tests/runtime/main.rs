@@ -29,6 +29,7 @@ mod reconcilers;
 mod restores;
 mod root_access;
 mod roots;
+mod shards;
 mod stale_views;
 mod status;
 mod supervision;
@@ -98,6 +99,7 @@ const MODULES: &[&[Scenario]] = &[
     restores::SCENARIOS,
     root_access::SCENARIOS,
     roots::SCENARIOS,
+    shards::SCENARIOS,
     stale_views::SCENARIOS,
     status::SCENARIOS,
     supervision::SCENARIOS,

@@ -28,6 +28,7 @@ crate::scenarios! {
         a_successor_with_a_stale_cache_frees_no_slot,
         losing_the_record_frees_no_slot,
         losing_the_record_voids_approvals,
+        an_approval_counts_while_the_plan_waits,
         two_runtimes_without_a_lease_share_one_budget,
         a_record_that_cannot_be_stored_grants_nothing_and_says_so,
         a_removed_tree_leaves_its_turn_to_pruning,
@@ -300,6 +301,17 @@ async fn losing_the_record_frees_no_slot(world: World) {
     world.edit(all("a", 3)).await;
     sleep(seconds(600)).await;
     assert_eq!(world.values("abc").await, [3, 1, 2]);
+}
+
+async fn an_approval_counts_while_the_plan_waits(world: World) {
+    let _running = world.rolling(all("a", 1), 1, APPROVED).await;
+    world.edit(all("a", 2)).await;
+    let token = world.token("a").await;
+    world.patch::<Grove>(GROVE, json!({"spec": {"needs": "absent"}})).await;
+    world.reaches("PlanPending").await;
+    assert_eq!(world.value("a").await, Some(1));
+    world.approve(&token).await;
+    world.grown("a", 2).await;
 }
 
 async fn losing_the_record_voids_approvals(world: World) {

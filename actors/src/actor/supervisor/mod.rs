@@ -6,6 +6,7 @@
 mod children;
 mod effect;
 pub(super) mod plan;
+mod releases;
 mod rollout;
 mod root;
 mod state;
@@ -16,7 +17,10 @@ mod triggers;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use self::root::{Root, Surroundings};
+use self::{
+    releases::Releases,
+    root::{Root, Surroundings},
+};
 use super::{
     aggregator::Aggregator,
     mailbox::{Actor, ActorId, Crash, Mailbox},
@@ -26,7 +30,7 @@ use super::{
 use crate::{
     Controller, Handle, Key, Pacing, Watch,
     cache::{Cache, Change, Subscriber, Topic},
-    leadership::Leadership,
+    leadership::{Leadership, claims::Claims},
     object::Kind,
     scope::{ControllerScope, RootId, Scope, Services},
 };
@@ -39,6 +43,8 @@ pub(crate) struct Registered<C> {
     pub(crate) controller: Arc<C>,
     pub(crate) name: Arc<str>,
     pub(crate) watches: Arc<[Watch]>,
+    /// Those of the roots that have left its shard.
+    pub(crate) leaving: Vec<Watch>,
     pub(crate) pacing: Pacing,
     pub(crate) handle: Handle,
 }
@@ -65,6 +71,7 @@ pub(crate) async fn supervise<C: Controller>(
             name: registered.name.clone(),
             watches: registered.watches.clone(),
             shares_root_kind,
+            claims: Claims::new(&services, &registered.name),
             confirm: Box::new(move |root, reply| supervisor.send((root, SupervisorMessage::Confirm(reply)))),
         };
         let error = Supervisor::run(&registered, Arc::new(scope), &running.0).await.err();
@@ -79,6 +86,7 @@ struct Supervisor<C: Controller> {
     /// Those that hold the roots.
     caches: Arc<[Arc<Cache>]>,
     roots: HashMap<Key, Box<Root<C>>>,
+    releases: Releases,
     around: Surroundings<C>,
     aggregator: Option<ActorId>,
 }
@@ -101,7 +109,10 @@ impl<C: Controller> Supervisor<C> {
             next_revision: 0,
             actors: HashMap::new(),
         };
-        let supervisor = Self { scope, caches: caches.clone(), roots: HashMap::new(), around, aggregator: None };
+        let leaving = services.root_caches(&registered.leaving);
+        let releases = Releases::new(leaving.clone());
+        let supervisor =
+            Self { scope, caches: caches.clone(), roots: HashMap::new(), releases, around, aggregator: None };
         let (_, ended) = mailbox.spawn(supervisor, None).await?;
 
         let subscriber = Subscriber::new(&services.caches.index, || ());
@@ -110,7 +121,7 @@ impl<C: Controller> Supervisor<C> {
             false
         };
         subscriber.subscribe(Topic::Kind(services.caches.id(&kind)), Some(Arc::new(announce)));
-        for root in caches.iter().flat_map(|cache| cache.store.read().candidates(None, None)) {
+        for root in caches.iter().chain(&leaving).flat_map(|cache| cache.store.read().candidates(None, None)) {
             mailbox.send((RootId::of(&root), SupervisorMessage::RootChanged));
         }
         tokio::select! {
@@ -126,9 +137,13 @@ impl<C: Controller> Supervisor<C> {
         Ok(())
     }
 
-    /// Starts on the root that the caches hold under `key`, if there is one.
+    /// Starts on the root that the caches hold under `key`. If there is none, it may have left the shard.
     fn admit(&mut self, key: &Key) -> Option<RootId> {
-        let (cache, record) = self.caches.iter().find_map(|cache| Some((cache, cache.get(key)?)))?;
+        let Some((cache, record)) = self.caches.iter().find_map(|cache| Some((cache, cache.get(key)?))) else {
+            self.releases.update(&self.scope, key);
+            return None;
+        };
+        self.releases.forget(key);
         let root = Root::new(Scope::new(self.scope.clone(), cache.clone(), RootId::of(&record)), &self.around);
         Some(self.roots.entry(key.clone()).or_insert(Box::new(root)).scope.id())
     }
@@ -180,7 +195,9 @@ impl<C: Controller> Actor for Supervisor<C> {
 fn announce<C: Controller>(peers: &Peers<C>, change: &Change) {
     let Some(root) = change.new.as_ref().or(change.old.as_ref()) else { return };
     let states = change.old.as_ref().zip(change.new.as_ref());
-    if !states.is_some_and(|(old, new)| old.same_intent(new)) {
+    // The release of a root that has left the shard names its version. Those are cached without a body.
+    let may_be_leaving = root.trimmed && root.body().is_empty();
+    if may_be_leaving || !states.is_some_and(|(old, new)| old.same_intent(new)) {
         peers.supervisor.send((RootId::of(root), SupervisorMessage::RootChanged));
     }
     if change.new.is_some() && states.is_none_or(|(old, new)| old.status() != new.status()) {

@@ -14,6 +14,7 @@ use crate::{
     },
     cache::{Record, Subscriber},
     error::panic_text,
+    leadership::claims::Claimed,
     observe::events,
     rollout::APPROVAL_PREFIX,
     scope::Scope,
@@ -24,11 +25,19 @@ pub(super) async fn plan_root<C: Controller>(
     scope: &Arc<Scope>,
     subscriber: Arc<Subscriber>,
     check_claim: bool,
+    was_claimed: bool,
 ) -> PlanOutcome<C> {
     let mut outcome = PlanOutcome { watch_failing: scope.services.caches.any_failing(), ..PlanOutcome::nothing() };
     // Until it has been listed again after a restore, the cache holds roots that the cluster may no longer have.
     if scope.cache.synced().await.is_err() {
         return PlanOutcome { retry: true, ..outcome };
+    }
+    if let Some(claims) = &scope.controller.claims {
+        match claims.hold(scope, was_claimed).await {
+            Claimed::Held => outcome.claimed = true,
+            Claimed::Awaited(delay) => return PlanOutcome { awaited: Some(delay), ..outcome },
+            Claimed::Undecided => return PlanOutcome { retry: true, ..outcome },
+        }
     }
     let Some(whole) = scope.root() else { return outcome };
     let record = Arc::new(whole.without_status());

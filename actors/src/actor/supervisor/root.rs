@@ -41,12 +41,23 @@ pub(super) struct Root<C: Controller> {
     /// Its turns, if its plan has a budget.
     rollout: Option<Box<Rollout>>,
     elsewhere: bool,
+    /// The last plan found this shard's claim on it.
+    claimed: bool,
 }
 
 impl<C: Controller> Root<C> {
     pub(super) fn new(scope: Arc<Scope>, around: &Surroundings<C>) -> Self {
         let state = RootState::new(around.next_revision, scope.services.config.max_backoff);
-        Self { scope, state, trees: Vec::new(), subscriber: None, task: None, rollout: None, elsewhere: false }
+        Self {
+            scope,
+            state,
+            trees: Vec::new(),
+            subscriber: None,
+            task: None,
+            rollout: None,
+            elsewhere: false,
+            claimed: false,
+        }
     }
 
     /// Returns whether the root is still needed.
@@ -62,6 +73,7 @@ impl<C: Controller> Root<C> {
             }
             SupervisorMessage::Planned(_) | SupervisorMessage::RootGone => {
                 self.task = None;
+                self.claimed = matches!(&message, SupervisorMessage::Planned(outcome) if outcome.claimed);
                 self.subscriber.take_if(|subscriber| subscriber.is_empty());
                 message
             }
@@ -164,7 +176,7 @@ impl<C: Controller> Root<C> {
     }
 
     fn plan(&mut self, peers: Arc<Peers<C>>, check_claim: bool) {
-        let scope = self.scope.clone();
+        let (scope, claimed) = (self.scope.clone(), self.claimed);
         let subscriber = self.subscriber.get_or_insert_with(|| {
             let (supervisor, root) = (peers.supervisor.clone(), scope.id());
             let replan = move || supervisor.send((root.clone(), SupervisorMessage::RootChanged));
@@ -173,7 +185,7 @@ impl<C: Controller> Root<C> {
         let subscriber = subscriber.clone();
         let span = tracing::info_span!(parent: None, "plan", kind = &*scope.kind().name, root = %scope.key);
         let plan = async move {
-            let planning = Box::pin(plan_root(&*peers.controller, &scope, subscriber.clone(), check_claim));
+            let planning = Box::pin(plan_root(&*peers.controller, &scope, subscriber.clone(), check_claim, claimed));
             let outcome =
                 AssertUnwindSafe(planning).catch_unwind().await.unwrap_or_else(|panic| super::plan::panicked(&*panic));
             subscriber.end_pass();

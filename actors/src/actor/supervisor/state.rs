@@ -120,8 +120,19 @@ impl<C: Controller> RootState<C> {
         let Planning::Running { waiting, next } = &mut self.planning else { return };
         let (waiting, next) = (std::mem::take(waiting), next.take());
         self.planning = Planning::Idle;
-        let PlanOutcome { mut root, mut jobs, prunes, kept, rollout, elsewhere, retry, unconfirmed, watch_failing } =
-            outcome;
+        let PlanOutcome {
+            mut root,
+            mut jobs,
+            prunes,
+            kept,
+            rollout,
+            elsewhere,
+            retry,
+            awaited,
+            unconfirmed,
+            watch_failing,
+            ..
+        } = outcome;
 
         // The aggregator may not have read the first plan's before this one replaces it.
         if let Some((new, old)) = root.as_mut().zip(self.planned.as_ref()) {
@@ -136,7 +147,7 @@ impl<C: Controller> RootState<C> {
         }
         let delay = match &root {
             Some(root) => self.backoff.after(&root.step),
-            None => retry.then(|| self.backoff.next()),
+            None => awaited.or_else(|| retry.then(|| self.backoff.next())),
         };
         self.planned = root.map(Arc::new);
         self.set_claim(elsewhere, effects);
