@@ -64,7 +64,14 @@ pub(super) fn patched(call: &Call, mut object: Value) -> Result<Value, Refusal> 
     match call.content_type.as_str() {
         MERGE => json_patch::merge(&mut object, &call.json()?),
         JSON => {
-            json_patch::patch(&mut object, &call.json::<json_patch::Patch>()?).map_err(|it| Refusal::new(422, it))?
+            for operation in call.json::<json_patch::Patch>()?.0 {
+                // Unlike the RFC, the server takes an absent member for null, and kube's `finalizer` relies on that.
+                let holds_by_absence = matches!(&operation, json_patch::PatchOperation::Test(test)
+                    if test.value.is_null() && object.pointer(test.path.as_str()).is_none());
+                if !holds_by_absence {
+                    json_patch::patch(&mut object, &[operation]).map_err(|it| Refusal::new(422, it))?;
+                }
+            }
         }
         _ => {
             let accepted = format!("accepted media types include: {JSON}, {MERGE}, {APPLY_PATCH}");
