@@ -92,7 +92,7 @@
 //!   disruptive write needs, across restarts and failovers too.
 //! - **Retries.** The [`Stop`] that ends a pass says when the next one runs. Nothing polls.
 //!
-//! `docs/embedding.md` in the repository has them in full, and a comparison with kube's `Controller`.
+//! In the repository, `docs/runtime.md` has them in full, and `docs/embedding.md` is a tutorial.
 
 mod actor;
 mod cache;
