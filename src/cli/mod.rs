@@ -1,5 +1,6 @@
 //! The `coppice` command. Its flags are the interface; nothing here is for other crates.
 
+mod approve;
 mod bind_address;
 mod completions;
 mod connect;
@@ -49,6 +50,8 @@ enum Command {
     Gather(gather::Command),
     /// Print a shell's completion script
     Completions(completions::Command),
+    /// Let a pool's reboot go that waits for an approval, and show what it reboots
+    Approve(approve::Command),
 }
 
 /// Runs the command line of this process.
@@ -65,6 +68,7 @@ pub fn main() -> ExitCode {
                 Some(Command::Plan(command)) => command.run().await,
                 Some(Command::Gather(command)) => command.run().await,
                 Some(Command::Completions(command)) => command.run(),
+                Some(Command::Approve(command)) => command.run().await,
                 None => run::run(cli.flags).await,
             }
         });

@@ -71,6 +71,14 @@ impl Holders {
     pub(crate) fn explain(&self, step: &Step, waits: &[TurnSummary]) -> Option<Step> {
         let Step::Ongoing { reason, message, after } = step else { return None };
         let queued = waits.iter().find(|wait| wait.state == TurnState::Queued && reason == super::WAITING)?;
+        // It has been granted, and is being recorded.
+        if self
+            .held
+            .iter()
+            .any(|held| (held.budget, &held.name, &held.covers) == (queued.budget, &queued.name, &queued.covers))
+        {
+            return None;
+        }
         let (_, cause) = self.causes.iter().find(|(budget, cause)| *budget == queued.budget && !cause.is_empty())?;
         Some(Step::Ongoing { reason: reason.clone(), message: format!("{message}: {cause}"), after: *after })
     }

@@ -19,7 +19,7 @@ use self::{
 use crate::{
     cli::{
         escape, input,
-        output::Outcome,
+        output::{Outcome, counted},
         signal::shutdown_signal,
         table::{Overview, Phase, Screen, TICK},
     },
@@ -153,16 +153,14 @@ impl Show {
         overview: &mut Overview,
         mut story: Option<Story>,
     ) -> Result<(), DemoError> {
-        for line in story.iter().flat_map(Story::opening) {
-            self.say(line)?;
-        }
+        story.iter().try_for_each(|story| self.say(&story.opening()))?;
         let mut watchdog = obstacle::Watchdog::new(story.is_none(), stage.groups);
         loop {
             if self.refresh(stage, overview).await? {
                 watchdog.reset();
             }
             while let Some(story) = &mut story
-                && let Some(line) = story.advance(overview, &stage.client).await?
+                && let Some(line) = story.advance(overview, stage).await?
             {
                 self.say(&line)?;
             }
@@ -185,8 +183,4 @@ impl Show {
         };
         Ok(format!("{trees} Available after {seconds:.1} s. {reboots}."))
     }
-}
-
-fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

@@ -10,7 +10,10 @@ use kube::{
     api::{Patch, PatchParams},
 };
 use serde_json::{Value, json};
-use tokio::{sync::watch, task::JoinSet};
+use tokio::{
+    sync::watch,
+    task::{AbortHandle, JoinSet},
+};
 
 use super::error::DemoError;
 use crate::{
@@ -39,9 +42,9 @@ pub(super) struct Input {
 pub(super) struct Stage {
     pub(super) client: Client,
     pub(super) groups: usize,
-    operator: Handle,
+    operator: (Handle, AbortHandle),
     snapshots: watch::Receiver<Snapshot>,
-    _tasks: JoinSet<()>,
+    tasks: JoinSet<()>,
     cluster: Cluster,
 }
 
@@ -59,19 +62,21 @@ impl Stage {
 
         let mut machines = Runtime::new(cluster.client());
         simulated::add_to(&mut machines, timings());
-        let mut settings = Settings::new(Platform::OpenShift, NAMESPACE);
-        settings.version = Some(crate::PlatformVersion(OPENSHIFT));
-        let mut runtime = Runtime::new(cluster.client());
-        let operator = crate::add_to(&mut runtime, settings);
 
         let (sender, snapshots) = watch::channel(Snapshot::default());
         let following = table::follow(cluster.client(), sender);
         let mut tasks = JoinSet::new();
         tasks.spawn(machines.run(pending()));
-        tasks.spawn(runtime.run(pending()));
+        let operator = start_operator(cluster.client(), &mut tasks);
         tasks.spawn(async { match following.await {} });
         let groups = resource["spec"]["nodeGroups"].as_array().map_or(0, Vec::len);
-        Ok(Self { client: cluster.client(), groups, operator, snapshots, _tasks: tasks, cluster })
+        Ok(Self { client: cluster.client(), groups, operator, snapshots, tasks, cluster })
+    }
+
+    /// Ends the operator as SIGKILL would, and starts another.
+    pub(super) fn replace_operator(&mut self) {
+        self.operator.1.abort();
+        self.operator = start_operator(self.cluster.client(), &mut self.tasks);
     }
 
     /// Waits for the resource to change.
@@ -86,7 +91,7 @@ impl Stage {
         overview.exporter_image = None;
         if overview.trees.is_empty() && overview.condition.is_some() {
             // The status is too large for its lists.
-            let trees = self.operator.snapshot().into_iter();
+            let trees = self.operator.0.snapshot().into_iter();
             overview.trees = trees.filter_map(|tree| Some(row(&tree.tree, &tree.step?))).collect();
         }
         overview
@@ -101,6 +106,13 @@ impl Stage {
              {kubectl} get numaresop,mcp,nodes\n  {kubectl} edit numaresop\n  coppice status"
         ))
     }
+}
+
+fn start_operator(client: Client, tasks: &mut JoinSet<()>) -> (Handle, AbortHandle) {
+    let mut settings = Settings::new(Platform::OpenShift, NAMESPACE);
+    settings.version = Some(crate::PlatformVersion(OPENSHIFT));
+    let mut runtime = Runtime::new(client);
+    (crate::add_to(&mut runtime, settings), tasks.spawn(runtime.run(pending())))
 }
 
 /// Creates what `coppice plan` detects the platform and its version by.

@@ -1,115 +1,128 @@
 //! The demo's own input, and the admin's moves. Each move waits for a state of the trees, never for a time.
 
-use std::time::Duration;
+use std::collections::BTreeSet;
 
 use kube::{
-    Api, Client,
+    Api,
     api::{Patch, PatchParams},
 };
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::stage::Input;
+use super::stage::{Input, Stage};
 use crate::{
-    api::{
-        machine_config::MachineConfigPool,
-        operator::{NAME, NUMAResourcesOperator},
+    api::operator::{NAME, NUMAResourcesOperator},
+    cli::{
+        approve,
+        table::{Overview, Phase, Row},
     },
-    cli::table::{Overview, Phase},
     simulated::Pool,
 };
 
-const SLOW: &str = "compute";
 const EDITED: &str = "web";
-const PAUSED: &str = "storage";
-const QUICK: &str = "edge";
-/// Beyond the four above, one group in so many has the custom policy.
+const FIRST: &str = "edge";
+/// Its reboot is approved when all else is done.
+const LAST: &str = "storage";
+/// Each pool with its nodes, and whether it gets the custom policy.
+const POOLS: [(&str, usize, bool); 4] = [("compute", 6, true), (EDITED, 3, false), (LAST, 4, true), (FIRST, 4, true)];
+/// Beyond those, one group in so many has the custom policy.
 const CUSTOM_EVERY: usize = 10;
 
 pub(super) struct Story {
     groups: Vec<Value>,
-    next: Act,
+    budget: usize,
+    edit: Edit,
+    /// The tokens that have been approved, and the pools during whose reboot the operator has been killed.
+    done: BTreeSet<String>,
 }
 
 #[derive(Clone, Copy)]
-enum Act {
-    Edit,
-    AwaitEdit { generation: Option<i64>, since: Instant },
-    Resume,
+enum Edit {
+    Due,
+    Made { generation: Option<i64>, at: Instant },
     Over,
 }
 
 pub(super) fn input(trees: usize) -> (Input, Story) {
-    let cast = [
-        (SLOW, Pool::new(SLOW, 10).reboot_time(Duration::from_secs(1)), true),
-        (EDITED, Pool::new(EDITED, 3), false),
-        (PAUSED, Pool::new(PAUSED, 4).paused(), true),
-        (QUICK, Pool::new(QUICK, 4).max_unavailable("50%"), true),
-    ];
-    let extras = (cast.len() + 1..).map(|number| {
-        let name = format!("pool-{number}");
-        (name.clone(), Pool::new(name, 1), number % CUSTOM_EVERY == 0)
-    });
+    let extras = (POOLS.len() + 1..).map(|number| (format!("pool-{number}"), 1, number % CUSTOM_EVERY == 0));
     let (mut scenery, mut groups) = (Vec::new(), Vec::new());
-    for (name, pool, custom) in cast.map(|it| (it.0.to_owned(), it.1, it.2)).into_iter().chain(extras).take(trees) {
-        scenery.extend(pool.objects());
+    for (name, nodes, custom) in POOLS.map(|it| (it.0.to_owned(), it.1, it.2)).into_iter().chain(extras).take(trees) {
+        scenery.extend(Pool::new(&name, nodes).objects());
         groups.push(match custom {
             true => json!({"poolName": name, "annotations": {"config.node.openshift-kni.io/selinux-policy": "custom"}}),
             false => json!({"poolName": name}),
         });
     }
+    // However many pools there are, they take about four waves.
+    let budget = trees.div_ceil(4 * CUSTOM_EVERY);
+    let approval = if trees <= POOLS.len() { "Manual" } else { "Automatic" };
+    let spec =
+        json!({"nodeGroups": groups, "rollout": {"maxRebootingPools": budget, "order": [FIRST], "approval": approval}});
     let NUMAResourcesOperator { api_version, kind, .. } = NUMAResourcesOperator::default();
-    let resource =
-        json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": NAME}, "spec": {"nodeGroups": groups}});
-    (Input { scenery, resource, notes: Vec::new() }, Story { groups, next: Act::Edit })
+    let resource = json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": NAME}, "spec": spec});
+    let edit = if trees > 1 { Edit::Due } else { Edit::Over };
+    (Input { scenery, resource, notes: Vec::new() }, Story { groups, budget, edit, done: BTreeSet::new() })
 }
 
 impl Story {
-    fn has(&self, pool: &str) -> bool {
-        self.groups.iter().any(|group| group["poolName"] == pool)
-    }
-
-    pub(super) fn opening(&self) -> Option<&'static str> {
-        self.has(PAUSED).then_some("An SELinux policy needs reboots. compute is slow, storage is paused.")
+    pub(super) fn opening(&self) -> String {
+        let pools = self.groups.iter().filter(|group| group["annotations"].is_object()).count();
+        format!("An SELinux policy reboots {pools} of the pools. spec.rollout lets {} go at a time.", self.budget)
     }
 
     pub(super) fn is_over(&self) -> bool {
-        matches!(self.next, Act::Over)
+        matches!(self.edit, Edit::Over)
     }
 
     /// Makes the next move if its moment has come, and tells of it.
-    pub(super) async fn advance(&mut self, now: &Overview, client: &Client) -> Result<Option<String>, kube::Error> {
-        let row = |pool: &str| now.trees.iter().find(|row| row.name == pool);
-        let is = |pool, phase| row(pool).is_some_and(|row| row.phase == phase);
-        let params = PatchParams::default();
-        let (next, line) = match self.next {
-            Act::Edit if !self.has(EDITED) => (Act::Over, None),
-            Act::Edit if is(EDITED, Phase::Available) && (!self.has(QUICK) || is(QUICK, Phase::Available)) => {
+    pub(super) async fn advance(&mut self, now: &Overview, stage: &mut Stage) -> Result<Option<String>, kube::Error> {
+        let is_last_due = now.trees.iter().all(|row| row.name == LAST || row.phase == Phase::Available);
+        let mut due = now.turns.clone();
+        due.retain(|turn| turn.name != LAST || is_last_due);
+        due.retain(|turn| turn.approval.as_ref().is_some_and(|it| !self.done.contains(&it.token)));
+        // They are approved together, so that the order decides.
+        if !due.is_empty() && now.trees.iter().all(|row| row.phase != Phase::Pending) {
+            approve::annotate(&due, &stage.client).await?;
+            self.done.extend(due.iter().flat_map(|turn| &turn.approval).map(|it| it.token.clone()));
+            let pools: Vec<_> = due.into_iter().map(|turn| turn.name).collect();
+            return Ok(Some(format!("The admin runs: coppice approve {}", pools.join(" "))));
+        }
+        let rebooting = now.trees.iter().find(|row| row.phase == Phase::Rebooting);
+        let is_half_way = |row: &&Row| row.progress.is_some_and(|nodes| 2 * nodes.done >= nodes.total);
+        if let Some(row) =
+            rebooting.filter(is_half_way).filter(|row| self.groups.len() <= POOLS.len() && row.name != LAST)
+            && self.done.insert(row.name.clone())
+        {
+            stage.replace_operator();
+            return Ok(Some(format!("The operator is killed. Its successor knows that {} has the turn.", row.name)));
+        }
+        self.edit(now, rebooting, stage).await
+    }
+
+    async fn edit(
+        &mut self,
+        now: &Overview,
+        rebooting: Option<&Row>,
+        stage: &Stage,
+    ) -> Result<Option<String>, kube::Error> {
+        let is_available = now.trees.iter().any(|row| row.name == EDITED && row.phase == Phase::Available);
+        match self.edit {
+            Edit::Due if is_available && (rebooting.is_some() || now.is_available()) => {
                 for group in self.groups.iter_mut().filter(|group| group["poolName"] == EDITED) {
                     group["config"] = json!({"infoRefreshPeriod": "30s"});
                 }
-                let (since, patch) = (Instant::now(), Patch::Merge(json!({"spec": {"nodeGroups": self.groups}})));
-                let edited = Api::<NUMAResourcesOperator>::all(client.clone()).patch(NAME, &params, &patch).await?;
-                let line = format!("The admin edits {EDITED}: infoRefreshPeriod is now 30s.");
-                (Act::AwaitEdit { generation: edited.metadata.generation, since }, Some(line))
+                let (at, patch) = (Instant::now(), Patch::Merge(json!({"spec": {"nodeGroups": self.groups}})));
+                let roots = Api::<NUMAResourcesOperator>::all(stage.client.clone());
+                let generation = roots.patch(NAME, &PatchParams::default(), &patch).await?.metadata.generation;
+                self.edit = Edit::Made { generation, at };
+                Ok(Some(format!("The admin edits {EDITED}: infoRefreshPeriod is now 30s.")))
             }
-            Act::AwaitEdit { generation, since }
-                if now.observed_generation >= generation && is(EDITED, Phase::Available) =>
-            {
-                let slow = row(SLOW).filter(|row| row.phase == Phase::Rebooting);
-                let meanwhile = slow.map(|_| format!(", without waiting for {SLOW}")).unwrap_or_default();
-                let line =
-                    format!("{EDITED} rolled the edit out in {:.1} s{meanwhile}.", since.elapsed().as_secs_f64());
-                (if self.has(PAUSED) { Act::Resume } else { Act::Over }, Some(line))
+            Edit::Made { generation, at } if is_available && now.observed_generation >= generation => {
+                self.edit = Edit::Over;
+                let meanwhile = rebooting.map(|row| format!(", while {} reboots", row.name)).unwrap_or_default();
+                Ok(Some(format!("{EDITED} rolled the edit out in {:.1} s{meanwhile}.", at.elapsed().as_secs_f64())))
             }
-            Act::Resume if is(PAUSED, Phase::Paused) => {
-                let patch = Patch::Merge(json!({"spec": {"paused": false}}));
-                Api::<MachineConfigPool>::all(client.clone()).patch(PAUSED, &params, &patch).await?;
-                (Act::Over, Some(format!("The admin resumes {PAUSED}.")))
-            }
-            waiting => (waiting, None),
-        };
-        self.next = next;
-        Ok(line)
+            _ => Ok(None),
+        }
     }
 }

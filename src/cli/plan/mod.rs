@@ -19,6 +19,7 @@ mod report;
 mod target;
 mod text;
 mod unknown;
+mod waves;
 
 use std::{
     io::{self, Write},

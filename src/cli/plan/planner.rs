@@ -22,6 +22,7 @@ use super::{
     refusals,
     report::Report,
     unknown::{self, Unknown},
+    waves,
 };
 use crate::{
     Platform, Settings,
@@ -106,6 +107,9 @@ pub(super) async fn plan(
         reboots.unknown.extend(unknown::of(client, other, &pools).await);
     }
     report.set_reboots(reboots);
+    if let Some(operator) = &roots.operator {
+        report.rollout = waves::of(operator, &now.writes, &pools, &report.reboots)?;
+    }
 
     report.later_writes = beyond(&now.writes, resumed.map(|resumed| resumed.writes).unwrap_or_default());
     (report.writes, report.held) = (now.writes, now.held);

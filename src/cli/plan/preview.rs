@@ -8,8 +8,11 @@ use serde::Serialize;
 
 use super::{change::Change, error::PlanError};
 use crate::{
-    api::{PAUSE, is_paused, operator::NUMAResourcesOperator, scheduler::NUMAResourcesScheduler},
-    controllers::{node_groups::Operator, scheduler},
+    api::{PAUSE, is_paused, operator::NUMAResourcesOperator, rollout::Unchecked, scheduler::NUMAResourcesScheduler},
+    controllers::{
+        node_groups::{Operator, rollout},
+        scheduler,
+    },
     platform::cluster::Cluster,
 };
 
@@ -22,7 +25,10 @@ pub(super) struct Roots {
 
 impl Roots {
     pub(super) fn any_paused(&self) -> bool {
-        self.operator.as_ref().is_some_and(is_paused) || self.scheduler.as_ref().is_some_and(is_paused)
+        let mut groups = self.operator.iter().flat_map(|operator| &operator.spec.node_groups);
+        groups.any(|group| group.suspend == Some(Unchecked::Valid(true)))
+            || self.operator.as_ref().is_some_and(is_paused)
+            || self.scheduler.as_ref().is_some_and(is_paused)
     }
 
     pub(super) fn resumed(mut self) -> Self {
@@ -30,6 +36,9 @@ impl Roots {
             self.operator.iter_mut().map(Resource::meta_mut).chain(self.scheduler.iter_mut().map(Resource::meta_mut));
         for annotations in metadata.flat_map(|metadata| &mut metadata.annotations) {
             annotations.remove(PAUSE);
+        }
+        for group in self.operator.iter_mut().flat_map(|operator| &mut operator.spec.node_groups) {
+            group.suspend.take_if(|suspend| *suspend == Unchecked::Valid(true));
         }
         self
     }
@@ -79,7 +88,8 @@ impl Preview {
             if let Step::Failed { retry: Retry::WithBackoff, .. } = step {
                 return Err(PlanError::Incomplete { tree: format!("{kind} {tree}"), problem: message });
             }
-            let tree = (tree != "(plan)").then_some(tree);
+            let is_whole = tree == "(plan)" || [rollout::INVALID, rollout::PRUNED].contains(&step.reason());
+            let tree = (!is_whole).then_some(tree);
             self.held.push(Held { kind: kind.to_string(), tree, failed: step.is_failed(), reason, message });
         }
         self.writes.extend(preview.writes.into_iter().map(Change::of_write));

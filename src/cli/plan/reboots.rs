@@ -132,7 +132,7 @@ impl<'a> Configs<'a> {
     }
 }
 
-fn is_machine_config(change: &Change) -> bool {
+pub(super) fn is_machine_config(change: &Change) -> bool {
     change.kind == "MachineConfig"
 }
 

@@ -8,6 +8,7 @@ use super::{
     preview::Held,
     reboots::{Reboot, Reboots},
     unknown::Unknown,
+    waves::Rollout,
 };
 use crate::{Settings, api::status::ExporterImage};
 
@@ -27,6 +28,8 @@ pub(super) struct Report {
     pub(super) reboots: Vec<Reboot>,
     /// Those of the pools that are not paused.
     pub(super) rebooted_nodes: u64,
+    /// When those come, if `spec.rollout` has a say.
+    pub(super) rollout: Option<Rollout>,
     pub(super) pods: Vec<Pods>,
     pub(super) held: Vec<Held>,
     /// What follows once every pool and the resources are resumed.

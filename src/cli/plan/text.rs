@@ -12,8 +12,9 @@ use super::{
     reboots::Reboot,
     report::Report,
     unknown::Unknown,
+    waves::{Rollout, Wave},
 };
-use crate::cli::escape;
+use crate::cli::{escape, output::counted};
 
 /// Longer values are cut, and so are longer lists of one object's changes. `-o json` has them whole.
 const WIDTH: usize = 100;
@@ -43,6 +44,7 @@ pub(super) fn of(report: &Report) -> String {
     let when = |pool: &Reboot| if pool.paused { " once it is resumed" } else { " once nothing is paused" };
     let later = report.later_reboots.iter().map(|pool| reboot(pool, when(pool)));
     section("Reboots:", &mut now.chain(later).chain(report.unknown_reboots.iter().map(unknown)));
+    section("Under spec.rollout:", &mut report.rollout.iter().flat_map(rollout));
     let consequence = report.held.iter().any(|held| held.reason == INVALID_GROUP.0).then(|| INVALID_GROUP.1.into());
     section("Held back:", &mut report.held.iter().map(held).chain(consequence));
     lines.extend([String::new(), summary(report)]);
@@ -58,12 +60,8 @@ fn summary(report: &Report) -> String {
         (true, true) => "The operator would write nothing yet.".into(),
         (false, _) => format!("{create} to create, {change} to change, {delete} to delete."),
     };
-    let size = |nodes, reboots: &mut dyn Iterator<Item = &Reboot>| {
-        format!(
-            "{} in {}",
-            counted(nodes, "node"),
-            counted(reboots.filter(|pool| pool.nodes > 0).count() as u64, "pool")
-        )
+    let size = |nodes: u64, reboots: &mut dyn Iterator<Item = &Reboot>| {
+        format!("{} in {}", counted(nodes, "node"), counted(reboots.filter(|pool| pool.nodes > 0).count(), "pool"))
     };
     let now = size(report.rebooted_nodes, &mut report.reboots.iter().filter(|pool| !pool.paused));
     let when = match report.later_reboots.iter().all(|pool| pool.paused) {
@@ -84,10 +82,6 @@ fn summary(report: &Report) -> String {
     };
     let held = (!report.held.is_empty()).then(|| format!(" {} held back.", report.held.len()));
     format!("{writes} {reboots}{}", held.unwrap_or_default())
-}
-
-fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 fn change(change: &Change) -> Vec<String> {
@@ -140,7 +134,24 @@ fn pods(Pods { effect, kind, name, count }: &Pods) -> String {
 }
 
 fn reboot(Reboot { pool, nodes, machine_configs, .. }: &Reboot, when: &str) -> String {
-    format!("pool {pool}: {}{when}, for {}", counted((*nodes).into(), "node"), machine_configs.join(", "))
+    format!("pool {pool}: {}{when}, for {}", counted(*nodes, "node"), machine_configs.join(", "))
+}
+
+fn rollout(Rollout { max_rebooting_pools, approvals, window_opens_at, updating, waves }: &Rollout) -> Vec<String> {
+    let wave = |(Wave { pools, nodes, alone, .. }, number): (&Wave, usize)| {
+        let pools = pools.iter().map(String::as_str).collect::<Vec<_>>().join(", ");
+        let alone = if *alone { "; more than maxRebootingPools, so it goes alone" } else { "" };
+        format!("wave {number}: {} in {pools}{alone}", counted(*nodes, "node"))
+    };
+    let mut lines: Vec<_> = waves.iter().zip(1..).map(wave).collect();
+    if max_rebooting_pools.is_some() && !updating.is_empty() {
+        lines.push(format!("these are updating now, and may hold the first slots: {}", updating.join(", ")));
+    }
+    if !approvals.is_empty() {
+        lines.push(format!("each waits for its approval: coppice approve {}", approvals.join(" ")));
+    }
+    lines.extend(window_opens_at.iter().map(|time| format!("the next window opens at {:.0}", time.0)));
+    lines
 }
 
 fn unknown(Unknown { pools, cause }: &Unknown) -> String {

@@ -52,7 +52,7 @@ enum Output {
 
 #[derive(Debug, thiserror::Error)]
 #[error("this cluster has no NUMAResourcesOperator named {NAME}")]
-struct Absent;
+pub(super) struct Absent;
 
 impl Command {
     pub(crate) async fn run(self) -> Outcome {

@@ -4,7 +4,10 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use console::{Alignment, Style, measure_text_width, pad_str, style, truncate_str};
 
-use super::overview::{Overview, Phase, Row, VerdictType};
+use super::{
+    overview::{Overview, Phase, Row, VerdictType},
+    turns,
+};
 use crate::cli::escape;
 
 /// With more trees than this, a terminal gets a count for each phase and the slowest trees.
@@ -54,6 +57,11 @@ pub(super) fn lines(overview: &Overview, frame: Frame) -> Vec<String> {
             rows.truncate(room(&lines).clamp(1, SLOWEST));
         }
         lines.extend(table(if summarised { "SLOWEST" } else { "TREE" }, &rows, frame));
+    }
+    if !overview.turns.is_empty() {
+        lines.extend([String::new(), style("  TURNS").dim().to_string()]);
+        let shown = turns::lines(&overview.turns).into_iter().take(frame.height.map_or(usize::MAX, |_| SLOWEST));
+        lines.extend(shown.flat_map(|turn| wrap(&turn, frame.width.saturating_sub(2))).map(|it| format!("  {it}")));
     }
     lines.truncate(height);
     lines.iter().map(|line| cut(line.trim_end(), frame.width)).collect()
@@ -151,7 +159,7 @@ fn table(title: &str, rows: &[&Row], frame: Frame) -> Vec<String> {
 fn colour(phase: Phase) -> Style {
     match phase {
         Phase::Failed | Phase::Degraded => Style::new().red(),
-        Phase::Paused => Style::new().yellow(),
+        Phase::Paused | Phase::Waiting => Style::new().yellow(),
         Phase::Rebooting => Style::new().cyan(),
         Phase::Rolling => Style::new().magenta(),
         Phase::Pending => Style::new(),
@@ -162,7 +170,7 @@ fn colour(phase: Phase) -> Style {
 fn mark(phase: Phase, frame: Frame) -> String {
     let mark = match phase {
         Phase::Failed | Phase::Degraded => "✗",
-        Phase::Paused => "‖",
+        Phase::Paused | Phase::Waiting => "‖",
         Phase::Available => "✓",
         _ => frame.tick.map_or("•", |tick| SPINNER[tick % SPINNER.len()]),
     };

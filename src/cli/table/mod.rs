@@ -6,15 +6,16 @@ mod overview;
 mod screen;
 #[cfg(test)]
 mod tests;
+pub(super) mod turns;
 
 #[cfg(feature = "demo")]
-pub(crate) use self::overview::{Phase, Row};
+pub(crate) use self::overview::Row;
 pub(super) use self::{
     follow::{ReadError, read},
     overview::{Readiness, VerdictType},
 };
 pub(crate) use self::{
     follow::{Snapshot, follow},
-    overview::Overview,
+    overview::{Overview, Phase},
     screen::{Screen, TICK},
 };

@@ -9,6 +9,7 @@ use crate::{
     api::{
         is_paused,
         operator::NUMAResourcesOperator,
+        rollout::TurnStatus,
         status::{Coverage, ExporterImage, OperatorStatus, Progress, TreeState, TreeStatus},
     },
     manifests::exporter_name,
@@ -30,6 +31,7 @@ pub(crate) struct Overview {
     /// Why the rest is less than the whole truth.
     pub(crate) notes: Vec<String>,
     pub(crate) trees: Vec<Row>,
+    pub(crate) turns: Vec<TurnStatus>,
 }
 
 /// Where the resource's present generation stands, by the rules of kstatus.
@@ -82,6 +84,8 @@ pub(crate) enum Phase {
     Failed,
     Degraded,
     Paused,
+    /// For a turn, an approval or a window.
+    Waiting,
     Rebooting,
     Pending,
     Rolling,
@@ -100,7 +104,8 @@ impl Phase {
                 | "MachineConfigPoolImageBuildDegraded",
             ) => Self::Degraded,
             (TreeState::Failed, _) => Self::Failed,
-            (TreeState::Updating, "MachineConfigPoolPaused") => Self::Paused,
+            (TreeState::Updating, "MachineConfigPoolPaused" | "Suspended") => Self::Paused,
+            (TreeState::Updating, "WaitingForTurn" | "WaitingForApproval" | "WaitingForWindow") => Self::Waiting,
             (TreeState::Updating, "MachineConfigPoolIsUpdating") => Self::Rebooting,
             (TreeState::Updating, "DaemonSetIsUpdating") => Self::Rolling,
             (TreeState::Updating, _) => Self::Pending,
@@ -168,6 +173,7 @@ impl Overview {
             exporter_image: status.exporter_image.clone(),
             notes: Vec::new(),
             trees: status.trees.iter().map(Row::of).collect(),
+            turns: status.turns.clone(),
         };
         if overview.is_current() && root.metadata.deletion_timestamp.is_none() {
             overview.readiness = match found {

@@ -12,6 +12,7 @@ use tokio::time::Instant;
 use super::{
     layout::{self, Frame, MAX_ROWS, printable},
     overview::{Overview, Row},
+    turns,
 };
 
 /// How often to call [`Screen::show`], to keep the spinners turning and to follow a resized window.
@@ -146,6 +147,11 @@ pub(super) fn changes(before: &Overview, now: &Overview) -> Vec<String> {
     if !many && before.trees.len() <= MAX_ROWS && now.condition.is_some() {
         let gone = before.trees.iter().filter(|row| old.contains_key(&row.name));
         lines.extend(gone.map(|row| format!("{:width$}  Removed", row.name)));
+    }
+    if !many {
+        // A removed group has no row to tell what it waits for.
+        let has_row = |name: &str| now.trees.iter().any(|row| row.name == name);
+        lines.extend(turns::lines(now.turns.iter().filter(|it| !has_row(&it.name) && !before.turns.contains(it))));
     }
     let counts = layout::counts(now);
     if many && counts != layout::counts(before) {

@@ -37,7 +37,8 @@ pub(super) async fn prune(settings: &Settings, trees: &[Arc<Tree>], cx: &Context
         Box::pin(busy::report_removed(&kept, cx)).await?;
     }
     restart::report_removed(cx);
-    outcome
+    // A preview has no status to tell of a fault.
+    outcome.and(rules.fault().filter(|_| cx.is_preview()).cloned().map_or(Ok(()), Err))
 }
 
 async fn delete_strays(settings: &Settings, kept: &BTreeSet<String>, rules: &Rules, cx: &Context) -> Result<(), Stop> {

@@ -66,12 +66,11 @@ fn verdict(summary: &Summary<'_, Operator>) -> Verdict {
         let counts = counts(&summary.trees);
         [counts.as_str(), detail].into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("; ")
     };
-    // A fault in spec.rollout is told at once, and not when it first holds a change back.
     let fault = match summary.shared.as_ref().map(|shared| shared.tree) {
-        Some(Tree::Shared(shared)) => shared.rules.reboots.stop().or(shared.rules.restarts.stop()).map(Stop::to_step),
+        Some(Tree::Shared(shared)) if !summary.step.is_failed() => shared.rules.fault().map(Stop::to_step),
         _ => None,
     };
-    match fault.as_ref().filter(|fault| fault.is_failed() && !summary.step.is_failed()).unwrap_or(summary.step) {
+    match fault.as_ref().unwrap_or(summary.step) {
         Step::Done => match groups().filter_map(|group| group.objection.as_deref()).collect::<Vec<_>>() {
             objections if objections.is_empty() => Verdict::Available { message: String::new() },
             objections => Verdict::Degraded { reason: INVALID_GROUPS.into(), message: objections.join("\n") },

@@ -51,7 +51,10 @@ impl Group {
         state.memory.has_run = true;
         match (outcome, deferred) {
             (Err(stop), Some(_)) if stop.to_step().is_failed() => Err(stop),
-            (_, Some(wait)) => Err(*wait),
+            (_, Some(wait)) => {
+                state.progress = None;
+                Err(*wait)
+            }
             (outcome, None) => outcome,
         }
     }

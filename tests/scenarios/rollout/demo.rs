@@ -48,15 +48,16 @@ fn assert_tells(ended: &Ended, code: i32, in_order: &[&str]) {
 
 async fn the_demo_tells_its_story_in_plain_lines(_: World) {
     let ended = run(&["demo"], "");
-    let story = ["edge Available", "edits web", "web rolled the edit out", "resumes storage", "storage Available"];
-    assert_tells(&ended, 0, &story);
-    assert_tells(&ended, 0, &["storage Paused", "resumes storage", "=> Available", "✓ compute Available"]);
-    assert_tells(&ended, 0, &["compute Rebooting", "4 trees Available", "18 of 21 nodes rebooted, once each"]);
+    let turns = ["coppice approve compute edge", "edge Rebooting", "killed", "compute Rebooting", "killed"];
+    assert_tells(&ended, 0, &turns);
+    assert_tells(&ended, 0, &["compute Available", "coppice approve storage", "storage Rebooting", "=> Available"]);
+    assert_tells(&ended, 0, &["edits web", "web rolled the edit out", "storage Available", "✓ compute Available"]);
+    assert_tells(&ended, 0, &["4 trees Available", "14 of 17 nodes rebooted, once each"]);
 }
 
 async fn the_demo_runs_on_a_real_server(_: World) {
     let ended = run(&["demo", "--real", "--trees", "2"], "");
-    assert_tells(&ended, 0, &["a real etcd", "edits web", "2 trees Available", "10 of 13 nodes rebooted, once each"]);
+    assert_tells(&ended, 0, &["a real etcd", "edits web", "2 trees Available", "6 of 9 nodes rebooted, once each"]);
 }
 
 async fn a_kept_cluster_serves_until_it_is_interrupted(_: World) {

@@ -23,7 +23,7 @@ use crate::{
 };
 
 /// Whether a pool's own spec and status show that its nodes are to move.
-pub(super) fn is_behind(pool: &MachineConfigPool) -> bool {
+pub(crate) fn is_behind(pool: &MachineConfigPool) -> bool {
     let status = &pool.status;
     !pool.spec.paused
         && status.machine_count > 0

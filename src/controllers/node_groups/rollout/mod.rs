@@ -1,7 +1,7 @@
 //! `spec.rollout`: when pools reboot and exporters restart. The runtime hands out the turns.
 
-pub(super) mod busy;
-pub(super) mod reboot;
+pub(crate) mod busy;
+pub(crate) mod reboot;
 pub(super) mod record;
 pub(super) mod restart;
 pub(crate) mod rules;
@@ -22,8 +22,8 @@ pub(super) const FOR_TURN: &str = "WaitingForTurn";
 pub(super) const FOR_APPROVAL: &str = "WaitingForApproval";
 pub(super) const FOR_WINDOW: &str = "WaitingForWindow";
 /// The reason of a change that is held because `spec.rollout` is malformed, or because a CRD has dropped it.
-pub(super) const INVALID: &str = "InvalidRollout";
-pub(super) const PRUNED: &str = "RolloutPruned";
+pub(crate) const INVALID: &str = "InvalidRollout";
+pub(crate) const PRUNED: &str = "RolloutPruned";
 
 /// Tells the runtime what of a group is disrupted at the end of its pass, which ends its other turns.
 pub(super) async fn report(

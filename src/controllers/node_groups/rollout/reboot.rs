@@ -39,9 +39,10 @@ pub(crate) async fn ask<'a>(
     edit: &'a Edit,
     cx: &Context,
 ) -> Result<Result<Permission<'a>, Stop>, Stop> {
+    // A preview shows a reboot that waits as a reboot.
     let rules = match gate {
         Gate::Turn(rules) if !cx.is_preview() => rules,
-        Gate::Closed(stop) if !cx.is_preview() || stop.to_step().is_failed() => return Ok(Err(stop.clone())),
+        Gate::Closed(stop) if !cx.is_preview() => return Ok(Err(stop.clone())),
         _ => return Ok(Ok(Permission { pool, edit, granted: None })),
     };
     let mut selecting = Vec::new();

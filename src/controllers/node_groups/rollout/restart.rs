@@ -9,6 +9,7 @@ use crate::{controllers::node_groups::exporters::is_ready, manifests::exporter_n
 /// Asks to restart the exporters of `pool`, and with them its group's. The inner error is what that waits for.
 pub(crate) async fn ask(gate: &Gate<usize>, pool: &str, cx: &Context) -> Result<Result<(), Stop>, Stop> {
     match gate {
+        _ if cx.is_preview() => return Ok(Ok(())),
         Gate::Open => return Ok(Ok(())),
         Gate::Closed(stop) => return Ok(Err(stop.clone())),
         Gate::Turn(_) => {}

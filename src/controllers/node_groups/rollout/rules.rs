@@ -48,7 +48,7 @@ impl<T> Gate<T> {
         matches!(self, Self::Open)
     }
 
-    pub(crate) fn stop(&self) -> Option<&Stop> {
+    fn stop(&self) -> Option<&Stop> {
         if let Self::Closed(stop) = self { Some(stop) } else { None }
     }
 }
@@ -72,6 +72,11 @@ impl Rules {
             while_paused: Some(while_paused.ok().flatten().copied().unwrap_or(WhilePaused::Hold)),
         };
         (rules, order.ok().flatten().map_or(&[], Vec::as_slice))
+    }
+
+    /// What is wrong with them. It is told at once, and not when it first holds a change back.
+    pub(crate) fn fault(&self) -> Option<&Stop> {
+        [self.reboots.stop(), self.restarts.stop()].into_iter().flatten().find(|stop| stop.to_step().is_failed())
     }
 
     pub(crate) fn stages(&self) -> bool {
