@@ -14,12 +14,21 @@ mod operator;
 mod others;
 mod rollout;
 mod stage;
+mod turns;
 mod world;
 
 fn main() -> std::process::ExitCode {
     harness::run(
-        [operator::all(), others::all(), rollout::all(), compatibility::all(), deployment::all(), faults::all()]
-            .into_iter()
-            .flatten(),
+        [
+            operator::all(),
+            others::all(),
+            rollout::all(),
+            turns::all(),
+            compatibility::all(),
+            deployment::all(),
+            faults::all(),
+        ]
+        .into_iter()
+        .flatten(),
     )
 }

@@ -142,8 +142,12 @@ impl World {
     }
 
     pub(crate) async fn patch(&self, kind: Kind, name: &str, patch: Value) -> Value {
+        self.try_patch(kind, name, patch).await.unwrap()
+    }
+
+    pub(crate) async fn try_patch(&self, kind: Kind, name: &str, patch: Value) -> kube::Result<Value> {
         let request = Self::collection(kind).patch(name, &PatchParams::default(), &Patch::Merge(patch));
-        self.admin.request(request.unwrap()).await.unwrap()
+        self.admin.request(request.unwrap()).await
     }
 
     pub(crate) async fn patch_status(&self, kind: Kind, name: &str, status: Value) -> Value {

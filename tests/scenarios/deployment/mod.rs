@@ -10,6 +10,7 @@ mod plan;
 mod process;
 mod released;
 mod tools;
+mod turns;
 
 use crate::harness::Scenario;
 
@@ -23,6 +24,7 @@ pub(crate) fn all() -> Vec<Scenario> {
         endpoints::all(),
         plan::all(),
         released::all(),
+        turns::all(),
     ]
     .into_iter()
     .flatten()

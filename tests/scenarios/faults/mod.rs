@@ -6,6 +6,7 @@ mod inputs;
 mod oracle;
 mod panics;
 mod random;
+mod reboots;
 mod replica;
 mod reported;
 mod run;

@@ -8,6 +8,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{
     inputs::{Edit, GROUPS, Group, Inputs, PERIODS, POOLS},
+    reboots,
     replica::Replica,
     run::Run,
 };
@@ -18,15 +19,13 @@ use crate::{
     world::{ROOT, World},
 };
 
-/// The longest that a pass can take from its live read to its write: three requests that each all but time out.
-const SLOWEST_PASS: Duration = Duration::from_secs(90);
-
 pub(super) type Snapshot = BTreeMap<String, Value>;
 
 /// Judges a run whose faults have stopped and whose inputs can be Available. `expected` is from [`fault_free`].
 pub(super) async fn judge(run: &mut Run, expected: &Snapshot) -> Result<(), String> {
     run.converge().await?;
     no_uncalled_for_write(run)?;
+    reboots::judge(run)?;
     no_unsupported_availability(run)?;
     no_overlapping_writers(run)?;
     no_fight_at_full_speed(run)?;
@@ -99,6 +98,8 @@ pub(super) async fn snapshot(world: &World) -> Snapshot {
             objects.insert(format!("{} {}", kind.name, object["metadata"]["name"].as_str().unwrap()), object);
         }
     }
+    // A rollout record that was deleted is made again only when it has something to hold.
+    objects.retain(|_, object| object["data"]["rollout.json"].as_str().is_none_or(|record| record.contains(":[{")));
     objects.values_mut().for_each(strip);
     objects
 }
@@ -109,10 +110,6 @@ fn succeeded(request: &Request) -> bool {
 
 fn landed(replica: &Replica) -> impl Iterator<Item = Request> {
     replica.delivered.writes().into_iter().filter(succeeded)
-}
-
-fn moment(run: &Run, at: Instant) -> String {
-    format!("{:?}", at - run.timeline[0].0)
 }
 
 /// Each write to a MachineConfig and each deletion of a DaemonSet was permitted by the inputs when it landed.
@@ -129,13 +126,8 @@ fn no_uncalled_for_write(run: &Run) -> Result<(), String> {
             }
             _ => true,
         };
-        // Under paused time a request takes no time, unless a fault kept it.
-        let kept = run.delays.iter().filter(|(from, to)| *from <= write.at && write.at <= *to + SLOWEST_PASS);
-        let since = kept.map(|(from, _)| *from).min().unwrap_or(write.at);
-        let ends = run.timeline.iter().skip(1).map(|(at, _)| *at).chain([write.at]);
-        let mut in_force = run.timeline.iter().zip(ends).filter(|((from, _), to)| *from <= write.at && *to >= since);
-        if !in_force.any(|((_, inputs), _)| permits(inputs)) {
-            return Err(format!("at {}, nothing called for: {write}", moment(run, write.at)));
+        if !run.in_force(run.sent_since(write.at), write.at).any(permits) {
+            return Err(format!("at {}, nothing called for: {write}", run.moment(write.at)));
         }
     }
     Ok(())
@@ -183,7 +175,7 @@ fn no_unsupported_availability(run: &Run) -> Result<(), String> {
             if let Some(index) = (0..GROUPS).find(unready) {
                 return Err(format!(
                     "at {}, generation {generation} was Available before group {index} was ready",
-                    moment(run, write.at)
+                    run.moment(write.at)
                 ));
             }
         }
@@ -221,7 +213,7 @@ fn no_overlapping_writers(run: &Run) -> Result<(), String> {
                 released || others.iter().any(|(at, _)| claimed < *at && *at < write.at)
             };
             if claimed.is_none_or(lost) {
-                return Err(format!("at {}, {} wrote without the lease: {write}", moment(run, write.at), writer.name));
+                return Err(format!("at {}, {} wrote without the lease: {write}", run.moment(write.at), writer.name));
             }
         }
     }
@@ -230,17 +222,18 @@ fn no_overlapping_writers(run: &Run) -> Result<(), String> {
 
 /// Between one edit, restart or restore and the next, no object was written more than a few times in a few seconds.
 fn no_fight_at_full_speed(run: &Run) -> Result<(), String> {
-    const MOST: usize = 12;
     for replica in &run.replicas {
         let causes: Vec<_> = run.timeline.iter().map(|(at, _)| at).chain(&replica.starts).collect();
         let mut times = BTreeMap::<_, Vec<_>>::new();
         for write in landed(replica).filter(|write| write.subresource.is_none() && write.resource != "leases") {
             let times = times.entry((write.resource.clone(), write.name.clone())).or_default();
             times.push(write.at);
+            // The rollout record changes three times for each turn of each pool.
+            let most = if write.name.as_ref().is_some_and(|name| name.starts_with("rollout-")) { 48 } else { 12 };
             let since =
-                times.len().checked_sub(MOST).map(|at| times[at]).filter(|at| write.at - *at < Duration::from_secs(3));
+                times.len().checked_sub(most).map(|at| times[at]).filter(|at| write.at - *at < Duration::from_secs(3));
             if since.is_some_and(|since| !causes.iter().any(|cause| (since..=write.at).contains(*cause))) {
-                return Err(format!("at {}, it fought at full speed: {write}", moment(run, write.at)));
+                return Err(format!("at {}, it fought at full speed: {write}", run.moment(write.at)));
             }
         }
     }

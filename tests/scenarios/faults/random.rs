@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::{
-    inputs::{Edit, GROUPS, Group, KUBELET_POLICIES, PERIODS, POOLS},
+    inputs::{Edit, GROUPS, Group, KUBELET_POLICIES, PERIODS, POOLS, Rollout, START, Window},
     oracle,
     panics::{Actor, PanickingLogger},
     replica::Replica,
@@ -20,8 +20,9 @@ use super::{
 };
 use crate::{
     harness::{On, Scenario, scenarios},
-    kinds::{DAEMON_SET, OPERATOR},
+    kinds::{CONFIG_MAP, DAEMON_SET, OPERATOR},
     stage::exporter,
+    turns::admin::until_minute,
     world::{ROOT, World},
 };
 
@@ -76,13 +77,17 @@ enum Step {
     SecondCoppice,
     /// The cluster has had webhooks that mirror images and raise the Ignition version from the start.
     AddWebhooks,
+    /// What the status shows as waiting, for one pool or for all.
+    Approve(Option<usize>),
+    DeleteRolloutRecord,
 }
 
 fn edit(rng: &mut Rng) -> Edit {
     match rng.u8(..20) {
         0..9 => {
             let period = if rng.u8(..8) == 0 { PERIODS.len() - 1 } else { rng.usize(..PERIODS.len() - 1) };
-            Edit::Group(rng.usize(..GROUPS), Some(Group { custom: rng.bool(), period, by_selector: rng.bool() }))
+            let group = Group { custom: rng.bool(), period, by_selector: rng.bool(), ..Group::default() };
+            Edit::Group(rng.usize(..GROUPS), Some(group))
         }
         9 | 10 => Edit::Group(rng.usize(..GROUPS), None),
         11 => Edit::Reverse,
@@ -143,7 +148,38 @@ fn history(seed: u64, replicas: usize) -> Vec<Step> {
         steps.splice(at..at, unseen_veto(&mut rng, replicas));
     }
     steps.splice(0..0, (rng.u8(..3) == 0).then_some(Step::AddWebhooks));
+    if rng.bool() {
+        add_rollouts(&mut steps, &mut rng);
+    }
     steps
+}
+
+fn rollout(rng: &mut Rng) -> Rollout {
+    let opens = rng.i64(0..3);
+    Rollout {
+        max_pools: rng.choice([None, Some(1), Some(1), Some(1), Some(2)]).unwrap(),
+        manual: rng.u8(..3) == 0,
+        first: rng.bool().then(|| rng.usize(..POOLS.len())),
+        window: (rng.u8(..4) == 0).then(|| Window { opens, closes: opens + rng.i64(1..3) }),
+        stage: rng.bool(),
+        max_groups: rng.choice([None, None, Some(1), Some(2)]).unwrap(),
+    }
+}
+
+/// Puts a history under `spec.rollout`, and gives it more reboots to order.
+fn add_rollouts(steps: &mut Vec<Step>, rng: &mut Rng) {
+    for _ in 0..STEPS / 2 {
+        let group = Group { custom: rng.bool(), suspend: rng.u8(..6) == 0, canary: rng.bool(), ..Group::default() };
+        let step = match rng.u8(..20) {
+            0..8 => Step::Edit(Edit::Group(rng.usize(..GROUPS), Some(group))),
+            8..13 => Step::Approve(rng.bool().then(|| rng.usize(..POOLS.len()))),
+            13..17 => Step::Wait(Duration::from_secs(rng.choice([1, 1, 40]).unwrap())),
+            17 => Step::DeleteRolloutRecord,
+            _ => Step::Edit(Edit::Rollout((rng.u8(..4) > 0).then(|| rollout(rng)))),
+        };
+        steps.insert(rng.usize(1..=steps.len()), step);
+    }
+    steps.insert(0, Step::Edit(Edit::Rollout(Some(rollout(rng)))));
 }
 
 /// An edit that would reboot a pool, and one that forbids this but reaches the operator late. Single steps seldom fall
@@ -199,7 +235,8 @@ impl Player {
         let end = Instant::now() + span;
         while Instant::now() < end {
             if world.field(DAEMON_SET, &name, "/spec/updateStrategy/rollingUpdate/maxUnavailable").await == "25%" {
-                world.patch(DAEMON_SET, &name, theirs.clone()).await;
+                // The operator may have deleted it since it was read.
+                let _ = world.try_patch(DAEMON_SET, &name, theirs.clone()).await;
             }
             sleep(Duration::from_millis(100)).await;
         }
@@ -275,16 +312,23 @@ impl Player {
             {
                 let world = &mut self.run.world;
                 let own = std::mem::replace(&mut world.settings.namespace, "default".into());
-                self.second.insert(Replica::new(world, "other", false)).start(world);
+                self.second.insert(Replica::new(world.cluster.client(), "other", false)).start(world);
                 world.settings.namespace = own;
             }
             Step::SecondCoppice => {}
             Step::AddWebhooks => self.run.add_webhooks().await,
+            Step::Approve(pool) => self.run.approve(pool).await,
+            Step::DeleteRolloutRecord => {
+                if let Some(record) = self.run.world.rollout_record().await {
+                    self.run.world.delete(CONFIG_MAP, record["metadata"]["name"].as_str().unwrap()).await;
+                }
+            }
         }
     }
 }
 
 async fn check(history: &[Step], replicas: usize, logger: &PanickingLogger) -> Result<(), String> {
+    until_minute(START).await;
     let mut player = Player {
         run: Run::new(replicas).await,
         faults: Vec::new(),

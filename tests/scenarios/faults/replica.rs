@@ -16,8 +16,8 @@ pub(super) struct Replica {
 }
 
 impl Replica {
-    pub(super) fn new(world: &World, name: &'static str, elects: bool) -> Self {
-        let delivered = Proxy::new(world.cluster.client());
+    pub(super) fn new(api: kube::Client, name: &'static str, elects: bool) -> Self {
+        let delivered = Proxy::new(api);
         Self { name, faults: Proxy::new(delivered.client()), delivered, starts: Vec::new(), elects, process: None }
     }
 

@@ -8,6 +8,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{
     inputs::{Edit, Inputs, KUBELET_POLICIES, POOLS},
+    reboots::{Approval, Witness},
     replica::Replica,
 };
 use crate::{
@@ -17,6 +18,9 @@ use crate::{
     stage::{NODES, ROLE_LABEL, exporter, machine_config},
     world::{ROOT, World},
 };
+
+/// The longest that a pass can take from its live read to its write: three requests that each all but time out.
+const SLOWEST_PASS: Duration = Duration::from_secs(90);
 
 /// The moment when a pool's pods were reported ready, and what they ran.
 pub(super) struct Readiness {
@@ -39,6 +43,10 @@ pub(super) struct Run {
     pub(super) readiness: Vec<Readiness>,
     /// When requests were kept on their way, so that a write could land after its reason had gone.
     pub(super) delays: Vec<(Instant, Instant)>,
+    pub(super) witness: Witness,
+    pub(super) approvals: Vec<Approval>,
+    /// When a pool may have begun to roll, or to count, for a cause that is not the operator's.
+    pub(super) others_rolled: Vec<(Instant, usize)>,
     /// The uid of the MachineConfig that each pool last settled on.
     settled_on: [Option<Value>; POOLS.len()],
 }
@@ -49,18 +57,25 @@ impl Run {
         let mut world = World::new(prepare(Cluster::memory()).await);
         world.settings.scheduler = false;
         world.add_pools(&POOLS).await;
-        world.put(OPERATOR, ROOT, Inputs::default().resource()).await;
+        world.put(OPERATOR, ROOT, json!({"spec": {}})).await;
+        let generation =
+            world.patch(OPERATOR, ROOT, Inputs::default().resource()).await["metadata"]["generation"].take();
+        let witness = Witness::default();
+        let replica = |name| Replica::new(witness.in_front_of(world.cluster.client()), name, replicas > 1);
         let names = ["first", "second"].into_iter().take(replicas);
         Self {
-            replicas: names.map(|name| Replica::new(&world, name, replicas > 1)).collect(),
+            replicas: names.map(replica).collect(),
             world,
             timeline: vec![(Instant::now(), Inputs::default())],
-            generations: vec![(Instant::now(), 1, Inputs::default())],
+            generations: vec![(Instant::now(), generation.as_i64().unwrap(), Inputs::default())],
             restores: Vec::new(),
             webhooks: Vec::new(),
             backup: None,
             readiness: Vec::new(),
             delays: Vec::new(),
+            witness,
+            approvals: Vec::new(),
+            others_rolled: Vec::new(),
             settled_on: POOLS.map(|_| Some(Value::Null)),
         }
     }
@@ -94,6 +109,34 @@ impl Run {
         self.timeline.last().unwrap().1
     }
 
+    pub(super) fn moment(&self, at: Instant) -> String {
+        format!("{:?}", at - self.timeline[0].0)
+    }
+
+    /// The earliest that a write which landed then was decided. A request takes no time, unless a fault kept it.
+    pub(super) fn sent_since(&self, landed: Instant) -> Instant {
+        let kept = self.delays.iter().filter(|(from, to)| *from <= landed && landed <= *to + SLOWEST_PASS);
+        kept.map(|(from, _)| *from).min().unwrap_or(landed)
+    }
+
+    /// Each state of the inputs between two moments.
+    pub(super) fn in_force(&self, since: Instant, until: Instant) -> impl Iterator<Item = &Inputs> {
+        let ends = self.timeline.iter().skip(1).map(|(at, _)| *at).chain([until]);
+        let states = self.timeline.iter().zip(ends).filter(move |((from, _), to)| *from <= until && *to >= since);
+        states.map(|((_, inputs), _)| inputs)
+    }
+
+    /// Approves what the status shows as waiting for that, of one pool or of all.
+    pub(super) async fn approve(&mut self, pool: Option<usize>) {
+        for turn in self.world.turns().await {
+            if turn["approval"].is_object() && pool.is_none_or(|pool| turn["name"] == POOLS[pool]) {
+                let approval = turn["approval"].clone();
+                self.approvals.push(Approval { at: Instant::now(), turn });
+                self.world.approve(&approval).await;
+            }
+        }
+    }
+
     /// A line for each write that reached the API, with the start of its body.
     pub(super) fn writes(&self) -> String {
         let mut lines = Vec::new();
@@ -112,8 +155,11 @@ impl Run {
         let mut inputs = before;
         inputs.edit(edit);
         self.timeline.push((Instant::now(), inputs));
+        if let Edit::PausePool(pool, _) | Edit::Team(pool, _) = edit {
+            self.others_rolled.push((Instant::now(), pool));
+        }
         match edit {
-            Edit::Group(..) | Edit::Reverse | Edit::PauseResource(_) => {
+            Edit::Group(..) | Edit::Reverse | Edit::PauseResource(_) | Edit::Rollout(_) => {
                 let root = world.patch(OPERATOR, ROOT, inputs.resource()).await;
                 self.generations.push((Instant::now(), root["metadata"]["generation"].as_i64().unwrap(), inputs));
             }
@@ -142,6 +188,7 @@ impl Run {
 
     /// Starts a pool on its present MachineConfigs, and leaves it half way.
     pub(super) async fn begin_rollout(&mut self, pool: usize) {
+        self.others_rolled.push((Instant::now(), pool));
         self.world.render_pool(POOLS[pool]).await;
         self.world.report_pool(POOLS[pool], 1).await;
         self.settled_on[pool] = None;
@@ -184,11 +231,12 @@ impl Run {
         !moved && self.world.verdict().await == "Available"
     }
 
-    /// Advances the pools until the resource is Available and has stayed so for longer than any backoff, lease or
-    /// silent watch lasts.
+    /// Approves all and advances the pools, until the resource is Available and has stayed so for longer than any
+    /// backoff, lease or silent watch lasts.
     pub(super) async fn converge(&mut self) -> Result<(), String> {
         let mut calm = false;
-        for _ in 0..40 {
+        for _ in 0..80 {
+            self.approve(None).await;
             let was_calm = calm;
             calm = self.tick(Duration::from_secs(if calm { 90 } else { 10 })).await;
             if calm && was_calm {

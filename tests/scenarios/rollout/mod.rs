@@ -7,7 +7,7 @@ mod nodes;
 mod observed;
 mod pools;
 mod process;
-mod simulation;
+pub(crate) mod simulation;
 mod status;
 mod status_nodes;
 mod status_wait;

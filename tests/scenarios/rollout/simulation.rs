@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// A runtime of simulated controllers, which crashes when this is dropped.
-pub(super) struct Simulation(JoinHandle<()>);
+pub(crate) struct Simulation(JoinHandle<()>);
 
 impl Simulation {
     pub(super) fn start(client: Client, options: Options) -> Self {
@@ -35,7 +35,7 @@ impl Drop for Simulation {
 }
 
 /// Makes the pools, runs every simulated controller on `client`, and waits until the pools are settled.
-pub(super) async fn simulate(world: &World, client: Client, pools: &[Pool]) -> Simulation {
+pub(crate) async fn simulate(world: &World, client: Client, pools: &[Pool]) -> Simulation {
     simulate_with(world, client, pools, Options::default()).await
 }
 
@@ -83,7 +83,7 @@ pub(super) async fn until_rolled(world: &World, pool: &str, path: Option<&str>) 
 }
 
 /// Each node's reboots, in order of the nodes' names.
-pub(super) async fn reboots(world: &World) -> Vec<u32> {
+pub(crate) async fn reboots(world: &World) -> Vec<u32> {
     simulated::reboots(&world.admin).await.unwrap().into_values().collect()
 }
 

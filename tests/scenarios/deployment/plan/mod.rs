@@ -6,13 +6,22 @@ mod input;
 mod others;
 mod pauses;
 mod pods;
+mod turns;
 mod user;
 mod writes;
 
 use crate::harness::Scenario;
 
 pub(super) fn all() -> Vec<Scenario> {
-    let all =
-        [writes::all(), appliers::all(), pauses::all(), others::all(), pods::all(), input::all(), generated::all()];
+    let all = [
+        writes::all(),
+        appliers::all(),
+        pauses::all(),
+        others::all(),
+        pods::all(),
+        input::all(),
+        generated::all(),
+        turns::all(),
+    ];
     all.into_iter().flatten().collect()
 }

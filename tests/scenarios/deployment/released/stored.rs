@@ -72,7 +72,7 @@ pub(super) fn values(name: &str) -> Vec<Value> {
 }
 
 /// Prepares a bare server with the release's CRDs.
-pub(super) async fn install_released_crds(world: &World) {
+pub(crate) async fn install_released_crds(world: &World) {
     let ours = values("crds").into_iter().map(|crd| serde_json::from_value::<CustomResourceDefinition>(crd).unwrap());
     world.cluster.install_crds(ours.chain(simulated::platform_crds(Platform::OpenShift))).await.unwrap();
     world.cluster.create_namespace(NAMESPACE).await.unwrap();

@@ -1,0 +1,225 @@
+//! `spec.rollout` with real processes and the installed CRD, and the commands that go with it.
+
+use coppice_operator::{Platform, simulated};
+use serde_json::{Value, json};
+
+use super::{
+    process::{OPENSHIFT, Process, total},
+    released::install_released_crds,
+    tools::{Finished, admin, coppice, deploy, kubeconfig_of, kubectl, run},
+};
+use crate::{
+    harness::{On, Scenario, scenarios},
+    kinds::{CRD, OPERATOR},
+    rollout::simulation::{reboots, simulate},
+    stage::{custom, plain, with_period},
+    world::{ROOT, World},
+};
+
+pub(super) fn all() -> Vec<Scenario> {
+    let mut all = scenarios![On::Real =>
+        three_pools_go_one_by_one_while_the_operator_is_killed_between_each,
+        approve_and_status_show_what_reboots,
+        the_crd_refuses_a_bad_value,
+    ];
+    all.extend(scenarios![On::BareServer(&[]) =>
+        an_older_crd_holds_reboots_and_is_named,
+        the_guard_refuses_a_deletion_that_reboots,
+    ]);
+    all
+}
+
+async fn command(world: &World, line: &str) -> Finished {
+    run(coppice(admin(world)).args(line.split(' ')), "").await
+}
+
+/// Waits until the record says that no write is on its way, as it does a moment after each.
+async fn until_recorded(world: &World) {
+    world.until(async || json!(world.rollout_record().await).to_string().contains(r#"writing\":true"#), false).await;
+}
+
+async fn three_pools_go_one_by_one_while_the_operator_is_killed_between_each(world: World) {
+    let pools = ["a", "b", "c", "d"].map(|name| simulated::Pool::new(name, 2));
+    let _simulation = simulate(&world, world.admin.clone(), &pools).await;
+    // A pool is in mid-rollout for as long as its second node fails.
+    let set_fault =
+        async |pool: &str, fault| simulated::set_fault(&world.admin, &format!("{pool}-2"), fault).await.unwrap();
+    for pool in ["a", "b", "c"] {
+        set_fault(pool, Some(simulated::NodeFault::Degraded)).await;
+    }
+    let groups = |period: &str| [custom("a"), custom("b"), custom("c"), with_period(plain("d"), period)];
+    world
+        .put(OPERATOR, ROOT, json!({"spec": {"rollout": {"maxRebootingPools": 1}, "nodeGroups": groups("10s")}}))
+        .await;
+    let flags = format!("{OPENSHIFT} --leader-elect=false --metrics-secure=false");
+    let mut operator = Process::start("operator", admin(&world), &flags);
+
+    for (pool, written, period) in [("a", "a", "20s"), ("b", "a,b", "30s"), ("c", "a,b,c", "40s")] {
+        world.until_says(pool, &format!("{pool}-2")).await;
+        until_recorded(&world).await;
+        operator.signal("KILL").await;
+        assert_eq!(operator.exit_code(&world).await, None);
+        world.set_groups(groups(period)).await;
+        operator = Process::start("operator", admin(&world), &flags);
+        world.until_period("d", period).await;
+        let held = async || total(&operator.metrics(&world).await, "coppice_turns", &["reboots", "held"]);
+        world.until(held, 1.0).await;
+        world.until(async || world.status().await["trees"][3]["state"].take(), "Completed").await;
+        assert_eq!(world.with_policy().await, written);
+        set_fault(pool, None).await;
+    }
+    world.until_verdict("Available").await;
+    assert_eq!(reboots(&world).await, [1, 1, 1, 1, 1, 1, 0, 0]);
+    let events =
+        kubectl(&world, "get events.events.k8s.io -n default --field-selector reason=TurnTaken -o yaml", "").await;
+    assert!(events.ok().contains("b has its turn to create its MachineConfig, which reboots b"));
+}
+
+async fn approve_and_status_show_what_reboots(mut world: World) {
+    let refusal = async |world: &World, line: &str, cause: &str| {
+        let refused = command(world, line).await;
+        assert!(refused.code == 1 && refused.stderr.contains(cause), "{refused:?}");
+    };
+    refusal(&world, "approve a", "has no NUMAResourcesOperator").await;
+    world.add_pools(&["cnf"]).await;
+    world.inherit_from_worker("cnf").await;
+    world.available_under(&["a", "worker"], json!({"maxRebootingPools": 1})).await;
+    refusal(&world, "approve a", "spec.rollout.approval is not Manual").await;
+    world.stop().await;
+    world.set_rollout(json!({"approval": "Manual"})).await;
+    world.set_groups([custom("a"), custom("worker")]).await;
+    refusal(&world, "approve a --timeout=0", "check that the operator is running").await;
+    world.start();
+    world.until_turns("a WaitingForApproval, worker WaitingForApproval").await;
+    refusal(&world, "approve a wroker --timeout=0", r#"pool "wroker" waits for an approval; these do: a, worker"#)
+        .await;
+
+    let token = world.approval("worker").await["token"].take();
+    let shown = "To create MachineConfig 51-numaresourcesoperator-worker exceeds maxRebootingPools, and so goes alone. \
+                 It reboots:\n  pool cnf: 3 nodes\n  pool worker: 3 nodes\n";
+    let annotation = format!("the annotation approval.coppice.dev/worker: {token}\n");
+    assert_eq!(command(&world, "approve worker --dry-run").await.ok(), format!("{shown}To approve, add {annotation}"));
+    world.until_policy("").await;
+    assert_eq!(command(&world, "approve worker").await.ok(), format!("{shown}Approved with {annotation}"));
+    world.until_policy("worker").await;
+    assert!(command(&world, "approve worker").await.ok().starts_with("Approved already: worker has its turn"));
+
+    let table = command(&world, "status").await.ok();
+    let turns = "  TURNS\n  worker has its turn to reboot cnf, worker, alone since that exceeds the budget\n  \
+                 a waits for `coppice approve a` to reboot\n";
+    assert!(table.contains("‖ a       Waiting") && table.ends_with(turns), "{table}");
+    let overview: Value = serde_json::from_str(&command(&world, "status -ojson").await.ok()).unwrap();
+    assert_eq!(overview["turns"], world.status().await["turns"]);
+}
+
+async fn the_crd_refuses_a_bad_value(world: World) {
+    let window = |field: &str, value: Value| {
+        let mut window =
+            json!({"start": "22:00", "end": "04:00", "days": ["Sat", "Sunday"], "timeZone": "Europe/Berlin"});
+        window[field] = value;
+        json!({"windows": [window]})
+    };
+    let apply = async |rollout: &Value| {
+        let (metadata, spec) = (json!({"name": ROOT}), json!({"rollout": rollout}));
+        let object =
+            json!({"apiVersion": OPERATOR.api_version, "kind": OPERATOR.name, "metadata": metadata, "spec": spec});
+        kubectl(&world, "apply --dry-run=server -f -", &object.to_string()).await
+    };
+    apply(&window("end", json!("24:00"))).await.ok();
+    for (rollout, field) in [
+        (json!({"maxRebootingPools": 0}), "spec.rollout.maxRebootingPools"),
+        (json!({"maxUpdatingGroups": "1"}), "spec.rollout.maxUpdatingGroups"),
+        (json!({"approval": "manual"}), "spec.rollout.approval"),
+        (json!({"whilePaused": "Go"}), "spec.rollout.whilePaused"),
+        (json!({"windows": []}), "spec.rollout.windows"),
+        (window("days", json!(["Samstag"])), "spec.rollout.windows[0].days[0]"),
+        (window("start", json!("9:00")), "spec.rollout.windows[0].start"),
+        (window("end", json!("22:00")), "start and end must differ"),
+        (window("timeZone", json!("Europe/Nowhere")), "spec.rollout.windows[0].timeZone"),
+    ] {
+        let refused = apply(&rollout).await;
+        assert!(refused.code != 0 && refused.stderr.contains(field), "{rollout}: {refused:?}");
+    }
+}
+
+async fn install(world: &World) {
+    kubectl(world, "apply -k openshift", "").await.ok();
+    kubectl(world, "wait --for=condition=Established --timeout=120s crd --all", "").await.ok();
+}
+
+/// The operator has the permissions that it is shipped with.
+async fn an_older_crd_holds_reboots_and_is_named(world: World) {
+    install_released_crds(&world).await;
+    install(&world).await;
+    world.add_pools(&["a", "b"]).await;
+    let spec = json!({"spec": {"rollout": {"maxRebootingPools": 1}, "nodeGroups": [custom("a"), custom("b")]}});
+    let stores_rollout = async || world.put(OPERATOR, ROOT, spec.clone()).await["spec"]["rollout"].is_object();
+    world.until(stores_rollout, true).await;
+    let flags = format!("{OPENSHIFT} --leader-elect=false --enable-scheduler=false");
+    let _operator = Process::start("operator", &kubeconfig_of(&world, "coppice").await, &flags);
+    world.until_turns("a Held, b WaitingForTurn").await;
+
+    install_released_crds(&world).await;
+    let says = async |text: &str| world.until(async || world.verdict().await.contains(text), true).await;
+    let edit = async || {
+        world.set_groups([custom("a"), with_period(custom("b"), "30s")]).await;
+        world.field(OPERATOR, ROOT, "/spec/rollout").await
+    };
+    world.until(edit, Value::Null).await;
+    says("the CRD numaresourcesoperators.nodetopology.openshift.io is an older one").await;
+    world.settle_pool("a").await;
+    world.until_period("b", "30s").await;
+    // The field is gone for good, so today's CRD alone is not the end of it.
+    install(&world).await;
+    says("has dropped it; apply the resource again").await;
+    assert_eq!(world.with_policy().await, "a");
+    world.until(stores_rollout, true).await;
+    world.converge(&["a", "b"]).await;
+
+    world.set_rollout(Value::Null).await;
+    world.until(async || world.rollout_record().await, None).await;
+    world.until_verdict("Available").await;
+}
+
+async fn the_guard_refuses_a_deletion_that_reboots(mut world: World) {
+    world.cluster.install_crds(crate::harness::crds(Platform::OpenShift)).await.unwrap();
+    world.cluster.create_namespace(crate::world::NAMESPACE).await.unwrap();
+    let overlay = tempfile::tempdir().unwrap();
+    std::os::unix::fs::symlink(deploy().join("components/deletion-guard"), overlay.path().join("guard")).unwrap();
+    std::fs::write(overlay.path().join("kustomization.yaml"), "components: [guard]").unwrap();
+    kubectl(&world, &format!("apply -k {}", overlay.path().display()), "").await.ok();
+    world.available_with(&["a"], [custom("a")]).await;
+
+    let crd = "numaresourcesoperators.nodetopology.openshift.io";
+    let refused = "this would delete MachineConfig 51-numaresourcesoperator-a and reboot its pools at once";
+    let until_delete = async |what: &str, wanted: &str| {
+        let outcome = async || match kubectl(&world, &format!("delete {what} --dry-run=server"), "").await {
+            Finished { code: 0, .. } => "allowed".to_owned(),
+            Finished { stderr, .. } if stderr.contains(refused) => "refused".into(),
+            Finished { stderr, .. } => stderr,
+        };
+        world.until(outcome, wanted).await;
+    };
+    let (resource, definition) = (format!("numaresop {ROOT}"), format!("crd {crd}"));
+    for (what, wanted) in [
+        (resource.clone(), "refused"),
+        (format!("{resource} --cascade=foreground"), "refused"),
+        (format!("{resource} --cascade=orphan"), "allowed"),
+        (definition.clone(), "refused"),
+        (format!("{definition} --cascade=orphan"), "refused"),
+        ("crd numaresourcesschedulers.nodetopology.openshift.io".into(), "allowed"),
+    ] {
+        until_delete(&what, wanted).await;
+    }
+    let all = kubectl(&world, "delete --raw /apis/nodetopology.openshift.io/v1/numaresourcesoperators", "").await;
+    assert!(all.stderr.contains(refused), "{all:?}");
+    for (kind, name, what) in [(OPERATOR, ROOT, &resource), (CRD, crd, &definition)] {
+        let annotate = |value| json!({"metadata": {"annotations": {"coppice.dev/allow-reboots-on-delete": value}}});
+        world.patch(kind, name, annotate(Some("true"))).await;
+        until_delete(what, "allowed").await;
+        world.patch(kind, name, annotate(None)).await;
+    }
+    world.set_groups([plain("a")]).await;
+    until_delete(&resource, "allowed").await;
+    until_delete(&definition, "allowed").await;
+}

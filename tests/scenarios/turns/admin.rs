@@ -1,0 +1,97 @@
+//! What an admin does and sees under `spec.rollout`.
+
+use std::time::Duration;
+
+use k8s_openapi::jiff::Timestamp;
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
+
+use crate::{
+    kinds::{CONFIG_MAP, MACHINE_CONFIG, OPERATOR, POOL},
+    stage::{ROLE_LABEL, machine_config, plain},
+    world::{ROOT, World},
+};
+
+/// The wall clock as the operator sees it under paused time.
+pub(crate) fn wall_clock() -> Timestamp {
+    let (timers, real) = (Instant::now().into_std(), std::time::Instant::now());
+    Timestamp::now() + timers.saturating_duration_since(real) - real.saturating_duration_since(timers)
+}
+
+/// Under paused time, waits until it is next this many minutes after midnight in UTC.
+pub(crate) async fn until_minute(minute: i64) {
+    let left = (minute * 60_000 - wall_clock().as_millisecond()).rem_euclid(24 * 3_600_000);
+    sleep(Duration::from_millis(left.unsigned_abs() + 10)).await;
+}
+
+impl World {
+    /// Brings plain groups for these pools to Available under `rollout`.
+    pub(crate) async fn available_under(&mut self, pools: &[&str], rollout: Value) {
+        self.put(OPERATOR, ROOT, json!({"spec": {"rollout": rollout}})).await;
+        self.available_with(pools, pools.iter().map(|pool| plain(pool))).await;
+    }
+
+    pub(crate) async fn set_rollout(&self, rollout: Value) {
+        self.patch(OPERATOR, ROOT, json!({"spec": {"rollout": rollout}})).await;
+    }
+
+    pub(crate) async fn inherit_from_worker(&self, pool: &str) {
+        let roles = [json!({"key": ROLE_LABEL, "operator": "In", "values": ["worker", pool]})];
+        let selector = json!({"matchLabels": null, "matchExpressions": roles});
+        self.patch(POOL, pool, json!({"spec": {"machineConfigSelector": selector}})).await;
+        self.settle_pool(pool).await;
+    }
+
+    /// Waits until `status.turns` is this, as `pool State` with commas between.
+    pub(crate) async fn until_turns(&self, wanted: &str) {
+        let line = |turn: &Value| format!("{} {}", turn["name"], turn["state"]).replace('"', "");
+        let turns = async || self.turns().await.iter().map(line).collect::<Vec<_>>().join(", ");
+        self.until(turns, wanted).await;
+    }
+
+    pub(crate) async fn turns(&self) -> Vec<Value> {
+        self.status().await["turns"].as_array().cloned().unwrap_or_default()
+    }
+
+    /// Waits until a group's message in the status has this text.
+    pub(crate) async fn until_says(&self, tree: &str, text: &str) {
+        let message = async || {
+            let status = self.status().await;
+            let tree = status["trees"].as_array().into_iter().flatten().find(|found| found["name"] == tree);
+            let message = tree.and_then(|tree| tree["message"].as_str()).unwrap_or_default();
+            if message.contains(text) { text.to_owned() } else { message.to_owned() }
+        };
+        self.until(message, text).await;
+    }
+
+    /// The pools that have our MachineConfig, with commas between.
+    pub(crate) async fn with_policy(&self) -> String {
+        let (configs, prefix) = (self.list(MACHINE_CONFIG).await, machine_config(""));
+        let pools = configs.iter().filter_map(|config| config["metadata"]["name"].as_str()?.strip_prefix(&prefix));
+        pools.collect::<Vec<_>>().join(",")
+    }
+
+    /// Waits until these pools have our MachineConfig, and checks that it stays so.
+    pub(crate) async fn until_policy(&self, pools: &str) {
+        self.until(async || self.with_policy().await, pools).await;
+        self.quiet().await;
+        assert_eq!(self.with_policy().await, pools);
+    }
+
+    /// Waits for a pool's change to need an approval, and returns that.
+    pub(crate) async fn approval(&self, pool: &str) -> Value {
+        let find = async || self.turns().await.into_iter().find(|it| it["name"] == pool && it["approval"].is_object());
+        self.until(async || !self.verdict().await.is_empty() && find().await.is_some(), true).await;
+        find().await.unwrap()["approval"].take()
+    }
+
+    pub(crate) async fn approve(&self, approval: &Value) {
+        let annotations = json!({approval["annotation"].as_str().unwrap(): approval["token"]});
+        self.patch(OPERATOR, ROOT, json!({"metadata": {"annotations": annotations}})).await;
+    }
+
+    pub(crate) async fn rollout_record(&self) -> Option<Value> {
+        let is_record = |map: &Value| map["metadata"]["labels"][coppice_actors::Budget::RECORD_LABEL].is_string();
+        self.list(CONFIG_MAP).await.into_iter().find(is_record)
+    }
+}

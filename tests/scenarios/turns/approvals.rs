@@ -1,0 +1,79 @@
+//! `approval: Manual`.
+
+use serde_json::json;
+
+use crate::{
+    harness::{On, Scenario, scenarios},
+    kinds::MACHINE_CONFIG,
+    stage::{custom, machine_config, with_period},
+    world::World,
+};
+
+pub(super) fn all() -> Vec<Scenario> {
+    let mut all = scenarios![On::Both => a_token_works_once_and_may_stay];
+    all.extend(scenarios![On::Memory =>
+        a_token_outlasts_a_restart_and_other_edits,
+        an_approval_does_not_cover_a_pool_that_inherits_later,
+        an_unapproved_pool_holds_up_no_other,
+    ]);
+    all
+}
+
+async fn a_token_works_once_and_may_stay(mut world: World) {
+    world.available_under(&["a"], json!({"approval": "Manual"})).await;
+    let mut tokens = Vec::new();
+    for (groups, before, after) in [(vec![custom("a")], "", "a"), (vec![], "a", ""), (vec![custom("a")], "", "a")] {
+        world.set_groups(groups).await;
+        let approval = world.approval("a").await;
+        world.until_policy(before).await;
+        assert!(!tokens.contains(&approval["token"]));
+        // Each under a key of its own, so that all stay.
+        let annotation = format!("approval.coppice.dev/{}", tokens.len());
+        world.approve(&json!({"annotation": annotation, "token": approval["token"]})).await;
+        world.until_policy(after).await;
+        world.converge(&["a"]).await;
+        tokens.push(approval["token"].clone());
+    }
+    // Making good what someone deleted is one more reboot.
+    world.delete(MACHINE_CONFIG, &machine_config("a")).await;
+    assert!(!tokens.contains(&world.approval("a").await["token"]));
+    world.until_policy("").await;
+}
+
+async fn a_token_outlasts_a_restart_and_other_edits(mut world: World) {
+    world.available_under(&["a"], json!({"approval": "Manual"})).await;
+    world.set_groups([custom("a")]).await;
+    let approval = world.approval("a").await;
+    world.until_says("a", "to create its MachineConfig, which reboots a; run `coppice approve a`").await;
+    world.stop().await;
+    world.proxy.clear();
+    world.start();
+    world.quiet().await;
+    assert_eq!(world.proxy.writes().len(), 0);
+    world.set_groups([with_period(custom("a"), "30s")]).await;
+    world.until_period("a", "30s").await;
+    world.approve(&approval).await;
+    world.until_policy("a").await;
+}
+
+async fn an_approval_does_not_cover_a_pool_that_inherits_later(mut world: World) {
+    world.available_under(&["worker"], json!({"approval": "Manual"})).await;
+    world.set_groups([custom("worker")]).await;
+    let for_one_pool = world.approval("worker").await;
+    world.add_pools(&["cnf"]).await;
+    world.inherit_from_worker("cnf").await;
+    world.until_says("worker", "which reboots cnf, worker").await;
+    world.approve(&for_one_pool).await;
+    world.until_policy("").await;
+}
+
+async fn an_unapproved_pool_holds_up_no_other(mut world: World) {
+    world.available_under(&["a", "b"], json!({"approval": "Manual", "maxRebootingPools": 1})).await;
+    world.set_groups(["a", "b"].map(custom)).await;
+    world.approve(&world.approval("b").await).await;
+    world.until_turns("b Held, a WaitingForApproval").await;
+    world.approve(&world.approval("a").await).await;
+    world.until_turns("b Held, a WaitingForTurn").await;
+    world.settle_pool("b").await;
+    world.until_policy("a,b").await;
+}
