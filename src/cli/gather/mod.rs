@@ -29,7 +29,7 @@ const SHOWN: usize = 10;
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXIT_CODES)]
 pub(crate) struct Command {
-    /// The archive, which must not exist yet [default: coppice-gather-<time>.tar.gz]
+    /// The archive, which must not exist yet [default: coppice-gather-TIME.tar.gz]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     /// The operator's namespace [default: found from the resources and the operator's Deployment]
