@@ -12,11 +12,11 @@ type Rank = (usize, Name);
 struct Counted(BTreeMap<Name, usize>);
 
 impl Counted {
-    fn add(&mut self, names: &Names) {
-        names.iter().for_each(|name| *self.0.entry(name.clone()).or_default() += 1);
+    fn add<'a>(&mut self, names: impl IntoIterator<Item = &'a Name>) {
+        names.into_iter().for_each(|name| *self.0.entry(name.clone()).or_default() += 1);
     }
 
-    fn remove(&mut self, names: &Names) {
+    fn remove<'a>(&mut self, names: impl IntoIterator<Item = &'a Name>) {
         for name in names {
             match self.0.get_mut(name) {
                 Some(count @ 2..) => *count -= 1,
@@ -29,9 +29,29 @@ impl Counted {
         names.iter().filter(|name| !self.0.contains_key(*name)).count()
     }
 
-    /// Whether `names` fit beside these, or else go alone.
+    /// Whether `names` fit beside these or, if they are more than the limit, include them all.
     fn has_room(&self, names: &Names, limit: usize) -> bool {
         self.0.len() + self.lacking(names) <= limit.max(names.len())
+    }
+}
+
+/// Some turns or disruptions.
+#[derive(Default)]
+struct Users {
+    /// Their own, but for those that cover nothing.
+    names: Counted,
+    covered: Counted,
+}
+
+impl Users {
+    fn add(&mut self, name: &Name, covers: &Names) {
+        self.names.add(covers.first().map(|_| name));
+        self.covered.add(covers);
+    }
+
+    fn remove(&mut self, name: &Name, covers: &Names) {
+        self.names.remove(covers.first().map(|_| name));
+        self.covered.remove(covers);
     }
 }
 
@@ -42,10 +62,9 @@ pub(super) struct Queue {
     order: Option<HashMap<Name, usize>>,
     /// The positions of the trees in the plan.
     trees: HashMap<Name, usize>,
-    /// What turns cover.
-    granted: Counted,
-    /// The same, and what is disrupted.
-    in_use: Counted,
+    granted: Users,
+    /// The turns, and what is disrupted.
+    in_use: Users,
     requests: ByTree<Request>,
     waiting: BTreeSet<Rank>,
     /// The trees whose pass over a new value has yet to end. None behind one goes before it has had its say.
@@ -105,42 +124,55 @@ impl Queue {
         self.waiting.len()
     }
 
-    /// Replaces what one turn covers.
-    pub(super) fn regrant(&mut self, before: &Names, after: &Names) {
-        self.granted.add(after);
-        self.granted.remove(before);
-        self.redisrupt(before, after);
+    pub(super) fn grant(&mut self, name: &Name, covers: &Names) {
+        self.granted.add(name, covers);
+        self.in_use.add(name, covers);
     }
 
-    /// Replaces what one disruption covers.
-    pub(super) fn redisrupt(&mut self, before: &Names, after: &Names) {
-        self.in_use.add(after);
-        self.in_use.remove(before);
+    pub(super) fn release(&mut self, name: &Name, covers: &Names) {
+        self.granted.remove(name, covers);
+        self.in_use.remove(name, covers);
     }
 
-    /// The first of the queue if it fits, or else the first that is disrupted already and may go.
+    pub(super) fn disrupt(&mut self, name: &Name, covers: &Names) {
+        self.in_use.add(name, covers);
+    }
+
+    pub(super) fn recover(&mut self, name: &Name, covers: &Names) {
+        self.in_use.remove(name, covers);
+    }
+
+    fn admits(&self, Request { name, covers, is_strict, .. }: &Request) -> bool {
+        let (granted, in_use) = (&self.granted, &self.in_use);
+        // One that goes alone must not run over a turn that it covers: that may be the canary for its own change.
+        let is_alone = granted.names.0.is_empty() && (!is_strict || in_use.names.0.is_empty());
+        if covers.len() > self.limit && !is_alone && !granted.names.0.contains_key(name) {
+            return false;
+        }
+        let mends = !is_strict && in_use.covered.lacking(covers) == 0 && granted.covered.has_room(covers, self.limit);
+        mends || in_use.covered.has_room(covers, self.limit)
+    }
+
+    /// The first of the queue if it may go, or else the first that may among those that use a slot already.
     pub(super) fn next(&self) -> Option<Name> {
         let first = self.waiting.first().filter(|_| self.limit > 0)?;
-        let fits = |request: &Request| self.in_use.has_room(&request.covers, self.limit);
-        let mends = |request: &Request| {
-            !request.is_strict
-                && self.in_use.lacking(&request.covers) == 0
-                && self.granted.has_room(&request.covers, self.limit)
-        };
         let may_go = |rank: &Rank| {
             self.unreported.first().is_none_or(|unreported| rank <= unreported)
-                && self.requests.get(&rank.1).is_some_and(|request| fits(request) || mends(request))
+                && self.requests.get(&rank.1).is_some_and(|request| self.admits(request))
         };
         if may_go(first) {
             return Some(first.1.clone());
         }
         // The shorter of two lists is searched, so that a full queue of 10,000 costs each event little.
-        let disrupted = if self.granted.0.len() < self.limit { &self.in_use.0 } else { &self.granted.0 };
-        if disrupted.len() < self.waiting.len() {
-            let ranks = disrupted.keys().filter_map(|name| Some(self.rank(name, self.requests.tree(name)?)));
+        let Users { names, covered } =
+            if self.granted.covered.0.len() < self.limit { &self.in_use } else { &self.granted };
+        if covered.0.len() < self.waiting.len() {
+            let users = names.0.keys().chain(covered.0.keys());
+            let ranks = users.filter_map(|name| Some(self.rank(name, self.requests.tree(name)?)));
             ranks.filter(may_go).min().map(|(_, name)| name)
         } else {
-            self.waiting.iter().find(|rank| disrupted.contains_key(&rank.1) && may_go(rank)).map(|it| it.1.clone())
+            let uses_one = |name| names.0.contains_key(name) || covered.0.contains_key(name);
+            self.waiting.iter().find(|rank| uses_one(&rank.1) && may_go(rank)).map(|(_, name)| name.clone())
         }
     }
 

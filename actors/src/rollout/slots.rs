@@ -119,13 +119,13 @@ impl Slots {
     }
 
     fn hold(&mut self, name: &Name, tree: &Name, held: Held) {
-        self.queue.regrant(&Names::new(), &held.covers);
+        self.queue.grant(name, &held.covers);
         self.held.insert(name, tree, held);
     }
 
     fn release(&mut self, name: &Name) -> Option<Held> {
         let (_, held) = self.held.remove(name)?;
-        self.queue.regrant(&held.covers, &Names::new());
+        self.queue.release(name, &held.covers);
         Some(held)
     }
 
@@ -236,17 +236,17 @@ impl Slots {
     }
 
     fn set_disrupted(&mut self, tree: &Name, now: Vec<Request>) {
-        now.iter().for_each(|it| self.queue.redisrupt(&Names::new(), &it.covers));
+        now.iter().for_each(|it| self.queue.disrupt(&it.name, &it.covers));
         let before =
             if now.is_empty() { self.disrupted.remove(tree) } else { self.disrupted.insert(tree.clone(), now) };
-        before.iter().flatten().for_each(|it| self.queue.redisrupt(&it.covers, &Names::new()));
+        before.iter().flatten().for_each(|it| self.queue.recover(&it.name, &it.covers));
     }
 
     fn set_unfinished(&mut self, tree: &Name, is: bool) {
-        let (own, none) = (Names::from([tree.clone()]), Names::new());
+        let own = Names::from([tree.clone()]);
         match is {
-            true if self.unfinished.insert(tree.clone()) => self.queue.redisrupt(&none, &own),
-            false if self.unfinished.remove(tree) => self.queue.redisrupt(&own, &none),
+            true if self.unfinished.insert(tree.clone()) => self.queue.disrupt(tree, &own),
+            false if self.unfinished.remove(tree) => self.queue.recover(tree, &own),
             _ => {}
         }
     }

@@ -5,7 +5,8 @@ kind: ValidatingAdmissionPolicy
 metadata:
   name: coppice-deletion-guard
 spec:
-  failurePolicy: Fail
+  # With Fail, a cluster that has no MachineConfig kind could delete no CRD at all.
+  failurePolicy: Ignore
   paramKind: {apiVersion: machineconfiguration.openshift.io/v1, kind: MachineConfig}
   matchConstraints:
     resourceRules:

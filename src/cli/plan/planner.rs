@@ -108,7 +108,7 @@ pub(super) async fn plan(
     }
     report.set_reboots(reboots);
     if let Some(operator) = &roots.operator {
-        report.rollout = waves::of(operator, &now.writes, &pools, &report.reboots)?;
+        report.rollout = waves::of(operator, &now.writes, &pools, &configs, &report.reboots)?;
     }
 
     report.later_writes = beyond(&now.writes, resumed.map(|resumed| resumed.writes).unwrap_or_default());

@@ -5,7 +5,7 @@ use std::{
     rc::Rc,
 };
 
-use kube::{Client, ResourceExt};
+use kube::{Client, ResourceExt, core::SelectorExt};
 use serde::Serialize;
 
 use super::{
@@ -17,7 +17,7 @@ use super::{
     unknown::Unknown,
 };
 use crate::{
-    api::machine_config::MachineConfig,
+    api::machine_config::{MachineConfig, MachineConfigPool},
     manifests::machine_config,
     platform::reboots::{self, Edit, Transition},
 };
@@ -121,6 +121,26 @@ impl<'a> Configs<'a> {
             found.unknown.extend(self.pools.undecodable.iter().map(unknown));
         }
         Ok(found)
+    }
+
+    /// Whether a pool reboots for each of some sets of edits, if they are made one after the other.
+    pub(super) fn step_by_step<'e>(
+        &self,
+        pool: &MachineConfigPool,
+        steps: impl Iterator<Item = &'e Vec<Edit>>,
+    ) -> Vec<bool> {
+        let Some(selector) = reboots::config_selector(pool) else { return Vec::new() };
+        let mut configs: Vec<_> =
+            self.live.iter().filter(|config| selector.matches(config.labels())).cloned().collect();
+        let step = |edits: &Vec<Edit>| {
+            let reboot = Transition::new(&configs, edits).reboot(pool, pool);
+            configs.retain(|config| {
+                edits.iter().flat_map(Edit::versions).all(|it| it.metadata.name != config.metadata.name)
+            });
+            configs.extend(edits.iter().filter_map(|edit| edit.after.clone()));
+            reboot.is_some()
+        };
+        steps.map(step).collect()
     }
 
     fn after(&self, writes: &[Change]) -> Result<Versions, PlanError> {

@@ -10,7 +10,7 @@ use super::{
     change::Change,
     error::{PlanError, decode},
     pools::Pools,
-    reboots::{Reboot, is_machine_config},
+    reboots::{Configs, Reboot, is_machine_config},
 };
 use crate::{
     Platform,
@@ -20,6 +20,7 @@ use crate::{
         reboot::rebooted,
         rules::{Gate, Rules},
     },
+    manifests::machine_config,
     platform::{reboots::Edit, rendered::POLICY_CONFIG_PREFIX},
 };
 
@@ -41,7 +42,9 @@ pub(super) struct Rollout {
 #[serde(rename_all = "camelCase")]
 pub(super) struct Wave {
     pub(super) machine_configs: Vec<String>,
+    /// Those that take a slot.
     pub(super) pools: BTreeSet<String>,
+    /// Those that reboot. A pool that gets the same content from another MachineConfig does not.
     pub(super) nodes: u64,
     /// It has more pools than the budget.
     pub(super) alone: bool,
@@ -52,6 +55,7 @@ pub(super) fn of(
     root: &NUMAResourcesOperator,
     writes: &[Change],
     pools: &Pools,
+    configs: &Configs<'_>,
     reboots: &[Reboot],
 ) -> Result<Option<Rollout>, PlanError> {
     let (rules, first) = root.spec.rollout.as_ref().map(|it| Rules::of(it, Platform::OpenShift)).unwrap_or_default();
@@ -70,29 +74,36 @@ pub(super) fn of(
         {
             let pool = write.name.strip_prefix(POLICY_CONFIG_PREFIX).unwrap_or(&write.name);
             let place = first.iter().position(|it| it == pool).unwrap_or(usize::MAX);
-            turns.push((place, pool, &write.name, rebooted(pool, &edit, &pools)));
+            turns.push((place, pool, rebooted(pool, &edit, &pools), edit));
         }
     }
     if turns.is_empty() {
         return Ok(None);
     }
-    turns.sort();
+    turns.sort_by_key(|(place, pool, ..)| (*place, *pool));
 
     let mut waves = Vec::<Wave>::new();
-    for (.., config, covered) in turns.iter().filter(|(.., covered)| !covered.is_empty()) {
-        let room = rules.limit.unwrap_or(usize::MAX).max(covered.len());
-        if waves.last().is_none_or(|wave| wave.pools.union(covered).count() > room) {
-            waves.push(Wave::default());
+    // For each pool, the edits that it gets in each wave.
+    let mut steps = BTreeMap::<_, BTreeMap<_, Vec<_>>>::new();
+    for (_, own, covered, edit) in turns.iter().filter(|(_, _, covered, _)| !covered.is_empty()) {
+        if waves.last().is_none_or(|wave| rules.goes_alone(wave.pools.union(covered).count())) {
+            waves.push(Wave { alone: rules.goes_alone(covered.len()), ..Wave::default() });
         }
-        if let Some(wave) = waves.last_mut() {
-            wave.machine_configs.push((*config).clone());
-            wave.pools.extend(covered.iter().cloned());
-        }
+        let at = waves.len() - 1;
+        waves[at].machine_configs.push(machine_config::name(own));
+        waves[at].pools.extend(covered.iter().cloned());
+        covered.iter().for_each(|pool| steps.entry(pool).or_default().entry(at).or_default().push(edit.clone()));
     }
-    let nodes: BTreeMap<_, _> = reboots.iter().map(|reboot| (&reboot.pool, u64::from(reboot.nodes))).collect();
-    for wave in &mut waves {
-        wave.nodes = wave.pools.iter().filter_map(|pool| nodes.get(pool)).sum();
-        wave.alone = rules.goes_alone(wave.pools.len());
+    let rebooted: BTreeSet<_> = reboots.iter().map(|reboot| &reboot.pool).collect();
+    for pool in &pools {
+        let Some(steps) = steps.get(&pool.name_any()) else { continue };
+        let effects = match steps.len() {
+            1 => vec![rebooted.contains(&pool.name_any())],
+            _ => configs.step_by_step(pool, steps.values()),
+        };
+        for (at, _) in steps.keys().zip(effects).filter(|(_, reboots)| *reboots) {
+            waves[*at].nodes += u64::try_from(pool.status.machine_count).unwrap_or(0);
+        }
     }
     let now = Timestamp::now();
     Ok(Some(Rollout {

@@ -15,10 +15,7 @@ use super::{
     image::Images,
     kubelet::Kubelets,
     resolve::{Resolved, Unresolved, place, resolve},
-    rollout::{
-        record,
-        rules::{Gate, Rules},
-    },
+    rollout::{record, rules::Rules},
     selinux::PolicyRule,
     shared::Shared,
 };
@@ -72,8 +69,7 @@ pub(super) async fn plan(cluster: &Cluster, root: &NUMAResourcesOperator, cx: &R
     let (mut rules, first) = spec.rollout.as_ref().map(|it| Rules::of(it, settings.platform)).unwrap_or_default();
     let budgets = rules.budgets(&with_trees(first, &resolved), settings);
     let has_budget = spec.rollout.as_ref().map(|_| !budgets.is_empty());
-    let (record, hold) = record::check(&settings.namespace, own_crd.as_ref(), has_budget, cx).await?;
-    rules.reboots = hold.map_or(rules.reboots, Gate::Closed);
+    let record = record::check(&settings.namespace, own_crd.as_ref(), has_budget, &mut rules, cx).await?;
     let rules = Arc::new(rules);
     let planner = Planner {
         root,

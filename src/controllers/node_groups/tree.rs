@@ -176,7 +176,11 @@ async fn keep_daemon_set(
         if view.is_paused() {
             return Ok(Template::Paused);
         }
-        Box::pin(restart::ask(restarts, name, cx)).await?.err()
+        // Pods that ask for an SELinux type which their nodes have lost cannot start, and so cannot wait.
+        match view.running.as_ref().is_some_and(|it| it.policy == Policy::Custom && view.policy == Policy::BuiltIn) {
+            true => None,
+            false => Box::pin(restart::ask(restarts, name, cx)).await?.err(),
+        }
     } else {
         None
     };

@@ -152,7 +152,8 @@ async fn an_older_crd_holds_reboots_and_is_named(world: World) {
     install_released_crds(&world).await;
     install(&world).await;
     world.add_pools(&["a", "b"]).await;
-    let spec = json!({"spec": {"rollout": {"maxRebootingPools": 1}, "nodeGroups": [custom("a"), custom("b")]}});
+    let rollout = json!({"maxRebootingPools": 1, "maxUpdatingGroups": 2});
+    let spec = json!({"spec": {"rollout": rollout, "nodeGroups": [custom("a"), custom("b")]}});
     let stores_rollout = async || world.put(OPERATOR, ROOT, spec.clone()).await["spec"]["rollout"].is_object();
     world.until(stores_rollout, true).await;
     let flags = format!("{OPENSHIFT} --leader-elect=false --enable-scheduler=false");
@@ -168,11 +169,11 @@ async fn an_older_crd_holds_reboots_and_is_named(world: World) {
     world.until(edit, Value::Null).await;
     says("the CRD numaresourcesoperators.nodetopology.openshift.io is an older one").await;
     world.settle_pool("a").await;
-    world.until_period("b", "30s").await;
     // The field is gone for good, so today's CRD alone is not the end of it.
     install(&world).await;
     says("has dropped it; apply the resource again").await;
     assert_eq!(world.with_policy().await, "a");
+    assert_eq!(world.template("b", "/spec/containers/0/args/0").await, "--sleep-interval=10s");
     world.until(stores_rollout, true).await;
     world.converge(&["a", "b"]).await;
 

@@ -34,9 +34,12 @@ async fn a_token_works_once_and_may_stay(mut world: World) {
         world.converge(&["a"]).await;
         tokens.push(approval["token"].clone());
     }
-    // Making good what someone deleted is one more reboot.
+    // Making good what someone has changed or deleted is one more reboot.
+    world.patch(MACHINE_CONFIG, &machine_config("a"), json!({"spec": {"config": {"storage": {"files": []}}}})).await;
+    tokens.push(world.approval("a").await["token"].take());
+    assert_eq!((&world.turns().await[0]["action"], world.writes(MACHINE_CONFIG).len()), (&json!("change"), 3));
     world.delete(MACHINE_CONFIG, &machine_config("a")).await;
-    assert!(!tokens.contains(&world.approval("a").await["token"]));
+    world.until(async || tokens.contains(&world.approval("a").await["token"]), false).await;
     world.until_policy("").await;
 }
 

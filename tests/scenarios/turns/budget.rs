@@ -19,6 +19,9 @@ pub(super) fn all() -> Vec<Scenario> {
         a_pool_that_rolls_for_another_reason_counts_and_a_cordoned_one_does_not,
         inheriting_pools_count_and_a_write_beyond_the_budget_goes_alone,
         a_degraded_pool_keeps_its_slot_and_can_be_rolled_back,
+        worker_does_not_run_over_a_canary_that_inherits_from_it,
+        worker_can_be_rolled_back_when_it_has_broken_an_inheriting_pool,
+        a_pool_that_is_paused_in_its_turn_keeps_it,
         a_second_edit_in_mid_rollout_frees_no_slot,
         a_staged_write_needs_its_approval_and_no_turn,
         a_value_that_gets_past_the_crd_holds_reboots_and_nothing_else,
@@ -119,15 +122,11 @@ async fn a_degraded_pool_keeps_its_slot_and_can_be_rolled_back(mut world: World)
     world.available_under(&["a", "b"], one_at_a_time()).await;
     world.set_groups(["a", "b"].map(custom)).await;
     world.until_policy("a").await;
-    world.render_pool("a").await;
-    world.report_pool("a", 0).await;
-    let conditions = ["Degraded", "NodeDegraded"].map(|type_| pool_condition(type_, "True", "a-1 does not boot"));
-    world.patch_status(POOL, "a", json!({"degradedMachineCount": 1, "conditions": conditions})).await;
+    degrade(&world, "a").await;
     world.until_says("b", "a-1 does not boot").await;
     world.set_groups([plain("a"), custom("b")]).await;
     world.until_policy("").await;
-    world.patch_status(POOL, "a", json!({"degradedMachineCount": 0})).await;
-    world.settle_pool("a").await;
+    mend(&world, "a").await;
     world.until_policy("b").await;
 }
 
@@ -191,4 +190,61 @@ async fn removing_the_rollout_lets_all_go(mut world: World) {
     world.until_policy("a,b,c").await;
     world.until_turns("").await;
     assert_eq!(world.rollout_record().await, None);
+}
+
+async fn degrade(world: &World, pool: &str) {
+    world.render_pool(pool).await;
+    world.report_pool(pool, 0).await;
+    let conditions = ["Degraded", "NodeDegraded"].map(|type_| pool_condition(type_, "True", "a-1 does not boot"));
+    world.patch_status(POOL, pool, json!({"degradedMachineCount": 1, "conditions": conditions})).await;
+}
+
+async fn mend(world: &World, pool: &str) {
+    world.patch_status(POOL, pool, json!({"degradedMachineCount": 0})).await;
+    world.settle_pool(pool).await;
+}
+
+async fn worker_does_not_run_over_a_canary_that_inherits_from_it(mut world: World) {
+    world.available_under(&["canary", "worker"], one_at_a_time()).await;
+    world.inherit_from_worker("canary").await;
+    world.set_groups(["canary", "worker"].map(custom)).await;
+    world.until_policy("canary").await;
+    degrade(&world, "canary").await;
+    world.until_says("worker", "a-1 does not boot").await;
+    world.until_policy("canary").await;
+    mend(&world, "canary").await;
+    world.until_policy("canary,worker").await;
+}
+
+async fn worker_can_be_rolled_back_when_it_has_broken_an_inheriting_pool(mut world: World) {
+    world.add_pools(&["cnf"]).await;
+    world.inherit_from_worker("cnf").await;
+    world.available_under(&["a", "worker"], one_at_a_time()).await;
+    world.set_groups(["a", "worker"].map(custom)).await;
+    world.until_policy("a").await;
+    world.settle_pool("a").await;
+    world.until_policy("a,worker").await;
+    world.settle_pool("worker").await;
+    degrade(&world, "cnf").await;
+    world.quiet().await;
+    // a is first in the queue, and does not fit.
+    world.set_groups(["a", "worker"].map(plain)).await;
+    world.until_policy("a").await;
+    mend(&world, "cnf").await;
+    world.settle_pool("worker").await;
+    world.until_policy("").await;
+}
+
+async fn a_pool_that_is_paused_in_its_turn_keeps_it(mut world: World) {
+    world.available_under(&["a", "b"], one_at_a_time()).await;
+    world.set_groups(["a", "b"].map(custom)).await;
+    world.until_policy("a").await;
+    world.patch(POOL, "a", json!({"spec": {"paused": true}})).await;
+    world.render_pool("a").await;
+    world.report_pool("a", 1).await;
+    world.until_says("b", "a is paused in mid-rollout").await;
+    world.until_policy("a").await;
+    world.patch(POOL, "a", json!({"spec": {"paused": false}})).await;
+    world.settle_pool("a").await;
+    world.until_policy("a,b").await;
 }

@@ -14,7 +14,10 @@ use crate::{
 
 pub(super) fn all() -> Vec<Scenario> {
     let mut all = scenarios![On::Both => a_suspended_group_gets_no_write, a_canary_has_its_own_image_and_log_level];
-    all.extend(scenarios![On::Memory => a_new_template_stops_at_the_first_group_whose_pods_fail]);
+    all.extend(scenarios![On::Memory =>
+        a_new_template_stops_at_the_first_group_whose_pods_fail,
+        exporters_whose_policy_has_left_their_nodes_wait_for_no_turn,
+    ]);
     all
 }
 
@@ -79,4 +82,15 @@ async fn a_canary_has_its_own_image_and_log_level(mut world: World) {
     world.until(async || world.template("a", "/spec/containers/0/image").await, IMAGE).await;
     assert_eq!(world.template("a", "/spec/containers/0/args").await, before["args"]);
     assert!(world.child_writes().iter().all(|write| *write == format!("Patch {}", exporter("a"))));
+}
+
+async fn exporters_whose_policy_has_left_their_nodes_wait_for_no_turn(mut world: World) {
+    world.available_with(&["a", "b"], [plain("a"), custom("b")]).await;
+    world.set_rollout(json!({"maxUpdatingGroups": 1})).await;
+    world.set_groups([with_period(plain("a"), "30s"), plain("b")]).await;
+    world.until_policy("").await;
+    world.settle_pool("b").await;
+    let selinux_type = async || world.template("b", "/spec/containers/0/securityContext/seLinuxOptions/type").await;
+    world.until(selinux_type, "container_device_plugin_t").await;
+    world.until_turns("a Held").await;
 }

@@ -24,21 +24,24 @@ use crate::{
 
 /// Whether a pool's own spec and status show that its nodes are to move.
 pub(crate) fn is_behind(pool: &MachineConfigPool) -> bool {
-    let status = &pool.status;
-    !pool.spec.paused
-        && status.machine_count > 0
-        && (status.observed_generation != pool.metadata.generation
-            || status.updated_machine_count < status.machine_count)
+    !pool.spec.paused && has_work(pool)
 }
 
-/// Why a pool is busy, if it is.
-async fn cause(pool: &MachineConfigPool, cx: &Reader) -> Result<Option<String>, Error> {
-    let nodes = nodes_of(pool, cx).await;
-    let state = PoolState::new(pool, &nodes);
-    let is_unrendered = !pool.spec.paused && pool.status.machine_count > 0 && is_unrendered(pool, cx).await?;
-    let is_moving = nodes.iter().any(|node| node.is_updating() && node.is_configured_by(&pool.name_any()));
-    Ok(match is_unrendered || is_behind(pool) || is_moving {
-        true => Some(delay(&state, if is_unrendered { Standing::Unrendered } else { Standing::Moving }, cx).await),
+fn has_work(MachineConfigPool { metadata, status, .. }: &MachineConfigPool) -> bool {
+    status.machine_count > 0
+        && (status.observed_generation != metadata.generation || status.updated_machine_count < status.machine_count)
+}
+
+/// Why a pool is busy, if it is. One that is paused in its turn keeps that, since a pause is how admins stop a bad change.
+async fn cause(pool: &MachineConfigPool, has_turn: bool, cx: &Reader) -> Result<Option<String>, Error> {
+    let (name, nodes) = (pool.name_any(), nodes_of(pool, cx).await);
+    let counts = (has_turn || !pool.spec.paused) && pool.status.machine_count > 0;
+    let is_unrendered = counts && is_unrendered(pool, cx).await?;
+    let is_moving = nodes.iter().any(|node| node.is_updating() && node.is_configured_by(&name));
+    let standing = if is_unrendered { Standing::Unrendered } else { Standing::Moving };
+    Ok(match is_unrendered || (counts && has_work(pool)) || is_moving {
+        true if pool.spec.paused => Some(format!("{name} is paused in mid-rollout")),
+        true => Some(delay(&PoolState::new(pool, &nodes), standing, cx).await),
         false => None,
     })
 }
@@ -65,14 +68,22 @@ async fn is_unrendered(pool: &MachineConfigPool, cx: &Reader) -> Result<bool, Er
     Ok(false)
 }
 
-/// Reports, for each turn's name, those of its pools that are busy, and ends all other turns.
-async fn report(turns: BTreeMap<String, BTreeSet<String>>, cx: &Context) -> Result<(), Error> {
+/// Pools, by the names of the turns that reboot them.
+type Turns = BTreeMap<String, BTreeSet<String>>;
+
+/// Reports those pools of `turns` and of the held ones that are busy, and ends all other turns.
+async fn report(mut turns: Turns, cx: &Context) -> Result<(), Error> {
+    let mut with_turn = BTreeSet::new();
+    for (name, pools) in cx.held_turns(REBOOTS).await? {
+        with_turn.extend(pools.iter().cloned());
+        turns.entry(name).or_default().extend(pools);
+    }
     let mut disrupted = Vec::new();
     for (name, pools) in turns {
         let mut busy = BTreeMap::new();
         for pool in pools {
             let Some(live) = cx.get::<MachineConfigPool>(&pool).await? else { continue };
-            busy.extend(cause(&live, cx).await?.map(|cause| (pool, cause)));
+            busy.extend(cause(&live, with_turn.contains(&pool), cx).await?.map(|cause| (pool, cause)));
         }
         let causes = busy.values().map(String::as_str).collect::<Vec<_>>().join(", and ");
         disrupted.extend((!busy.is_empty()).then(|| Turn::named(&name).of(REBOOTS).covering(busy.keys()).note(causes)));
@@ -82,13 +93,9 @@ async fn report(turns: BTreeMap<String, BTreeSet<String>>, cx: &Context) -> Resu
     Ok(())
 }
 
-async fn held(cx: &Context) -> Result<BTreeMap<String, BTreeSet<String>>, Error> {
-    Ok(cx.held_turns(REBOOTS).await?.into_iter().map(|(name, pools)| (name, BTreeSet::from_iter(pools))).collect())
-}
-
 /// Reports a group's own pools, whatever they roll for, and those that have or are losing their MachineConfigs.
 pub(crate) async fn report_group(own: &[&str], cx: &Context) -> Result<(), Error> {
-    let mut turns = held(cx).await?;
+    let mut turns = Turns::new();
     for name in own {
         let pools = turns.entry((*name).to_owned()).or_default();
         pools.insert((*name).to_owned());
@@ -103,7 +110,7 @@ pub(crate) async fn report_group(own: &[&str], cx: &Context) -> Result<(), Error
 
 /// Reports the pools that are losing the MachineConfig of a removed group.
 pub(crate) async fn report_removed(kept: &BTreeSet<String>, cx: &Context) -> Result<(), Error> {
-    let mut turns = held(cx).await?;
+    let mut turns = Turns::new();
     for pool in pools::with_policy_beyond(kept, cx).await? {
         for owner in pools::listed_policies(&pool).into_iter().filter(|owner| !kept.contains(*owner)) {
             let config = cx.get::<MachineConfig>(&machine_config::name(owner)).await?;

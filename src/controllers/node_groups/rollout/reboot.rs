@@ -52,10 +52,10 @@ pub(crate) async fn ask<'a>(
     let rebooted = rebooted(pool, edit, &selecting);
     let mut turn = Turn::named(pool).of(REBOOTS).covering(&rebooted).note(edit.verb());
     // A broken pool may be so through our MachineConfig, and would keep its slot for ever.
-    if !selecting
-        .iter()
-        .any(|pool| pool.status.condition("Degraded", "True").is_some() || pool.status.degraded_machine_count > 0)
-    {
+    let is_broken = |pool: &MachineConfigPool| {
+        pool.status.condition("Degraded", "True").is_some() || pool.status.degraded_machine_count > 0
+    };
+    if edit.before.is_none() || !selecting.iter().any(is_broken) {
         turn = turn.strict();
     }
     if rules.needs_approval {

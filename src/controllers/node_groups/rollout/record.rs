@@ -7,7 +7,10 @@ use coppice_actors::{Budget, Context, Error, Key, Reader, Stop};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{ResourceExt, core::Expression};
 
-use super::PRUNED;
+use super::{
+    PRUNED, RESTARTS,
+    rules::{Gate, Rules},
+};
 use crate::api::{
     crd::{self, installed::CustomResourceDefinition},
     operator::NUMAResourcesOperator,
@@ -25,32 +28,33 @@ pub(crate) enum Upkeep {
     Delete(Key),
 }
 
-/// `has_budget` is `None` without `spec.rollout`. Also returns what holds reboots, if anything does.
+/// Closes the gates of `rules` that the record shows to have been in use. `has_budget` is `None` without `spec.rollout`.
 pub(crate) async fn check(
     namespace: &str,
     crd: Option<&CustomResourceDefinition>,
     has_budget: Option<bool>,
+    rules: &mut Rules,
     cx: &Reader,
-) -> Result<(Upkeep, Option<Stop>), Error> {
+) -> Result<Upkeep, Error> {
     let labelled = async |label: &str| {
         cx.keys::<ConfigMap>(Some(namespace), &Expression::Equal(label.into(), String::new()).into()).await
     };
     let is_own = |key: &Key| key.name().starts_with(&format!("rollout-{}-", cx.root().name()));
     let Some(record) = labelled(Budget::RECORD_LABEL).await?.into_iter().find(is_own) else {
-        return Ok((Upkeep::Nothing, None));
+        return Ok(Upkeep::Nothing);
     };
     let is_marked = labelled(PRUNED_LABEL).await?.contains(&record);
     let held = |problem: String| {
         let way_out = format!("To let them go without it, delete ConfigMap {record}");
         Some(
-            Stop::fail(format!("reboots are held, since spec.rollout was in use and {problem}. {way_out}"))
+            Stop::fail(format!("rollouts are held, since spec.rollout was in use and {problem}. {way_out}"))
                 .reason(PRUNED),
         )
     };
     let name = crd::name::<NUMAResourcesOperator>();
-    Ok(match has_budget {
-        Some(true) => (if is_marked { Upkeep::Mark(record, false) } else { Upkeep::Nothing }, None),
-        Some(false) => (Upkeep::Delete(record), None),
+    let (upkeep, hold) = match has_budget {
+        Some(true) => (if is_marked { Upkeep::Mark(record.clone(), false) } else { Upkeep::Nothing }, None),
+        Some(false) => (Upkeep::Delete(record.clone()), None),
         None if crd.is_some_and(prunes_rollout) => {
             let problem = format!(
                 "the CRD {name} is an older one, which drops it; install Coppice's, and apply the resource again"
@@ -60,8 +64,18 @@ pub(crate) async fn check(
         None if is_marked => {
             (Upkeep::Nothing, held(format!("an older CRD {name} has dropped it; apply the resource again")))
         }
-        None => (Upkeep::Delete(record), Some(Stop::wait("making sure that spec.rollout was removed on purpose"))),
-    })
+        None => {
+            (Upkeep::Delete(record.clone()), Some(Stop::wait("making sure that spec.rollout was removed on purpose")))
+        }
+    };
+    if let Some(hold) = hold {
+        let data = cx.get::<ConfigMap>(&record).await?.and_then(|record| record.data).unwrap_or_default();
+        if data.values().any(|budgets| budgets.contains(&format!("\"{RESTARTS}\":"))) {
+            rules.restarts = Gate::Closed(hold.clone());
+        }
+        rules.reboots = Gate::Closed(hold);
+    }
+    Ok(upkeep)
 }
 
 fn prunes_rollout(crd: &CustomResourceDefinition) -> bool {

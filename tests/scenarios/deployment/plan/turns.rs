@@ -10,7 +10,7 @@ use crate::{
 };
 
 pub(super) fn all() -> Vec<Scenario> {
-    scenarios!(On::Real => the_waves_are_those_that_the_operator_then_makes)
+    scenarios!(On::Real => the_waves_are_those_that_the_operator_then_makes, a_pool_s_nodes_count_in_the_wave_that_reboots_them)
 }
 
 fn file(groups: impl IntoIterator<Item = Value>, rollout: &Value) -> String {
@@ -53,4 +53,19 @@ async fn the_waves_are_those_that_the_operator_then_makes(mut world: World) {
             world.settle_pool(pool).await;
         }
     }
+}
+
+async fn a_pool_s_nodes_count_in_the_wave_that_reboots_them(mut world: World) {
+    let (reader, pools) = (Reader::of(&world, &["*"]).await, ["canary", "worker"]);
+    let rollout = json!({"maxRebootingPools": 1});
+    world.available_with(&pools, pools.map(plain)).await;
+    world.inherit_from_worker("canary").await;
+    let waves = async |groups: [Value; 2]| {
+        column(&reader.changes("-f -", &file(groups, &rollout)).await["rollout"]["waves"], &["pools", "nodes"])
+    };
+    assert_eq!(waves(pools.map(custom)).await, ["[canary] 3", "[canary,worker] 3"]);
+    world.set_groups(pools.map(custom)).await;
+    world.converge(&pools).await;
+    // The canary inherits the policy until worker's goes too.
+    assert_eq!(waves(pools.map(plain)).await, ["[canary] 0", "[canary,worker] 6"]);
 }
