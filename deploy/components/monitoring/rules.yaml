@@ -41,7 +41,9 @@ spec:
         description: >-
           Its Degraded condition gives the cause. Run kubectl describe {{ $labels.controller }}.
     - alert: CoppiceResourceProgressing
-      expr: max by (namespace, controller) (coppice_root_conditions{condition="Progressing",status="True"}) > 0
+      expr: >-
+        max by (namespace, controller) (coppice_root_conditions{condition="Progressing",status="True"}) > 0
+        unless on (namespace, controller) coppice_turns{state="early"} > 0
       for: 6h
       labels: {severity: info}
       annotations:
@@ -65,7 +67,9 @@ spec:
         description: >-
           Its Degraded condition gives the cause.
     - alert: CoppiceTreeStalled
-      expr: max by (namespace, controller) (coppice_trees{state="ongoing"}) > 0
+      expr: >-
+        max by (namespace, controller) (coppice_trees{state="ongoing"}) > 0
+        unless on (namespace, controller) coppice_turns{state="early"} > 0
       for: 6h
       labels: {severity: info}
       annotations:

@@ -47,6 +47,16 @@ tests:
         summary: The NUMAResourcesOperator has been Progressing for six hours.
         description: Its Progressing condition says what it waits for, such as a paused pool.
 
+- name: one that waits for its window does not
+  interval: 1m
+  input_series:
+  - series: coppice_root_conditions{namespace="n", controller="NUMAResourcesOperator", condition="Progressing", status="True"}
+    values: 1x370
+  - series: coppice_turns{namespace="n", controller="NUMAResourcesOperator", budget="reboots", state="early"}
+    values: 2x370
+  alert_rule_test:
+  - {eval_time: 6h1m, alertname: CoppiceResourceProgressing}
+
 - name: an instance whose resource belongs to another fires
   interval: 1m
   input_series:
