@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use coppice_actors::{Config, Election, Runtime, Shard, Stop};
+use coppice_actors::{Config, Election, Runtime, Shard, Step, Stop, TreeState};
 use coppice_sandbox::{Fault, Proxy, Request, Verb};
 use futures::{StreamExt, stream};
 use k8s_openapi::api::{coordination::v1::Lease, core::v1::ConfigMap};
@@ -67,6 +67,8 @@ impl Replica {
         let election = Election::new(&world.namespace, "lease", identity).shard(shard);
         let quick = election.clone().timings(seconds(6), seconds(5), seconds(1) / 2).unwrap();
         config.election = Some(if std::env::var_os(ROOTS).is_some() { election } else { quick });
+        // All replicas share a machine with the server, which could not keep up with their Leases otherwise.
+        (config.prompt_requests, config.slow_requests) = (4, 2);
         let gardener = Gardener { journal: journal.clone(), ..gardener };
         Self { running: Running::start(Runtime::with_config(proxy.client(), config), gardener), proxy, journal }
     }
@@ -334,12 +336,13 @@ async fn a_standby_takes_over_its_shard_while_the_others_go_on(world: World) {
     stream::iter(0..count).for_each_concurrent(16, create).await;
     let share = |shard: usize| (count + 2 - shard) / 3;
     let all_done = async |replica: &Replica, shard| {
-        let done = || replica.running.metric(r#"trees{controller="Grove",state="done"}"#);
+        let is_done = |tree: &&TreeState| tree.step.as_ref().is_some_and(Step::is_done);
+        let done = || replica.running.handle.snapshot().iter().filter(is_done).count();
         let series = r#"root_conditions{controller="Grove",condition="Ready",status="True"}"#;
         let deadline = Instant::now() + seconds(600);
-        while done() != Some(share(shard) as i64) || replica.running.metric(series) != done() {
-            assert!(Instant::now() < deadline, "only {:?} trees are done", done());
-            sleep(seconds(1) / 4).await;
+        while done() != share(shard) || replica.running.metric(series) != Some(share(shard) as i64) {
+            assert!(Instant::now() < deadline, "only {} trees are done", done());
+            sleep(seconds(1) / 2).await;
         }
     };
 
