@@ -22,7 +22,8 @@ pub struct Config {
     pub strict_watches: bool,
     /// How often to ask which kinds are served, while a pass depends on [that](crate::Reader::discover). Default: 10 s.
     pub discovery_interval: Duration,
-    /// How many prompt requests passes may have in flight. Status writes have as many again. Default: 32.
+    /// How many prompt requests passes may have in flight. Status writes have as many again, and so have a shard's
+    /// claims. Default: 32.
     pub prompt_requests: usize,
     /// How many more may be in flight that have taken over 250 ms, or follow one that did. Default: 128.
     pub slow_requests: usize,

@@ -19,7 +19,11 @@ use super::{
 use crate::{
     Error, Key,
     cache::{Answer, Record},
-    client::{Call, backoff::Backoff, limiter::LastRequest},
+    client::{
+        Call,
+        backoff::Backoff,
+        limiter::{LastRequest, RequestLimiter},
+    },
     object::Kind,
     scope::{Scope, Services},
 };
@@ -41,6 +45,8 @@ pub(crate) struct Claims {
     election: Election,
     shard: Shard,
     label: String,
+    /// Its own, so that no hand-over queues behind trees, and no status behind a new leader's thousands of claims.
+    limiter: RequestLimiter,
     /// Other shards' Leases, by shard.
     sightings: Mutex<HashMap<String, Sighting>>,
 }
@@ -57,7 +63,8 @@ impl Claims {
     pub(crate) fn new(services: &Services, controller: &str) -> Option<Self> {
         let election = services.config.election.clone()?;
         let (shard, label) = (election.shard.clone()?, shard::claim_label(controller));
-        Some(Self { election, shard, label, sightings: Mutex::default() })
+        let limiter = RequestLimiter::new(services.config.prompt_requests, services.config.slow_requests);
+        Some(Self { election, shard, label, limiter, sightings: Mutex::default() })
     }
 
     /// Makes sure that the root is ours. Unless it was `held` at the last look, the cache is not believed: the root may
@@ -93,10 +100,10 @@ impl Claims {
         }
         let call = if self.is_on(&root) { Call::Get } else { self.patch(&root, Some(&self.shard.name)) };
         let is_write = !matches!(call, Call::Get);
-        let mut answer = send(scope, kind, &root.key, call).await?;
+        let mut answer = self.send(scope, kind, &root.key, call).await?;
         let conflicts = answer.text.as_ref().is_err_and(|error| error.code() == Some(409));
         if conflicts {
-            answer = send(scope, kind, &root.key, Call::Get).await?;
+            answer = self.send(scope, kind, &root.key, Call::Get).await?;
         }
         let selected = |live: &Arc<Record>| live.uid == root.uid && self.shard.selector.matches(&live.labels);
         match caches.refreshed(kind, answer)?.filter(selected) {
@@ -116,7 +123,7 @@ impl Claims {
         }
         let (kind, key, asked) = (Kind::of::<Lease>(), self.election.lease_of(holder), Instant::now());
         // Past the caches, which hold our own Lease alone.
-        let lease: Lease = match send(scope, &kind, &key, Call::Get).await?.text {
+        let lease: Lease = match self.send(scope, &kind, &key, Call::Get).await?.text {
             Ok(text) => Record::parse(&kind, &text)?.decode(&kind)?,
             // If someone has deleted it, its holder goes on writing until it notices.
             Err(error) if error.code() == Some(404) => Lease::default(),
@@ -137,7 +144,7 @@ impl Claims {
     /// Takes the claim off this state of a root that has left the shard. None of its actors may be running.
     pub(crate) async fn release(&self, scope: &Scope, root: &Record) {
         let mut backoff = Backoff::up_to(scope.services.config.max_backoff);
-        while let Ok(answer) = send(scope, scope.kind(), &root.key, self.patch(root, None)).await {
+        while let Ok(answer) = self.send(scope, scope.kind(), &root.key, self.patch(root, None)).await {
             match answer.text {
                 Ok(_) => return tracing::info!(root = %root.key, "released a root that has left this shard"),
                 // The watch will bring the later state, if that still calls for a release.
@@ -153,12 +160,12 @@ impl Claims {
     fn patch(&self, root: &Record, holder: Option<&str>) -> Call {
         Call::Patch(json!({"metadata": {"resourceVersion": root.version.to_string(), "labels": {&self.label: holder}}}))
     }
-}
 
-/// In the statuses' queue, so that no hand-over waits behind trees. It fails once the leadership is over.
-async fn send(scope: &Scope, kind: &Kind, key: &Key, call: Call) -> Result<Answer, Error> {
-    let (services, last) = (&scope.services, LastRequest::default());
-    let permit = scope.leadership.during(services.status_limiter.acquire(&last)).await?;
-    let _admitted = scope.leadership.admit().ok_or(Error::Superseded)?;
-    Ok(services.caches.send(Some(permit), kind, key, call).await)
+    /// It fails once the leadership is over.
+    async fn send(&self, scope: &Scope, kind: &Kind, key: &Key, call: Call) -> Result<Answer, Error> {
+        let last = LastRequest::default();
+        let permit = scope.leadership.during(self.limiter.acquire(&last)).await?;
+        let _admitted = scope.leadership.admit().ok_or(Error::Superseded)?;
+        Ok(scope.services.caches.send(Some(permit), kind, key, call).await)
+    }
 }
