@@ -57,6 +57,8 @@ spec:
         livenessProbe:
           httpGet: {path: /healthz, port: probes}
           timeoutSeconds: 5
+          # A pod that is short of CPU would only start again, and the standby need not wait for a restart.
+          failureThreshold: 12
         readinessProbe:
           httpGet: {path: /readyz, port: probes}
           periodSeconds: 5
