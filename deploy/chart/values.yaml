@@ -37,6 +37,9 @@ monitoring:
   # A ServiceMonitor and alert rules, for a cluster with the Prometheus Operator's CRDs.
   enabled: false
 
+# On OpenShift 4.17 and later: refuses to delete the NUMAResourcesOperator or its CRD while that would reboot a pool.
+deletionGuard: false
+
 # Takes the Go operator's Deployment name, pod labels, container name and ServiceAccount. Remove that operator first.
 goOperatorNames: false
 

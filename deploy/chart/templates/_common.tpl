@@ -9,7 +9,8 @@
 {{- $metadata := .object.metadata }}
 {{- $account := dict "name" (include "coppice.name" .) "namespace" .Release.Namespace }}
 {{- $_ := merge $metadata (dict "labels" (dict "app.kubernetes.io/name" "coppice")) }}
-{{- if not (has $kind (list "ClusterRole" "ClusterRoleBinding" "CustomResourceDefinition" "FlowSchema")) }}
+{{- if not (has $kind (list "ClusterRole" "ClusterRoleBinding" "CustomResourceDefinition" "FlowSchema"
+  "ValidatingAdmissionPolicy" "ValidatingAdmissionPolicyBinding")) }}
   {{- $_ := set $metadata "namespace" .Release.Namespace }}
 {{- end }}
 {{- range .object.subjects }}

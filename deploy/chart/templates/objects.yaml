@@ -17,6 +17,12 @@
 {{- if .Values.monitoring.enabled }}
   {{- $files = concat $files (list "components/monitoring/rules" "components/monitoring/service-monitor") }}
 {{- end }}
+{{- if .Values.deletionGuard }}
+  {{- if ne .Values.platform "openshift" }}
+    {{- fail (print "deletionGuard needs platform openshift, since " .Values.platform " has no MachineConfigs") }}
+  {{- end }}
+  {{- $files = append $files "components/deletion-guard/policy" }}
+{{- end }}
 
 {{- range $file := $files }}
   {{- range $text := printf "source/%s.yaml" $file | $.Files.Get | required (print $file " is missing") | splitList "\n---\n" }}

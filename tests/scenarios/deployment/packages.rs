@@ -102,8 +102,8 @@ async fn kustomize(world: &World, base: &str, components: &[&str], namespace: &s
 
 async fn the_chart_gives_what_the_bases_and_components_give(world: World) {
     helm(&world, "lint --strict chart").await.ok();
-    let all = ["no-scheduler", "monitoring", "go-operator-names"];
-    let values = "scheduler.enabled=false,monitoring.enabled=true,goOperatorNames=true";
+    let all = ["no-scheduler", "monitoring", "go-operator-names", "deletion-guard"];
+    let values = "scheduler.enabled=false,monitoring.enabled=true,goOperatorNames=true,deletionGuard=true";
     for (base, components, values) in [
         ("kubernetes", &[][..], "platform=kubernetes"),
         ("openshift", &[], "platform=openshift"),
@@ -123,6 +123,7 @@ async fn the_chart_gives_what_the_bases_and_components_give(world: World) {
         ("--set platform=openshfit", "'kubernetes', 'openshift', 'hypershift'"),
         ("--set scheduler.enable=false", "'enable' not allowed"),
         ("--set image.repository=example.com/coppice:1", "/image/repository"),
+        ("--set deletionGuard=true", "needs platform openshift"),
         ("--api-versions config.openshift.io/v1/ClusterVersion", "this cluster is OpenShift"),
     ] {
         let refusal = helm(&world, &format!("template coppice chart {arguments}")).await;
