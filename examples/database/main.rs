@@ -23,7 +23,8 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     match &std::env::args_os().skip(1).collect::<Vec<_>>()[..] {
         [] => {
             tracing_subscriber::fmt().init();
-            runtime(Client::try_default().await?).run(async { drop(tokio::signal::ctrl_c().await) }).await;
+            let mut terminate = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())?;
+            runtime(Client::try_default().await?).run(async { _ = terminate.recv().await }).await;
         }
         [command] if command == "crd" => println!("{:#}", serde_json::json!(resource::Database::crd())),
         other => return Err(format!("unexpected arguments {other:?}: the only one is crd").into()),
