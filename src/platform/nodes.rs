@@ -11,6 +11,10 @@ use super::trim::keep;
 
 const CURRENT_CONFIG: &str = "machineconfiguration.openshift.io/currentConfig";
 const DESIRED_CONFIG: &str = "machineconfiguration.openshift.io/desiredConfig";
+/// In the cache alone, the label of a node whose kubelet leaves finished pods out of its list of pod resources.
+const LISTS_ACTIVE_PODS: &str = "coppice.dev/lists-active-pods";
+/// The first minor version of Kubernetes that does so.
+const ACTIVE_PODS_FROM: u32 = 34;
 
 pub(crate) struct NodeFacts {
     pub(crate) name: String,
@@ -54,6 +58,13 @@ pub(crate) async fn list(selector: &Selector, cx: &Reader) -> Result<Vec<NodeFac
     Ok(cx.list::<Node>(None, selector).await?.into_iter().map(NodeFacts::of).collect())
 }
 
+/// Whether there are nodes, and no kubelet lists the resources of finished pods.
+pub(crate) async fn all_list_active_pods(cx: &Reader) -> Result<bool, Error> {
+    let count = async |selector: Selector| cx.keys::<Node>(None, &selector).await.map(|nodes| nodes.len());
+    let recent = count(Selector::from_iter([(LISTS_ACTIVE_PODS, "")])).await?;
+    Ok(recent > 0 && recent == count(Selector::default()).await?)
+}
+
 /// Both controllers declare this one, and so share its cache.
 pub(crate) fn watch() -> Watch {
     Watch::all::<Node>().trim(trim)
@@ -72,6 +83,10 @@ fn trim(node: &mut Value) {
     let pairs = conditions.filter_map(|condition| condition["type"].as_str().zip(condition["status"].as_str()));
     let unhealthy = pairs.filter(|(type_, status)| is_unhealthy(type_, status));
     let unhealthy: Vec<_> = unhealthy.map(|(type_, status)| json!({"type": type_, "status": status})).collect();
+    let version = node["status"]["nodeInfo"]["kubeletVersion"].as_str().and_then(|it| it.strip_prefix("v1."));
+    if version.and_then(|it| it.split('.').next()?.parse().ok()).is_some_and(|minor: u32| minor >= ACTIVE_PODS_FROM) {
+        node["metadata"]["labels"][LISTS_ACTIVE_PODS] = "".into();
+    }
     keep(node, "", &["metadata", "spec"]);
     keep(node, "/metadata", &["name", "uid", "resourceVersion", "labels", "annotations"]);
     keep(node, "/metadata/annotations", &[CURRENT_CONFIG, DESIRED_CONFIG]);

@@ -10,13 +10,13 @@ use super::{
 use crate::{
     api::{
         is_annotated, is_paused,
-        scheduler::{NAME, NUMAResourcesScheduler},
+        scheduler::{Informer, NAME, NUMAResourcesScheduler},
     },
     manifests::scheduler::{
         config::{self, Profile},
         deployment::{Pods, Quality},
     },
-    platform::cluster::Cluster,
+    platform::{cluster::Cluster, nodes},
 };
 
 pub(super) const WRONG_NAME: &str = "IncorrectNUMAResourcesSchedulerResourceName";
@@ -50,9 +50,10 @@ pub(super) async fn plan(
     let replicas = Replicas::new(spec.replicas, hosts).map_err(Stop::fail)?;
     let version = if spec.scheduler_informer.is_none() { cluster.version(cx).await? } else { None };
     let quality = if is_annotated(root, QUALITY, "guaranteed") { Quality::Guaranteed } else { Quality::Burstable };
-    Ok(Plan::single(Wanted {
-        profile: Profile::new(spec, period, version.as_ref()),
-        pods: Pods::new(spec, quality, cluster.tls(cx).await?),
-        replicas,
-    }))
+    let mut profile = Profile::new(spec, period, version.as_ref());
+    // The dedicated informer counts finished pods, and distrusts a node whose kubelet does not.
+    if spec.scheduler_informer.is_none() && version.is_none() && nodes::all_list_active_pods(cx).await? {
+        profile.informer = Informer::Shared;
+    }
+    Ok(Plan::single(Wanted { profile, pods: Pods::new(spec, quality, cluster.tls(cx).await?), replicas }))
 }

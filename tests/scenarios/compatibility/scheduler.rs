@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::moves::*;
 use crate::{
     harness::{On, Scenario, scenarios},
-    kinds::{CLUSTER_ROLE, CLUSTER_ROLE_BINDING, Kind, NETWORK_POLICY, ROLE, ROLE_BINDING, SERVICE_ACCOUNT},
+    kinds::{CLUSTER_ROLE, CLUSTER_ROLE_BINDING, Kind, NETWORK_POLICY, NODE, ROLE, ROLE_BINDING, SERVICE_ACCOUNT},
     world::{NAMESPACE, World},
 };
 
@@ -20,6 +20,7 @@ pub(super) fn all() -> Vec<Scenario> {
         a_paused_or_misnamed_resource_changes_nothing,
         turned_off_it_sends_no_request,
         the_default_informer_follows_an_upgrade,
+        on_kubernetes_the_default_informer_follows_the_oldest_kubelet,
         the_former_binding_goes_only_if_it_is_the_schedulers,
     ]
 }
@@ -220,6 +221,23 @@ async fn the_default_informer_follows_an_upgrade(mut world: World) {
     for (version, informer, dedicated) in [("4.19.7", "Dedicated", "True"), ("4.20.0-rc.1", "Shared", "False")] {
         set_version(&world, version).await;
         world.until(async || informer_condition(&world).await, condition(dedicated)).await;
+        assert_eq!(scheduler_setting(&world, &format!("{ARGUMENTS}/cache/informerMode")).await, informer);
+    }
+}
+
+async fn on_kubernetes_the_default_informer_follows_the_oldest_kubelet(mut world: World) {
+    world.settings.platform = coppice_operator::Platform::Kubernetes;
+    set_scheduler(&world, json!({})).await;
+    world.start();
+    for (node, version, informer) in
+        [("a", "v1.34.3", "Shared"), ("b", "v1.33.9", "Dedicated"), ("b", "v1.35.0-eks-1", "Shared")]
+    {
+        if !world.exists(NODE, node).await {
+            world.put(NODE, node, json!({})).await;
+        }
+        world.patch_status(NODE, node, json!({"nodeInfo": {"kubeletVersion": version}})).await;
+        let is_dedicated = if informer == "Dedicated" { "True" } else { "False" };
+        world.until(async || informer_condition(&world).await.1, is_dedicated).await;
         assert_eq!(scheduler_setting(&world, &format!("{ARGUMENTS}/cache/informerMode")).await, informer);
     }
 }
