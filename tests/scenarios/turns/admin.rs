@@ -80,9 +80,15 @@ impl World {
 
     /// Waits for a pool's change to need an approval, and returns that.
     pub(crate) async fn approval(&self, pool: &str) -> Value {
-        let find = async || self.turns().await.into_iter().find(|it| it["name"] == pool && it["approval"].is_object());
-        self.until(async || !self.verdict().await.is_empty() && find().await.is_some(), true).await;
-        find().await.unwrap()["approval"].take()
+        let mut approval = Value::Null;
+        let is_shown = async || {
+            let is_current = !self.verdict().await.is_empty();
+            let turn = self.turns().await.into_iter().find(|it| it["name"] == pool && it["approval"].is_object());
+            approval = turn.unwrap_or_default()["approval"].take();
+            is_current && approval.is_object()
+        };
+        self.until(is_shown, true).await;
+        approval
     }
 
     pub(crate) async fn approve(&self, approval: &Value) {
