@@ -134,15 +134,19 @@ impl World {
     pub(crate) async fn report_pods(&self, pool: &str, ready: i64, updated: i64) {
         let name = exporter(pool);
         self.until(async || self.exists(DAEMON_SET, &name).await, true).await;
+        self.try_report_pods(&name, ready, updated).await.unwrap();
+    }
+
+    async fn try_report_pods(&self, name: &str, ready: i64, updated: i64) -> kube::Result<Value> {
         let status = json!({
-            "observedGeneration": self.field(DAEMON_SET, &name, "/metadata/generation").await,
+            "observedGeneration": self.field(DAEMON_SET, name, "/metadata/generation").await,
             "desiredNumberScheduled": NODES,
             "currentNumberScheduled": NODES,
             "numberMisscheduled": 0,
             "numberReady": ready,
             "updatedNumberScheduled": updated,
         });
-        self.patch_status(DAEMON_SET, &name, status).await;
+        self.try_patch_status(DAEMON_SET, name, status).await
     }
 
     /// Makes every move that these pools' trees wait for, until the resource is Available.
@@ -150,8 +154,12 @@ impl World {
         let advance = async || {
             for pool in pools {
                 self.settle_pool(pool).await;
-                if self.exists(DAEMON_SET, &exporter(pool)).await {
-                    self.report_pods(pool, NODES, NODES).await;
+                let name = exporter(pool);
+                // The operator may delete it meanwhile.
+                if self.exists(DAEMON_SET, &name).await
+                    && let Err(error) = self.try_report_pods(&name, NODES, NODES).await
+                {
+                    assert!(matches!(&error, kube::Error::Api(status) if status.code == 404), "{error}");
                 }
             }
             self.verdict().await
