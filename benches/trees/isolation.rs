@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use futures::future::try_join_all;
 use tokio::time::{sleep, timeout};
 
 use crate::{
@@ -16,7 +17,8 @@ use crate::{
 /// An edit that has not arrived by then is recorded as taking longer.
 pub(crate) const LIMIT: Duration = Duration::from_secs(20);
 const SAMPLES: usize = 9;
-const STUCK: usize = 100;
+/// The second is more than can have a request in flight.
+const STUCK: [usize; 2] = [100, 300];
 const WAITING_AMONG: usize = 50;
 const WAIT: Duration = Duration::from_secs(15);
 
@@ -40,20 +42,23 @@ pub(crate) async fn run(contender: &Contender, results: &mut Results) -> Result<
     pair.site.start_rollout(0).await?;
     sleep(SLOW_WRITE).await;
 
-    // These three mostly wait, so they share the time. Each has a server and a process of its own.
-    let mut crowd = start(contender, STUCK + 1).await?;
+    // These mostly wait, so they share the time. Each has a server and a process of its own.
+    let mut crowds = Vec::new();
+    for stuck in STUCK {
+        crowds.push((stuck, start(contender, stuck + 1).await?));
+    }
     let mut waiting = start(contender, WAITING_AMONG).await?;
     waiting.edit(0..1, PATIENCE).await?;
     waiting.report_pods(0..1, false).await?;
     waiting.settle(&["Progressing", "Available"]).await?;
     let beside_rollout = pair.edit(1..2, LIMIT);
-    let beside_stuck = async {
-        sleep(Duration::from_secs(1)).await;
-        gateway(&crowd)?.slow_down((0..STUCK).map(exporter));
-        crowd.site.edit(0..STUCK).await?;
-        timeout(PATIENCE, gateway(&crowd)?.slowed()).await?;
-        crowd.edit(STUCK..STUCK + 1, LIMIT).await
-    };
+    let beside_stuck = try_join_all(crowds.iter_mut().zip([1, 3]).map(async |((stuck, crowd), delay)| {
+        sleep(Duration::from_secs(delay)).await;
+        gateway(crowd)?.slow_down((0..*stuck).map(exporter));
+        crowd.site.edit(0..*stuck).await?;
+        timeout(PATIENCE, gateway(crowd)?.slowed()).await?;
+        crowd.edit(*stuck..*stuck + 1, LIMIT).await
+    }));
     let while_waiting = async {
         sleep(EVENT_DELAY).await;
         let before = waiting.requests().await?;
@@ -62,7 +67,9 @@ pub(crate) async fn run(contender: &Contender, results: &mut Results) -> Result<
     };
     let (beside_rollout, beside_stuck, requests) = tokio::try_join!(beside_rollout, beside_stuck, while_waiting)?;
     record(2, Measure::BesideRollout, seconds(beside_rollout));
-    record(STUCK + 1, Measure::BesideStuck, seconds(beside_stuck));
+    for (stuck, took) in STUCK.into_iter().zip(beside_stuck) {
+        record(stuck, Measure::BesideStuck, seconds(took));
+    }
     record(WAITING_AMONG, Measure::WaitingRequests, requests.all);
     Ok(())
 }

@@ -29,7 +29,7 @@ use self::{
     contender::Contender,
     cost::Subject,
     results::{Backend, Results},
-    roots::Library,
+    roots::{Child, Library},
 };
 
 type Error = Box<dyn std::error::Error + Send + Sync>;
@@ -46,11 +46,11 @@ struct Arguments {
     /// The numbers of node groups on the in-memory API; 0 for none
     #[arg(long, value_name = "N,...", value_delimiter = ',', default_value = "1000,10000")]
     memory: Vec<usize>,
-    /// The number of idle roots
+    /// The number of small roots
     #[arg(long, value_name = "N", default_value = "5000")]
     roots: NonZeroUsize,
-    /// The API that holds the idle roots
-    #[arg(long, value_name = "API", default_value = "memory")]
+    /// The API that holds them in the cases `roots` and `shards`
+    #[arg(long, value_name = "API", default_value = "real")]
     roots_api: Backend,
     /// Divide the sizes of the cases from `rendered` on by this, for a quick trial
     #[arg(long, value_name = "N", default_value = "1")]
@@ -64,7 +64,7 @@ struct Arguments {
     /// How many cold starts to make at each size
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=100))]
     starts: u32,
-    /// Another build of coppice to measure in every case but `roots`. Its file name heads its column
+    /// Another build of coppice to measure in the operator's cases. Its file name heads its column
     #[arg(long, value_name = "PATH")]
     build: Vec<PathBuf>,
     /// Another operator's binary to measure on the real API server. It must take the Go operator's flags
@@ -79,12 +79,8 @@ struct Arguments {
     /// Be a baseline, as a child of the benchmark
     #[arg(long, hide = true)]
     serve: Option<Baseline>,
-    /// Be the controller of the idle roots, as a child of the benchmark
-    #[arg(long, hide = true)]
-    serve_roots: Option<Library>,
-    /// With --serve-roots, print the tasks and the heap at the end
-    #[arg(long, hide = true)]
-    count_heap: bool,
+    #[command(flatten)]
+    child: Child,
     /// Passed by cargo
     #[arg(long, hide = true)]
     bench: bool,
@@ -96,8 +92,14 @@ enum Case {
     Scale,
     /// Edits beside slow or waiting groups
     Isolation,
-    /// Idle roots with one tree each, on coppice-actors and on kube's Controller
+    /// Small roots with one tree each, on coppice-actors and on kube's Controller
     Roots,
+    /// Their cold start in memory, at --roots and at ten times as many
+    Growth,
+    /// Their cold start on three shards, each a process
+    Shards,
+    /// An edit to all trees of one root under a budget of 10, at each size of --memory
+    Rollout,
     /// 3 groups beside 300 rendered MachineConfigs of 300 kB
     Rendered,
     /// 3 groups with 2,000 nodes of 18 kB
@@ -145,8 +147,8 @@ fn main() -> Result<()> {
     if let Some(baseline) = arguments.serve {
         return runtime()?.block_on(baseline.serve());
     }
-    if let Some(library) = arguments.serve_roots {
-        return library.serve(arguments.count_heap);
+    if let Some(library) = arguments.child.serve_roots {
+        return arguments.child.serve(library);
     }
     if !arguments.bench {
         println!("The benchmark runs only under `cargo bench`.");
@@ -203,7 +205,26 @@ async fn run(case: Case, arguments: &Arguments, contenders: &[Contender], result
             let libraries = (0..arguments.starts).flat_map(|_| Library::ALL);
             for library in libraries.filter(|it| arguments.has_contender(it.name())) {
                 eprintln!("{} roots, {}: {}", arguments.roots, arguments.roots_api, library.name());
-                roots::run(library, arguments.roots_api, arguments.roots.get(), results).await?;
+                roots::run(library, arguments.roots_api, arguments.roots.get(), arguments.edits, results).await?;
+            }
+        }
+        Case::Growth => {
+            for roots in [1, 10].map(|times| times * arguments.roots.get()) {
+                for library in Library::ALL.into_iter().filter(|it| arguments.has_contender(it.name())) {
+                    eprintln!("{roots} roots, in memory: {}", library.name());
+                    roots::start_only(library, roots, results).await?;
+                }
+            }
+        }
+        Case::Shards | Case::Rollout if !arguments.has_contender(Library::Coppice.name()) => {}
+        Case::Shards => {
+            eprintln!("{} roots, {}: three shards", arguments.roots, arguments.roots_api);
+            roots::sharded(arguments.roots_api, arguments.roots.get(), results).await?;
+        }
+        Case::Rollout => {
+            for trees in arguments.memory.iter().filter(|trees| **trees > 0) {
+                eprintln!("a rollout over {trees} trees");
+                roots::rollout::run(*trees, results).await?;
             }
         }
         Case::Rendered => each_build(case, arguments, contenders, results, cost::cluster::rendered_configs).await?,

@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File},
-    io::Read,
+    io::{BufRead, BufReader, Read, Write},
     path::PathBuf,
     process::{Child, Command},
     time::Duration,
@@ -51,6 +51,13 @@ impl Process {
         let status = fs::read_to_string(format!("/proc/{}/status", self.child.id()))?;
         let kibibytes = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
         Ok(kibibytes.ok_or("/proc gives no peak memory")?.trim().parse::<f64>()? / 1024.0)
+    }
+
+    /// Sends it an empty line, and returns the line that it answers with. Its input and output must be pipes.
+    pub(crate) fn ask(&mut self) -> Result<String> {
+        let (input, output) = self.child.stdin.as_mut().zip(self.child.stdout.as_mut()).ok_or("it has no pipes")?;
+        input.write_all(b"\n")?;
+        Ok(BufReader::new(output).lines().next().ok_or("it has ended")??)
     }
 
     /// Closes its standard input, and returns what it prints until it ends. Both must be pipes.

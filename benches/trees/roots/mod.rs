@@ -1,83 +1,109 @@
 //! Many small roots, each with one tree and one ConfigMap, on the runtime alone.
 
 mod child;
+mod notes;
 mod on_actors;
 mod on_kube;
 mod resource;
+pub(crate) mod rollout;
 
-use std::{
-    process::{Command, Stdio},
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
-use futures::{StreamExt, TryStreamExt, stream};
-use k8s_openapi::api::core::v1::ConfigMap;
-use kube::{Api, CustomResourceExt, api::ListParams};
-use serde_json::json;
+use tokio::time::sleep;
 
-pub(crate) use self::child::Library;
-use self::{
-    child::Usage,
-    resource::{Note, NoteSpec},
-};
+pub(crate) use self::child::{Child, Library};
+use self::{child::Usage, notes::Notes};
 use crate::{
     Result,
-    gateway::{Gateway, LATENCY},
-    process::Process,
     results::{Backend, Measure, Results},
-    site::NAMESPACE,
-    trial::PATIENCE,
 };
 
-pub(crate) async fn run(library: Library, backend: Backend, roots: usize, results: &mut Results) -> Result<()> {
-    let mut record = |measure, value| results.add(backend, roots, measure, library.name(), value);
-    // Counting slows each allocation, so the heap has a run of its own.
-    let (mut timed, gateway) = start(library, backend, roots, false).await?;
-    record(Measure::RootsWrites, gateway.requests().writes);
-    record(Measure::RootsCpu, timed.process.cpu()?.as_secs_f64());
-    drop((timed, gateway));
+const EDITS: usize = 200;
+const SHARDS: [&str; 3] = ["a", "b", "c"];
 
-    let (mut counted, _gateway) = start(library, backend, roots, true).await?;
-    let Usage { tasks, heap_bytes } = serde_json::from_slice(&counted.process.finish().await?)?;
+/// A cold start, a run of edits, and restarts with and without an edit.
+pub(crate) async fn run(
+    library: Library,
+    backend: Backend,
+    roots: usize,
+    samples: u32,
+    results: &mut Results,
+) -> Result<()> {
+    let mut record = |measure, value| results.add(backend, roots, measure, library.name(), value);
+    let mut notes = Notes::create(backend, roots, &[]).await?;
+    let mut process = notes.start(library, &[])?;
+    notes.settle([&mut process]).await?;
+    let (writes, cpu, passes) = (notes.writes(), process.cpu()?, child::passes(&mut process)?);
+    record(Measure::RootsWrites, writes);
+    record(Measure::RootsCpu, cpu.as_secs_f64());
+
+    let edits = EDITS.min(roots);
+    for edit in 0..edits {
+        notes.edit(edit * roots / edits).await?;
+    }
+    notes.settle([&mut process]).await?;
+    record(Measure::RootsEditsCpu, process.cpu()?.saturating_sub(cpu).as_secs_f64());
+    record(Measure::RootsEditsPasses, (child::passes(&mut process)? - passes) as f64);
+    record(Measure::RootsEditsWrites, notes.writes() - writes);
+
+    // A list is in the order of the names, so this one's first pass comes last.
+    let last = (0..roots).max_by_key(usize::to_string).unwrap_or_default();
+    let mut copy = notes.follow(last).await?;
+    for _ in 0..samples {
+        record(Measure::RootsIdleEdit, notes.timed_edit(last, &mut copy).await?.as_secs_f64());
+        sleep(Duration::from_millis(300)).await;
+    }
+    drop(process);
+    for _ in 0..samples {
+        let mut process = notes.start(library, &[])?;
+        child::await_passes(&mut process, roots).await?;
+        while !process.is_idle_for(Duration::from_millis(300)).await? {}
+        record(Measure::RootsRestartCpu, process.cpu()?.as_secs_f64());
+        drop(process);
+
+        let mut process = notes.start(library, &[])?;
+        child::await_passes(&mut process, 1).await?;
+        record(Measure::RootsRestartEdit, notes.timed_edit(last, &mut copy).await?.as_secs_f64());
+        while !process.is_idle_for(Duration::from_millis(300)).await? {}
+    }
+    drop((copy, notes));
+
+    // Counting slows each allocation, so the heap has a run of its own.
+    let notes = Notes::create(backend, roots, &[]).await?;
+    let mut process = notes.start(library, &["--count-heap"])?;
+    notes.settle([&mut process]).await?;
+    let Usage { tasks, heap_bytes } = serde_json::from_slice(&process.finish().await?)?;
     record(Measure::RootTasks, tasks as f64 / roots as f64);
     record(Measure::RootHeap, heap_bytes as f64 / 1024.0 / roots as f64);
     Ok(())
 }
 
-struct Running {
-    process: Process,
-    _cluster: coppice_sandbox::Cluster,
+/// A cold start in memory, to compare between sizes.
+pub(crate) async fn start_only(library: Library, roots: usize, results: &mut Results) -> Result<()> {
+    let mut record = |measure, value| results.add(Backend::Memory, roots, measure, library.name(), value);
+    let notes = Notes::create(Backend::Memory, roots, &[]).await?;
+    let mut process = notes.start(library, &[])?;
+    notes.settle([&mut process]).await?;
+    record(Measure::RootsWrites, notes.writes());
+    record(Measure::RootsCpu, process.cpu()?.as_secs_f64());
+    record(Measure::RootsMemory, process.peak_mebibytes()?);
+    Ok(())
 }
 
-/// Returns once every root is Ready and has its ConfigMap, and the process is idle.
-async fn start(library: Library, backend: Backend, roots: usize, count_heap: bool) -> Result<(Running, Gateway)> {
-    let cluster = backend.start().await?;
-    cluster.install_crds([Note::crd()]).await?;
-    cluster.create_namespace(NAMESPACE).await?;
-    let create = async |number: usize| {
-        let mut note = Note::new(&format!("note-{number}"), NoteSpec { text: format!("This is note {number}.") });
-        note.metadata.namespace = Some(NAMESPACE.into());
-        cluster.apply(&json!(note)).await.map(drop)
-    };
-    stream::iter(0..roots).map(create).buffer_unordered(32).try_collect::<()>().await?;
-
-    let latency = if backend == Backend::Memory { LATENCY } else { Duration::ZERO };
-    let gateway = Gateway::start(cluster.client(), latency).await?;
-    let mut command = Command::new(std::env::current_exe()?);
-    command.args(["--serve-roots", library.name()]).args(count_heap.then_some("--count-heap"));
-    command.env("KUBECONFIG", gateway.kubeconfig()).stdin(Stdio::piped()).stdout(Stdio::piped());
-    let mut process = Process::start(library.name(), command)?;
-
-    let (began, all) = (Instant::now(), ListParams::default());
-    let notes = Api::<Note>::namespaced(cluster.client(), NAMESPACE);
-    let copies = Api::<ConfigMap>::namespaced(cluster.client(), NAMESPACE);
-    while began.elapsed() < PATIENCE {
-        if process.is_idle_for(Duration::from_secs(1)).await?
-            && notes.list(&all).await?.iter().all(Note::is_ready)
-            && copies.list_metadata(&all).await?.items.len() == roots
-        {
-            return Ok((Running { process, _cluster: cluster }, gateway));
-        }
+/// A cold start of three shards, each a process with its own Lease.
+pub(crate) async fn sharded(backend: Backend, roots: usize, results: &mut Results) -> Result<()> {
+    let mut record = |measure, value| results.add(backend, roots, measure, Library::Coppice.name(), value);
+    let (notes, began) = (Notes::create(backend, roots, &SHARDS).await?, Instant::now());
+    let mut shards = Vec::new();
+    for shard in SHARDS {
+        shards.push(notes.start(Library::Coppice, &["--shard", shard])?);
     }
-    Err(format!("{} did not make all {roots} roots Ready", library.name()).into())
+    notes.settle(&mut shards).await?;
+    record(Measure::ShardsStart, began.elapsed().as_secs_f64());
+    record(Measure::ShardsWrites, notes.writes());
+    for shard in &mut shards {
+        record(Measure::ShardCpu, shard.cpu()?.as_secs_f64());
+        record(Measure::ShardMemory, shard.peak_mebibytes()?);
+    }
+    Ok(())
 }

@@ -2,11 +2,14 @@
 
 use std::sync::Arc;
 
-use coppice_actors::{Context, Controller, Plan, Reader, Runtime, Stop, Summary, Watch};
+use coppice_actors::{Config, Context, Controller, Election, Plan, Reader, Runtime, Shard, Stop, Summary, Watch};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::Client;
 
-use super::resource::{Note, NoteSpec, NoteStatus, READY};
+use super::{
+    child::count_pass,
+    resource::{Note, NoteSpec, NoteStatus, READY},
+};
 use crate::site::NAMESPACE;
 
 struct Notes;
@@ -26,6 +29,7 @@ impl Controller for Notes {
     }
 
     async fn reconcile(&self, spec: &NoteSpec, (): &mut (), cx: &Context) -> Result<(), Stop> {
+        count_pass();
         cx.ensure((NAMESPACE, cx.root().name()), |copy: &mut ConfigMap| copy.data = Some(spec.data())).await?;
         Ok(())
     }
@@ -41,8 +45,10 @@ impl Controller for Notes {
     }
 }
 
-pub(super) async fn run(client: Client) {
-    let mut runtime = Runtime::new(client);
+pub(super) async fn run(client: Client, shard: Option<Shard>) {
+    let mut config = Config::default();
+    config.election = shard.map(|shard| Election::new(NAMESPACE, "notes", std::process::id().to_string()).shard(shard));
+    let mut runtime = Runtime::with_config(client, config);
     runtime.add(Notes);
     runtime.run(std::future::pending()).await;
 }

@@ -21,7 +21,10 @@ use kube::{
 };
 use serde_json::json;
 
-use super::resource::{Note, READY};
+use super::{
+    child::count_pass,
+    resource::{Note, READY},
+};
 use crate::site::NAMESPACE;
 
 /// As many as the runtime has requests in flight.
@@ -65,6 +68,7 @@ async fn reconcile(note: Arc<Note>, cx: Arc<Notes>) -> kube::Result<Action> {
     if cx.cached.wait_until_ready().await.is_err() {
         return Ok(Action::await_change());
     }
+    count_pass();
     match cx.cached.get(&ObjectRef::new(&name).within(NAMESPACE)) {
         None => {
             let owner_references = note.controller_owner_ref(&()).map(|owner| vec![owner]);
