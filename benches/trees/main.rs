@@ -142,9 +142,18 @@ fn runtime() -> std::io::Result<Runtime> {
     tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()
 }
 
+/// As `coppice` does, so that the baselines pay no more for a connection.
+#[allow(deprecated, reason = "it is the provider that `coppice` has")]
+fn use_cheap_handshakes() {
+    let mut provider = rustls::crypto::ring::default_provider();
+    provider.kx_groups.sort_by_key(|group| group.name() != rustls::NamedGroup::X25519);
+    let _ = provider.install_default();
+}
+
 fn main() -> Result<()> {
     let arguments = Arguments::parse();
     if let Some(baseline) = arguments.serve {
+        use_cheap_handshakes();
         return runtime()?.block_on(baseline.serve());
     }
     if let Some(library) = arguments.child.serve_roots {

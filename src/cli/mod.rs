@@ -4,6 +4,7 @@ mod approve;
 mod bind_address;
 mod completions;
 mod connect;
+mod crypto;
 #[cfg(feature = "demo")]
 mod demo;
 mod detect;
@@ -57,6 +58,7 @@ enum Command {
 /// Runs the command line of this process.
 pub fn main() -> ExitCode {
     let cli = Cli::parse_from(flags::from_go_syntax(std::env::args_os()));
+    crypto::install_for_clients();
     // Two threads keep a long plan from delaying the lease, and more would only cost memory on a large node.
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
     let outcome = runtime.map_err(Into::into).and_then(|runtime| {

@@ -58,14 +58,16 @@ type KeyFiles = [(&'static str, String); 4];
 
 /// The keys are elliptic-curve ones, which take far less time to make than the RSA keys the server would choose.
 fn generate() -> Result<(rcgen::Certificate, KeyFiles), rcgen::Error> {
+    // Signatures on the default curve, P-384, take many times as long to check as those of a real cluster.
+    let key = || KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256);
     let mut authority = CertificateParams::default();
     authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     authority.distinguished_name.push(DnType::CommonName, "coppice-sandbox authority");
-    let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
+    let authority = CertifiedIssuer::self_signed(authority, key()?)?;
 
-    let serving_key = KeyPair::generate()?;
+    let serving_key = key()?;
     let serving = CertificateParams::new([Ipv4Addr::LOCALHOST.to_string(), "localhost".to_owned()])?;
-    let signing_key = KeyPair::generate()?;
+    let signing_key = key()?;
     let files = [
         (SERVING_CERT, serving.signed_by(&serving_key, &authority)?.pem()),
         (SERVING_KEY, serving_key.serialize_pem()),

@@ -1,6 +1,5 @@
 //! `coppice` without a subcommand: the operator, and the Go operator's modes that print something and exit.
 
-mod crypto;
 mod render;
 mod routes;
 mod serve;
@@ -20,6 +19,7 @@ use thiserror_ext::AsReport;
 
 use self::serve::{Server, Tls};
 use super::{
+    crypto,
     detect::{self, DetectError},
     flags::Flags,
     logging::{self, Format},

@@ -10,7 +10,7 @@ use rustls::{
     sign::CertifiedKey,
 };
 
-use crate::cli::run::crypto::provider;
+use crate::cli::crypto::provider;
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;
 

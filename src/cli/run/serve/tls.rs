@@ -20,7 +20,7 @@ use super::{
     profile::ClusterProfile,
 };
 use crate::{
-    cli::run::crypto::provider,
+    cli::crypto::provider,
     platform::tls::{TlsProfile, TlsVersion},
 };
 
