@@ -50,9 +50,12 @@ pub(crate) async fn run(
         record(Measure::Edit, took.as_secs_f64());
         // A real pod takes long enough to start for the status to say so in between.
         trial.settle(&["Progressing", "Available"]).await?;
+        let before_scrape = trial.process.cpu()?;
         if let Some((before, after)) = passed.zip(passes(trial.metrics).await?) {
             record(Measure::EditPasses, after - before);
         }
+        // Serving the metrics is no part of the edit.
+        let cpu = cpu + trial.process.cpu()?.saturating_sub(before_scrape);
         trial.report_pods(group..group + 1, true).await?;
         trial.settle(&["Available"]).await?;
         record(Measure::EditCpu, trial.process.cpu()?.saturating_sub(cpu).as_secs_f64());

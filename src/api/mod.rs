@@ -4,6 +4,7 @@
 
 pub(crate) mod conditions;
 pub(crate) mod crd;
+pub(crate) mod daemon_set;
 pub(crate) mod group_config;
 pub(crate) mod machine_config;
 pub(crate) mod openshift;

@@ -4,7 +4,7 @@ use k8s_openapi::api::{
     apps::v1::DaemonSet,
     core::v1::{NodeSelector, NodeSelectorRequirement, NodeSelectorTerm},
 };
-use kube::core::{Expression, Selector};
+use kube::core::{Expression, ObjectMeta, Selector};
 
 use super::put;
 
@@ -64,8 +64,8 @@ impl LeftOut {
         *required = Some(NodeSelector { node_selector_terms: self.terms.iter().map(term).collect() });
     }
 
-    pub(crate) fn recorded(set: &DaemonSet) -> Vec<String> {
-        let record = set.metadata.annotations.as_ref().and_then(|annotations| annotations.get(RECORD));
+    pub(crate) fn recorded(set: &ObjectMeta) -> Vec<String> {
+        let record = set.annotations.as_ref().and_then(|annotations| annotations.get(RECORD));
         record.into_iter().flat_map(|pools| pools.split(',')).map(Into::into).collect()
     }
 }

@@ -3,10 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use coppice_actors::{Context, Error, Reader, Stop};
-use k8s_openapi::{
-    api::apps::v1::{DaemonSet, DaemonSetStatus},
-    jiff::Timestamp,
-};
+use k8s_openapi::{api::apps::v1::DaemonSetStatus, jiff::Timestamp};
 use tokio::time::Instant;
 
 use super::{
@@ -16,6 +13,7 @@ use super::{
     state::{EXPORTER_FAILED, GapCause, NO_EXPORTER, Nodes, ROLLING, State},
 };
 use crate::api::{
+    daemon_set::DaemonSetView,
     status::{Coverage, Progress},
     text::{excerpt, some},
 };
@@ -99,13 +97,13 @@ impl<'a> Exporters<'a> {
 }
 
 /// How many pods are current and ready. Until the DaemonSet controller has seen this generation, its counts do not tell.
-fn current_pods(set: &DaemonSet) -> Option<i32> {
+fn current_pods(set: &DaemonSetView) -> Option<i32> {
     let status = set.status.as_ref()?;
     let is_seen = status.observed_generation.is_some_and(|seen| Some(seen) >= set.metadata.generation);
     is_seen.then(|| status.number_ready.min(status.updated_number_scheduled.unwrap_or(0)))
 }
 
-pub(super) fn is_ready(set: &DaemonSet) -> bool {
+pub(super) fn is_ready(set: &DaemonSetView) -> bool {
     let wanted = set.status.as_ref().map_or(0, |status| status.desired_number_scheduled);
     current_pods(set).is_some_and(|done| done >= wanted) && set.metadata.deletion_timestamp.is_none()
 }
@@ -123,9 +121,9 @@ fn deadline(trouble: &Trouble, earlier: &BTreeMap<String, Instant>, has_run: boo
 
 impl<'a> PoolExporters<'a> {
     async fn read(view: &'a PoolView<'a>, cx: &Reader) -> Result<Self, Error> {
-        let set: DaemonSet = cx.get(&view.key).await?.unwrap_or_default();
+        let set: DaemonSetView = cx.get(&view.key).await?.unwrap_or_default();
         let (current, is_ready) = (current_pods(&set), is_ready(&set));
-        let DaemonSet { metadata, spec, status } = set;
+        let DaemonSetView { metadata, spec, status } = set;
         let status: DaemonSetStatus = status.unwrap_or_default();
         let (is_seen, done, total) = (current.is_some(), current.unwrap_or(0), status.desired_number_scheduled);
 

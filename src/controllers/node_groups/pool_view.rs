@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     Platform, PlatformVersion, Settings,
-    api::machine_config::MachineConfigPool,
+    api::{daemon_set::DaemonSetView, machine_config::MachineConfigPool},
     manifests::{
         daemon_set::{Exporter, ExporterDefaults},
         exporter_name, image_record, one_label,
@@ -57,7 +57,7 @@ impl<'a> PoolView<'a> {
     ) -> Result<Self, Stop> {
         let name = &pool.name;
         let key = Key::from((&settings.namespace, exporter_name(name)));
-        let running = cx.get::<DaemonSet>(&key).await?.as_ref().map(Running::of);
+        let running = cx.get::<DaemonSetView>(&key).await?.as_ref().map(Running::of);
         let label = match settings.platform {
             Platform::HyperShift => Some(NODE_POOL_LABEL),
             Platform::Kubernetes => Some(settings.pool_label.as_str()),

@@ -1,10 +1,9 @@
 //! The turn that a new pod template waits for.
 
 use coppice_actors::{Context, Error, Step, Stop, Turn};
-use k8s_openapi::api::apps::v1::DaemonSet;
 
 use super::{FOR_TURN, RESTARTS, rules::Gate};
-use crate::{controllers::node_groups::exporters::is_ready, manifests::exporter_name};
+use crate::{api::daemon_set::DaemonSetView, controllers::node_groups::exporters::is_ready, manifests::exporter_name};
 
 /// Asks to restart the exporters of `pool`, and with them its group's. The inner error is what that waits for.
 pub(crate) async fn ask(gate: &Gate<usize>, pool: &str, cx: &Context) -> Result<Result<(), Stop>, Stop> {
@@ -31,7 +30,7 @@ pub(crate) async fn ask(gate: &Gate<usize>, pool: &str, cx: &Context) -> Result<
 pub(crate) async fn report(namespace: &str, pools: &[&str], step: &Step, cx: &Context) -> Result<(), Error> {
     let mut cause = None;
     for pool in pools {
-        if cx.get::<DaemonSet>((namespace, exporter_name(pool))).await?.is_some_and(|set| !is_ready(&set)) {
+        if cx.get::<DaemonSetView>((namespace, exporter_name(pool))).await?.is_some_and(|set| !is_ready(&set)) {
             cause.get_or_insert_with(|| format!("the exporters of {pool} are not ready"));
         }
     }
