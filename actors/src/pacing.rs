@@ -21,8 +21,9 @@ impl Pacing {
     /// Runs at most this many of the controller's passes at once, and at least one. Pruning and clean-up count, and
     /// plans do not.
     ///
-    /// The others wait in order of arrival, which does not count towards their deadline. So passes that hang now hold
-    /// up the rest: give outside calls a timeout.
+    /// The others wait, which does not count towards their deadline. Those that a change calls for go before timed
+    /// ones, and before the first passes over the roots that the runtime started with. Passes that hang now hold up the
+    /// rest: give outside calls a timeout.
     pub fn concurrency(self, passes: usize) -> Self {
         Self { concurrency: Some(passes.clamp(1, tokio::sync::Semaphore::MAX_PERMITS)), ..self }
     }

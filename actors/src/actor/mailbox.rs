@@ -1,7 +1,8 @@
 //! Mailboxes in which a message replaces an older one on the same subject, and the one place that knows of ractor.
 
-use std::{collections::HashMap, hash::Hash, marker::PhantomData, sync::Arc, time::Duration};
+use std::{hash::Hash, marker::PhantomData, sync::Arc, time::Duration};
 
+use foldhash::HashMap;
 use parking_lot::Mutex;
 pub(super) use ractor::ActorId;
 use ractor::{ActorCell, ActorProcessingErr, ActorRef, SupervisionEvent};
@@ -52,7 +53,7 @@ struct Waiting<M: Message> {
 
 impl<M: Message> Mailbox<M> {
     pub(super) fn new() -> Self {
-        Self(Arc::new(Mutex::new(Waiting { actor: None, latest: HashMap::new() })))
+        Self(Arc::new(Mutex::new(Waiting { actor: None, latest: HashMap::default() })))
     }
 
     /// Starts an actor here, with no message waiting. It is killed when `parent` ends.
@@ -147,7 +148,7 @@ impl<A: Actor> ractor::Actor for Adapter<A> {
     type Arguments = Box<A>;
 
     async fn pre_start(&self, myself: ActorRef<Self::Msg>, actor: Box<A>) -> Result<Box<A>, Crash> {
-        let waiting = Waiting { actor: Some(myself), latest: HashMap::new() };
+        let waiting = Waiting { actor: Some(myself), latest: HashMap::default() };
         let earlier = std::mem::replace(&mut *self.mailbox.0.lock(), waiting);
         drop(earlier);
         Ok(actor)

@@ -11,6 +11,7 @@
 
 use std::{
     collections::HashSet,
+    convert::Infallible,
     mem::{Discriminant, discriminant},
     sync::Arc,
     time::Duration,
@@ -29,6 +30,8 @@ use crate::{
 
 /// To a controller's supervisor.
 pub(super) enum SupervisorMessage<C: Controller> {
+    /// From its start: the root was there already. The next few follow once all copies of this sender are dropped.
+    RootListed(#[expect(dead_code, reason = "it tells by being dropped")] Arc<oneshot::Sender<Infallible>>),
     /// From the caches or a timer: the root has appeared or changed outside its status, or its plan is due again.
     RootChanged,
     /// From the controller's triggers: plan the root, and give each tree a pass.
@@ -232,7 +235,9 @@ impl<C: Controller> Message for (RootId, SupervisorMessage<C>) {
             // It must stay behind every report that was sent before it.
             SupervisorMessage::AggregatorRestarted => return None,
             // Each of these has a sender that waits, or has ended.
-            SupervisorMessage::Confirm(_) | SupervisorMessage::Turn(..) => return None,
+            SupervisorMessage::RootListed(_) | SupervisorMessage::Confirm(_) | SupervisorMessage::Turn(..) => {
+                return None;
+            }
             SupervisorMessage::Exited(..) | SupervisorMessage::Planned(_) | SupervisorMessage::Recorded(_) => {
                 return None;
             }

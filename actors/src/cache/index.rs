@@ -1,14 +1,12 @@
 //! Who read what: the index that turns a change into wake-ups.
 
-use std::{
-    collections::HashSet,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, AtomicU64, Ordering},
-    },
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, AtomicU64, Ordering},
 };
 
 use dashmap::{DashMap, Entry};
+use foldhash::{HashSet, fast::RandomState};
 use parking_lot::Mutex;
 
 use super::{record::LabelId, store::Change, subscriptions::Subscriptions};
@@ -35,7 +33,7 @@ pub(crate) type Interest = Arc<dyn Fn(&Change) -> bool + Send + Sync>;
 
 #[derive(Default)]
 pub(crate) struct Index {
-    topics: DashMap<Topic, Subscriptions<Subscription>>,
+    topics: DashMap<Topic, Subscriptions<Subscription>, RandomState>,
     next_id: AtomicU64,
 }
 

@@ -2,6 +2,7 @@
 
 mod discovery;
 mod field_selector;
+mod fields;
 mod index;
 mod query;
 mod record;
@@ -166,7 +167,16 @@ impl Caches {
     /// Stores the object that a request returned, so that every actor sees it however far the watch lags.
     pub(crate) fn answered(&self, kind: &Kind, Answer { text, known }: Answer) -> Result<Arc<Record>, Error> {
         let text = text?;
-        let record = Arc::new(Record::parse(kind, &text)?);
+        let delivered = |(key, version): (Key, u64)| {
+            known
+                .iter()
+                .filter(|(cache, known)| cache.is_whole() && known.is_before(version))
+                .find_map(|(cache, _)| cache.get(&key).filter(|cached| cached.version == version))
+        };
+        let record = match fields::peek(kind, &text).and_then(delivered) {
+            Some(record) => record,
+            None => Arc::new(Record::parse(kind, &text)?),
+        };
         // Only the server knows for certain what a field selector matches.
         let selecting = || known.iter().filter(|(cache, _)| !cache.watch.has_fields() && cache.watch.selects(&record));
         if let Some((cache, _)) = selecting().find(|(cache, known)| cache.is_synced() && known.contradicts(&record)) {
@@ -178,8 +188,7 @@ impl Caches {
                 cache.apply(|store| store.answered_outside(&record));
                 continue;
             }
-            let is_cut = cache.watch.trim.is_some() || cache.watch.metadata_only;
-            let record = if is_cut { cache.record(&text)? } else { record.clone() };
+            let record = if cache.is_whole() { record.clone() } else { cache.record(&text)? };
             cache.apply(|store| store.answered(record));
         }
         Ok(record)

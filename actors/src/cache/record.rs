@@ -6,10 +6,10 @@ use std::{
     ops::Range,
 };
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 
+use super::fields::ObjectFields;
 use crate::{
     Error, Key,
     client::managers::applied_fields,
@@ -49,8 +49,6 @@ struct Notes {
     applied_fields: Option<Box<str>>,
 }
 
-type Fields<'a> = BTreeMap<String, &'a RawValue>;
-
 const STATUS_KEY: &str = ",\"status\":";
 
 #[derive(Deserialize)]
@@ -76,6 +74,16 @@ struct Annotations {
     applied: Option<String>,
 }
 
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct OwnerReference {
+    api_version: Option<Box<str>>,
+    kind: Option<Box<str>>,
+    name: Option<Box<str>>,
+    uid: Option<Box<str>>,
+    controller: Option<bool>,
+}
+
 /// An object's controller.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Owner {
@@ -87,8 +95,8 @@ pub(crate) struct Owner {
 
 impl Owner {
     fn of(reference: OwnerReference) -> Option<Self> {
-        let OwnerReference { api_version, kind, name, uid, controller, .. } = reference;
-        let [api_version, kind, name, uid] = [api_version, kind, name, uid].map(Box::from);
+        let OwnerReference { api_version, kind, name, uid, controller } = reference;
+        let [api_version, kind, name, uid] = [api_version, kind, name, uid].map(Option::unwrap_or_default);
         controller?.then_some(Self { api_version, kind, name, uid })
     }
 }
@@ -103,44 +111,41 @@ impl Record {
     }
 
     fn lay_out(kind: &Kind, text: &str) -> serde_json::Result<Self> {
-        let mut fields: Fields<'_> = serde_json::from_str(text)?;
-        let mut metadata: Fields<'_> = serde_json::from_str(fields.remove("metadata").map_or("{}", RawValue::get))?;
-        let managed_fields = metadata.remove("managedFields");
-        let version = metadata.remove("resourceVersion").map_or("null", RawValue::get);
-        let metadata = serde_json::to_string(&metadata)?;
-        let identity: Identity = serde_json::from_str(&metadata)?;
+        let ObjectFields { mut metadata, mut rest } = serde_json::from_str(text)?;
+        let (managed_fields, version) = (metadata.take("managedFields"), metadata.take("resourceVersion"));
+        // Items of a built-in list come without their type, so it is always written afresh.
+        let [status, ..] = ["status", "apiVersion", "kind"].map(|name| rest.take(name));
+
+        let length = text.len() - managed_fields.map_or(0, |fields| fields.get().len());
+        let mut json = String::with_capacity(length + kind.api_version.len() + kind.name.len() + 32);
+        json.extend([r#"{"apiVersion":""#, &kind.api_version, r#"","kind":""#, &kind.name, r#"","metadata":{"#]);
+        let metadata_brace = json.len() - 1;
+        json.extend(version.into_iter().flat_map(|version| [r#""resourceVersion":"#, version.get(), ","]));
+        let metadata_start = json.len();
+        json.extend(metadata.into_text().skip(1).chain(["}"]));
+        let metadata = metadata_start..json.len();
+        let identity: Identity = serde_json::from_str(&json[metadata_brace..])?;
+        json.extend(rest.into_text());
+        let body_end = json.len();
+        json.extend(status.into_iter().flat_map(|status| [STATUS_KEY, status.get()]).chain(["}"]));
+
         let Annotations { kept_by, admitted, applied } = identity.annotations.unwrap_or_default();
         let admitted = admitted.and_then(|text| u64::from_str_radix(&text, 16).ok());
         let applied_fields = applied.and_then(|mark| applied_fields(managed_fields?.get(), mark.rsplit_once('/')?.0));
         let has_notes = admitted.is_some() || applied_fields.is_some();
-        let status = fields.remove("status");
-
-        // Items of a built-in list come without their type, so it is always written afresh.
-        let mut head = format!(r#"{{"apiVersion":"{}","kind":"{}","metadata":{{"#, kind.api_version, kind.name);
-        if version != "null" {
-            head.extend([r#""resourceVersion":"#, version, ","]);
-        }
-        let metadata_start = head.len();
-        head.push_str(&metadata[1..]);
-        let metadata = metadata_start..head.len();
-        for (name, value) in fields.iter().filter(|(name, _)| !matches!(name.as_str(), "apiVersion" | "kind")) {
-            head.extend([",", &serde_json::to_string(name)?, ":", value.get()]);
-        }
-        let (status_key, status) = status.map_or(("", ""), |status| (STATUS_KEY, status.get()));
-
         Ok(Self {
             key: Key::new(identity.namespace.as_deref().filter(|name| !name.is_empty()), &identity.name),
             uid: identity.uid.unwrap_or_default(),
-            version: parse_version(version.trim_matches('"')),
+            version: parse_version(version.map_or("", RawValue::get).trim_matches('"')),
             labels: identity.labels.unwrap_or_default(),
             controller: identity.owner_references.into_iter().flatten().find_map(Owner::of).map(Box::new),
             kept_by,
             notes: has_notes.then(|| Box::new(Notes { admitted, applied_fields })),
             trimmed: false,
             deleting: identity.deletion_timestamp.is_some(),
-            json: [&head, status_key, status, "}"].concat().into(),
+            json: json.into(),
             metadata,
-            body_end: head.len(),
+            body_end,
         })
     }
 

@@ -12,10 +12,10 @@ use serde_json::value::RawValue;
 use thiserror_ext::AsReport;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{record::parse_version, watch_cache::Cache};
+use super::{fields::peek, record::parse_version, watch_cache::Cache};
 use crate::{
     Error,
-    client::{Api, Collection, backoff::Backoff, refusal},
+    client::{Api, Collection, backoff::Backoff, lost, refusal},
 };
 
 /// A watch that is silent for this long is opened again. The connection may be dead, or the cluster just quiet: the
@@ -151,15 +151,11 @@ impl<'a> Reflector<'a> {
             let patience = if unchecked { SILENCE_ON_RESUMING } else { SILENCE };
             match timeout(patience, stream.read_until(b'\n', &mut line)).await {
                 Ok(Ok(_)) if line.ends_with(b"\n") => {
-                    self.event(&String::from_utf8_lossy(&std::mem::take(&mut line)))?
+                    let line = String::from_utf8(std::mem::take(&mut line));
+                    self.event(&line.map_err(|error| lost("watch", &self.collection.name, error))?)?
                 }
                 Ok(Err(error)) if opened.elapsed() < STEADY => {
-                    return Err(Error::Transport {
-                        verb: "watch",
-                        object: self.cache.watch.object(),
-                        source: error.into(),
-                    }
-                    .into());
+                    return Err(lost("watch", &self.collection.name, error).into());
                 }
                 Err(_) if unchecked => self.check_version().await?,
                 // A line without its end was cut short, and will come again on the next watch.
@@ -192,7 +188,9 @@ impl<'a> Reflector<'a> {
             "ERROR" => return Err(refusal::of_event(self.cache.watch.object(), self.decode(object)?)),
             "BOOKMARK" => self.version = self.decode::<Positioned>(object)?.metadata.resource_version,
             _ => {
-                let record = self.cache.record(object)?;
+                let answered = peek(&self.cache.watch.kind, object)
+                    .and_then(|(key, version)| self.cache.store.read().awaiting_event(&key, version));
+                let record = answered.map_or_else(|| self.cache.record(object), Ok)?;
                 if record.version > 0 {
                     self.version = record.version.to_string();
                 }

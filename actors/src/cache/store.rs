@@ -42,6 +42,10 @@ pub(super) struct Known {
 }
 
 impl Known {
+    pub(super) fn is_before(&self, version: u64) -> bool {
+        self.record.as_ref().is_some_and(|record| record.version < version)
+    }
+
     /// Whether `later` can only be from another history: it is older than what was known, or the watch skipped it.
     pub(super) fn contradicts(&self, later: &Record) -> bool {
         let known = self.record.as_ref().map_or(0, |record| record.version);
@@ -110,6 +114,11 @@ impl Store {
     /// The stored copy of `record` if there is one, so that listing again does not double the memory in use.
     pub(super) fn share(&self, record: Arc<Record>) -> Arc<Record> {
         self.get(&record.key).filter(|stored| stored.json() == record.json()).unwrap_or(record)
+    }
+
+    /// The object at this version, if an answer has brought it and its event is still to come.
+    pub(super) fn awaiting_event(&self, key: &Key, version: u64) -> Option<Arc<Record>> {
+        self.get(key).filter(|stored| stored.version == version && self.ahead.contains_key(key))
     }
 
     /// Takes the object that a request returned.

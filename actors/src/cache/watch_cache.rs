@@ -103,6 +103,10 @@ impl Cache {
         self.store.read().get(key)
     }
 
+    pub(super) fn is_whole(&self) -> bool {
+        self.watch.trim.is_none() && !self.watch.metadata_only
+    }
+
     pub(crate) fn is_synced(&self) -> bool {
         self.progress.borrow().is_synced()
     }

@@ -34,7 +34,7 @@ pub(crate) enum Call {
     Get,
     GetMetadata,
     /// The object as JSON text.
-    Create(String),
+    Create(Vec<u8>),
     Patch(Value),
     PatchStatus(Value),
     /// Server-side apply.
@@ -116,7 +116,7 @@ impl Api {
         match call {
             Call::Get => objects.get(name, &GetParams::default()),
             Call::GetMetadata => objects.get_metadata(name, &GetParams::default()),
-            Call::Create(body) => objects.create(&PostParams { dry_run, field_manager }, body.into()),
+            Call::Create(body) => objects.create(&PostParams { dry_run, field_manager }, body),
             Call::Patch(body) => objects.patch(name, &patch, &Patch::Merge(body)),
             Call::PatchStatus(body) => objects.patch_subresource("status", name, &patch, &Patch::Merge(body)),
             Call::Apply { object, force } => {
@@ -221,6 +221,10 @@ async fn text(verb: &'static str, object: &ObjectName, body: Body) -> Result<Str
     String::from_utf8(bytes.into()).map_err(|error| lost(verb, object, error))
 }
 
-fn lost(verb: &'static str, object: &ObjectName, error: impl std::error::Error + Send + Sync + 'static) -> Error {
+pub(crate) fn lost(
+    verb: &'static str,
+    object: &ObjectName,
+    error: impl std::error::Error + Send + Sync + 'static,
+) -> Error {
     Error::Transport { verb, object: object.clone(), source: error.into() }
 }

@@ -240,7 +240,7 @@ impl Context {
     ) -> Result<Option<Arc<Record>>, Error> {
         let Applied { kind, key, object } = applied;
         // A create is validated and admitted before its name is found to be taken. The old object may hold its port.
-        let trial = Call::DryRun(Box::new(Call::Create(object.to_string())));
+        let trial = Call::DryRun(Box::new(Call::Create(object.to_string().into())));
         match self.request(self.permit().await?, kind, key, trial).await?.text {
             Err(Error::Refused { code, message, .. }) if code == 409 || is_allocation(&message) => {}
             answer => drop(answer?),
@@ -252,7 +252,7 @@ impl Context {
     /// Adds the apply to a preview, and returns the object that is expected of it.
     fn plan_apply(&self, applied: &Applied, live: Option<&Record>) -> Result<Arc<Record>, Error> {
         let (call, expected) = match live.map(|live| applied.foresee(live)) {
-            None => (Some(Call::Create(applied.object.to_string())), applied.object.to_string()),
+            None => (Some(Call::Create(applied.object.to_string().into())), applied.object.to_string()),
             Some((before, after)) => {
                 let expected = after.to_string();
                 (MergePatch::between(&before, after).map(|patch| Call::Patch(patch.body)), expected)

@@ -88,7 +88,11 @@ impl<K: AnyObject> Target<'_, K> {
             (None, Some(blank)) => self.named(blank()),
             (None, None) => return Ok(Draft::default()),
         };
-        let before = self.encoded(serde_json::to_string(&object))?;
+        let encode = |object: &K| {
+            let mut text = Vec::with_capacity(live.map_or(128, |live| live.json().len() + 128));
+            self.encoded(serde_json::to_writer(&mut text, object)).map(|()| text)
+        };
+        let before = encode(&object)?;
         change(&mut object)?;
         let changed_key = Key::of(&object);
         if changed_key != self.key {
@@ -102,7 +106,7 @@ impl<K: AnyObject> Target<'_, K> {
         } else if self.relation == Relation::Unowned && self.gives_away(live, &object) {
             object.annotations_mut().insert(KEPT_BY.into(), self.scope.unowned_mark());
         }
-        let after = self.encoded(serde_json::to_string(&object))?;
+        let after = encode(&object)?;
         let draft = self.encoded(match live {
             None => creation(&before, after),
             Some(_) if before == after => Ok(Draft::default()),
@@ -149,9 +153,9 @@ impl<K: AnyObject> Target<'_, K> {
         }
     }
 
-    fn patches(&self, live: &Record, before: &str, after: &str) -> serde_json::Result<Draft> {
+    fn patches(&self, live: &Record, before: &[u8], after: &[u8]) -> serde_json::Result<Draft> {
         let mut live: Value = serde_json::from_str(live.json())?;
-        let mut wanted = replay(&live, &serde_json::from_str(before)?, serde_json::from_str(after)?);
+        let mut wanted = replay(&live, &serde_json::from_slice(before)?, serde_json::from_slice(after)?);
         // A change that replaces the metadata whole drops what only the server can set.
         for field in ["uid", "resourceVersion", "generation", "creationTimestamp"] {
             if wanted["metadata"].is_object()
@@ -191,12 +195,12 @@ impl<K: AnyObject> Target<'_, K> {
     }
 }
 
-fn creation(blank: &str, object: String) -> serde_json::Result<Draft> {
+fn creation(blank: &[u8], object: Vec<u8>) -> serde_json::Result<Draft> {
     #[derive(Deserialize)]
     struct Part {
         status: Option<Value>,
     }
-    let (Part { status: before }, Part { status }) = (serde_json::from_str(blank)?, serde_json::from_str(&object)?);
+    let (Part { status: before }, Part { status }) = (serde_json::from_slice(blank)?, serde_json::from_slice(&object)?);
     let write = |call| Write { call, differences: Vec::new() };
     let status = (before != status).then(|| write(Call::PatchStatus(status_patch(status))));
     Ok(Draft { main: Some(write(Call::Create(object))), status, objection: None })

@@ -150,8 +150,10 @@ impl Context {
     }
 
     async fn permit(&self) -> Result<Permit<'_>, Error> {
-        Box::pin(self.scope.leadership.during(self.scope.services.pass_limiter.acquire(&self.limits.last_request)))
-            .await
+        let (WriteLimits { fence, last_request, .. }, scope) = (&*self.limits, &self.scope);
+        // Thousands may wait here, and each future that takes another by value holds it twice.
+        let acquire = Box::pin(scope.services.pass_limiter.acquire(last_request));
+        Box::pin(scope.leadership.during(fence.during(self.revision, acquire))).await?.ok_or(Error::Superseded)
     }
 
     async fn request(&self, permit: Permit<'_>, kind: &Kind, key: &Key, call: Call) -> Result<Answer, Error> {

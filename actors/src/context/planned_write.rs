@@ -30,7 +30,7 @@ pub enum Action {
 impl PlannedWrite {
     pub(crate) fn new(object: ObjectName, live: Option<&Record>, call: Call) -> Option<Self> {
         let action = match call {
-            Call::Create(object) => Action::Create(serde_json::from_str(&object).ok()?),
+            Call::Create(object) => Action::Create(serde_json::from_slice(&object).ok()?),
             Call::Patch(patch) | Call::PatchStatus(patch) | Call::PatchScale(patch) => Action::Patch(patch),
             Call::Delete { .. } => Action::Delete,
             Call::Get | Call::GetMetadata | Call::GetScale => return None,

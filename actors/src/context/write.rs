@@ -94,6 +94,15 @@ impl Context {
         let (id, mut made_here) = ((cache.id, key.clone(), part), None);
         let (mut stage, mut outcome, mut redrafts, mut held, mut whole) =
             (Stage::Unsent, Ensured::Unchanged, 0, None, None);
+        // A first create is certain, so a draft made before a wait for the permit would be wasted.
+        let creates = part == Part::Main && target.blank.is_some() && cache.get(key).is_none();
+        if creates
+            && !self.is_preview()
+            && !self.subscriber.saw_deletion()
+            && self.scope.services.pass_limiter.is_busy()
+        {
+            held = Some(self.permit().await?);
+        }
         loop {
             let live = match (&stage, cache.get(key)) {
                 (Stage::Admitted(stored), _) => Some(stored.clone()),

@@ -159,7 +159,8 @@ impl<'a> Elector<'a> {
                     "metadata": {"name": key.name(), "namespace": key.namespace()},
                     "spec": spec,
                 })
-                .to_string(),
+                .to_string()
+                .into(),
             ),
         };
         let deadline = self.election.attempt();

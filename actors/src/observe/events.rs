@@ -51,7 +51,7 @@ pub(crate) async fn record(scope: &Scope, note: Note<'_>) {
         },
     });
     let key = Key::new(Some(namespace), scope.key.name());
-    if let Err(error) = services.api.send(&Kind::of::<Event>(), &key, Call::Create(event.to_string())).await {
+    if let Err(error) = services.api.send(&Kind::of::<Event>(), &key, Call::Create(event.to_string().into())).await {
         tracing::warn!(error = error.to_report_string(), "cannot record an Event");
     }
 }

@@ -158,7 +158,7 @@ pub(crate) async fn store(scope: &Scope, key: &Key, version: Option<String>, con
         },
         "data": {FIELD: json!(content).to_string()},
     });
-    let call = if version.is_some() { Call::Patch(record) } else { Call::Create(record.to_string()) };
+    let call = if version.is_some() { Call::Patch(record) } else { Call::Create(record.to_string().into()) };
     match send(scope, key, call).await {
         Ok(map) => Recorded::Stored { version: map.resource_version().unwrap_or_default() },
         Err(error) if error.code() == Some(409) || (error.code() == Some(404) && version.is_some()) => {

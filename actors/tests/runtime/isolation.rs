@@ -23,6 +23,8 @@ crate::scenarios! {
     ],
     paused: [
         slow_trees_cannot_take_every_slot,
+        a_change_goes_past_trees_that_have_just_turned_slow,
+        a_tree_that_changes_leaves_the_queue_for_requests,
         requests_in_flight_are_bounded_and_the_status_does_not_queue_behind_them,
         a_request_has_a_deadline,
         retries_back_off_to_a_cap_and_start_afresh_after_a_success,
@@ -118,6 +120,33 @@ async fn slow_trees_cannot_take_every_slot(world: World) {
         assert!(took < Duration::from_millis(100), "{took:?}");
         sleep(seconds(7)).await;
     }
+}
+
+async fn a_change_goes_past_trees_that_have_just_turned_slow(world: World) {
+    let mut trees = many("slow", 300, &json!({}));
+    trees["well"] = json!({});
+    let _running = world.settled(trees).await;
+    let held = world.proxy.inject(is_slow_write, Fault::Hold);
+    world.edit(many("slow", 300, &json!({"value": 1}))).await;
+    // At first most have yet to send a request, and in the end they fill both queues.
+    for value in 1..5 {
+        sleep(Duration::from_millis(u64::from(value).pow(6))).await;
+        world.edit(json!({"well": {"value": value}})).await;
+        let took = world.until("it follows", async || world.value("well").await == Some(value)).await;
+        assert!(took < Duration::from_millis(100), "{took:?}");
+    }
+    assert!((150..=160).contains(&held.hits()), "{}", held.hits());
+}
+
+async fn a_tree_that_changes_leaves_the_queue_for_requests(world: World) {
+    let _busy = world.proxy.inject(is_child_write, Fault::Delay(Duration::from_millis(200)));
+    world.plant(many("t", 1000, &json!({}))).await;
+    let _running = world.start();
+    sleep(seconds(1)).await;
+    assert_eq!(world.value("t900").await, None);
+    world.edit(json!({"t900": {"value": 1}})).await;
+    let took = world.until("it follows", async || world.value("t900").await == Some(1)).await;
+    assert!(took < Duration::from_millis(300), "{took:?}");
 }
 
 async fn requests_in_flight_are_bounded_and_the_status_does_not_queue_behind_them(world: World) {

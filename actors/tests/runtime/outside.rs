@@ -33,6 +33,8 @@ crate::scenarios! {
         a_large_status_is_read_once_for_all_its_trees,
         only_so_many_passes_run_at_once,
         a_tree_that_changes_in_the_queue_keeps_its_place,
+        a_change_goes_before_first_passes_and_resyncs,
+        a_change_goes_before_the_roots_that_a_start_has_yet_to_reach,
         jitter_takes_retries_out_of_step,
         a_burst_of_changes_costs_one_pass,
         a_resync_repeats_a_pass_and_writes_nothing,
@@ -217,6 +219,36 @@ async fn a_tree_that_changes_in_the_queue_keeps_its_place(world: World) {
     world.ready().await;
     let calls: Vec<_> = caller.seen.calls.lock().iter().map(|(tree, value, _)| format!("{tree}{value}")).collect();
     assert_eq!(calls, ["a0", "b1", "c0"]);
+}
+
+async fn a_change_goes_before_first_passes_and_resyncs(world: World) {
+    world.plant(many("t", 100, &json!({}))).await;
+    let caller = Caller::new(&world, Pacing::default().concurrency(2).resync(seconds(5))).with(Service::Slow);
+    let _running = caller.start(&world);
+    for (value, tree, after) in [(1, "t99", 3), (2, "t0", 70), (3, "t50", 70)] {
+        sleep(seconds(after)).await;
+        world.edit(json!({tree: {"value": value}})).await;
+        let took = world.until("it is called", async || caller.seen.calls.lock().iter().any(|it| it.1 == value)).await;
+        assert!(took <= seconds(2), "{tree}: {took:?}");
+    }
+    assert!((0..100).all(|number| caller.times(&format!("t{number}")).len() >= 2), "a tree was starved");
+}
+
+async fn a_change_goes_before_the_roots_that_a_start_has_yet_to_reach(world: World) {
+    for number in 0..1000 {
+        world.create::<Grove>(&format!("g{number:03}"), json!({"spec": {"trees": {"a": {}}}})).await;
+    }
+    let caller = Caller::new(&world, Pacing::default());
+    let _running = caller.start(&world);
+    // The clock stands still while anything can run, so a sleep would outlast the start.
+    while caller.seen.plans.load(SeqCst) == 0 {
+        tokio::task::yield_now().await;
+    }
+    world.patch::<Grove>("g999", json!({"spec": {"trees": {"a": {"value": 1}}}})).await;
+    sleep(seconds(10)).await;
+    let values: Vec<_> = caller.seen.calls.lock().iter().map(|call| call.1).collect();
+    let place = values.iter().position(|value| *value == 1).unwrap();
+    assert!(values.len() == 1000 && place < 200, "it was call {place} of {}", values.len());
 }
 
 async fn jitter_takes_retries_out_of_step(world: World) {

@@ -22,7 +22,27 @@ crate::scenarios! {
         several_controllers_share_one_watch,
         two_runtimes_share_a_process,
     ],
-    paused: [a_thousand_namespaced_roots_come_and_go_without_a_trace],
+    paused: [
+        a_thousand_namespaced_roots_come_and_go_without_a_trace,
+        roots_that_queue_for_a_busy_server_get_one_status_each,
+    ],
+}
+
+async fn roots_that_queue_for_a_busy_server_get_one_status_each(world: World) {
+    let _busy = world.proxy.inject(is_child_write, Fault::Delay(seconds(1) / 5));
+    let plant = async |numbers: std::ops::Range<usize>| {
+        for number in numbers {
+            world.create::<Grove>(&format!("g{number}"), json!({"spec": {"trees": {"a": {}}}})).await;
+        }
+    };
+    // Some are there at the start, and some come all at once.
+    plant(0..500).await;
+    let _running = world.start();
+    sleep(seconds(1)).await;
+    plant(500..1000).await;
+    sleep(seconds(60)).await;
+    assert_eq!((world.sent(is_child_write).len(), world.sent(is_status_write).len()), (1000, 1000));
+    assert_eq!(world.get::<Grove>("g999").await["status"]["conditions"][0]["status"], "True");
 }
 
 async fn neighbour(world: &World) -> World {

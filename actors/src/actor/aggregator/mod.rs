@@ -8,16 +8,19 @@ mod reduce;
 mod reports;
 mod state;
 mod status_patch;
+mod status_text;
 mod status_writer;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
+use foldhash::HashMap;
 use tokio::{sync::Mutex, time::Instant};
 
 pub(super) use self::status_writer::{LARGE, StatusWriter};
 use self::{
+    hold::Delays,
     reduce::Snapshot,
     state::{Effect, RootStatus},
 };
@@ -51,7 +54,7 @@ struct Root<C: Controller> {
 
 impl<C: Controller> Aggregator<C> {
     pub(super) fn new(peers: Arc<Peers<C>>, scope: Arc<ControllerScope>, caches: Arc<[Arc<Cache>]>) -> Self {
-        Self { peers, scope, caches, roots: HashMap::new() }
+        Self { peers, scope, caches, roots: HashMap::default() }
     }
 }
 
@@ -84,7 +87,8 @@ impl<C: Controller> Actor for Aggregator<C> {
             }
             _ => {}
         }
-        for effect in state.handle(message, now, || services.caches.awaited_until(now)) {
+        let delays = || Delays { listed: services.caches.awaited_until(now), is_busy: services.pass_limiter.is_busy() };
+        for effect in state.handle(message, now, delays) {
             match effect {
                 Effect::Write(snapshot) => {
                     let (peers, scope, id) = (self.peers.clone(), scope(), id.clone());

@@ -4,7 +4,11 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
-use super::{hold::Hold, reduce::Snapshot, reports::Reports};
+use super::{
+    hold::{Delays, Hold},
+    reduce::Snapshot,
+    reports::Reports,
+};
 use crate::{
     Controller,
     actor::messages::{AggregatorMessage, ExpectedReports, Written},
@@ -14,6 +18,8 @@ use crate::{
 
 /// The least time between two looks at the reports. Each byte of the last status written adds a microsecond.
 const GAP: Duration = Duration::from_millis(50);
+/// A look costs time for each child, so without this a rollout, which lasts in proportion too, would cost their square.
+const GAP_FOR_CHILD: Duration = Duration::from_micros(50);
 
 pub(super) enum Effect<C: Controller> {
     /// Compute the status in a task, and write it if it differs. The task answers with `Written`.
@@ -78,12 +84,11 @@ impl<C: Controller> RootStatus<C> {
         }
     }
 
-    /// `listed` gives the last moment at which a pass may have been waiting for a first list.
     pub(super) fn handle(
         &mut self,
         message: AggregatorMessage<C>,
         now: Instant,
-        listed: impl FnOnce() -> Option<Instant>,
+        delays: impl FnOnce() -> Delays,
     ) -> Vec<Effect<C>> {
         let mut effects = Vec::new();
         match message {
@@ -116,7 +121,7 @@ impl<C: Controller> RootStatus<C> {
             // The root has come back, and a message about that has overtaken this one.
             AggregatorMessage::Forget(_) => {}
         }
-        self.schedule(now, listed, &mut effects);
+        self.schedule(now, delays, &mut effects);
         effects
     }
 
@@ -136,7 +141,8 @@ impl<C: Controller> RootStatus<C> {
 
     fn written(&mut self, written: Written, now: Instant, effects: &mut Vec<Effect<C>>) {
         let Some(cause) = self.writing.take() else { return };
-        self.not_before = now + GAP;
+        let children = self.reports.expected.as_ref().map_or(0, |expected| expected.children.len());
+        self.not_before = now + GAP.max(GAP_FOR_CHILD.saturating_mul(children.try_into().unwrap_or(u32::MAX)));
         match written {
             Written::Done { sent, recheck } => {
                 self.backoff.reset();
@@ -165,7 +171,7 @@ impl<C: Controller> RootStatus<C> {
     }
 
     /// Starts a write if one is due, or else sets the timer for when it will be.
-    fn schedule(&mut self, now: Instant, listed: impl FnOnce() -> Option<Instant>, effects: &mut Vec<Effect<C>>) {
+    fn schedule(&mut self, now: Instant, delays: impl FnOnce() -> Delays, effects: &mut Vec<Effect<C>>) {
         let Some(expected) = self.reports.expected.clone().filter(|_| self.writing.is_none()) else { return };
         // The event of our own write can come before its answer, so only now can the two be told apart.
         if self.foreign_version.take().is_some_and(|version| self.last_write.is_none_or(|(_, own)| own != version)) {
@@ -188,7 +194,7 @@ impl<C: Controller> RootStatus<C> {
             Doubt::Outdated => Some(now),
         };
         let Some(due) = due else { return };
-        let due = due.max(self.not_before).max(self.hold.map_or(now, |hold| hold.end(listed)));
+        let due = due.max(self.not_before).max(self.hold.as_mut().map_or(now, |hold| hold.end(now, delays)));
         if now < due {
             // A timer that ends early only causes another look.
             if self.timer.is_none_or(|timer| due < timer) {
@@ -198,7 +204,7 @@ impl<C: Controller> RootStatus<C> {
         }
         effects.extend(self.timer.take().map(|_| Effect::CancelTimer));
         // Once the status shows trees as pending, there is nothing more to hold it back for.
-        self.hold = self.hold.map(|_| Hold::AfterChange { since: now, until: now });
+        self.hold = self.hold.map(|_| Hold::ended(now));
         let cause = std::mem::replace(&mut self.doubt, Doubt::None);
         (self.writing, self.recheck) = (Some(if cause == Doubt::None { Doubt::Outdated } else { cause }), None);
         effects.push(Effect::Write(Snapshot {

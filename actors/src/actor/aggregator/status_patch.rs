@@ -8,68 +8,15 @@ use std::{
     borrow::Cow,
     cell::LazyCell,
     collections::{BTreeMap, BTreeSet},
-    io,
-    ops::Deref,
 };
 
-use serde::Serialize;
-use serde_json::{
-    Value, json,
-    value::{RawValue, to_raw_value},
-};
+use serde_json::{Value, value::RawValue};
 
+use super::status_text::{Encoded, object_text};
 use crate::{
     cache::Record,
     client::patch::{MergePatch, replay},
 };
-
-/// A typed status as JSON text.
-pub(super) enum Encoded {
-    Fields(BTreeMap<String, Box<RawValue>>),
-    /// Anything but an object.
-    Other(String),
-}
-
-/// A buffer that takes no more than this many bytes.
-struct Limited(Vec<u8>, usize);
-
-impl io::Write for Limited {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let taken = bytes.len().min(self.1 - self.0.len());
-        self.0.write(&bytes[..taken])
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-impl Encoded {
-    /// `None` if it takes more than `limit` bytes. `size` is a guess, which saves growing a large buffer step by step.
-    pub(super) fn new(status: &impl Serialize, size: usize, limit: usize) -> serde_json::Result<Option<Self>> {
-        let mut text = Limited(Vec::with_capacity(size), limit);
-        match serde_json::to_writer(&mut text, status) {
-            Err(error) if error.is_io() => return Ok(None),
-            written => written?,
-        }
-        let text = String::from_utf8(text.0).map_err(serde::ser::Error::custom)?;
-        Ok(Some(serde_json::from_str(&text).map_or(Self::Other(text), Self::Fields)))
-    }
-
-    pub(super) fn len(&self) -> usize {
-        match self {
-            Self::Fields(fields) => object_len(fields),
-            Self::Other(text) => text.len(),
-        }
-    }
-
-    fn text(&self) -> serde_json::Result<Cow<'_, str>> {
-        match self {
-            Self::Fields(fields) => serde_json::to_string(fields).map(Cow::Owned),
-            Self::Other(text) => Ok(text.into()),
-        }
-    }
-}
 
 /// The fields of a stored status that are known to hold only what the status type models.
 #[derive(Default)]
@@ -91,62 +38,48 @@ impl StatusPatch {
         plain: &PlainLists,
     ) -> serde_json::Result<Option<Self>> {
         let live = root.status().unwrap_or("null");
-        let Encoded::Fields(wanted) = wanted else {
-            let (patch, _) = difference(live, stored.map(Encoded::text).transpose()?.as_deref(), &wanted.text()?)?;
+        let Some(wanted) = wanted.fields() else {
+            let (patch, _) = difference(live, stored.map(Encoded::text).as_deref(), &wanted.text())?;
             let patch = patch.filter(|patch| !patch.is_null());
-            return patch.map(|patch| Self::new(root, patch, 0, PlainLists::default())).transpose();
+            return Ok(patch.map(|patch| Self::new(root, &[&patch.to_string()], PlainLists::default())));
         };
         let live = LazyCell::new(|| serde_json::from_str::<BTreeMap<String, &RawValue>>(live).unwrap_or_default());
-        let no_fields = BTreeMap::new();
-        let stored = stored.map(|stored| if let Encoded::Fields(fields) = stored { fields } else { &no_fields });
+        let stored = stored.map(|stored| stored.fields().unwrap_or_default());
 
-        let (mut patch, mut plain) = (BTreeMap::new(), plain.0.clone());
-        for name in wanted.keys().chain(stored.into_iter().flat_map(BTreeMap::keys)).collect::<BTreeSet<_>>() {
-            let before = stored.map(|stored| text(stored, name));
-            if before == Some(text(wanted, name)) {
+        let (mut patch, mut plain) = (Vec::new(), plain.0.clone());
+        for &name in wanted.keys().chain(stored.iter().flat_map(BTreeMap::keys)).collect::<BTreeSet<_>>() {
+            let (before, after) = (stored.as_ref().map(|stored| text(stored, name)), text(&wanted, name));
+            if before == Some(after) {
                 continue;
             }
-            let list = wanted.get(name).filter(|value| value.get().starts_with('['));
-            let (change, stays_plain) = match list {
-                Some(list) if plain.contains(name) || text(&live, name) == "null" => {
-                    (Some(Cow::Borrowed(&**list)), true)
-                }
-                _ => {
-                    let (change, was_plain) = difference(text(&live, name), before, text(wanted, name))?;
-                    (change.as_ref().map(to_raw_value).transpose()?.map(Cow::Owned), was_plain && list.is_some())
-                }
+            let field: String = serde_json::from_str(name)?;
+            let (is_list, live) = (after.starts_with('['), || live.get(&field).map_or("null", |value| value.get()));
+            let (change, stays_plain) = if is_list && (plain.contains(&field) || live() == "null") {
+                (Some(Cow::Borrowed(after)), true)
+            } else {
+                let (change, was_plain) = difference(live(), before, after)?;
+                (change.map(|change| change.to_string().into()), was_plain && is_list)
             };
             patch.extend(change.map(|change| (name, change)));
             if stays_plain {
-                plain.insert(name.clone());
+                plain.insert(field);
             } else {
-                plain.remove(name);
+                plain.remove(&field);
             }
         }
-        (!patch.is_empty()).then(|| Self::new(root, &patch, object_len(&patch), PlainLists(plain))).transpose()
+        let status = object_text(patch.iter().map(|(name, change)| (*name, &**change)));
+        Ok((!patch.is_empty()).then(|| Self::new(root, &status, PlainLists(plain))))
     }
 
-    fn new(root: &Record, status: impl Serialize, size: usize, plain: PlainLists) -> serde_json::Result<Self> {
-        #[derive(Serialize)]
-        struct Body<S> {
-            metadata: Value,
-            status: S,
-        }
+    fn new(root: &Record, status: &[&str], plain: PlainLists) -> Self {
         // With the resource version, the status lands only on the very state of the root that it describes.
-        let metadata = json!({"resourceVersion": root.version.to_string()});
-        let mut body = Vec::with_capacity(size + 128);
-        serde_json::to_writer(&mut body, &Body { metadata, status })?;
-        Ok(Self { body, plain })
+        let head = format!(r#"{{"metadata":{{"resourceVersion":"{}"}},"status":"#, root.version);
+        Self { body: [&[head.as_str()], status, &["}"]].concat().concat().into(), plain }
     }
 }
 
-fn text<'a>(fields: &'a BTreeMap<String, impl Deref<Target = RawValue>>, name: &str) -> &'a str {
-    fields.get(name).map_or("null", |value| value.get())
-}
-
-/// The length of an object with these fields, if their names need no escapes.
-fn object_len(fields: &BTreeMap<impl AsRef<str>, impl Deref<Target = RawValue>>) -> usize {
-    1 + fields.iter().map(|(name, value)| name.as_ref().len() + value.get().len() + r#""":,"#.len()).sum::<usize>()
+fn text<'a>(fields: &BTreeMap<&str, &'a str>, name: &str) -> &'a str {
+    fields.get(name).unwrap_or(&"null")
 }
 
 /// The merge patch for one value, and whether its typed view shows all of it. Without such a view it is replaced.
@@ -162,6 +95,7 @@ fn difference(live: &str, view: Option<&str>, wanted: &str) -> serde_json::Resul
 #[cfg(test)]
 mod tests {
     use k8s_openapi::api::core::v1::Node;
+    use serde_json::json;
 
     use super::*;
     use crate::object::Kind;
@@ -204,13 +138,6 @@ mod tests {
         let (sent, _) =
             patch(json!({"list": "junk", "foreign": 1}), None, json!({"list": [1]}), &PlainLists::default()).unwrap();
         assert_eq!(sent, json!({"list": [1]}));
-    }
-
-    #[test]
-    fn the_length_is_that_of_the_text() {
-        for status in [json!({"a": [1, 2], "long": {"b": "c"}}), json!([1]), Value::Null] {
-            assert_eq!(Encoded::new(&status, 0, usize::MAX).unwrap().unwrap().len(), status.to_string().len());
-        }
     }
 
     #[test]

@@ -11,7 +11,10 @@ use serde::{Serialize, de::DeserializeOwned};
 use thiserror_ext::AsReport;
 use tokio::time::Instant;
 
-use super::status_patch::{Encoded, PlainLists, StatusPatch};
+use super::{
+    status_patch::{PlainLists, StatusPatch},
+    status_text::Encoded,
+};
 use crate::{
     Error,
     actor::messages::Written,

@@ -3,7 +3,10 @@ use std::{sync::Arc, time::Duration};
 use proptest::prelude::*;
 use tokio::time::Instant;
 
-use super::state::{Effect, RootStatus};
+use super::{
+    hold::Delays,
+    state::{Effect, RootStatus},
+};
 use crate::{
     Controller, Step, Stop,
     actor::{
@@ -24,6 +27,7 @@ struct Model {
     now: Instant,
     timer: Option<Instant>,
     writing: bool,
+    delays: Delays,
     /// Each status that was computed, and after how many milliseconds.
     writes: Vec<(u128, Status)>,
 }
@@ -37,12 +41,13 @@ impl Model {
             now,
             timer: None,
             writing: false,
+            delays: Delays::default(),
             writes: Vec::new(),
         }
     }
 
     fn send(&mut self, message: Message<Numbers>) -> &mut Self {
-        for effect in self.state.handle(message, self.now, || None) {
+        for effect in self.state.handle(message, self.now, || self.delays) {
             match effect {
                 Effect::Write(snapshot) => {
                     assert!(!std::mem::replace(&mut self.writing, true), "two writes in flight");
@@ -99,6 +104,14 @@ impl Model {
     fn trees(&mut self) -> Vec<(&str, u8)> {
         self.wait(100).writes.last().unwrap().1.1.iter().map(|(reason, state)| (reason.as_str(), *state)).collect()
     }
+}
+
+#[test]
+fn a_busy_server_puts_off_a_pending_status_for_a_minute_and_bad_news_not_at_all() {
+    let busy = || Model { delays: Delays { listed: None, is_busy: true }, ..Model::new() };
+    assert_eq!(busy().expect(StoredStatus::Absent, &[1, 2], true).wait(100).times(), [60_000]);
+    let failure = Message::Report(ChildId(0), report(1, Stop::fail("no").into_step(""), 0));
+    assert_eq!(busy().expect(StoredStatus::Absent, &[1, 2], true).wait(10).send(failure).wait(100).times(), [10_000]);
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! One root's children: who has which job, who may start, and who is leaving.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
+
+use foldhash::HashMap;
 
 use super::effect::Effect;
 use crate::{

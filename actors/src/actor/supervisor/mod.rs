@@ -15,7 +15,10 @@ mod tests;
 mod tree_handle;
 mod triggers;
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
+
+use foldhash::HashMap;
+use tokio::sync::oneshot;
 
 use self::{
     releases::Releases,
@@ -37,6 +40,7 @@ use crate::{
 
 /// The pause before a crashed supervisor starts again. A controller's own panics never get that far.
 const RESTART_DELAY: Duration = Duration::from_secs(1);
+const LISTED_AT_ONCE: usize = 16;
 
 /// A controller as it was added to the runtime.
 pub(crate) struct Registered<C> {
@@ -107,26 +111,27 @@ impl<C: Controller> Supervisor<C> {
             peers: peers.clone(),
             handle: registered.handle.clone(),
             next_revision: 0,
-            actors: HashMap::new(),
+            actors: HashMap::default(),
         };
         let leaving = services.root_caches(&registered.leaving);
         let releases = Releases::new(leaving.clone());
         let supervisor =
-            Self { scope, caches: caches.clone(), roots: HashMap::new(), releases, around, aggregator: None };
+            Self { scope, caches: caches.clone(), roots: HashMap::default(), releases, around, aggregator: None };
         let (_, ended) = mailbox.spawn(supervisor, None).await?;
 
+        // Or the rest of a first list would be taken for changes.
+        caches.iter().for_each(|cache| cache.finish_announcing());
         let subscriber = Subscriber::new(&services.caches.index, || ());
         let announce = move |change: &Change| {
             announce(&peers, change);
             false
         };
         subscriber.subscribe(Topic::Kind(services.caches.id(&kind)), Some(Arc::new(announce)));
-        for root in caches.iter().chain(&leaving).flat_map(|cache| cache.store.read().candidates(None, None)) {
-            mailbox.send((RootId::of(&root), SupervisorMessage::RootChanged));
-        }
+        let listed = caches.iter().chain(&leaving).flat_map(|cache| cache.store.read().candidates(None, None));
+        let listed = announce_listed(listed.map(|root| RootId::of(&root)).collect(), mailbox, &services);
         tokio::select! {
             ended = ended => Ok(ended?),
-            never = triggers::follow(registered, &caches, mailbox) => match never {},
+            ((), never) = futures::future::join(listed, triggers::follow(registered, &caches, mailbox)) => match never {},
         }
     }
 
@@ -157,7 +162,11 @@ impl<C: Controller> Actor for Supervisor<C> {
         if self.aggregator.is_none() {
             self.spawn_aggregator().await?;
         }
-        let is_news = matches!(message, SupervisorMessage::RootChanged);
+        let is_news = match message {
+            SupervisorMessage::RootListed(_) if self.roots.contains_key(&id.key) => return Ok(()),
+            SupervisorMessage::RootListed(_) | SupervisorMessage::RootChanged => true,
+            _ => false,
+        };
         if is_news && !self.roots.contains_key(&id.key) {
             self.admit(&id.key);
         }
@@ -188,6 +197,19 @@ impl<C: Controller> Actor for Supervisor<C> {
             supervisor.send((scope.id(), SupervisorMessage::Exited(child, tree_handle::exit(crash))));
         }
         Ok(())
+    }
+}
+
+/// Tells the supervisor of the roots that it starts with, a few at a time, so that a change never queues behind them all.
+async fn announce_listed<C: Controller>(roots: Vec<RootId>, supervisor: &SupervisorMailbox<C>, services: &Services) {
+    for batch in roots.chunks(LISTED_AT_ONCE) {
+        let (sender, handled) = oneshot::channel();
+        let senders = std::iter::repeat_n(Arc::new(sender), batch.len());
+        batch.iter().cloned().zip(senders.map(SupervisorMessage::RootListed)).for_each(|it| supervisor.send(it));
+        let _ = handled.await;
+        // Their plans and passes get to run first.
+        tokio::task::yield_now().await;
+        services.pass_limiter.catch_up().await;
     }
 }
 

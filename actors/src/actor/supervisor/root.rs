@@ -1,7 +1,8 @@
 //! One root under the supervisor: its state machine, and the tasks and actors that carry out the effects.
 
-use std::{collections::HashMap, panic::AssertUnwindSafe, sync::Arc};
+use std::{panic::AssertUnwindSafe, sync::Arc};
 
+use foldhash::HashMap;
 use futures::FutureExt;
 use tracing::Instrument;
 
@@ -43,6 +44,8 @@ pub(super) struct Root<C: Controller> {
     elsewhere: bool,
     /// The last plan found this shard's claim on it.
     claimed: bool,
+    /// It was there when the supervisor started, and has not changed since.
+    is_unchanged: bool,
 }
 
 impl<C: Controller> Root<C> {
@@ -57,6 +60,7 @@ impl<C: Controller> Root<C> {
             rollout: None,
             elsewhere: false,
             claimed: false,
+            is_unchanged: false,
         }
     }
 
@@ -67,6 +71,10 @@ impl<C: Controller> Root<C> {
         around: &mut Surroundings<C>,
     ) -> Result<bool, Crash> {
         let message = match message {
+            SupervisorMessage::RootListed(_) | SupervisorMessage::RootChanged => {
+                self.is_unchanged = matches!(message, SupervisorMessage::RootListed(_));
+                message
+            }
             SupervisorMessage::Exited(child, exit) => {
                 let Some(tree) = self.tree(child) else { return Ok(true) };
                 SupervisorMessage::Exited(child, tree.close(exit))
@@ -128,8 +136,9 @@ impl<C: Controller> Root<C> {
             Effect::Approved(tokens) => self.with_rollout(|rollout| rollout.approved(tokens)),
             Effect::Add(child, role) => self.trees[child.0] = Some(TreeHandle::new(role, &scope, &around.handle)),
             Effect::Spawn(child, reported) => {
+                let is_unchanged = self.is_unchanged;
                 let Some(tree) = self.tree(child) else { return Ok(()) };
-                around.actors.insert(tree.spawn(peers, &scope, child, reported).await?, (scope, child));
+                around.actors.insert(tree.spawn(peers, &scope, child, reported, is_unchanged).await?, (scope, child));
             }
             Effect::Assign { child, revision, job, delay } => {
                 let has_budget = self.rollout.is_some() && !matches!(job, Job::CleanUp);

@@ -62,7 +62,7 @@ impl<C: Controller> RootState<C> {
     pub(super) fn handle(&mut self, message: SupervisorMessage<C>) -> Vec<Effect<C>> {
         let mut effects = Vec::new();
         match message {
-            SupervisorMessage::RootChanged => self.plan(&mut effects),
+            SupervisorMessage::RootListed(_) | SupervisorMessage::RootChanged => self.plan(&mut effects),
             SupervisorMessage::Triggered => {
                 self.plan(&mut effects);
                 self.children.wake_trees(&mut effects);

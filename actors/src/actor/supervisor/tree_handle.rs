@@ -44,6 +44,7 @@ impl<C: Controller> TreeHandle<C> {
         scope: &Arc<Scope>,
         id: ChildId,
         reported: Option<Arc<Report<C::State>>>,
+        is_unchanged: bool,
     ) -> Result<ActorId, Crash> {
         let index = &scope.services.caches.index;
         let subscriber = if self.role.is_long_lived() {
@@ -54,8 +55,17 @@ impl<C: Controller> TreeHandle<C> {
             self.subscriber.get_or_insert_with(|| Arc::new(Subscriber::new(index, wake))).clone()
         };
         let (role, mailbox, limits) = (self.role.clone(), self.mailbox.clone(), self.limits.clone());
-        let setup =
-            TreeSetup { peers: peers.clone(), scope: scope.clone(), id, role, mailbox, limits, subscriber, reported };
+        let setup = TreeSetup {
+            peers: peers.clone(),
+            scope: scope.clone(),
+            id,
+            role,
+            mailbox,
+            limits,
+            subscriber,
+            reported,
+            is_unchanged,
+        };
         Ok(self.mailbox.spawn(TreeActor::new(setup), peers.supervisor.as_parent()).await?.0)
     }
 

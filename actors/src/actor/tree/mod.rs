@@ -1,17 +1,15 @@
 //! The tree actor. It runs one pass at a time, keeps its own requeue timer, and reports each new Step.
 
 mod finalizer;
+mod places;
 pub(crate) mod stored_states;
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::{
-    sync::Semaphore,
-    time::{Instant, timeout},
-};
+use tokio::time::{Instant, timeout};
 use tracing::Instrument;
 
-use self::stored_states::StoredStates;
+use self::{places::Places, stored_states::StoredStates};
 use super::{
     mailbox::{Actor, Crash, Mailbox, Message, Task},
     messages::{
@@ -46,8 +44,7 @@ pub(super) struct Peers<C: Controller> {
     pub(super) supervisor: SupervisorMailbox<C>,
     pub(super) aggregator: AggregatorMailbox<C>,
     pub(super) pacing: Pacing,
-    /// The places for running passes, if they are limited.
-    passes: Option<Semaphore>,
+    places: Option<Places>,
     stored_states: StoredStates<C>,
 }
 
@@ -62,6 +59,8 @@ pub(super) struct TreeSetup<C: Controller> {
     pub(super) subscriber: Arc<Subscriber>,
     /// The last report, which is not sent again.
     pub(super) reported: Option<Arc<Report<C::State>>>,
+    /// Its root was there when the supervisor started, and has not changed since.
+    pub(super) is_unchanged: bool,
 }
 
 pub(super) struct TreeActor<C: Controller> {
@@ -83,6 +82,8 @@ impl<C: Controller> Actor for TreeActor<C> {
 
     async fn handle(&mut self, message: TreeMessage<C>) -> Result<(), Crash> {
         let is_change = self.assignment.is_some() && !matches!(message, TreeMessage::Due);
+        let is_routine =
+            if self.assignment.is_some() { !is_change && !self.is_debouncing } else { self.setup.is_unchanged };
         let mut delay = self.receive(message);
         let TreeSetup { peers, role, mailbox, .. } = &self.setup;
         if let Some(debounce) = peers.pacing.debounce.filter(|_| is_change && role.is_long_lived()) {
@@ -93,7 +94,7 @@ impl<C: Controller> Actor for TreeActor<C> {
         }
         (self.timer, self.is_debouncing) = (None, false);
         if delay.is_none() {
-            delay = self.pass_if_current().await?;
+            delay = self.pass_if_current(is_routine).await?;
         }
         self.timer = delay.map(|delay| self.setup.mailbox.send_after(delay, TreeMessage::Due));
         if self.timer.is_none() && !self.setup.role.is_long_lived() {
@@ -105,8 +106,8 @@ impl<C: Controller> Actor for TreeActor<C> {
 
 impl<C: Controller> Peers<C> {
     pub(super) fn new(controller: Arc<C>, pacing: Pacing, supervisor: SupervisorMailbox<C>) -> Self {
-        let (passes, stored_states) = (pacing.concurrency.map(Semaphore::new), StoredStates::new());
-        Self { controller, supervisor, aggregator: Mailbox::new(), pacing, passes, stored_states }
+        let (places, stored_states) = (pacing.concurrency.map(Places::new), StoredStates::new());
+        Self { controller, supervisor, aggregator: Mailbox::new(), pacing, places, stored_states }
     }
 }
 
@@ -134,12 +135,14 @@ impl<C: Controller> TreeActor<C> {
     }
 
     /// Waits for a place among the running passes. Returns when to run again unprompted.
-    async fn pass_if_current(&mut self) -> Result<Option<Duration>, Crash> {
+    async fn pass_if_current(&mut self, is_routine: bool) -> Result<Option<Duration>, Crash> {
         let (peers, scope) = (self.setup.peers.clone(), self.setup.scope.clone());
         let mut _place = None;
-        if let Some(passes) = peers.passes.as_ref().filter(|_| !matches!(self.assignment, Some((_, Job::AddFinalizer))))
+        if let Some(places) = peers.places.as_ref().filter(|_| !matches!(self.assignment, Some((_, Job::AddFinalizer))))
         {
-            _place = Some(Box::pin(scope.leadership.during(passes.acquire())).await);
+            let routine = self.assignment.as_ref().filter(|_| is_routine);
+            let routine = routine.map(|(revision, _)| (&self.setup.limits.fence, *revision));
+            _place = Some(Box::pin(scope.leadership.during(places.take(routine))).await);
             // A tree that keeps changing would otherwise keep going to the back of the queue.
             let any = TreeMessage::Assign { revision: 0, job: Job::CleanUp, delay: None, has_budget: false };
             self.take_waiting(&any).map(|newer| self.receive(newer));
