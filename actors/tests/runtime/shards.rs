@@ -328,7 +328,7 @@ async fn a_hand_over_survives_failed_requests(world: World) {
     }
 }
 
-/// With `--nocapture` it prints the figures of `docs/sharding.md`.
+/// With `--nocapture` it prints how long each stage took.
 async fn a_standby_takes_over_its_shard_while_the_others_go_on(world: World) {
     let count: usize = std::env::var(ROOTS).map_or(30, |count| count.parse().unwrap());
     let shards = [Some("a"), Some("b"), None];
