@@ -37,11 +37,14 @@ type Result<T> = std::result::Result<T, Error>;
 
 #[derive(Parser)]
 struct Arguments {
-    /// The cases to run [default: all]
-    #[arg(long, value_name = "CASE,...", value_delimiter = ',')]
+    /// The cases to run
+    #[arg(long, value_name = "CASE,...", value_delimiter = ',', default_value = "scale,isolation,roots,rollout")]
     cases: Vec<Case>,
+    /// Run every case
+    #[arg(long, conflicts_with = "cases")]
+    all_cases: bool,
     /// The numbers of node groups on the real API server; 0 for none
-    #[arg(long, value_name = "N,...", value_delimiter = ',', default_value = "10,100,1000")]
+    #[arg(long, value_name = "N,...", value_delimiter = ',', default_value = "10,1000")]
     real: Vec<usize>,
     /// The numbers of node groups on the in-memory API; 0 for none
     #[arg(long, value_name = "N,...", value_delimiter = ',', default_value = "1000,10000")]
@@ -116,7 +119,7 @@ enum Case {
 
 impl Arguments {
     fn has_case(&self, case: Case) -> bool {
-        (self.cases.is_empty() || self.cases.contains(&case)) && !(case == Case::Isolation && self.no_isolation)
+        (self.all_cases || self.cases.contains(&case)) && !(case == Case::Isolation && self.no_isolation)
     }
 
     fn has_contender(&self, name: &str) -> bool {
