@@ -386,7 +386,9 @@ impl Held {
             around.wakes.push((until, tree.clone()));
         }
         self.unanswered_until.take_if(|until| *until <= around.now);
-        if self.is_taken && !is_wanted && self.unanswered_until.is_none() {
+        // A retry would have to wait for the record first, and a pass that only waits starts the backoff afresh.
+        let will_retry = matches!(pass.outcome, PassOutcome::Retrying(_));
+        if self.is_taken && !is_wanted && !will_retry && self.unanswered_until.is_none() {
             self.writing = None;
         }
         self.failure = match &pass.outcome {

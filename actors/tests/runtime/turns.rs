@@ -23,6 +23,7 @@ crate::scenarios! {
     paused: [
         a_waiting_tree_costs_no_request_and_passing_a_turn_wakes_one,
         a_failing_tree_keeps_its_turn_and_is_named,
+        a_write_that_fails_in_its_turn_backs_off,
         a_change_that_no_plan_sees_goes_out_in_order_too,
         a_write_that_lands_late_still_has_its_slot,
         a_successor_with_a_stale_cache_frees_no_slot,
@@ -146,6 +147,19 @@ async fn turns_go_out_in_the_order_of_the_plan_across_kills(world: World) {
     }
     world.come_up("c", 2).await;
     world.ready().await;
+}
+
+async fn a_write_that_fails_in_its_turn_backs_off(world: World) {
+    let _running = world.rolling(all("ab", 1), 1, PLAIN).await;
+    let denied = world.proxy.inject(writes_to("g-a"), Fault::Status(403));
+    world.proxy.clear();
+    world.edit(all("ab", 2)).await;
+    sleep(seconds(4)).await;
+    assert_eq!(gaps(world.sent(writes_to("g-a")).iter().map(|request| request.at)), [100, 200, 400, 800, 1600]);
+    assert_eq!(world.sent(is_child_write).len(), 7, "six tries, and the record once");
+    drop(denied);
+    world.come_up("a", 2).await;
+    world.grown("b", 2).await;
 }
 
 async fn a_second_edit_during_a_slow_patch_frees_no_slot(world: World) {
