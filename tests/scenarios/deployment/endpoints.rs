@@ -180,7 +180,9 @@ async fn busy(world: &World) -> Process {
     let states = async || {
         let metrics = process.metrics(world).await;
         let count = |state| total(&metrics, "coppice_trees", &["NUMAResourcesOperator", state]);
-        (["done", "ongoing", "failed"].map(count), total(&metrics, "coppice_status_writes_total", &["ok"]) > 0.0)
+        // A tree counts as ongoing before its first pass too.
+        let has_run = total(&metrics, "coppice_api_requests_total", &["create", "\"MachineConfig\""]) > 0.0;
+        (["done", "ongoing", "failed"].map(count), has_run && total(&metrics, "coppice_root_conditions", &[]) > 0.0)
     };
     world.until(states, ([1.0; 3], true)).await;
     process
@@ -200,11 +202,17 @@ async fn metrics_and_logs_describe_each_pass(world: World) {
     assert!(total(&metrics, "coppice_pass_duration_seconds_count", &[]) >= 3.0);
     assert!(total(&metrics, "coppice_phase_duration_seconds_count", &["DaemonSet"]) >= 1.0);
 
+    // Only a budget has series of turns.
+    world.patch(OPERATOR, ROOT, json!({"spec": {"rollout": {"maxRebootingPools": 1}}})).await;
     let rules = rules().to_string();
     let used = rules.split(|c: char| !c.is_ascii_lowercase() && c != '_').filter(|word| word.starts_with("coppice_"));
-    for name in used {
-        assert!(metrics.lines().any(|line| line.split(['{', ' ']).next() == Some(name)), "an alert uses {name}");
-    }
+    let used_by_alerts_and_missing = async || {
+        let metrics = process.metrics(&world).await;
+        let has = |name: &str| metrics.lines().any(|line| line.split(['{', ' ']).next() == Some(name));
+        used.clone().filter(|name| !has(name)).collect::<Vec<_>>()
+    };
+    world.until(used_by_alerts_and_missing, Vec::<&str>::new()).await;
+    let metrics = process.metrics(&world).await;
     let reference = std::fs::read_to_string(deploy().join("../docs/reference.md")).unwrap();
     for name in metrics.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()) {
         assert!(reference.contains(&format!("`{name}`")), "the reference lacks {name}");
