@@ -123,6 +123,11 @@ impl Store {
 
     /// Takes the object that a request returned.
     pub(crate) fn answered(&mut self, record: Arc<Record>) -> Option<Change> {
+        // A restored cluster gives out its versions again, so an equal one does not prove an equal object.
+        let differs = |stored: Arc<Record>| stored.version == record.version && stored.json() != record.json();
+        if record.version > 0 && self.get(&record.key).is_some_and(differs) {
+            return Some(self.set(record.key.clone(), Some(record)));
+        }
         if record.version <= self.watermark || self.is_outdated(&record) {
             return None;
         }
@@ -284,6 +289,15 @@ mod tests {
         store.event(node("a", 6), false);
         assert!(store.answered(node("a", 5)).is_none());
         assert_eq!(cached(&store), None);
+    }
+
+    #[test]
+    fn an_answer_replaces_another_object_that_had_its_version() {
+        let mut store = Store::default();
+        store.event(node("a", 5), true);
+        assert!(store.answered(node("a", 5)).is_none());
+        assert!(store.answered(node("restored", 5)).is_some());
+        assert_eq!(store.get(&"n".into()).unwrap().uid, "restored");
     }
 
     #[test]

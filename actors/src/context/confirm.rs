@@ -7,7 +7,10 @@ use serde::Deserialize;
 use tokio::sync::oneshot;
 
 use super::Context;
-use crate::{Error, client::Call};
+use crate::{Error, cache::Record, client::Call};
+
+/// A root of this size may have a thousand trees that each ask, so they read its metadata alone where that will do.
+const LARGE: usize = 64 * 1024;
 
 impl Context {
     /// Makes sure, with one live read per pass, that the root as it is now still asks for this pass.
@@ -32,27 +35,33 @@ impl Context {
     }
 
     async fn refresh_root(&self) -> Result<(), Error> {
+        let scope = &self.scope;
+        let cached = scope.root().ok_or(Error::Superseded)?;
+        // After a restore, which breaks the watch, another spec can have the same generation and even the same version.
+        let metadata_tells = cached.json().len() >= LARGE && scope.cache.is_up();
+        if !(metadata_tells && self.has_live_metadata(&cached).await?) {
+            let live = self.refresh(scope.kind(), &scope.key).await?;
+            live.filter(|live| *live.uid == *scope.uid).ok_or(Error::Superseded)?;
+        }
+        Ok(())
+    }
+
+    async fn has_live_metadata(&self, cached: &Record) -> Result<bool, Error> {
         #[derive(Deserialize)]
         struct Partial {
             metadata: ObjectMeta,
         }
-        let (scope, kind) = (&self.scope, self.scope.kind());
-        let cached = scope.root().ok_or(Error::Superseded)?;
-        // The metadata is enough to tell a changed spec, and far smaller than a root with a thousand trees.
-        let live = match self.request(self.permit().await?, kind, &scope.key, Call::GetMetadata).await?.text {
-            Ok(text) => serde_json::from_str::<Partial>(&text).ok(),
-            Err(error) if error.code() == Some(404) => None,
-            Err(error) => return Err(error),
-        };
-        let unchanged = live.is_some_and(|Partial { metadata }| {
+        let live =
+            match self.request(self.permit().await?, self.scope.kind(), &cached.key, Call::GetMetadata).await?.text {
+                Ok(text) => serde_json::from_str::<Partial>(&text).ok(),
+                Err(error) if error.code() == Some(404) => None,
+                Err(error) => return Err(error),
+            };
+        Ok(live.is_some_and(|Partial { metadata }| {
             let went_back =
                 metadata.resource_version.as_ref().is_some_and(|it| it.parse().is_ok_and(|it| cached.version > it));
             let live = ObjectMeta { resource_version: None, managed_fields: None, ..metadata };
             !went_back && live.generation.is_some() && Some(live) == cached.metadata()
-        });
-        if !unchanged {
-            self.refresh(kind, &scope.key).await?.filter(|live| *live.uid == *scope.uid).ok_or(Error::Superseded)?;
-        }
-        Ok(())
+        }))
     }
 }

@@ -17,6 +17,7 @@ crate::scenarios! {
         a_restore_behind_silent_connections_is_noticed_within_two_minutes,
         nothing_is_planned_until_the_roots_have_been_listed_again,
         confirm_fails_on_a_spec_that_the_cluster_no_longer_has,
+        confirm_tells_two_specs_of_one_generation_apart,
     ],
 }
 
@@ -88,16 +89,35 @@ async fn nothing_is_planned_until_the_roots_have_been_listed_again(world: World)
     assert_recovers(&world).await;
 }
 
+/// Leaves a ConfigMap for each value that it has confirmed.
+const CONFIRMING: Pass = |tree, cx| {
+    Box::pin(async {
+        cx.confirm().await?;
+        cx.ensure_unowned::<ConfigMap>((&tree.child.0, format!("{}-{}", tree.child.1, tree.spec.value)), |_| ())
+            .await?;
+        Ok(())
+    })
+};
+
+async fn confirm_tells_two_specs_of_one_generation_apart(world: World) {
+    let running = world.start_passing(CONFIRMING).await;
+    world.ready().await;
+    let snapshot = world.cluster.snapshot().await.unwrap();
+    world.edit(json!({"a": {"value": 2}})).await;
+    world.ready().await;
+    let _dead = world.proxy.inject(|_| true, Fault::HoldEvents).times(3);
+    world.cluster.restore(&snapshot).await.unwrap();
+    for number in 0..100 {
+        world.create::<ConfigMap>(&format!("filler-{number}"), json!({})).await;
+    }
+    world.edit(json!({"a": {"value": 3}})).await;
+    assert!(running.handle.wake((&world.namespace, GROVE), "a"));
+    sleep(seconds(1) / 20).await;
+    assert!(world.get::<ConfigMap>("g-a-3").await.is_object());
+}
+
 async fn confirm_fails_on_a_spec_that_the_cluster_no_longer_has(world: World) {
-    let pass: Pass = |tree, cx| {
-        Box::pin(async {
-            cx.confirm().await?;
-            cx.ensure_unowned::<ConfigMap>((&tree.child.0, format!("{}-{}", tree.child.1, tree.spec.value)), |_| ())
-                .await?;
-            Ok(())
-        })
-    };
-    let running = world.start_passing(pass).await;
+    let running = world.start_passing(CONFIRMING).await;
     let snapshot = move_on(&world).await;
     let _dead = world.proxy.inject(|_| true, Fault::HoldEvents).times(3);
     world.cluster.restore(&snapshot).await.unwrap();
