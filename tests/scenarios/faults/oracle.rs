@@ -228,8 +228,9 @@ fn no_fight_at_full_speed(run: &Run) -> Result<(), String> {
         for write in landed(replica).filter(|write| write.subresource.is_none() && write.resource != "leases") {
             let times = times.entry((write.resource.clone(), write.name.clone())).or_default();
             times.push(write.at);
-            // The rollout record changes three times for each turn of each pool.
-            let most = if write.name.as_ref().is_some_and(|name| name.starts_with("rollout-")) { 48 } else { 12 };
+            // The rollout record changes three times for each turn of each pool. Under a webhook a create and each of the
+            // free restorations take two writes, since the alteration is noted.
+            let most = if write.name.as_ref().is_some_and(|name| name.starts_with("rollout-")) { 48 } else { 16 };
             let since =
                 times.len().checked_sub(most).map(|at| times[at]).filter(|at| write.at - *at < Duration::from_secs(3));
             if since.is_some_and(|since| !causes.iter().any(|cause| (since..=write.at).contains(*cause))) {
