@@ -35,6 +35,7 @@ use self::{
 type Error = Box<dyn std::error::Error + Send + Sync>;
 type Result<T> = std::result::Result<T, Error>;
 
+/// Measures Coppice beside other controllers. See docs/performance.md
 #[derive(Parser)]
 struct Arguments {
     /// The cases to run

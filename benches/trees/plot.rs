@@ -24,7 +24,9 @@ pub(crate) fn draw(results: &Results) -> Result<String> {
     let page = SVGBackend::with_string(&mut svg, (900, 660)).into_drawing_area();
     page.fill(&WHITE)?;
     let (legend, panels) = page.split_vertically(40);
-    let contenders: Vec<_> = results.contenders().into_iter().zip(COLOURS.iter().cycle()).collect();
+    let is_drawn =
+        |name: &&str| results.series.iter().any(|it| it.contender == *name && it.measure == Measure::ColdStart);
+    let contenders: Vec<_> = results.contenders().into_iter().filter(is_drawn).zip(COLOURS.iter().cycle()).collect();
     let mut left = 70;
     for (name, colour) in &contenders {
         legend.draw(&Circle::new((left, 20), 5, colour.filled()))?;
