@@ -39,7 +39,7 @@ type Result<T> = std::result::Result<T, Error>;
 #[derive(Parser)]
 struct Arguments {
     /// The cases to run
-    #[arg(long, value_name = "CASE,...", value_delimiter = ',', default_value = "scale,isolation,roots,rollout")]
+    #[arg(long, value_name = "CASE,...", value_delimiter = ',', default_value = "scale,isolation,roots")]
     cases: Vec<Case>,
     /// Run every case
     #[arg(long, conflicts_with = "cases")]
@@ -48,7 +48,7 @@ struct Arguments {
     #[arg(long, value_name = "N,...", value_delimiter = ',', default_value = "10,1000")]
     real: Vec<usize>,
     /// The numbers of node groups on the in-memory API; 0 for none
-    #[arg(long, value_name = "N,...", value_delimiter = ',', default_value = "1000,10000")]
+    #[arg(long, value_name = "N,...", value_delimiter = ',', default_value = "10000")]
     memory: Vec<usize>,
     /// The number of small roots
     #[arg(long, value_name = "N", default_value = "5000")]
@@ -63,7 +63,7 @@ struct Arguments {
     #[arg(long)]
     no_isolation: bool,
     /// How many edits to time after each cold start
-    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..=1000))]
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..=1000))]
     edits: u32,
     /// How many cold starts to make at each size
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=100))]
