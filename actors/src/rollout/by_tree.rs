@@ -55,6 +55,10 @@ impl<T> ByTree<T> {
         from.take_while(|(owner, _)| owner == tree).map(|(_, name)| name.clone()).collect()
     }
 
+    pub(super) fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        self.entries.values_mut().map(|(_, value)| value)
+    }
+
     /// Each name with its tree and value.
     pub(super) fn iter(&self) -> impl Iterator<Item = (&Name, &Name, &T)> {
         self.entries.iter().map(|(name, (tree, value))| (name, tree, value))

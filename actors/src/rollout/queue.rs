@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use super::{Name, Names, PRUNER, Request, by_tree::ByTree};
 
 /// A place in the order. Equal positions go by name.
-type Rank = (usize, Name);
+pub(super) type Rank = (usize, Name);
 
 /// Names that several may have added.
 #[derive(Default)]
@@ -76,6 +76,20 @@ impl Queue {
         // From the end, so that the first mention of a name counts.
         let positions = |order: &[String]| order.iter().enumerate().rev().map(|(at, it)| (it[..].into(), at)).collect();
         (self.limit, self.order) = (limit, order.map(positions));
+    }
+
+    pub(super) fn limit(&self) -> usize {
+        self.limit
+    }
+
+    /// How many slots the turns take.
+    pub(super) fn granted(&self) -> usize {
+        self.granted.covered.0.len()
+    }
+
+    /// The rank and the request of a turn that waits.
+    pub(super) fn request(&self, name: &Name) -> Option<(Rank, &Request)> {
+        Some((self.rank(name, self.requests.tree(name)?), self.requests.get(name)?))
     }
 
     /// Takes the plan's trees, each with whether it has reported. The requests of others are dropped.

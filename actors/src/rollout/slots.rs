@@ -34,6 +34,10 @@ struct Held {
     needs_refresh: bool,
     /// How its tree's last pass failed.
     failure: Option<String>,
+    /// It may have been granted under a higher limit, so a further write has to fit the present one.
+    predates_limit: bool,
+    /// Its tree's last pass asked for it again, and was queued.
+    is_stalled: bool,
 }
 
 /// What a budget needs of its root.
@@ -61,6 +65,19 @@ pub(super) struct Slots {
 }
 
 impl Slots {
+    pub(super) fn configure(&mut self, limit: usize, order: Option<&[String]>) {
+        if limit < self.queue.limit() {
+            self.held.values_mut().for_each(|held| held.predates_limit = true);
+        }
+        self.queue.configure(limit, order);
+    }
+
+    /// Whether the turns take more slots than the limit, and than one turn that goes alone.
+    fn exceeds_limit(&self) -> bool {
+        let granted = self.queue.granted();
+        granted > self.queue.limit() && self.held.iter().all(|(.., held)| held.covers.len() < granted)
+    }
+
     pub(super) fn ask(
         &mut self,
         tree: &Name,
@@ -82,7 +99,14 @@ impl Slots {
         if request.covers.is_empty() && self.held.get(&name).is_none() {
             self.grant(tree, request.clone(), edits);
         }
-        let held = self.held.get_mut(&name).filter(|held| request.covers.is_subset(&held.covers));
+        let is_excess = !request.covers.is_empty()
+            && self.held.get(&name).is_some_and(|held| held.predates_limit)
+            && self.exceeds_limit();
+        if is_excess && self.held.get(&name).is_some_and(|held| !held.is_taken) {
+            self.release(&name);
+            edits.edit();
+        }
+        let held = self.held.get_mut(&name).filter(|held| !is_excess && request.covers.is_subset(&held.covers));
         let Some(held) = held else {
             self.queue.join(tree, request);
             return Answer::Queued;
@@ -100,6 +124,20 @@ impl Slots {
         while let Some((tree, request)) = self.queue.next().and_then(|name| self.queue.leave(&name)) {
             self.grant(&tree, request, edits);
         }
+        if let Some((tree, request)) = self.first_of_stalled().and_then(|name| self.queue.leave(&name)) {
+            self.held.values_mut().for_each(|held| held.predates_limit = true);
+            self.grant(&tree, request, edits);
+        }
+    }
+
+    /// If all holders wait for each other's slots, the first that needs no more than it has.
+    fn first_of_stalled(&self) -> Option<Name> {
+        let mut ranks = Vec::new();
+        for (name, _, held) in self.held.iter().filter(|(.., held)| !held.covers.is_empty()) {
+            let (rank, request) = self.queue.request(name).filter(|_| held.is_stalled)?;
+            ranks.extend(request.covers.is_subset(&held.covers).then_some(rank));
+        }
+        ranks.into_iter().min().map(|(_, name)| name)
     }
 
     fn grant(&mut self, tree: &Name, Request { name, mut covers, note, .. }: Request, edits: &mut Edits) {
@@ -114,8 +152,11 @@ impl Slots {
             unanswered_until: None,
             needs_refresh: false,
             failure: None,
+            predates_limit: false,
+            is_stalled: false,
         };
-        self.hold(&name, tree, Held { covers, note, writing: Some(writing), ..earlier.unwrap_or_else(fresh) });
+        let held = Held { covers, note, writing: Some(writing), ..earlier.unwrap_or_else(fresh) };
+        self.hold(&name, tree, Held { predates_limit: false, is_stalled: false, ..held });
     }
 
     fn hold(&mut self, name: &Name, tree: &Name, held: Held) {
@@ -197,6 +238,7 @@ impl Slots {
             let is_wanted = matches!(answer(&name), Some(Answer::Queued | Answer::Recording));
             let before = (held.writing.is_some(), held.covers.len());
             held.take_in(tree, pass, is_granted, is_wanted, around);
+            held.is_stalled = answer(&name) == Some(&Answer::Queued);
 
             let mut disruptions =
                 self.disrupted.get(tree).into_iter().flatten().filter(|it| it.name == name).peekable();
@@ -306,6 +348,8 @@ impl Slots {
                 unanswered_until: unanswered_until.max(own.and_then(|own| own.unanswered_until)),
                 needs_refresh: true,
                 failure: None,
+                predates_limit: true,
+                is_stalled: false,
             };
             self.hold(&name, &tree, held);
             woken.push(tree);

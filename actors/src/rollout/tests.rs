@@ -50,10 +50,15 @@ impl Model {
 
     fn restart(&mut self) {
         self.turns = Turns::new(self.now, LATE, LATE);
+        self.set_limit(self.budget.limit);
+        self.woken = self.trees.keys().cloned().collect();
+    }
+
+    fn set_limit(&mut self, limit: usize) {
+        self.budget.limit = limit;
         self.turns.planned(std::slice::from_ref(&self.budget), HashSet::new(), self.now);
         let expected = self.trees.keys().map(|name| Expected { name: name.clone(), revision: 1, is_tree: true });
         self.turns.expect(expected.collect(), false, self.now);
-        self.woken = self.trees.keys().cloned().collect();
     }
 
     fn change(&mut self, names: &str, change: fn(&mut Tree)) -> &mut Self {
@@ -159,6 +164,39 @@ fn what_is_disrupted_for_another_cause_counts_and_can_be_mended_one_at_a_time() 
     assert_eq!(model.change("abcd", WANT).settle(), "c");
     assert_eq!(model.change("c", RECOVER).settle(), "d");
     assert_eq!(model.change("d", RECOVER).settle(), "a");
+}
+
+#[test]
+fn holders_beyond_a_lowered_limit_take_further_changes_one_at_a_time() {
+    for (restarts, reports) in [(false, false), (false, true), (true, false), (true, true)] {
+        let mut model = Model::new(Budget::new(2), &PLAIN);
+        model.trees.values_mut().for_each(|tree| tree.reports = reports);
+        assert_eq!(model.change("ab", WANT).settle().len(), 2);
+        model.set_limit(1);
+        if restarts {
+            model.restart();
+        }
+        assert_eq!(model.change("abc", WANT).settle(), "a");
+        assert_eq!(model.change("a", RECOVER).settle(), "b");
+        assert_eq!(model.change("b", RECOVER).settle(), "c");
+    }
+}
+
+#[test]
+fn a_holder_beyond_a_lowered_limit_waits_for_the_other_to_finish() {
+    let mut model = Model::new(Budget::new(2), &PLAIN);
+    model.change("ab", WANT).settle();
+    model.set_limit(1);
+    assert_eq!(model.change("b", WANT).settle(), "");
+    assert_eq!(model.change("a", RECOVER).settle(), "b");
+}
+
+#[test]
+fn holders_within_a_lowered_limit_take_further_changes_at_once() {
+    let mut model = Model::new(Budget::new(3), &PLAIN);
+    model.change("ab", WANT).settle();
+    model.set_limit(2);
+    assert_eq!(model.change("ab", WANT).settle().len(), 2);
 }
 
 proptest! {

@@ -100,7 +100,7 @@ impl Turns {
         let changed = approved.symmetric_difference(&self.approved).collect();
         for Budget { name, limit, order, .. } in budgets {
             let slots = self.budgets.entry(name).or_insert_with(|| earlier.remove(name).unwrap_or_default());
-            slots.queue.configure(*limit, order.as_deref());
+            slots.configure(*limit, order.as_deref());
             self.wakes.extend(slots.approvals.trees_with(&changed).map(|tree| (now, tree)));
         }
         if !earlier.is_empty() {
