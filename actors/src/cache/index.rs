@@ -2,7 +2,7 @@
 
 use std::sync::{
     Arc,
-    atomic::{AtomicBool, AtomicU64, Ordering},
+    atomic::{AtomicU32, AtomicU64, Ordering},
 };
 
 use dashmap::{DashMap, Entry};
@@ -48,7 +48,7 @@ struct Subscription {
 struct Listener {
     wake: Box<dyn Fn() + Send + Sync>,
     writes: Mutex<Vec<Write>>,
-    saw_deletion: AtomicBool,
+    deletions: AtomicU32,
 }
 
 /// A write in flight, with the versions of its object that have appeared meanwhile (`None` for a deletion).
@@ -98,7 +98,7 @@ impl Index {
 impl Listener {
     fn changed(&self, kind: KindId, change: &Change) {
         if change.new.is_none() {
-            self.saw_deletion.store(true, Ordering::SeqCst);
+            self.deletions.fetch_add(1, Ordering::SeqCst);
         }
         let mut writes = self.writes.lock();
         match writes.iter_mut().find(|write| write.object.0 == kind && write.object.1 == change.key) {
@@ -123,7 +123,7 @@ impl Subscriber {
         Self {
             id: index.next_id.fetch_add(1, Ordering::Relaxed),
             index: index.clone(),
-            listener: Arc::new(Listener { wake: Box::new(wake), writes: Mutex::default(), saw_deletion: false.into() }),
+            listener: Arc::new(Listener { wake: Box::new(wake), writes: Mutex::default(), deletions: 0.into() }),
             topics: Mutex::default(),
         }
     }
@@ -176,7 +176,12 @@ impl Subscriber {
 
     /// Whether anything that it followed has ever been deleted.
     pub(crate) fn saw_deletion(&self) -> bool {
-        self.listener.saw_deletion.load(Ordering::SeqCst)
+        self.deletions() > 0
+    }
+
+    /// How often that has happened.
+    pub(crate) fn deletions(&self) -> u32 {
+        self.listener.deletions.load(Ordering::SeqCst)
     }
 
     /// Holds back wake-ups for an object while this actor writes it, since its event may come before the answer.

@@ -58,6 +58,15 @@ pub(crate) struct Answer {
     known: Vec<(Arc<Cache>, Known)>,
 }
 
+impl Answer {
+    /// Whether it leaves open if a write took effect. After a server error, such as a time-out of etcd, it still may.
+    pub(crate) fn is_inconclusive(&self) -> bool {
+        let is_refusal =
+            |error: &Error| matches!(error, Error::Invalid { .. }) || error.code().is_some_and(|code| code < 500);
+        self.text.as_ref().is_err_and(|error| !is_refusal(error))
+    }
+}
+
 impl Caches {
     pub(crate) fn new(api: Arc<Api>) -> Self {
         let (index, kinds, all, reflectors, restores, discovery) = Default::default();

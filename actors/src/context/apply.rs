@@ -162,7 +162,7 @@ impl Context {
             let force = options.force || (version.is_some() && overrules_self == version);
             let write = Write { call: Call::Apply { object: applied.guarded_by(live.as_deref()), force }, differences };
             let values = if live.is_some() { write.live_values() } else { vec![existence(false)] };
-            self.check_contest(kind, &id, &values).await?;
+            self.check_contest(kind, &id, live.as_deref(), &values).await?;
             if !options.unowned && self.needs_confirming(live.as_deref()) {
                 self.confirm().await?;
             }
@@ -223,7 +223,7 @@ impl Context {
         let Some(write) = target.draft(Some(live), &mut infallible(|_| ()))?.main else {
             return Ok(Some(live.clone()));
         };
-        self.check_contest(kind, id, &write.live_values()).await?;
+        self.check_contest(kind, id, Some(live), &write.live_values()).await?;
         self.confirm().await?;
         match self.store(self.permit().await?, kind, id, Some(live.clone()), write).await {
             Err(error) if matches!(error.code(), Some(404 | 409)) => self.refresh(kind, &live.key).await,

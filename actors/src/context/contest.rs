@@ -6,16 +6,47 @@ use super::{
     Context,
     history::{FieldValue, Held, WriteId},
     objection::Objection,
+    unanswered::{Attempt, Unanswered},
 };
 use crate::{
     Error,
-    client::{Call, managers::manager},
+    cache::{Answer, Record},
+    client::{Call, limiter::Permit, managers::manager},
     object::Kind,
 };
 
 impl Context {
+    /// Sends a write. If its answer is lost, the attempt is kept, so that a fight is slowed down all the same.
+    pub(super) async fn request_write(
+        &self,
+        permit: Permit<'_>,
+        kind: &Kind,
+        id: &WriteId,
+        call: Call,
+        attempt: impl FnOnce() -> Attempt,
+    ) -> Result<Answer, Error> {
+        let answer = self.request(permit, kind, &id.1, call).await?;
+        if answer.is_inconclusive() {
+            let write = Unanswered { at: Instant::now(), revision: self.revision, attempt: attempt() };
+            self.limits.history.lock().lost_answer(id, write);
+        }
+        Ok(answer)
+    }
+
+    /// Finds out from the object as it is now whether the last write took effect, if its answer was lost.
+    pub(super) fn check_unanswered(&self, id: &WriteId, live: Option<&Record>) {
+        self.limits.history.lock().observe(id, live, self.subscriber.deletions());
+    }
+
     /// Fails if the write that would change the fields in `live` is one restoration too many.
-    pub(super) async fn check_contest(&self, kind: &Kind, id: &WriteId, live: &[FieldValue]) -> Result<(), Error> {
+    pub(super) async fn check_contest(
+        &self,
+        kind: &Kind,
+        id: &WriteId,
+        record: Option<&Record>,
+        live: &[FieldValue],
+    ) -> Result<(), Error> {
+        self.check_unanswered(id, record);
         let held = self.limits.history.lock().hold(id, self.revision, live, Instant::now());
         let Some(Held { field, until, contest }) = held else { return Ok(()) };
         let (object, name) = (kind.object(&id.1), field.to_string());

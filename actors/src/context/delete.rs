@@ -13,6 +13,7 @@ use super::{
     history::{Part, existence},
     ownership::Control,
     reader::{Filter, Follow},
+    unanswered::Attempt,
     write::REDRAFTS,
 };
 use crate::{
@@ -158,11 +159,11 @@ impl Context {
                 preview.lock().extend(PlannedWrite::new(kind.object(&key), Some(&record), call));
                 return Ok(true);
             }
-            self.check_contest(kind, &id, &[existence(true)]).await?;
+            self.check_contest(kind, &id, Some(&record), &[existence(true)]).await?;
             self.confirm().await?;
             let permit = self.permit().await?;
             let writing = self.subscriber.writing(id.0, &key);
-            let answer = self.request(permit, kind, &key, call).await?;
+            let answer = self.request_write(permit, kind, &id, call, || Attempt::Delete { uid: uid.clone() }).await?;
             match answer.text {
                 Ok(ref text) if lingers(text) => writing.resulted_in(Some(caches.answered(kind, answer)?.version)),
                 Ok(_) => {

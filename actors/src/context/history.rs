@@ -4,9 +4,10 @@ use std::{collections::HashMap, time::Duration};
 
 use tokio::time::Instant;
 
+use super::unanswered::Unanswered;
 use crate::{
     Key,
-    cache::KindId,
+    cache::{KindId, Record},
     client::{
         backoff::{FREE_RESTORATIONS, QUICK, fight_pause},
         difference::{Difference, FieldPath},
@@ -34,6 +35,7 @@ pub(super) fn existence(exists: bool) -> FieldValue {
 pub(super) struct WriteHistory {
     recent: HashMap<WriteId, Recent>,
     alterations: HashMap<WriteId, Alteration>,
+    unanswered: Vec<(WriteId, Unanswered)>,
 }
 
 struct Recent {
@@ -96,7 +98,21 @@ impl WriteHistory {
         }
     }
 
+    pub(super) fn lost_answer(&mut self, id: &WriteId, write: Unanswered) {
+        self.unanswered.retain(|(other, _)| other != id);
+        self.unanswered.push((id.clone(), write));
+    }
+
+    /// Counts a write whose answer was lost, if the object as it is now shows that it took effect.
+    pub(super) fn observe(&mut self, id: &WriteId, live: Option<&Record>, deletions: u32) {
+        let Some((_, write)) = self.unanswered.iter().find(|(other, _)| other == id) else { return };
+        if let Some(left) = write.attempt.result(id.2, live, deletions) {
+            self.wrote(id, write.revision, left, write.at);
+        }
+    }
+
     pub(super) fn wrote(&mut self, id: &WriteId, revision: Revision, left: Vec<FieldValue>, now: Instant) {
+        self.unanswered.retain(|(other, _)| other != id);
         let earlier = self.recent.remove(id).filter(|recent| recent.undone || now <= recent.at + QUICK);
         let (mut fields, restorations, contest) = match earlier {
             Some(Recent { fields, restorations, contest, .. }) => (fields, restorations, contest),
@@ -117,6 +133,8 @@ impl WriteHistory {
             now < recent.at + QUICK + if recent.undone { fight_pause(u32::MAX) } else { Duration::ZERO }
         });
         self.recent.shrink_to_fit();
+        self.unanswered.retain(|(_, write)| now < write.at + QUICK);
+        self.unanswered.shrink_to_fit();
         let fights = self.recent.values().filter_map(|recent| Some((recent.contest.clone()?, recent.at + QUICK)));
         fights.filter(|(_, over)| now < *over).min()
     }

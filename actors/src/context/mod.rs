@@ -19,6 +19,7 @@ mod reader;
 mod root;
 mod scale;
 pub(crate) mod turn;
+mod unanswered;
 mod watches;
 mod write;
 

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::{Context, Ensured, PlannedWrite, history::Part};
+use super::{Context, Ensured, PlannedWrite, history::Part, unanswered::Attempt};
 use crate::{
     Error, Key, Object,
     cache::{Content, Record},
@@ -37,10 +37,11 @@ impl Context {
             return Ok(Ensured::Patched);
         }
         let id = (cache.id, key.clone(), Part::Main);
-        self.check_contest(kind, &id, &[(path.clone(), digest(&present))]).await?;
+        self.check_contest(kind, &id, Some(&live), &[(path.clone(), digest(&present))]).await?;
         let permit = self.permit().await?;
         let writing = self.subscriber.writing(cache.id, key);
-        let scale = self.request(permit, kind, key, call).await?.text?;
+        let attempt = || Attempt::Change { before: live, wanted: vec![(path.clone(), digest(&replicas.into()))] };
+        let scale = self.request_write(permit, kind, &id, call, attempt).await?.text?;
         tracing::info!(verb = "scale", object = %kind.object(key), "wrote an object");
         self.limits.history.lock().wrote(
             &id,

@@ -40,10 +40,7 @@ impl TurnContext {
     }
 
     pub(super) fn answered(&self, response: &Response) {
-        // After a server error, such as a time-out of etcd, the write may still be committed.
-        let is_definite =
-            |error: &Error| matches!(error, Error::Invalid { .. }) || error.code().is_some_and(|it| it < 500);
-        self.pass.lock().unanswered -= usize::from(response.text.as_ref().err().is_none_or(is_definite));
+        self.pass.lock().unanswered -= usize::from(!response.is_inconclusive());
     }
 }
 

@@ -10,6 +10,7 @@ use super::{
     admission::Patch,
     draft::{Draft, Relation, Target, Write},
     history::{Part, WriteId, existence},
+    unanswered::Attempt,
 };
 use crate::{
     Error,
@@ -146,12 +147,14 @@ impl Context {
                 return Ok((effect, status_differs));
             }
             if held.is_none() {
-                let live = match guarded {
+                let values = if *guarded {
                     // Those who share a guarded field expect it to change, so only putting a value back is a fight.
-                    true => self.limits.history.lock().restorations(&id, &write.differences),
-                    false => write.live_values(),
+                    self.check_unanswered(&id, live.as_deref());
+                    self.limits.history.lock().restorations(&id, &write.differences)
+                } else {
+                    write.live_values()
                 };
-                self.check_contest(kind, &id, &live).await?;
+                self.check_contest(kind, &id, live.as_deref(), &values).await?;
             }
             if is_child && self.needs_confirming(live.as_deref()) {
                 // Asking takes a permit of its own.
@@ -212,7 +215,15 @@ impl Context {
             _ => None,
         };
         let writing = self.subscriber.writing(id.0, key);
-        let record = self.scope.services.caches.answered(kind, self.request(permit, kind, key, call).await?)?;
+        let deletions = self.subscriber.deletions();
+        let attempt = || match live.clone() {
+            Some(before) => {
+                Attempt::Change { before, wanted: differences.iter().map(|it| (it.path.clone(), it.wanted)).collect() }
+            }
+            None => Attempt::Create { deletions },
+        };
+        let record =
+            self.scope.services.caches.answered(kind, self.request_write(permit, kind, id, call, attempt).await?)?;
         tracing::info!(verb, object = %kind.object(key), "wrote an object");
         let mut stored = Stored { record: record.clone(), alone: true, effective: true };
         let left = match live {

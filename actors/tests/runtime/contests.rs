@@ -2,6 +2,7 @@
 
 use coppice_actors::Config;
 use coppice_sandbox::{Fault, Request, Verb};
+use futures::FutureExt;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{
     Api,
@@ -16,6 +17,8 @@ crate::scenarios! {
     both: [a_fight_over_a_field_names_it_and_its_manager],
     paused: [
         a_fight_slows_down_shows_steadily_and_clears_by_itself,
+        a_fight_slows_down_while_answers_are_lost,
+        a_write_that_never_arrives_is_no_restoration,
         an_edit_does_not_wait_for_a_fight,
         a_child_that_keeps_being_deleted_is_contested,
         a_stray_that_keeps_coming_back_is_contested,
@@ -60,6 +63,42 @@ async fn a_fight_slows_down_shows_steadily_and_clears_by_itself(world: World) {
     );
     world.ready().await;
     assert_eq!(world.value("a").await, Some(0));
+}
+
+async fn a_fight_slows_down_while_answers_are_lost(world: World) {
+    let _running = world.settled(json!({"a": {}})).await;
+    let owners = world.get::<ConfigMap>("g-a").await["metadata"]["ownerReferences"].take();
+    let _lost = world.proxy.inject(is_child_write, Fault::LoseReply);
+    let delete = async {
+        loop {
+            world.grown("a", 0).await;
+            world.delete::<ConfigMap>("g-a").await;
+        }
+    };
+    let create = async {
+        loop {
+            world.create::<ConfigMap>("stray", json!({"metadata": {"ownerReferences": owners}})).await;
+            world.gone::<ConfigMap>("stray").await;
+        }
+    };
+    for fight in [rival(&world).boxed_local(), delete.boxed_local(), create.boxed_local()] {
+        world.proxy.clear();
+        timeout(seconds(30), fight).await.unwrap_err();
+        assert_eq!(pauses(&world.sent(is_child_write)), [0, 0, 0, 0, 5, 10]);
+        sleep(seconds(200)).await;
+    }
+}
+
+async fn a_write_that_never_arrives_is_no_restoration(world: World) {
+    let _running = world.settled(json!({"a": {}})).await;
+    let failing = world.proxy.inject(is_child_write, Fault::Disconnect);
+    world.patch::<ConfigMap>("g-a", json!({"data": {"value": "9"}})).await;
+    sleep(seconds(9)).await;
+    assert!(world.sent(is_child_write).len() > 5);
+    drop(failing);
+    world.ready().await;
+    let is_contested = |write: &Request| write.body.as_ref().unwrap().to_string().contains("Contested");
+    assert!(!world.sent(is_status_write).iter().any(is_contested));
 }
 
 async fn an_edit_does_not_wait_for_a_fight(world: World) {
