@@ -129,8 +129,7 @@ async fn both_controllers_pass_one_life_cycle_in_memory() -> Outcome {
 }
 
 #[tokio::test]
+#[ignore = "needs a real API server; run it with --ignored"]
 async fn both_controllers_pass_one_life_cycle_on_a_real_server() -> Outcome {
-    // Where there is no server, the launcher says so, or fails under CI.
-    let Some(cluster) = Launcher::new().start_for_test().await? else { return Ok(()) };
-    run_both(&cluster).await
+    run_both(&Launcher::new().start().await?).await
 }
