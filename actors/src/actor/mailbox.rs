@@ -1,8 +1,9 @@
 //! Mailboxes in which a message replaces an older one on the same subject, and the one place that knows of ractor.
 
-use std::{hash::Hash, marker::PhantomData, sync::Arc, time::Duration};
+use std::{any::Any, hash::Hash, sync::Arc, time::Duration};
 
 use foldhash::HashMap;
+use futures::future::BoxFuture;
 use parking_lot::Mutex;
 pub(super) use ractor::ActorId;
 use ractor::{ActorCell, ActorProcessingErr, ActorRef, SupervisionEvent};
@@ -43,11 +44,14 @@ enum Delivery<M: Message> {
     Once(M),
 }
 
+/// A [`Delivery`]. Only an actor's own mailbox sends it any, so the type is always the one that it expects.
+type AnyDelivery = Box<dyn Any + Send>;
+
 /// An actor's address. It exists before the actor does, and carries over to a restarted one.
 pub(super) struct Mailbox<M: Message>(Arc<Mutex<Waiting<M>>>);
 
 struct Waiting<M: Message> {
-    actor: Option<ActorRef<Delivery<M>>>,
+    actor: Option<ActorRef<AnyDelivery>>,
     latest: HashMap<M::Subject, M>,
 }
 
@@ -62,13 +66,7 @@ impl<M: Message> Mailbox<M> {
         actor: A,
         parent: Option<Parent>,
     ) -> Result<(ActorId, JoinHandle<()>), Crash> {
-        let (adapter, actor) = (Adapter { mailbox: self.clone(), actor: PhantomData::<fn(A)> }, Box::new(actor));
-        // Names are process-wide, so no actor has one.
-        let (address, task) = match parent {
-            Some(Parent(parent)) => ractor::Actor::spawn_linked(None, adapter, actor, parent).await?,
-            None => ractor::Actor::spawn(None, adapter, actor).await?,
-        };
-        Ok((address.get_id(), task))
+        spawn(Box::new((actor, self.clone())), parent).await
     }
 
     pub(super) fn as_parent(&self) -> Option<Parent> {
@@ -78,7 +76,7 @@ impl<M: Message> Mailbox<M> {
     /// A message keeps the place in the queue of the one that it replaces.
     pub(super) fn send(&self, message: M) {
         let mut waiting = self.0.lock();
-        let delivery = match message.subject() {
+        let delivery: Delivery<M> = match message.subject() {
             None => Delivery::Once(message),
             Some(subject) => match waiting.latest.insert(subject.clone(), message) {
                 None => Delivery::Latest(subject),
@@ -87,7 +85,7 @@ impl<M: Message> Mailbox<M> {
             },
         };
         // An actor that has ended needs no message, and its successor is told all that it needs.
-        let _ = waiting.actor.as_ref().map(|actor| actor.cast(delivery));
+        let _ = waiting.actor.as_ref().map(|actor| actor.cast(Box::new(delivery)));
     }
 
     /// Sends later, unless the result is dropped first.
@@ -136,33 +134,26 @@ impl<M: Message> Clone for Mailbox<M> {
 
 pub(super) struct Parent(ActorCell);
 
-struct Adapter<A: Actor> {
-    mailbox: Mailbox<A::Message>,
-    actor: PhantomData<fn(A)>,
+/// An actor and its mailbox without their types, so that ractor is compiled once and not for each actor.
+trait Hosted: Send {
+    fn start(&self, address: ActorRef<AnyDelivery>);
+    fn deliver(&mut self, delivery: AnyDelivery) -> BoxFuture<'_, Result<(), Crash>>;
+    fn child_exited(&mut self, child: ActorId, crash: Option<Crash>) -> BoxFuture<'_, Result<(), Crash>>;
 }
 
-// The state and the handlers' futures are boxed because ractor keeps them inline for an idle actor's whole life.
-impl<A: Actor> ractor::Actor for Adapter<A> {
-    type Msg = Delivery<A::Message>;
-    type State = Box<A>;
-    type Arguments = Box<A>;
-
-    async fn pre_start(&self, myself: ActorRef<Self::Msg>, actor: Box<A>) -> Result<Box<A>, Crash> {
-        let waiting = Waiting { actor: Some(myself), latest: HashMap::default() };
-        let earlier = std::mem::replace(&mut *self.mailbox.0.lock(), waiting);
+impl<A: Actor> Hosted for (A, Mailbox<A::Message>) {
+    fn start(&self, address: ActorRef<AnyDelivery>) {
+        let waiting = Waiting { actor: Some(address), latest: HashMap::default() };
+        let earlier = std::mem::replace(&mut *self.1.0.lock(), waiting);
         drop(earlier);
-        Ok(actor)
     }
 
-    fn handle(
-        &self,
-        _: ActorRef<Self::Msg>,
-        delivery: Self::Msg,
-        actor: &mut Box<A>,
-    ) -> impl Future<Output = Result<(), Crash>> + Send {
+    fn deliver(&mut self, delivery: AnyDelivery) -> BoxFuture<'_, Result<(), Crash>> {
+        let (actor, mailbox) = self;
         Box::pin(async {
-            let message = match delivery {
-                Delivery::Latest(subject) => self.mailbox.take(&subject),
+            let delivery = delivery.downcast::<Delivery<A::Message>>().map_err(|_| "a message of another type")?;
+            let message = match *delivery {
+                Delivery::Latest(subject) => mailbox.take(&subject),
                 Delivery::Once(message) => Some(message),
             };
             let Some(message) = message else { return Ok(()) };
@@ -170,19 +161,59 @@ impl<A: Actor> ractor::Actor for Adapter<A> {
         })
     }
 
-    fn handle_supervisor_evt(
+    fn child_exited(&mut self, child: ActorId, crash: Option<Crash>) -> BoxFuture<'_, Result<(), Crash>> {
+        Box::pin(self.0.child_exited(child, crash))
+    }
+}
+
+fn spawn(
+    actor: Box<dyn Hosted>,
+    parent: Option<Parent>,
+) -> BoxFuture<'static, Result<(ActorId, JoinHandle<()>), Crash>> {
+    Box::pin(async {
+        // Names are process-wide, so no actor has one.
+        let (address, task) = match parent {
+            Some(Parent(parent)) => ractor::Actor::spawn_linked(None, Adapter, actor, parent).await?,
+            None => ractor::Actor::spawn(None, Adapter, actor).await?,
+        };
+        Ok((address.get_id(), task))
+    })
+}
+
+struct Adapter;
+
+// The state and the handlers' futures are boxed because ractor keeps them inline for an idle actor's whole life.
+impl ractor::Actor for Adapter {
+    type Msg = AnyDelivery;
+    type State = Box<dyn Hosted>;
+    type Arguments = Box<dyn Hosted>;
+
+    async fn pre_start(&self, myself: ActorRef<AnyDelivery>, actor: Self::State) -> Result<Self::State, Crash> {
+        actor.start(myself);
+        Ok(actor)
+    }
+
+    fn handle(
         &self,
-        _: ActorRef<Self::Msg>,
-        event: SupervisionEvent,
-        actor: &mut Box<A>,
+        _: ActorRef<AnyDelivery>,
+        delivery: AnyDelivery,
+        actor: &mut Self::State,
     ) -> impl Future<Output = Result<(), Crash>> + Send {
-        Box::pin(async {
-            match event {
-                SupervisionEvent::ActorTerminated(child, ..) => actor.child_exited(child.get_id(), None).await,
-                SupervisionEvent::ActorFailed(child, crash) => actor.child_exited(child.get_id(), Some(crash)).await,
-                _ => Ok(()),
-            }
-        })
+        actor.deliver(delivery)
+    }
+
+    async fn handle_supervisor_evt(
+        &self,
+        _: ActorRef<AnyDelivery>,
+        event: SupervisionEvent,
+        actor: &mut Self::State,
+    ) -> Result<(), Crash> {
+        let (child, crash) = match event {
+            SupervisionEvent::ActorTerminated(child, ..) => (child.get_id(), None),
+            SupervisionEvent::ActorFailed(child, crash) => (child.get_id(), Some(crash)),
+            _ => return Ok(()),
+        };
+        actor.child_exited(child, crash).await
     }
 }
 
