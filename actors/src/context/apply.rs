@@ -9,7 +9,7 @@ use super::{
     admission::Patch,
     applied::Applied,
     delete::Purpose,
-    draft::{Relation, Target, Write},
+    draft::{Relation, Write},
     ensure::infallible,
     history::{Part, WriteId, existence},
     ownership::Control,
@@ -218,9 +218,8 @@ impl Context {
 
     /// Patches the reference as `ensure` would, and returns the object as it is then.
     async fn renew_owner(&self, id: &WriteId, kind: &Kind, live: &Arc<Record>) -> Result<Option<Arc<Record>>, Error> {
-        let (scope, key, relation) = (&*self.scope, live.key.clone(), Relation::Child);
-        let target = Target::<DynamicObject> { scope, kind: kind.clone(), key, blank: None, relation };
-        let Some(write) = target.draft(Some(live), &mut infallible(|_| ()))?.main else {
+        let target = self.target(kind.clone(), live.key.clone(), Relation::Child);
+        let Some(write) = target.draft(Some(live), None, &mut infallible(|_: &mut DynamicObject| ()))?.main else {
             return Ok(Some(live.clone()));
         };
         self.check_contest(kind, id, Some(live), &write.live_values()).await?;

@@ -1,9 +1,6 @@
 //! Works out, without sending anything, the request that a change to an object comes to.
 
-use std::collections::BTreeMap;
-
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
-use kube::ResourceExt;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -36,12 +33,10 @@ pub(super) enum Relation {
 }
 
 /// The object to write, and how.
-pub(super) struct Target<'a, K> {
+pub(super) struct Target<'a> {
     pub(super) scope: &'a Scope,
     pub(super) kind: Kind,
     pub(super) key: Key,
-    /// Makes the object to start from when there is none. Without it, nothing is created.
-    pub(super) blank: Option<fn() -> K>,
     pub(super) relation: Relation,
 }
 
@@ -77,13 +72,15 @@ impl Write {
     }
 }
 
-impl<K: AnyObject> Target<'_, K> {
-    pub(super) fn draft<E: From<Error>>(
+impl Target<'_> {
+    /// `blank` makes the object to start from when there is none.
+    pub(super) fn draft<K: AnyObject, E: From<Error>>(
         &self,
         live: Option<&Record>,
-        change: &mut impl FnMut(&mut K) -> Result<(), E>,
+        blank: Option<fn() -> K>,
+        change: &mut dyn FnMut(&mut K) -> Result<(), E>,
     ) -> Result<Draft, E> {
-        let mut object = match (live, self.blank) {
+        let mut object = match (live, blank) {
             (Some(live), _) => live.decode(&self.kind)?,
             (None, Some(blank)) => self.named(blank()),
             (None, None) => return Ok(Draft::default()),
@@ -94,63 +91,78 @@ impl<K: AnyObject> Target<'_, K> {
         };
         let before = encode(&object)?;
         change(&mut object)?;
-        let changed_key = Key::of(&object);
-        if changed_key != self.key {
-            return Err(self.invalid(format!("the change renames it to {changed_key}")).into());
-        }
-        let objection = live.and_then(|live| self.objection(live, &object));
-        if self.relation == Relation::Child {
-            objection.clone().map_or(Ok(()), |problem| Err(self.invalid(problem)))?;
-            self.scope.adopt(object.meta_mut()).map_err(|problem| self.invalid(problem))?;
-            self.keep_annotations(live, &mut object);
-        } else if self.relation == Relation::Unowned && self.gives_away(live, &object) {
-            object.annotations_mut().insert(KEPT_BY.into(), self.scope.unowned_mark());
-        }
-        let after = encode(&object)?;
-        let draft = self.encoded(match live {
-            None => creation(&before, after),
-            Some(_) if before == after => Ok(Draft::default()),
-            Some(live) => self.patches(live, &before, &after),
-        })?;
-        Ok(Draft { objection, ..draft })
+        let objection = self.mark(live, object.meta_mut())?;
+        Ok(self.between(live, &before, encode(&object)?, objection)?)
     }
 
-    fn named(&self, mut object: K) -> K {
+    fn named<K: AnyObject>(&self, mut object: K) -> K {
         object.meta_mut().name = Some(self.key.name().to_owned());
         object.meta_mut().namespace = self.key.namespace().map(str::to_owned);
         object
     }
 
+    /// Checks the changed metadata and says in it whose the object is. Returns the [`objection`](Draft::objection).
+    fn mark(&self, live: Option<&Record>, changed: &mut ObjectMeta) -> Result<Option<String>, Error> {
+        let changed_key = Key::new(changed.namespace.as_deref(), changed.name.as_deref().unwrap_or_default());
+        if changed_key != self.key {
+            return Err(self.invalid(format!("the change renames it to {changed_key}")));
+        }
+        let objection = live.and_then(|live| self.objection(live, changed));
+        if self.relation == Relation::Child {
+            objection.clone().map_or(Ok(()), |problem| Err(self.invalid(problem)))?;
+            self.scope.adopt(changed).map_err(|problem| self.invalid(problem))?;
+            self.keep_annotations(live, changed);
+        } else if self.relation == Relation::Unowned && self.gives_away(live, changed) {
+            changed.annotations.get_or_insert_default().insert(KEPT_BY.into(), self.scope.unowned_mark());
+        }
+        Ok(objection)
+    }
+
     /// Why the object is not ours to write.
-    fn objection(&self, live: &Record, changed: &K) -> Option<String> {
+    fn objection(&self, live: &Record, changed: &ObjectMeta) -> Option<String> {
         let Control::Other(problem) = self.scope.control(live) else { return None };
         // A change may take an object over by removing the other controller's reference from the list. One that replaces
         // the list or the metadata whole never looked at it.
-        let keeps_list = changed.meta().uid.is_some() && changed.meta().owner_references.is_some();
-        let taken_over = keeps_list && changed.owner_references().iter().all(|owner| owner.controller != Some(true));
+        let kept_list = changed.owner_references.as_ref().filter(|_| changed.uid.is_some());
+        let taken_over = kept_list.is_some_and(|owners| owners.iter().all(|owner| owner.controller != Some(true)));
         (self.relation != Relation::Foreign && !taken_over).then_some(problem)
     }
 
     /// Whether the change gives the object a controller, or one has done so before.
-    fn gives_away(&self, live: Option<&Record>, changed: &K) -> bool {
+    fn gives_away(&self, live: Option<&Record>, changed: &ObjectMeta) -> bool {
         let is_another = |owner: &OwnerReference| owner.controller == Some(true) && *owner.uid != *self.scope.uid;
-        changed.owner_references().iter().any(is_another)
+        changed.owner_references.iter().flatten().any(is_another)
             && live.is_none_or(|live| matches!(self.scope.control(live), Control::Nobody))
     }
 
     /// A child without the mark is ours all the same, so it gets one only with a write that is due anyway, unless
     /// another controller here could take it for its own.
-    fn keep_annotations(&self, live: Option<&Record>, object: &mut K) {
+    fn keep_annotations(&self, live: Option<&Record>, ObjectMeta { annotations, .. }: &mut ObjectMeta) {
         let controller = &self.scope.controller;
         let marked = live.is_none_or(|live| live.kept_by.is_some()) || controller.shares_root_kind;
         let admitted = live.and_then(Record::admitted).map(|fingerprint| format!("{fingerprint:x}"));
         for (key, value) in [(KEPT_BY, marked.then(|| controller.name.to_string())), (ADMITTED, admitted)] {
-            let annotations = &mut object.meta_mut().annotations;
             match value {
-                Some(value) => annotations.get_or_insert_with(BTreeMap::new).insert(key.into(), value),
+                Some(value) => annotations.get_or_insert_default().insert(key.into(), value),
                 None => annotations.as_mut().and_then(|annotations| annotations.remove(key)),
             };
         }
+    }
+
+    /// The requests that lead from one encoding of the object to the other.
+    fn between(
+        &self,
+        live: Option<&Record>,
+        before: &[u8],
+        after: Vec<u8>,
+        objection: Option<String>,
+    ) -> Result<Draft, Error> {
+        let draft = self.encoded(match live {
+            None => creation(before, after),
+            Some(_) if before == after => Ok(Draft::default()),
+            Some(live) => self.patches(live, before, &after),
+        })?;
+        Ok(Draft { objection, ..draft })
     }
 
     fn patches(&self, live: &Record, before: &[u8], after: &[u8]) -> serde_json::Result<Draft> {

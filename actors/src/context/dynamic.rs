@@ -6,12 +6,7 @@ use kube::{
 };
 use serde_json::json;
 
-use super::{
-    ApplyOptions, Context, Ensured, Reader,
-    draft::{Relation, Target},
-    ensure::infallible,
-    write::Change,
-};
+use super::{ApplyOptions, Context, Ensured, Reader, ensure::infallible, write::Checks};
 use crate::{DynamicKind, Error, Key, Object, object::check_type};
 
 impl Reader {
@@ -86,16 +81,14 @@ impl Context {
         key: impl Into<Key>,
         mut change: impl FnMut(&mut DynamicObject),
     ) -> Result<Ensured, Error> {
-        let (DynamicKind(kind), key) = (kind, key.into());
-        self.scope.check_reach(kind, &key)?;
+        let DynamicKind(kind) = kind;
+        let target = self.child(kind.clone(), key.into())?;
         let blank = || DynamicObject { types: None, metadata: Default::default(), data: json!({}) };
-        let target =
-            Target { scope: &self.scope, kind: kind.clone(), key, blank: Some(blank), relation: Relation::Child };
         let typed = |object: &mut DynamicObject| {
             change(object);
             object.types = Some(TypeMeta { api_version: kind.api_version.to_string(), kind: kind.name.to_string() });
         };
-        Ok(Box::pin(self.write(Change::new(target, infallible(typed)))).await?.0)
+        Ok(Box::pin(self.write(target, Some(blank), Checks::default(), infallible(typed))).await?.0)
     }
 
     /// [`update_guarded`](Self::update_guarded), for a kind that has no Rust type.

@@ -5,7 +5,7 @@ use super::{
     admission::Patch,
     draft::{Relation, Target},
     history::Part,
-    write::{Change, Ensured},
+    write::{Checks, Ensured},
 };
 use crate::{
     Error, Key, Object,
@@ -41,7 +41,8 @@ impl Context {
         key: impl Into<Key>,
         change: impl FnMut(&mut K) -> Result<(), E>,
     ) -> Result<Ensured, E> {
-        Ok(Box::pin(self.write(Change::new(self.child(key.into())?, change))).await?.0)
+        let target = self.child(Kind::of::<K>(), key.into())?;
+        Ok(Box::pin(self.write(target, Some(K::default), Checks::default(), change)).await?.0)
     }
 
     /// Like [`ensure`](Self::ensure), and checks what admission made of the write, by running `change` on the result.
@@ -54,8 +55,9 @@ impl Context {
         required: &[&str],
         change: impl FnMut(&mut K),
     ) -> Result<Ensured, Error> {
-        let (target, change) = (self.child(key.into())?, infallible(change));
-        Ok(Box::pin(self.write(Change { required: Some(required), ..Change::new(target, change) })).await?.0)
+        let target = self.child(Kind::of::<K>(), key.into())?;
+        let checks = Checks { required: Some(required), guarded: false };
+        Ok(Box::pin(self.write(target, Some(K::default), checks, infallible(change))).await?.0)
     }
 
     /// Whether [`ensure`](Self::ensure) would create or patch the child, status aside. Unlike a comparison of your own,
@@ -65,7 +67,7 @@ impl Context {
         key: impl Into<Key>,
         change: impl FnMut(&mut K),
     ) -> Result<bool, Error> {
-        Ok(Box::pin(self.pending(&self.child(key.into())?, change)).await?.is_some())
+        Ok(Box::pin(self.pending(&self.child(Kind::of::<K>(), key.into())?, change)).await?.is_some())
     }
 
     /// Fails if the server would refuse what [`ensure`](Self::ensure) would send. It stores nothing, and in a preview
@@ -75,7 +77,7 @@ impl Context {
         key: impl Into<Key>,
         change: impl FnMut(&mut K),
     ) -> Result<(), Error> {
-        let target = self.child(key.into())?;
+        let target = self.child(Kind::of::<K>(), key.into())?;
         let Some(mut call) = Box::pin(self.pending(&target, change)).await?.filter(|_| !self.is_preview()) else {
             return Ok(());
         };
@@ -96,8 +98,8 @@ impl Context {
         key: impl Into<Key>,
         change: impl FnMut(&mut K),
     ) -> Result<Ensured, Error> {
-        let target = self.target(key.into(), Some(K::default), Relation::Unowned);
-        Ok(Box::pin(self.write(Change::new(target, infallible(change)))).await?.0)
+        let target = self.target(Kind::of::<K>(), key.into(), Relation::Unowned);
+        Ok(Box::pin(self.write(target, Some(K::default), Checks::default(), infallible(change))).await?.0)
     }
 
     /// Like [`ensure`](Self::ensure), for someone else's object: it is neither owned nor, if absent, created.
@@ -105,8 +107,8 @@ impl Context {
     /// Two updates that set one field at once both succeed, and the later one stands. To decide by what is there, use
     /// [`update_guarded`](Self::update_guarded).
     pub async fn update<K: Object>(&self, key: impl Into<Key>, change: impl FnMut(&mut K)) -> Result<Ensured, Error> {
-        let target = self.target(key.into(), None, Relation::Foreign);
-        Ok(Box::pin(self.write(Change::new(target, infallible(change)))).await?.0)
+        let target = self.target(Kind::of::<K>(), key.into(), Relation::Foreign);
+        Ok(Box::pin(self.write(target, None, Checks::default(), infallible(change))).await?.0)
     }
 
     /// Like [`update`](Self::update), but the write applies only to the version that `change` was given. If the object
@@ -129,9 +131,9 @@ impl Context {
         key: Key,
         mut change: impl FnMut(&mut K),
     ) -> Result<Option<K>, Error> {
-        let target = Target { scope: &self.scope, kind: kind.clone(), key, blank: None, relation: Relation::Foreign };
-        let guarded = Change { guarded: true, ..Change::new(target, infallible(&mut change)) };
-        let (outcome, last) = Box::pin(self.write(guarded)).await?;
+        let target = self.target(kind.clone(), key, Relation::Foreign);
+        let checks = Checks { required: None, guarded: true };
+        let (outcome, last) = Box::pin(self.write(target, None, checks, infallible(&mut change))).await?;
         let mut object = last.map(|record| record.decode(&kind)).transpose()?;
         if let Some(unwritten) = object.as_mut().filter(|_| self.is_preview() && outcome != Ensured::Unchanged) {
             change(unwritten);
@@ -140,9 +142,9 @@ impl Context {
     }
 
     /// The request that [`ensure`](Self::ensure) would send first.
-    async fn pending<K: Object>(
+    async fn pending<K: Object + Default>(
         &self,
-        target: &Target<'_, K>,
+        target: &Target<'_>,
         change: impl FnMut(&mut K),
     ) -> Result<Option<Call>, Error> {
         let Target { kind, key, .. } = target;
@@ -151,21 +153,21 @@ impl Context {
             Some(cached) if cached.trimmed => self.refresh(kind, key).await?,
             cached => cached,
         };
-        let Some(write) = target.draft(live.as_deref(), &mut infallible(change))?.main else { return Ok(None) };
+        let draft = target.draft(live.as_deref(), Some(K::default), &mut infallible(change))?;
+        let Some(write) = draft.main else { return Ok(None) };
         let id = (cache.id, key.clone(), Part::Main);
         let in_vain =
             live.map_or(Ok(false), |live| self.is_in_vain(&Patch::new(&id, kind, &live, &write.differences, &[])))?;
         Ok((!in_vain).then_some(write.call))
     }
 
-    fn child<K: Object + Default>(&self, key: Key) -> Result<Target<'_, K>, Error> {
-        let target = self.target(key, Some(K::default), Relation::Child);
-        self.scope.check_reach(&target.kind, &target.key)?;
-        Ok(target)
+    pub(super) fn child(&self, kind: Kind, key: Key) -> Result<Target<'_>, Error> {
+        self.scope.check_reach(&kind, &key)?;
+        Ok(self.target(kind, key, Relation::Child))
     }
 
-    fn target<K: Object>(&self, key: Key, blank: Option<fn() -> K>, relation: Relation) -> Target<'_, K> {
-        Target { scope: &self.scope, kind: Kind::of::<K>(), key, blank, relation }
+    pub(super) fn target(&self, kind: Kind, key: Key, relation: Relation) -> Target<'_> {
+        Target { scope: &self.scope, kind, key, relation }
     }
 }
 

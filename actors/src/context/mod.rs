@@ -18,6 +18,7 @@ mod planned_write;
 mod reader;
 mod root;
 mod scale;
+mod store;
 pub(crate) mod turn;
 mod unanswered;
 mod watches;

@@ -1,22 +1,21 @@
 //! Sends a draft: again if the object had moved on, and no more once it is clear that the server undoes it.
 
-use std::sync::{Arc, atomic::Ordering};
+use std::sync::Arc;
 
-use serde_json::Value;
-use tokio::time::Instant;
+use futures::future::BoxFuture;
 
 use super::{
     Context, PlannedWrite,
     admission::Patch,
-    draft::{Draft, Relation, Target, Write},
-    history::{Part, WriteId, existence},
-    unanswered::Attempt,
+    draft::{Draft, Relation, Target},
+    history::{Part, WriteId},
+    store::Stored,
 };
 use crate::{
     Error,
-    cache::{Cache, Content, Record},
-    client::{Call, difference::digest, limiter::Permit, patch::differs_beyond},
-    object::{AnyObject, Kind},
+    cache::{Cache, Content, Owner, Record},
+    client::limiter::Permit,
+    object::AnyObject,
 };
 
 /// How often a write that met a newer object is worked out again before the pass fails and backs off.
@@ -36,8 +35,10 @@ pub enum Ensured {
 }
 
 /// How far a write has come.
+#[derive(Default)]
 enum Stage {
     /// The next draft is to be sent.
+    #[default]
     Unsent,
     /// The server stored something else, perhaps through another writer. A guarded patch will tell.
     Unexplained,
@@ -45,225 +46,205 @@ enum Stage {
     Admitted(Arc<Record>),
 }
 
-/// One call of `ensure` or its like.
-pub(super) struct Change<'a, K, F> {
-    pub(super) target: Target<'a, K>,
-    pub(super) change: F,
+/// What a write checks beyond the usual.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Checks<'a> {
     /// If set, the result is checked at once, and admission may undo any field but these.
     pub(super) required: Option<&'a [&'a str]>,
     /// Every patch applies only to the version that it was worked out from.
     pub(super) guarded: bool,
-    /// For a guarded change, the object as it last saw or left it.
-    pub(super) last: Option<Arc<Record>>,
-}
-
-impl<'a, K, F> Change<'a, K, F> {
-    pub(super) fn new(target: Target<'a, K>, change: F) -> Self {
-        Self { target, change, required: None, guarded: false, last: None }
-    }
 }
 
 impl Context {
+    /// Also returns, for a guarded change, the object as it last saw or left it. Without `blank`, nothing is created.
     pub(super) async fn write<K: AnyObject, E: From<Error>>(
         &self,
-        mut change: Change<'_, K, impl FnMut(&mut K) -> Result<(), E>>,
+        target: Target<'_>,
+        blank: Option<fn() -> K>,
+        checks: Checks<'_>,
+        mut change: impl FnMut(&mut K) -> Result<(), E>,
     ) -> Result<(Ensured, Option<Arc<Record>>), E> {
-        let cache = self.follow(&change.target.kind, &change.target.key, Content::Either).await?;
-        let mut outcome = Ensured::Unchanged;
-        for part in [Part::Main, Part::Status] {
-            let (effect, status_follows) = self.write_part(&cache, part, &mut change).await?;
-            outcome = if outcome == Ensured::Unchanged { effect } else { outcome };
-            if effect == Ensured::Created && cache.watch.has_selector() && !self.is_preview() {
-                // This fails if the new object is outside the watch, where no change to it would be seen.
-                Box::pin(self.follow(&change.target.kind, &change.target.key, Content::Either)).await?;
-            }
-            if !status_follows || (self.is_preview() && outcome != Ensured::Unchanged) {
-                break;
-            }
-        }
-        Ok((outcome, change.last))
-    }
-
-    /// Also tells whether the status differs.
-    async fn write_part<K: AnyObject, E: From<Error>>(
-        &self,
-        cache: &Cache,
-        part: Part,
-        Change { target, change, required, guarded, last }: &mut Change<'_, K, impl FnMut(&mut K) -> Result<(), E>>,
-    ) -> Result<(Ensured, bool), E> {
-        let (kind, key, is_child) = (&target.kind, &target.key, target.relation == Relation::Child);
-        let (id, mut made_here) = ((cache.id, key.clone(), part), None);
-        let (mut stage, mut outcome, mut redrafts, mut held, mut whole) =
-            (Stage::Unsent, Ensured::Unchanged, 0, None, None);
-        // A first create is certain, so a draft made before a wait for the permit would be wasted.
-        let creates = part == Part::Main && target.blank.is_some() && cache.get(key).is_none();
-        if creates
-            && !self.is_preview()
-            && !self.subscriber.saw_deletion()
-            && self.scope.services.pass_limiter.is_busy()
-        {
-            held = Some(self.permit().await?);
-        }
+        let mut writer = Writer::start(self, &target, checks, blank.is_some()).await?;
         loop {
-            let live = match (&stage, cache.get(key)) {
-                (Stage::Admitted(stored), _) => Some(stored.clone()),
-                (_, Some(cached)) if cached.trimmed => {
-                    if whole.as_ref().is_none_or(|whole: &Arc<Record>| whole.version < cached.version) {
-                        held = None;
-                        whole = self.refresh(kind, key).await?;
-                    }
-                    whole.clone()
-                }
-                (_, cached) => cached,
-            };
-            *last = live.clone().filter(|_| *guarded);
-            let Draft { main, status, objection } = target.draft(live.as_deref(), change)?;
-            let status_differs = status.is_some();
-            let Some(mut write) = (if part == Part::Main { main } else { status }) else {
-                self.limits.history.lock().unaltered(&id);
-                return Ok((outcome, status_differs));
-            };
-            if let Some(live) = &live {
-                if let Some(problem) = objection.filter(|_| made_here != live.controller) {
-                    held = None;
-                    self.refuse_unless_made_here(kind, live, problem).await?;
-                    made_here.clone_from(&live.controller);
-                }
-                let patch = Patch::new(&id, kind, live, &write.differences, required.unwrap_or_default());
-                match stage {
-                    Stage::Admitted(_) => {
-                        self.accept_alteration(&patch, is_child && part == Part::Main).await?;
-                        return Ok((outcome, status_differs));
-                    }
-                    _ if self.is_in_vain(&patch)? => return Ok((outcome, status_differs)),
-                    Stage::Unexplained => write.guard(live),
-                    Stage::Unsent if *guarded => write.guard(live),
-                    Stage::Unsent => {}
-                }
-            }
-            let effect = if live.is_some() { Ensured::Patched } else { Ensured::Created };
-            if let Some(preview) = &self.preview {
-                preview.lock().extend(PlannedWrite::new(kind.object(key), live.as_deref(), write.call));
-                return Ok((effect, status_differs));
-            }
-            if held.is_none() {
-                let values = if *guarded {
-                    // Those who share a guarded field expect it to change, so only putting a value back is a fight.
-                    self.check_unanswered(&id, live.as_deref());
-                    self.limits.history.lock().restorations(&id, &write.differences)
-                } else {
-                    write.live_values()
-                };
-                self.check_contest(kind, &id, live.as_deref(), &values).await?;
-            }
-            if is_child && self.needs_confirming(live.as_deref()) {
-                // Asking takes a permit of its own.
-                held = None;
-                self.confirm().await?;
-            }
-            let limiter = &self.scope.services.pass_limiter;
-            let Some(permit) = held.take().or_else(|| limiter.try_acquire(&self.limits.last_request)) else {
-                // Thousands may be waiting here. Each drops its draft, which would be stale by then anyway.
-                drop((write, live));
-                held = Some(self.permit().await?);
-                continue;
-            };
-            let stale_codes: &[u16] = if live.is_some() { &[404, 409] } else { &[409] };
-            let most = if *guarded { GUARDED_REDRAFTS } else { REDRAFTS };
-            match self.store(permit, kind, &id, live.clone(), write).await {
-                Ok(Stored { record, alone, effective }) => {
-                    *last = guarded.then(|| record.clone());
-                    // A Secret's `stringData` is never stored, and changes its `data`.
-                    let changed = effective || live.is_some_and(|live| live.body() != record.body());
-                    outcome = if outcome == Ensured::Unchanged && changed { effect } else { outcome };
-                    if (effective && required.is_none()) || redrafts == most {
-                        return Ok((outcome, status_differs));
-                    }
-                    (redrafts, whole) = (redrafts + 1, Some(record.clone()));
-                    stage = if alone { Stage::Admitted(record) } else { Stage::Unexplained };
-                }
-                Err(error) if redrafts < most && error.code().is_some_and(|code| stale_codes.contains(&code)) => {
-                    redrafts += 1;
-                    whole = self.refresh(kind, key).await?;
-                }
-                Err(error) => return Err(error.into()),
+            let draft = target.draft(writer.live.as_deref(), blank, &mut change)?;
+            if writer.send(draft).await? == Next::Done {
+                return Ok((writer.outcome, writer.last));
             }
         }
-    }
-
-    /// Whether a write to this child adopts it or makes it again, and the root has not been read live yet. The garbage
-    /// collector may have orphaned or deleted the child for a root whose end we have yet to hear of.
-    pub(super) fn needs_confirming(&self, live: Option<&Record>) -> bool {
-        let has_root = |live: &Record| live.controller.as_ref().is_some_and(|owner| *owner.uid == *self.scope.uid);
-        let in_doubt = live.map_or_else(|| self.subscriber.saw_deletion(), |live| !has_root(live));
-        in_doubt && !self.confirmed.load(Ordering::Relaxed)
-    }
-
-    pub(super) async fn store(
-        &self,
-        permit: Permit<'_>,
-        kind: &Kind,
-        id: &WriteId,
-        live: Option<Arc<Record>>,
-        Write { call, differences }: Write,
-    ) -> Result<Stored, Error> {
-        let (key, verb) = (&id.1, call.verb());
-        let unguarded = match &call {
-            Call::Patch(patch) | Call::PatchStatus(patch) if patch["metadata"]["resourceVersion"].is_null() => {
-                Some(patch.clone())
-            }
-            _ => None,
-        };
-        let writing = self.subscriber.writing(id.0, key);
-        let deletions = self.subscriber.deletions();
-        let attempt = || match live.clone() {
-            Some(before) => {
-                Attempt::Change { before, wanted: differences.iter().map(|it| (it.path.clone(), it.wanted)).collect() }
-            }
-            None => Attempt::Create { deletions },
-        };
-        let record =
-            self.scope.services.caches.answered(kind, self.request_write(permit, kind, id, call, attempt).await?)?;
-        tracing::info!(verb, object = %kind.object(key), "wrote an object");
-        let mut stored = Stored { record: record.clone(), alone: true, effective: true };
-        let left = match live {
-            // A first create is not remembered, which spares each of thousands of trees the memory.
-            None => self.subscriber.saw_deletion().then(|| vec![existence(true)]),
-            Some(before) => {
-                let after = content(&record);
-                // A patch that changes nothing is answered with someone else's version, whose event is no echo.
-                let has_news =
-                    |patch| before.version != record.version && differs_beyond(&content(&before), &after, &patch);
-                stored.alone = !unguarded.is_some_and(has_news);
-                let left: Vec<_> = differences.iter().map(|it| (it.path.clone(), digest(it.path.of(&after)))).collect();
-                stored.effective = differences.iter().zip(&left).any(|(before, (_, after))| before.live != *after);
-                Some(left)
-            }
-        };
-        if let Some(left) = left {
-            self.limits.history.lock().wrote(id, self.revision, left, Instant::now());
-        }
-        if stored.alone {
-            writing.resulted_in(Some(record.version));
-        }
-        Ok(stored)
     }
 }
 
-/// What the server made of a request.
-pub(super) struct Stored {
-    pub(super) record: Arc<Record>,
-    /// No other writer's change can be mixed in.
-    alone: bool,
-    /// It changed some of what it was meant to.
-    effective: bool,
+/// One call of `ensure` or its like. It takes drafts and knows no type, so that it is compiled once and not for each
+/// kind and closure.
+struct Writer<'a> {
+    cx: &'a Context,
+    target: &'a Target<'a>,
+    checks: Checks<'a>,
+    cache: Arc<Cache>,
+    id: WriteId,
+    part: PartProgress<'a>,
+    /// What the next draft is to be made from.
+    live: Option<Arc<Record>>,
+    last: Option<Arc<Record>>,
+    outcome: Ensured,
 }
 
-/// An object without the counters that any write moves.
-fn content(record: &Record) -> Value {
-    let mut object: Value = serde_json::from_str(record.json()).unwrap_or_default();
-    if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
-        metadata.retain(|field, _| !matches!(field.as_str(), "resourceVersion" | "generation"));
+/// What is known of the part that is being written.
+#[derive(Default)]
+struct PartProgress<'a> {
+    stage: Stage,
+    /// The effect of its requests, if they have had one.
+    effect: Option<Ensured>,
+    redrafts: usize,
+    permit: Option<Permit<'a>>,
+    /// The object as last read or written, in case the cache has it trimmed.
+    whole: Option<Arc<Record>>,
+    /// A controller of the object that has been found to be our own doing.
+    made_here: Option<Box<Owner>>,
+}
+
+#[derive(PartialEq)]
+enum Next {
+    Draft,
+    Done,
+}
+
+impl<'a> Writer<'a> {
+    fn start(
+        cx: &'a Context,
+        target: &'a Target<'a>,
+        checks: Checks<'a>,
+        may_create: bool,
+    ) -> BoxFuture<'a, Result<Self, Error>> {
+        Box::pin(async move {
+            let cache = cx.follow(&target.kind, &target.key, Content::Either).await?;
+            // A first create is certain, so a draft made before a wait for the permit would be wasted.
+            let creates = may_create && cache.get(&target.key).is_none() && !cx.subscriber.saw_deletion();
+            let waits = creates && !cx.is_preview() && cx.scope.services.pass_limiter.is_busy();
+            let permit = if waits { Some(cx.permit().await?) } else { None };
+            let (id, part) =
+                ((cache.id, target.key.clone(), Part::Main), PartProgress { permit, ..Default::default() });
+            let outcome = Ensured::Unchanged;
+            let mut writer = Self { cx, target, checks, cache, id, part, live: None, last: None, outcome };
+            writer.read().await?;
+            Ok(writer)
+        })
     }
-    object
+
+    async fn read(&mut self) -> Result<(), Error> {
+        let (Target { kind, key, .. }, part) = (self.target, &mut self.part);
+        self.live = match (&part.stage, self.cache.get(key)) {
+            (Stage::Admitted(stored), _) => Some(stored.clone()),
+            (_, Some(cached)) if cached.trimmed => {
+                if part.whole.as_ref().is_none_or(|whole| whole.version < cached.version) {
+                    part.permit = None;
+                    part.whole = Box::pin(self.cx.refresh(kind, key)).await?;
+                }
+                part.whole.clone()
+            }
+            (_, cached) => cached,
+        };
+        self.last = self.live.clone().filter(|_| self.checks.guarded);
+        Ok(())
+    }
+
+    fn send(&mut self, draft: Draft) -> BoxFuture<'_, Result<Next, Error>> {
+        Box::pin(async move {
+            let (cx, status_differs) = (self.cx, draft.status.is_some());
+            if self.send_part(draft).await? == Next::Done {
+                let effect = std::mem::take(&mut self.part).effect;
+                if self.outcome == Ensured::Unchanged {
+                    self.outcome = effect.unwrap_or(Ensured::Unchanged);
+                }
+                if effect == Some(Ensured::Created) && self.cache.watch.has_selector() && !cx.is_preview() {
+                    // This fails if the new object is outside the watch, where no change to it would be seen.
+                    Box::pin(cx.follow(&self.target.kind, &self.target.key, Content::Either)).await?;
+                }
+                let is_previewed = cx.is_preview() && self.outcome != Ensured::Unchanged;
+                if self.id.2 == Part::Status || !status_differs || is_previewed {
+                    return Ok(Next::Done);
+                }
+                self.id.2 = Part::Status;
+            }
+            self.read().await?;
+            Ok(Next::Draft)
+        })
+    }
+
+    async fn send_part(&mut self, Draft { main, status, objection }: Draft) -> Result<Next, Error> {
+        let Self { cx, target: Target { kind, key, relation, .. }, checks, id, part, live, last, .. } = self;
+        let (live, is_main, is_child) = (live.take(), id.2 == Part::Main, *relation == Relation::Child);
+        let Some(mut write) = (if is_main { main } else { status }) else {
+            cx.limits.history.lock().unaltered(id);
+            return Ok(Next::Done);
+        };
+        if let Some(live) = &live {
+            if let Some(problem) = objection.filter(|_| part.made_here != live.controller) {
+                part.permit = None;
+                cx.refuse_unless_made_here(kind, live, problem).await?;
+                part.made_here.clone_from(&live.controller);
+            }
+            let patch = Patch::new(id, kind, live, &write.differences, checks.required.unwrap_or_default());
+            match part.stage {
+                Stage::Admitted(_) => {
+                    cx.accept_alteration(&patch, is_child && is_main).await?;
+                    return Ok(Next::Done);
+                }
+                _ if cx.is_in_vain(&patch)? => return Ok(Next::Done),
+                Stage::Unexplained => write.guard(live),
+                Stage::Unsent if checks.guarded => write.guard(live),
+                Stage::Unsent => {}
+            }
+        }
+        let effect = if live.is_some() { Ensured::Patched } else { Ensured::Created };
+        if let Some(preview) = &cx.preview {
+            preview.lock().extend(PlannedWrite::new(kind.object(key), live.as_deref(), write.call));
+            part.effect = Some(effect);
+            return Ok(Next::Done);
+        }
+        if part.permit.is_none() {
+            let values = if checks.guarded {
+                // Those who share a guarded field expect it to change, so only putting a value back is a fight.
+                cx.check_unanswered(id, live.as_deref());
+                cx.limits.history.lock().restorations(id, &write.differences)
+            } else {
+                write.live_values()
+            };
+            cx.check_contest(kind, id, live.as_deref(), &values).await?;
+        }
+        if is_child && cx.needs_confirming(live.as_deref()) {
+            // Asking takes a permit of its own.
+            part.permit = None;
+            cx.confirm().await?;
+        }
+        let limiter = &cx.scope.services.pass_limiter;
+        let Some(permit) = part.permit.take().or_else(|| limiter.try_acquire(&cx.limits.last_request)) else {
+            // Thousands may be waiting here. Each drops its draft, which would be stale by then anyway.
+            drop((write, live));
+            part.permit = Some(cx.permit().await?);
+            return Ok(Next::Draft);
+        };
+        let stale_codes: &[u16] = if live.is_some() { &[404, 409] } else { &[409] };
+        let most = if checks.guarded { GUARDED_REDRAFTS } else { REDRAFTS };
+        match Box::pin(cx.store(permit, kind, id, live.clone(), write)).await {
+            Ok(Stored { record, alone, effective }) => {
+                *last = checks.guarded.then(|| record.clone());
+                // A Secret's `stringData` is never stored, and changes its `data`.
+                if effective || live.is_some_and(|live| live.body() != record.body()) {
+                    part.effect.get_or_insert(effect);
+                }
+                if (effective && checks.required.is_none()) || part.redrafts == most {
+                    return Ok(Next::Done);
+                }
+                part.whole = Some(record.clone());
+                part.stage = if alone { Stage::Admitted(record) } else { Stage::Unexplained };
+            }
+            Err(error) if part.redrafts < most && error.code().is_some_and(|code| stale_codes.contains(&code)) => {
+                part.whole = cx.refresh(kind, key).await?;
+            }
+            Err(error) => return Err(error),
+        }
+        part.redrafts += 1;
+        Ok(Next::Draft)
+    }
 }
