@@ -1,7 +1,9 @@
 //! What the writes do to the pods of the exporters and of the scheduler.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::{
-    api::core::v1::{Node, NodeSelectorRequirement, PodSpec},
+    api::core::v1::{Node, NodeAffinity, NodeSelectorRequirement, Toleration},
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
 use kube::{Client, ResourceExt};
@@ -62,9 +64,8 @@ pub(super) fn of(change: &Change, nodes: &[Node]) -> Vec<Pods> {
     let stopping = present.min(match [before, after].map(|it| it["spec"]["replicas"].as_u64()) {
         [Some(old), Some(new)] => old.saturating_sub(new),
         _ if moves_pods(change) => {
-            let pod = |set: &Value| PodSpec::deserialize(&set["spec"]["template"]["spec"]).unwrap_or_default();
-            let (old, new) = (pod(before), pod(after));
-            nodes.iter().filter(|node| runs_on(&old, node) && !runs_on(&new, node)).count() as u64
+            let (old, new) = (Placement::of(before), Placement::of(after));
+            nodes.iter().filter(|node| old.includes(node) && !new.includes(node)).count() as u64
         }
         _ => 0,
     });
@@ -76,24 +77,42 @@ pub(super) fn of(change: &Change, nodes: &[Node]) -> Vec<Pods> {
     effects.into_iter().flatten().collect()
 }
 
-/// Whether the DaemonSet controller puts such a pod on the node.
-fn runs_on(pod: &PodSpec, node: &Node) -> bool {
-    let labels = node.labels();
-    let holds = |rule: &NodeSelectorRequirement| {
-        let is_listed = labels.get(&rule.key).is_some_and(|value| rule.values.iter().flatten().any(|it| it == value));
-        match rule.operator.as_str() {
-            "In" => is_listed,
-            "NotIn" => !is_listed,
-            "DoesNotExist" => !labels.contains_key(&rule.key),
-            _ => labels.contains_key(&rule.key),
+/// What decides where a DaemonSet's pods run.
+struct Placement {
+    node_selector: BTreeMap<String, String>,
+    affinity: NodeAffinity,
+    tolerations: Vec<Toleration>,
+}
+
+impl Placement {
+    fn of(set: &Value) -> Self {
+        let pod = &set["spec"]["template"]["spec"];
+        Self {
+            node_selector: Deserialize::deserialize(&pod["nodeSelector"]).unwrap_or_default(),
+            affinity: Deserialize::deserialize(&pod["affinity"]["nodeAffinity"]).unwrap_or_default(),
+            tolerations: Deserialize::deserialize(&pod["tolerations"]).unwrap_or_default(),
         }
-    };
-    let affinity = pod.affinity.as_ref().and_then(|affinity| affinity.node_affinity.as_ref());
-    let required = affinity.and_then(|affinity| affinity.required_during_scheduling_ignored_during_execution.as_ref());
-    let mut taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
-    pod.node_selector.iter().flatten().all(|(key, value)| labels.get(key) == Some(value))
-        && required.is_none_or(|it| {
-            it.node_selector_terms.iter().any(|term| term.match_expressions.iter().flatten().all(holds))
-        })
-        && !taints.any(|taint| forbids(taint, pod.tolerations.as_deref().unwrap_or_default()))
+    }
+
+    /// Whether the DaemonSet controller puts a pod on the node.
+    fn includes(&self, node: &Node) -> bool {
+        let labels = node.labels();
+        let holds = |rule: &NodeSelectorRequirement| {
+            let is_listed =
+                labels.get(&rule.key).is_some_and(|value| rule.values.iter().flatten().any(|it| it == value));
+            match rule.operator.as_str() {
+                "In" => is_listed,
+                "NotIn" => !is_listed,
+                "DoesNotExist" => !labels.contains_key(&rule.key),
+                _ => labels.contains_key(&rule.key),
+            }
+        };
+        let required = self.affinity.required_during_scheduling_ignored_during_execution.as_ref();
+        let mut taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
+        self.node_selector.iter().all(|(key, value)| labels.get(key) == Some(value))
+            && required.is_none_or(|it| {
+                it.node_selector_terms.iter().any(|term| term.match_expressions.iter().flatten().all(holds))
+            })
+            && !taints.any(|taint| forbids(taint, &self.tolerations))
+    }
 }
