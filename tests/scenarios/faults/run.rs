@@ -197,11 +197,13 @@ impl Run {
     /// Finishes whatever a pool's nodes and pods have to do. Tells whether there was anything.
     pub(super) async fn advance(&mut self, pool: usize) -> bool {
         let (world, name) = (&self.world, POOLS[pool]);
-        let config = Some(world.field(MACHINE_CONFIG, &machine_config(name), "/metadata/uid").await);
+        let uid = async || Some(world.field(MACHINE_CONFIG, &machine_config(name), "/metadata/uid").await);
+        let config = uid().await;
         let rolls_nodes = self.settled_on[pool] != config && !self.inputs().paused[pool];
         if rolls_nodes {
             world.settle_pool(name).await;
-            self.settled_on[pool] = config;
+            // If the operator has written meanwhile, the pool may have been rendered with either.
+            self.settled_on[pool] = if uid().await == config { config } else { None };
         }
         let set = world.get(DAEMON_SET, &exporter(name)).await;
         let rolls_pods = set["status"]["observedGeneration"] != set["metadata"]["generation"];
