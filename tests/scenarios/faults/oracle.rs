@@ -223,7 +223,8 @@ fn no_overlapping_writers(run: &Run) -> Result<(), String> {
 /// Between one edit, restart or restore and the next, no object was written more than a few times in a few seconds.
 fn no_fight_at_full_speed(run: &Run) -> Result<(), String> {
     for replica in &run.replicas {
-        let causes: Vec<_> = run.timeline.iter().map(|(at, _)| at).chain(&replica.starts).collect();
+        let causes: Vec<_> =
+            run.timeline.iter().map(|(at, _)| at).chain(&replica.starts).chain(&run.supervisor_panics).collect();
         let mut times = BTreeMap::<_, Vec<_>>::new();
         for write in landed(replica).filter(|write| write.subresource.is_none() && write.resource != "leases") {
             let times = times.entry((write.resource.clone(), write.name.clone())).or_default();

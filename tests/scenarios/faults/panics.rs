@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
+use tokio::time::Instant;
 use tracing::{
     Dispatch, Metadata, span,
     subscriber::{DefaultGuard, Interest},
@@ -18,7 +19,10 @@ pub(super) enum Actor {
 
 /// A logger that panics once for each actor that it has been armed for, when that next logs.
 #[derive(Clone, Default)]
-pub(super) struct PanickingLogger(Arc<Mutex<Vec<Actor>>>);
+pub(super) struct PanickingLogger {
+    armed: Arc<Mutex<Vec<Actor>>>,
+    supervisor_panics: Arc<Mutex<Vec<Instant>>>,
+}
 
 impl PanickingLogger {
     /// For this thread, until the result is dropped.
@@ -29,7 +33,12 @@ impl PanickingLogger {
 
     /// The panics that have yet to happen.
     pub(super) fn armed(&self) -> MutexGuard<'_, Vec<Actor>> {
-        self.0.lock()
+        self.armed.lock()
+    }
+
+    /// When a supervisor has panicked since the last call.
+    pub(super) fn take_supervisor_panics(&self) -> Vec<Instant> {
+        std::mem::take(&mut self.supervisor_panics.lock())
     }
 }
 
@@ -47,6 +56,7 @@ impl tracing::Subscriber for PanickingLogger {
         let mut armed = self.armed();
         if let Some(at) = armed.iter().position(|armed| *armed == actor) {
             armed.remove(at);
+            self.supervisor_panics.lock().extend((actor == Actor::Supervisor).then(Instant::now));
             std::panic::resume_unwind(Box::new(format!("injected into the {actor:?}")));
         }
         false

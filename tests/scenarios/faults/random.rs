@@ -272,11 +272,7 @@ impl Player {
             Step::LiftFaults => {
                 self.lift_faults();
             }
-            Step::Remember => {
-                for replica in &self.run.replicas {
-                    replica.faults.remember().await.unwrap();
-                }
-            }
+            Step::Remember => self.run.remember().await,
             Step::Restart { replica, graceful, stale } => {
                 let process = &mut self.run.replicas[replica];
                 if graceful {
@@ -343,6 +339,7 @@ async fn check(history: &[Step], replicas: usize, logger: &PanickingLogger) -> R
     }
     player.spend_panics().await?;
     let mut run = player.run;
+    run.supervisor_panics = logger.take_supervisor_panics();
     for edit in run.inputs().mending() {
         run.edit(edit).await;
     }

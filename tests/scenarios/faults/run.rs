@@ -37,6 +37,8 @@ pub(super) struct Run {
     /// Each generation of the resource, from when it was stored. After a restore the numbers repeat.
     pub(super) generations: Vec<(Instant, i64, Inputs)>,
     pub(super) restores: Vec<Instant>,
+    /// After each, the trees have forgotten their fights, as after a restart of the process.
+    pub(super) supervisor_panics: Vec<Instant>,
     /// Those that move images to a mirror and raise the Ignition version, if the cluster has them.
     pub(super) webhooks: Vec<Webhook>,
     backup: Option<(Snapshot, Inputs)>,
@@ -69,6 +71,7 @@ impl Run {
             timeline: vec![(Instant::now(), Inputs::default())],
             generations: vec![(Instant::now(), generation.as_i64().unwrap(), Inputs::default())],
             restores: Vec::new(),
+            supervisor_panics: Vec::new(),
             webhooks: Vec::new(),
             backup: None,
             readiness: Vec::new(),
@@ -90,10 +93,19 @@ impl Run {
         self.backup = Some((self.world.cluster.snapshot().await.unwrap(), self.inputs()));
     }
 
+    /// Makes the present the state that stale lists show.
+    pub(super) async fn remember(&self) {
+        for replica in &self.replicas {
+            replica.faults.remember().await.unwrap();
+        }
+    }
+
     /// Restores the last backup, if there is one.
     pub(super) async fn restore(&mut self) {
         let Some((snapshot, inputs)) = &self.backup else { return };
         self.world.cluster.restore(snapshot).await.unwrap();
+        // A restore restarts every API server, so none can still lag in the history that it has undone.
+        self.remember().await;
         let generation = self.world.field(OPERATOR, ROOT, "/metadata/generation").await.as_i64().unwrap();
         self.timeline.push((Instant::now(), *inputs));
         self.generations.push((Instant::now(), generation, *inputs));
