@@ -1,5 +1,6 @@
 //! `maxRebootingPools`, `order` and `whilePaused`.
 
+use coppice_sandbox::Fault;
 use serde_json::{Value, json};
 
 use crate::{
@@ -23,6 +24,7 @@ pub(super) fn all() -> Vec<Scenario> {
         worker_can_be_rolled_back_when_it_has_broken_an_inheriting_pool,
         a_pool_that_is_paused_in_its_turn_keeps_it,
         a_second_edit_in_mid_rollout_frees_no_slot,
+        an_unrendered_write_counts_beside_a_pool_whose_resuming_is_not_seen_yet,
         a_staged_write_needs_its_approval_and_no_turn,
         a_value_that_gets_past_the_crd_holds_reboots_and_nothing_else,
         removing_the_rollout_lets_all_go,
@@ -128,6 +130,24 @@ async fn a_degraded_pool_keeps_its_slot_and_can_be_rolled_back(mut world: World)
     world.until_policy("").await;
     mend(&world, "a").await;
     world.until_policy("b").await;
+}
+
+async fn an_unrendered_write_counts_beside_a_pool_whose_resuming_is_not_seen_yet(mut world: World) {
+    world.available_under(&["a", "b", "c"], json!({"maxRebootingPools": 2})).await;
+    world.patch(POOL, "c", json!({"spec": {"paused": true}})).await;
+    world.put_file("99-other", "c", "/etc/other", "data:,").await;
+    world.render_pool("c").await;
+    world.report_pool("c", 0).await;
+    world.set_groups([custom("a"), plain("b"), plain("c")]).await;
+    world.until_policy("a").await;
+    let late = world.proxy.inject(|request| request.resource == POOL.plural, Fault::HoldEvents);
+    world.patch(POOL, "c", json!({"spec": {"paused": false}})).await;
+    world.set_groups([custom("a"), custom("b"), plain("c")]).await;
+    world.until_says("b", "b waits for its turn").await;
+    world.until_policy("a").await;
+    drop(late);
+    world.settle_pool("c").await;
+    world.until_policy("a,b").await;
 }
 
 async fn a_second_edit_in_mid_rollout_frees_no_slot(mut world: World) {

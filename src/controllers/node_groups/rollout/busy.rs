@@ -27,6 +27,17 @@ pub(crate) fn is_behind(pool: &MachineConfigPool) -> bool {
     !pool.spec.paused && has_work(pool)
 }
 
+/// Those of `pools` that are behind, or will be once their MachineConfigs are rendered.
+pub(super) async fn about_to_move(pools: &[MachineConfigPool], cx: &Reader) -> Result<BTreeSet<String>, Error> {
+    let mut names = BTreeSet::new();
+    for pool in pools.iter().filter(|pool| !pool.spec.paused && pool.status.machine_count > 0) {
+        if has_work(pool) || is_unrendered(pool, cx).await? {
+            names.insert(pool.name_any());
+        }
+    }
+    Ok(names)
+}
+
 fn has_work(MachineConfigPool { metadata, status, .. }: &MachineConfigPool) -> bool {
     status.machine_count > 0
         && (status.observed_generation != metadata.generation || status.updated_machine_count < status.machine_count)

@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 
 use super::{
     FOR_APPROVAL, FOR_TURN, FOR_WINDOW, REBOOTS,
-    busy::is_behind,
+    busy::about_to_move,
     rules::{Gate, Reboots},
 };
 use crate::{
@@ -125,7 +125,7 @@ impl Permission<'_> {
             follow(found.symmetric_difference(expected).collect(), cx).await?;
             return Err(Stop::wait_for(Duration::from_secs(1), "the pools have just changed"));
         }
-        let mut busy: BTreeSet<_> = pools.iter().filter(|pool| is_behind(pool)).map(ResourceExt::name_any).collect();
+        let mut busy = if rules.limit.is_some() { about_to_move(&pools, cx).await? } else { BTreeSet::new() };
         if let Some(limit) = rules.limit.filter(|_| !expected.is_subset(&busy) && !busy.is_subset(expected)) {
             let groups = cx.get::<NUMAResourcesOperator>(cx.root()).await?.unwrap_or_default().spec.node_groups;
             let resolved = resolve(Platform::OpenShift, &groups, cx).await?;
