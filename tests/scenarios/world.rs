@@ -161,8 +161,11 @@ impl World {
     }
 
     pub(crate) async fn delete(&self, kind: Kind, name: &str) {
-        let request = Self::collection(kind).delete(name, &DeleteParams::background()).unwrap();
-        self.admin.request::<Value>(request).await.unwrap();
+        self.try_delete(kind, name).await.unwrap();
+    }
+
+    pub(crate) async fn try_delete(&self, kind: Kind, name: &str) -> kube::Result<Value> {
+        self.admin.request(Self::collection(kind).delete(name, &DeleteParams::background()).unwrap()).await
     }
 
     /// The NUMAResourcesOperator's status.

@@ -316,7 +316,8 @@ impl Player {
             Step::Approve(pool) => self.run.approve(pool).await,
             Step::DeleteRolloutRecord => {
                 if let Some(record) = self.run.world.rollout_record().await {
-                    self.run.world.delete(CONFIG_MAP, record["metadata"]["name"].as_str().unwrap()).await;
+                    // The operator may have deleted it since it was read.
+                    let _ = self.run.world.try_delete(CONFIG_MAP, record["metadata"]["name"].as_str().unwrap()).await;
                 }
             }
         }
