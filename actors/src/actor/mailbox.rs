@@ -202,18 +202,17 @@ impl ractor::Actor for Adapter {
         actor.deliver(delivery)
     }
 
-    async fn handle_supervisor_evt(
+    fn handle_supervisor_evt(
         &self,
         _: ActorRef<AnyDelivery>,
         event: SupervisionEvent,
         actor: &mut Self::State,
-    ) -> Result<(), Crash> {
-        let (child, crash) = match event {
-            SupervisionEvent::ActorTerminated(child, ..) => (child.get_id(), None),
-            SupervisionEvent::ActorFailed(child, crash) => (child.get_id(), Some(crash)),
-            _ => return Ok(()),
-        };
-        actor.child_exited(child, crash).await
+    ) -> impl Future<Output = Result<(), Crash>> + Send {
+        match event {
+            SupervisionEvent::ActorTerminated(child, ..) => actor.child_exited(child.get_id(), None),
+            SupervisionEvent::ActorFailed(child, crash) => actor.child_exited(child.get_id(), Some(crash)),
+            _ => Box::pin(async { Ok(()) }),
+        }
     }
 }
 
