@@ -425,11 +425,11 @@ impl Held {
         // The refresh must have begun after the last moment at which a write could land.
         self.needs_refresh &= !pass.is_refreshed || self.unanswered_until.is_some();
         if is_granted && pass.unanswered > 0 {
-            let until = around.now + around.late;
-            (self.unanswered_until, self.needs_refresh) = (Some(until), true);
-            around.wakes.push((until, tree.clone()));
+            (self.unanswered_until, self.needs_refresh) = (Some(around.now + around.late), true);
         }
         self.unanswered_until.take_if(|until| *until <= around.now);
+        // After every pass, since the turn may have been another tree's when the write was sent.
+        around.wakes.extend(self.unanswered_until.map(|until| (until, tree.clone())));
         // A retry would have to wait for the record first, and a pass that only waits starts the backoff afresh.
         let will_retry = matches!(pass.outcome, PassOutcome::Retrying(_));
         if self.is_taken && !is_wanted && !will_retry && self.unanswered_until.is_none() {

@@ -33,6 +33,7 @@ crate::scenarios! {
         two_runtimes_without_a_lease_share_one_budget,
         a_record_that_cannot_be_stored_grants_nothing_and_says_so,
         a_removed_tree_leaves_its_turn_to_pruning,
+        a_removed_trees_unanswered_write_keeps_its_slot_only_while_it_may_land,
         lifting_the_budget_lets_all_go,
         a_turn_waits_for_its_time_with_one_timer,
     ],
@@ -377,6 +378,30 @@ async fn a_removed_tree_leaves_its_turn_to_pruning(world: World) {
     assert_eq!((slow.hits(), world.value("b").await), (1, Some(1)));
     drop(slow);
     world.grown("b", 2).await;
+}
+
+async fn a_removed_trees_unanswered_write_keeps_its_slot_only_while_it_may_land(world: World) {
+    let mut running = world.rolling(all("abc", 1), 1, PLAIN).await;
+    for (removed, next, kill) in [("a", "b", false), ("b", "c", true)] {
+        let name = format!("g-{removed}");
+        let lost = world.proxy.inject(
+            move |request| request.verb == Verb::Patch && request.name == Some(name.clone()),
+            Fault::Disconnect,
+        );
+        world.edit(all(removed, 3)).await;
+        world.until("the write is on its way", async || lost.hits() > 0).await;
+        world.edit(json!({removed: null, next: {"value": 2}})).await;
+        if kill {
+            drop(running);
+            running = world.start_rolling(PLAIN);
+        }
+        sleep(seconds(55)).await;
+        assert_eq!(world.value(next).await, Some(1));
+        sleep(seconds(55)).await;
+        assert_eq!(world.value(next).await, Some(2));
+        world.come_up(next, 2).await;
+        world.ready().await;
+    }
 }
 
 async fn lifting_the_budget_lets_all_go(world: World) {
