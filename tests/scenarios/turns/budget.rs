@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::{
     harness::{On, Scenario, scenarios},
-    kinds::{DAEMON_SET, POOL},
+    kinds::{DAEMON_SET, OPERATOR, POOL},
     stage::{NODES, custom, exporter, plain, pool_condition, with_period},
     world::World,
 };
@@ -25,6 +25,8 @@ pub(super) fn all() -> Vec<Scenario> {
         a_pool_that_is_paused_in_its_turn_keeps_it,
         a_second_edit_in_mid_rollout_frees_no_slot,
         an_unrendered_write_counts_beside_a_pool_whose_resuming_is_not_seen_yet,
+        a_removed_group_counts_while_its_machine_config_remains,
+        a_removed_group_counts_when_its_rolling_is_not_seen_yet,
         a_staged_write_needs_its_approval_and_no_turn,
         a_value_that_gets_past_the_crd_holds_reboots_and_nothing_else,
         removing_the_rollout_lets_all_go,
@@ -135,9 +137,7 @@ async fn a_degraded_pool_keeps_its_slot_and_can_be_rolled_back(mut world: World)
 async fn an_unrendered_write_counts_beside_a_pool_whose_resuming_is_not_seen_yet(mut world: World) {
     world.available_under(&["a", "b", "c"], json!({"maxRebootingPools": 2})).await;
     world.patch(POOL, "c", json!({"spec": {"paused": true}})).await;
-    world.put_file("99-other", "c", "/etc/other", "data:,").await;
-    world.render_pool("c").await;
-    world.report_pool("c", 0).await;
+    roll_for_another_reason(&world, "c").await;
     world.set_groups([custom("a"), plain("b"), plain("c")]).await;
     world.until_policy("a").await;
     let late = world.proxy.inject(|request| request.resource == POOL.plural, Fault::HoldEvents);
@@ -147,6 +147,44 @@ async fn an_unrendered_write_counts_beside_a_pool_whose_resuming_is_not_seen_yet
     world.until_policy("a").await;
     drop(late);
     world.settle_pool("c").await;
+    world.until_policy("a,b").await;
+}
+
+/// Removes `b`, whose MachineConfig then lacks an approval to go. Returns the approval that gives `a` the policy.
+async fn swap_b_for_a(world: &mut World) -> Value {
+    world.available_with(&["a", "b"], [plain("a"), custom("b")]).await;
+    world.set_rollout(json!({"maxRebootingPools": 1, "approval": "Manual"})).await;
+    world.set_groups([custom("a")]).await;
+    world.until_turns("a WaitingForApproval, b WaitingForApproval").await;
+    world.approval("a").await
+}
+
+async fn roll_for_another_reason(world: &World, pool: &str) {
+    world.put_file("99-other", pool, "/etc/other", "data:,").await;
+    world.render_pool(pool).await;
+    world.report_pool(pool, 0).await;
+}
+
+async fn a_removed_group_counts_while_its_machine_config_remains(mut world: World) {
+    let approval = swap_b_for_a(&mut world).await;
+    roll_for_another_reason(&world, "b").await;
+    world.until_policy("b").await;
+    world.approve(&approval).await;
+    world.until_says("a", "which reboots a: b is updating").await;
+    world.until_policy("b").await;
+    world.settle_pool("b").await;
+    world.until_policy("a,b").await;
+}
+
+async fn a_removed_group_counts_when_its_rolling_is_not_seen_yet(mut world: World) {
+    let approval = swap_b_for_a(&mut world).await;
+    let late = world.proxy.inject(|request| request.resource != OPERATOR.plural, Fault::HoldEvents);
+    roll_for_another_reason(&world, "b").await;
+    world.approve(&approval).await;
+    world.until_says("a", "a waits for its turn").await;
+    drop(late);
+    world.until_policy("b").await;
+    world.settle_pool("b").await;
     world.until_policy("a,b").await;
 }
 

@@ -38,6 +38,16 @@ pub(super) async fn about_to_move(pools: &[MachineConfigPool], cx: &Reader) -> R
     Ok(names)
 }
 
+/// Whether a pool has, is getting or is losing a MachineConfig of ours.
+pub(super) async fn has_policy(pool: &MachineConfigPool, cx: &Reader) -> Result<bool, Error> {
+    let selected = match config_selector(pool) {
+        Some(selector) => cx.keys::<MachineConfig>(None, &selector).await?,
+        None => Vec::new(),
+    };
+    Ok(!pools::listed_policies(pool).is_empty()
+        || selected.iter().any(|it| it.name().starts_with(POLICY_CONFIG_PREFIX)))
+}
+
 fn has_work(MachineConfigPool { metadata, status, .. }: &MachineConfigPool) -> bool {
     status.machine_count > 0
         && (status.observed_generation != metadata.generation || status.updated_machine_count < status.machine_count)
@@ -119,9 +129,15 @@ pub(crate) async fn report_group(own: &[&str], cx: &Context) -> Result<(), Error
     report(turns, cx).await
 }
 
-/// Reports the pools that are losing the MachineConfig of a removed group.
+/// Reports the pools that still have, or are losing, the MachineConfig of a removed group.
 pub(crate) async fn report_removed(kept: &BTreeSet<String>, cx: &Context) -> Result<(), Error> {
     let mut turns = Turns::new();
+    for key in cx.strays::<MachineConfig>(None, kept.iter().map(|pool| machine_config::name(pool))).await? {
+        let Some(config) = cx.get::<MachineConfig>(&key).await? else { continue };
+        let owner = key.name().strip_prefix(POLICY_CONFIG_PREFIX).unwrap_or(key.name());
+        let selecting = pools::selecting(config.labels(), cx).await?;
+        turns.entry(owner.to_owned()).or_default().extend(selecting.iter().map(ResourceExt::name_any));
+    }
     for pool in pools::with_policy_beyond(kept, cx).await? {
         for owner in pools::listed_policies(&pool).into_iter().filter(|owner| !kept.contains(*owner)) {
             let config = cx.get::<MachineConfig>(&machine_config::name(owner)).await?;

@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 
 use super::{
     FOR_APPROVAL, FOR_TURN, FOR_WINDOW, REBOOTS,
-    busy::about_to_move,
+    busy::{about_to_move, has_policy},
     rules::{Gate, Reboots},
 };
 use crate::{
@@ -130,7 +130,12 @@ impl Permission<'_> {
             let groups = cx.get::<NUMAResourcesOperator>(cx.root()).await?.unwrap_or_default().spec.node_groups;
             let resolved = resolve(Platform::OpenShift, &groups, cx).await?;
             let managed: BTreeSet<_> = resolved.iter().flatten().flat_map(|pools| pools.iter()).collect();
-            busy.retain(|pool| managed.contains(pool) && !expected.contains(pool));
+            busy.retain(|pool| !expected.contains(pool));
+            for (name, pool) in pools.iter().map(|pool| (pool.name_any(), pool)) {
+                if busy.contains(&name) && !managed.contains(&name) && !has_policy(pool, cx).await? {
+                    busy.remove(&name);
+                }
+            }
             if !busy.is_empty() && busy.len() + expected.len() > limit {
                 follow(busy.iter().collect(), cx).await?;
                 let (pool, busy) = (self.pool, some(&Vec::from_iter(busy), ", "));
