@@ -23,6 +23,7 @@ use crate::{
 };
 
 /// Whether a pool's own spec and status show that its nodes are to move.
+#[cfg(feature = "cli")]
 pub(crate) fn is_behind(pool: &MachineConfigPool) -> bool {
     !pool.spec.paused && has_work(pool)
 }
