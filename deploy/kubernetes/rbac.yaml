@@ -62,7 +62,7 @@ rules:
 # The rest is held only in order to grant it to the exporters.
 - apiGroups: [topology.node.k8s.io]
   resources: [noderesourcetopologies]
-  verbs: [get, list, create, update]
+  verbs: [get, list, create, update, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -20,7 +20,7 @@ pub(crate) fn exporter_role(role: &mut Role) {
 pub(crate) fn exporter_cluster_role(role: &mut ClusterRole) {
     role.aggregation_rule = None;
     role.rules = Some(vec![
-        rule("topology.node.k8s.io", &["noderesourcetopologies"], &["create", "update", "get", "list"]),
+        rule("topology.node.k8s.io", &["noderesourcetopologies"], &["create", "update", "get", "list", "patch"]),
         rule("", &["nodes"], &["watch", "list"]),
     ]);
 }

@@ -135,7 +135,11 @@ fn essence(kind: Kind, object: &Value) -> Value {
         // The one annotation is the server's count of template changes.
         "DaemonSet" => remove(&mut object, "/metadata", &["annotations"]),
         "Service" => remove(&mut object, "/spec", &["clusterIP", "clusterIPs"]),
-        "Role" | "ClusterRole" => object["rules"] = json!(grants(&object["rules"])),
+        "Role" | "ClusterRole" => {
+            let mut grants = grants(&object["rules"]);
+            grants.remove(r#""patch" "topology.node.k8s.io" "noderesourcetopologies" null"#);
+            object["rules"] = json!(grants);
+        }
         // Only OpenShift's own CRD fills in this default.
         "SecurityContextConstraints" if object["userNamespaceLevel"] == "AllowHostLevel" => {
             remove(&mut object, "", &["userNamespaceLevel"]);
