@@ -71,6 +71,7 @@ impl Operands {
             version: self.platform_version.clone(),
             has_image_flag: image.is_some(),
             exporter_image: image.unwrap_or(defaults.exporter_image),
+            image_pull_secrets: self.image_pull_secrets.iter().filter(|name| !name.is_empty()).cloned().collect(),
             allow_image_spec: is_off("EXPORTER_IMAGE_RESTRICTION"),
             pool_label: self.pool_label.clone().unwrap_or(defaults.pool_label),
             kubelet_config_file: self.kubelet_config_file.clone().unwrap_or(defaults.kubelet_config_file),

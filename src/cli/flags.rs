@@ -108,6 +108,9 @@ go_flags! {
         /// The exporter's image [default: the one that the exporters run already, else upstream's]
         #[arg(long, default_value = "", hide_default_value = true, value_name = "IMAGE")]
         pub(super) image_exporter: String,
+        /// The Secrets with which the exporters' and the scheduler's images are pulled, separated by commas
+        #[arg(long, value_name = "NAMES", value_delimiter = ',', value_parser = secret_name)]
+        pub(super) image_pull_secrets: Vec<String>,
         /// On plain Kubernetes, the node label whose value a group's poolName is [default: node-pool]
         #[arg(long, value_name = "LABEL", value_parser = label_key)]
         pub(super) pool_label: Option<String>,
@@ -144,6 +147,16 @@ fn go_bool(text: &str) -> Result<bool, &'static str> {
 
 fn label_key(text: &str) -> Result<String, &'static str> {
     if selector::is_label_key(text) { Ok(text.to_owned()) } else { Err("not a label key such as example.com/pool") }
+}
+
+/// A template with nothing to fill in gives an empty one.
+fn secret_name(text: &str) -> Result<String, &'static str> {
+    let name = text.trim();
+    if name.is_empty() || selector::is_object_name(name) {
+        Ok(name.to_owned())
+    } else {
+        Err("not the name of a Secret")
+    }
 }
 
 fn node_path(text: &str) -> Result<String, &'static str> {
@@ -235,6 +248,7 @@ mod tests {
         assert_eq!(flags.handle_lifecycle_event.as_deref(), Some("postStart"));
         assert_eq!(flags.operands.platform, Some(Platform::OpenShift));
         assert_eq!(parse("-platform= --platform-version=").unwrap().operands.platform, None);
+        assert_eq!(parse("--image-pull-secrets a,b").unwrap().operands.image_pull_secrets, ["a", "b"]);
         assert_eq!(parse("-v 2 -v 6").unwrap().verbosity, 6);
         assert_eq!(parse("-logtostderr -webhook-port 9443").unwrap().ignored.0, ["logtostderr", "webhook-port"]);
     }
@@ -246,6 +260,7 @@ mod tests {
             ("-handle-lifecycle-event poststart", "postStart, preStop"),
             ("--leader-elect=no", "true, false"),
             ("--platform-version=four", "such as 4.20"),
+            ("--image-pull-secrets=a,My_Secret", "not the name of a Secret"),
             ("--metrics-bind-address=8080", "such as :8080"),
             ("-leader-elect-retry-period 2", "such as 30s"),
             ("--leader-elect false", "false"),

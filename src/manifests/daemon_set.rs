@@ -22,7 +22,7 @@ use super::{
     entries::{container, set_entries, set_image},
     exporter_name,
     network::{METRICS_CERTIFICATE, METRICS_PORT},
-    one_label, put,
+    one_label, pull_secrets, put,
     security::Policy,
     strings, unless_empty,
 };
@@ -48,6 +48,7 @@ const DEFAULT_PERIOD: GoDuration = GoDuration(Duration::from_secs(10));
 pub(crate) struct ExporterDefaults {
     pub(crate) platform: Platform,
     pub(crate) image: String,
+    pub(crate) pull_secrets: Vec<String>,
     pub(crate) kubelet_config_file: String,
     pub(crate) verbosity: u8,
     pub(crate) tls: TlsProfile,
@@ -122,6 +123,7 @@ impl Exporter {
 
         let pod = spec.template.spec.get_or_insert_default();
         self.place(pod, nodes);
+        pull_secrets::apply(&mut set.metadata, pod, &self.defaults.pull_secrets);
         pod.service_account_name = Some(EXPORTER_ACCOUNT.into());
         pod.priority_class_name = Some("system-node-critical".into());
         let gates =

@@ -13,6 +13,7 @@ pub(crate) mod left_out;
 pub(crate) mod machine_config;
 pub(crate) mod manifest;
 pub(crate) mod network;
+mod pull_secrets;
 pub(crate) mod running;
 pub(crate) mod scheduler;
 pub(crate) mod security;

@@ -87,6 +87,8 @@ pub struct Settings {
     pub exporter_image: String,
     /// The command line has set `exporter_image`, perhaps to the default.
     pub(crate) has_image_flag: bool,
+    /// The Secrets in `namespace` with which the exporters' and the scheduler's images are pulled. Default: none.
+    pub image_pull_secrets: Vec<String>,
     /// Whether a NUMAResourcesOperator may name an exporter image in `spec.imageSpec`. Default: no.
     pub allow_image_spec: bool,
     /// On plain Kubernetes, the node label whose value a group's `poolName` is. Default: `node-pool`.
@@ -112,6 +114,7 @@ impl Settings {
             version: None,
             exporter_image: platform.upstream_exporter_image().into(),
             has_image_flag: false,
+            image_pull_secrets: Vec::new(),
             allow_image_spec: false,
             pool_label: "node-pool".into(),
             kubelet_config_file: USUAL_KUBELET_CONFIG.into(),

@@ -108,6 +108,11 @@ fn fill_in(given: Operands, installed: Operands) -> Operands {
         platform: given.platform.or(installed.platform),
         platform_version: given.platform_version.or(installed.platform_version),
         image_exporter: if given.image_exporter.is_empty() { installed.image_exporter } else { given.image_exporter },
+        image_pull_secrets: if given.image_pull_secrets.is_empty() {
+            installed.image_pull_secrets
+        } else {
+            given.image_pull_secrets
+        },
         pool_label: given.pool_label.or(installed.pool_label),
         kubelet_config_file: given.kubelet_config_file.or(installed.kubelet_config_file),
         enable_scheduler: given.enable_scheduler && installed.enable_scheduler,

@@ -47,6 +47,7 @@ pub(super) async fn run(flags: &Flags) -> Outcome {
         let defaults = ExporterDefaults {
             platform,
             image: image.clone(),
+            pull_secrets: settings.image_pull_secrets.clone(),
             kubelet_config_file: settings.kubelet_config_file.clone(),
             verbosity: LogLevel::default().verbosity(),
             tls: TlsProfile::default(),

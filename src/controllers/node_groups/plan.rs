@@ -83,6 +83,7 @@ pub(super) async fn plan(cluster: &Cluster, root: &NUMAResourcesOperator, cx: &R
         defaults: Arc::new(ExporterDefaults {
             platform: settings.platform,
             image: images.in_use.image.clone(),
+            pull_secrets: settings.image_pull_secrets.clone(),
             kubelet_config_file: settings.kubelet_config_file.clone(),
             verbosity: spec.log_level.verbosity(),
             tls: tls.unwrap_or_default(),

@@ -19,12 +19,12 @@ use super::{
     names::{CONTROL_PLANE, MASTER, NAME, POD_LABEL},
 };
 use crate::{
-    Platform,
+    Settings,
     api::scheduler::{ResyncDebug, SchedulerSpec},
     go_compat::hash,
     manifests::{
         entries::{container, set_entries, set_image},
-        one_label, put, strings,
+        one_label, pull_secrets, put, strings,
     },
     platform::tls::TlsProfile,
 };
@@ -60,7 +60,7 @@ impl Pods {
         Self { image: spec.image_spec.clone(), verbosity: spec.log_level.verbosity(), debug, quality, tls }
     }
 
-    pub(crate) fn apply(&self, deployment: &mut Deployment, platform: Platform, replicas: i32, config_hash: &str) {
+    pub(crate) fn apply(&self, deployment: &mut Deployment, settings: &Settings, replicas: i32, config_hash: &str) {
         let stops_first = replicas <= 1 || may_run_unelected(deployment);
         put(&mut deployment.metadata.labels, POD_LABEL.0, POD_LABEL.1);
         let spec = deployment.spec.get_or_insert_default();
@@ -76,7 +76,7 @@ impl Pods {
         let security = pod.security_context.get_or_insert_default();
         security.run_as_non_root = Some(true);
         security.seccomp_profile = Some(SeccompProfile { type_: "RuntimeDefault".into(), localhost_profile: None });
-        if platform.has_openshift_apis() {
+        if settings.platform.has_openshift_apis() {
             let partition = r#"{"effect": "PreferredDuringScheduling"}"#;
             put(&mut metadata.annotations, "target.workload.openshift.io/management", partition);
         } else {
@@ -86,6 +86,7 @@ impl Pods {
         pod.service_account_name = Some(NAME.into());
         pod.priority_class_name = Some("system-node-critical".into());
         place(pod);
+        pull_secrets::apply(&mut deployment.metadata, pod, &settings.image_pull_secrets);
         set_entries(&mut pod.volumes, volumes(), &[], |volume| &volume.name);
         self.configure(container(&mut pod.containers, 0, NAME));
     }

@@ -45,6 +45,6 @@ pub(crate) fn all<'a>(
         // What is allowed comes before what is denied, and both before the pods, so that none is ever cut off or open.
         policy("scheduler-egress-to-api-server", Traffic::ToApiServer(platform, ports)).into(),
         policy("scheduler-default-deny-all", Traffic::DenyAll).into(),
-        Manifest::new((namespace, NAME), move |it| pods.apply(it, platform, replicas, &config_hash)).into(),
+        Manifest::new((namespace, NAME), move |it| pods.apply(it, settings, replicas, &config_hash)).into(),
     ]
 }

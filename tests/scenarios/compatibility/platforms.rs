@@ -27,6 +27,7 @@ pub(super) fn all() -> Vec<Scenario> {
         kubernetes_takes_any_label_value_as_a_pool_name,
         network_policies_follow_the_api_servers_port,
         a_new_tls_profile_reaches_all_pods_without_a_restart,
+        pull_secrets_reach_all_pods_and_leave_those_of_others,
     ]
 }
 
@@ -269,4 +270,28 @@ async fn network_policies_follow_the_api_servers_port(mut world: World) {
     converge_scheduler(&world).await;
     world.quiet().await;
     assert_eq!(world.writes(NETWORK_POLICY), [""; 0]);
+}
+
+async fn pull_secrets_reach_all_pods_and_leave_those_of_others(mut world: World) {
+    add_nodes(&world, "cp", 1, json!({CONTROL_PLANE: ""})).await;
+    set_scheduler(&world, json!({})).await;
+    world.available_with(&["a"], [plain("a")]).await;
+    let secrets = async |world: &World| {
+        let field = "/spec/imagePullSecrets";
+        [world.template("a", field).await, scheduler_template(world, field).await]
+    };
+    assert_eq!(secrets(&world).await, [Value::Null, Value::Null]);
+    let theirs = json!({"spec": {"template": {"spec": {"imagePullSecrets": [{"name": "theirs"}]}}}});
+    world.patch(DAEMON_SET, &exporter("a"), theirs.clone()).await;
+    world.patch(DEPLOYMENT, SECONDARY, theirs).await;
+
+    for (given, wanted) in
+        [(&["x", "y", "x"][..], &["x", "y", "theirs"][..]), (&["y"], &["y", "theirs"]), (&[], &["theirs"])]
+    {
+        world.stop().await;
+        world.settings.image_pull_secrets = given.iter().map(ToString::to_string).collect();
+        world.start();
+        let wanted: Value = wanted.iter().map(|name| json!({"name": name})).collect();
+        world.until(async || secrets(&world).await, [wanted.clone(), wanted]).await;
+    }
 }
