@@ -11,7 +11,8 @@ use std::{
 use super::process::tail;
 use crate::Error;
 
-const VERSION: &str = "1.34.3";
+const DEFAULT_VERSION: &str = "1.34.3";
+const VERSION_VARIABLE: &str = "COPPICE_TEST_KUBERNETES";
 
 pub(super) struct Binaries {
     pub(super) etcd: PathBuf,
@@ -26,14 +27,15 @@ impl Binaries {
     pub(super) fn obtain(with_controllers: bool) -> Result<Self, Error> {
         let path: Vec<_> = env::var_os("PATH").iter().flat_map(env::split_paths).collect();
         let preferred: Vec<_> = variable("KUBEBUILDER_ASSETS").into_iter().chain(path.iter().cloned()).collect();
-        if let Some(found) = Self::find(&preferred, with_controllers) {
-            return Ok(found);
-        }
+        let version = match (chosen_version()?, Self::find(&preferred, with_controllers)) {
+            (None, Some(found)) => return Ok(found),
+            (chosen, _) => chosen.unwrap_or(DEFAULT_VERSION.into()),
+        };
         let cache = variable("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")));
         let cache = cache.ok_or_else(|| unavailable("there is no home folder to keep the binaries in"))?;
-        let prefix = cache.join("coppice").join(format!("kubernetes-{VERSION}"));
+        let prefix = cache.join("coppice").join(format!("kubernetes-{version}"));
         if !marker(&prefix).exists() {
-            install(&prefix, &path)?;
+            install(&version, &prefix, &path)?;
         }
         Self::find(&[prefix.join("bin")], with_controllers)
             .ok_or_else(|| unavailable(format!("{} lacks a binary, and should be removed", prefix.display())))
@@ -47,6 +49,16 @@ impl Binaries {
             kubectl: which(folders, "kubectl"),
         })
     }
+}
+
+fn chosen_version() -> Result<Option<String>, Error> {
+    let Some(version) = variable(VERSION_VARIABLE).map(|value| value.display().to_string()) else { return Ok(None) };
+    let parts: Vec<_> = version.split('.').collect();
+    if matches!(parts.len(), 2 | 3) && parts.iter().all(|part| part.parse::<u8>().is_ok()) {
+        return Ok(Some(version));
+    }
+    let problem = io::Error::other(format!("{version:?} is not a version such as 1.29 or 1.29.4"));
+    Err(Error::io(format!("read {VERSION_VARIABLE}"))(problem))
 }
 
 fn variable(name: &str) -> Option<PathBuf> {
@@ -63,15 +75,15 @@ fn marker(prefix: &Path) -> PathBuf {
     prefix.join(".complete")
 }
 
-fn install(prefix: &Path, path: &[PathBuf]) -> Result<(), Error> {
+fn install(version: &str, prefix: &Path, path: &[PathBuf]) -> Result<(), Error> {
     let installer = ["micromamba", "mamba", "conda"].iter().find_map(|name| which(path, name));
     let installer = installer.ok_or_else(|| unavailable("neither the binaries nor an installer were found"))?;
-    run_installer(&installer, prefix).map_err(|error| {
+    run_installer(&installer, version, prefix).map_err(|error| {
         unavailable(format!("{} could not install them in {}: {error}", installer.display(), prefix.display()))
     })
 }
 
-fn run_installer(installer: &Path, prefix: &Path) -> io::Result<()> {
+fn run_installer(installer: &Path, version: &str, prefix: &Path) -> io::Result<()> {
     fs::create_dir_all(prefix.parent().unwrap_or(prefix))?;
     let lock = File::options().create(true).append(true).read(true).open(prefix.with_added_extension("lock"))?;
     match lock.try_lock() {
@@ -88,13 +100,13 @@ fn run_installer(installer: &Path, prefix: &Path) -> io::Result<()> {
     if prefix.exists() {
         fs::remove_dir_all(prefix)?;
     }
-    announce(&format!("installing Kubernetes {VERSION} and etcd from conda-forge in {}", prefix.display()));
+    announce(&format!("installing Kubernetes {version} and etcd from conda-forge in {}", prefix.display()));
     let log_path = prefix.with_added_extension("log");
     let log = File::create(&log_path)?;
     let status = Command::new(installer)
         .args(["create", "--yes", "--override-channels", "-c", "conda-forge", "--prefix"])
         .arg(prefix)
-        .args([&format!("kubernetes-server={VERSION}"), &format!("kubernetes-client={VERSION}"), "etcd"])
+        .args([&format!("kubernetes-server={version}"), &format!("kubernetes-client={version}"), "etcd"])
         // The installer shares the lock, so that it keeps others out even if it outlives this process.
         .stdin(lock.try_clone()?)
         .stdout(log.try_clone()?)

@@ -34,6 +34,8 @@ pub(crate) use server::Server;
 /// 1. The folder that `KUBEBUILDER_ASSETS` names, then `PATH`.
 /// 2. The cache: `coppice` under `$XDG_CACHE_HOME` or `~/.cache`.
 /// 3. conda-forge's Kubernetes 1.34.3 and etcd, installed into the cache with `micromamba`, `mamba` or `conda`.
+///
+/// `COPPICE_TEST_KUBERNETES=1.29` chooses another of conda-forge's versions, and skips the first step.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Launcher {
