@@ -750,8 +750,7 @@ spec:
         type: object
         x-kubernetes-validations:
         - message: "metadata.name must be 'numaresourcesoperator': a cluster has only one NUMAResourcesOperator"
-          optionalOldSelf: true
-          rule: oldSelf.hasValue() || self.metadata.name == 'numaresourcesoperator'
+          rule: has(self.status) || self.metadata.name == 'numaresourcesoperator'
     served: true
     storage: true
     subresources:

@@ -227,8 +227,7 @@ spec:
         type: object
         x-kubernetes-validations:
         - message: "metadata.name must be 'numaresourcesscheduler': a cluster has only one NUMAResourcesScheduler"
-          optionalOldSelf: true
-          rule: oldSelf.hasValue() || self.metadata.name == 'numaresourcesscheduler'
+          rule: has(self.status) || self.metadata.name == 'numaresourcesscheduler'
     served: true
     storage: true
     subresources:

@@ -21,7 +21,9 @@ use super::{
     status::OperatorStatus,
 };
 
-const NAME_RULE: &str = "oldSelf.hasValue() || self.metadata.name == ";
+/// Only a create is checked, so that an object made through `v1alpha1` can be given the status that says what is wrong.
+/// A create has no status, and any later write has at least the default one. Kubernetes 1.29 lacks `optionalOldSelf`.
+const NAME_RULE: &str = "has(self.status) || self.metadata.name == ";
 
 /// The NUMAResourcesOperator's CRD.
 pub(crate) fn operator() -> CustomResourceDefinition {
@@ -84,8 +86,6 @@ pub(super) fn singleton<K: Resource>(
     if let Some(schema) = v1.schema.as_mut().and_then(|schema| schema.open_api_v3_schema.as_mut()) {
         schema.x_kubernetes_validations = Some(vec![ValidationRule {
             rule: format!("{NAME_RULE}'{name}'"),
-            // Only a create is checked, so that one made through `v1alpha1` can be given the status that says what is wrong.
-            optional_old_self: Some(true),
             message: Some(format!("metadata.name must be '{name}': a cluster has only one {}", K::KIND)),
             ..Default::default()
         }]);
