@@ -1,5 +1,7 @@
 //! Why there is no connection.
 
+use std::{ffi::OsString, path::PathBuf};
+
 use kube::{
     client::RustlsTlsError,
     config::{InClusterError, KubeconfigError},
@@ -12,6 +14,13 @@ use super::proxy::InvalidProxy;
 pub(in crate::cli) enum ConnectError {
     #[error("cannot load the kubeconfig (set --kubeconfig or KUBECONFIG, or try `coppice demo`)")]
     Kubeconfig(#[from] KubeconfigError),
+    #[error("cannot load the kubeconfig {0:?}")]
+    File(PathBuf, #[source] Box<KubeconfigError>),
+    #[error(
+        "cannot load the kubeconfig (set --kubeconfig or KUBECONFIG, or try `coppice demo`): {0:?} is missing or has \
+         no context"
+    )]
+    NoKubeconfig(OsString),
     #[error("cannot read the kubeconfig's certificate authority")]
     Authority(#[source] rustls::pki_types::pem::Error),
     #[error("cannot load the pod's ServiceAccount")]

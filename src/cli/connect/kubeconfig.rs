@@ -1,4 +1,6 @@
-//! One context of a kubeconfig, as a client's configuration.
+//! Finds the kubeconfig, and makes a client's configuration of one of its contexts.
+
+use std::{env, io::ErrorKind};
 
 use kube::{
     Config,
@@ -10,6 +12,23 @@ use super::{error::ConnectError, proxy};
 
 /// A JWT with no header and the claims `{"exp":0}`.
 const EXPIRED_TOKEN: &str = "e30.eyJleHAiOjB9.";
+
+/// Merges the files that `KUBECONFIG` lists, or reads `~/.kube/config`. Unlike `Kubeconfig::read`, and like kubectl, it
+/// passes over a file that is missing and a current context that is empty.
+pub(super) fn find() -> Result<Kubeconfig, ConnectError> {
+    let listed = env::var_os("KUBECONFIG").filter(|list| !list.is_empty());
+    let list = listed.unwrap_or_else(|| env::home_dir().unwrap_or_default().join(".kube/config").into());
+    let mut merged = Kubeconfig::default();
+    for path in env::split_paths(&list) {
+        let mut file = match Kubeconfig::read_from(&path) {
+            Err(KubeconfigError::ReadConfig(error, _)) if error.kind() == ErrorKind::NotFound => continue,
+            file => file.map_err(|error| ConnectError::File(path, error.into()))?,
+        };
+        file.current_context.take_if(|name| name.is_empty());
+        merged = merged.merge(file)?;
+    }
+    if merged.contexts.is_empty() { Err(ConnectError::NoKubeconfig(list)) } else { Ok(merged) }
+}
 
 /// This is `Config::from_custom_kubeconfig` but for the proxy. That one reads the proxy's variables by other rules
 /// than kubectl, and fails on a `NO_PROXY` that ends in a comma.
@@ -24,6 +43,9 @@ pub(super) fn select(file: Kubeconfig, context: Option<&str>) -> Result<Config, 
 
     let server = cluster.server.as_deref().ok_or(KubeconfigError::MissingClusterUrl)?;
     let mut config = Config::new(server.parse().map_err(KubeconfigError::ParseClusterUrl)?);
+    if let Some(namespace) = context.namespace.filter(|name| !name.is_empty()) {
+        config.default_namespace = namespace;
+    }
     let loaded = ExecAuthCluster::try_from(&cluster)?;
     let authorities = |pem| CertificateDer::pem_slice_iter(pem).map(|der| Ok(der?.to_vec())).collect();
     let authorities = loaded.certificate_authority_data.as_deref().map(authorities);

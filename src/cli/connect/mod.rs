@@ -15,7 +15,7 @@ pub(super) use self::error::ConnectError;
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Connection {
-    /// The kubeconfig [default: $KUBECONFIG, else the pod's ServiceAccount, else ~/.kube/config]
+    /// The kubeconfig [default: $KUBECONFIG, else ~/.kube/config, else the pod's ServiceAccount]
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
     /// The kubeconfig's context [default: its current one]
@@ -25,14 +25,12 @@ pub(super) struct Connection {
 
 impl Connection {
     pub(super) async fn client(&self) -> Result<Client, ConnectError> {
-        let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
-        let context = self.context.as_deref();
-        let mut config = match &self.kubeconfig {
-            Some(path) => kubeconfig::select(Kubeconfig::read_from(path)?, context)?,
-            None if context.is_none() && !is_set("KUBECONFIG") && is_set("KUBERNETES_SERVICE_HOST") => {
-                Config::incluster()?
-            }
-            None => kubeconfig::select(Kubeconfig::read()?, context)?,
+        let context = self.context.as_deref().filter(|name| !name.is_empty());
+        let file = self.kubeconfig.as_ref().map_or_else(kubeconfig::find, |path| Ok(Kubeconfig::read_from(path)?));
+        let is_in_pod = std::env::var_os("KUBERNETES_SERVICE_HOST").is_some_and(|host| !host.is_empty());
+        let mut config = match file {
+            Err(ConnectError::NoKubeconfig(_)) if is_in_pod && context.is_none() => Config::incluster()?,
+            file => kubeconfig::select(file?, context)?,
         };
         // The runtime has its own backoff. A retry hidden in the client would hold a request slot and hide the cause.
         config.default_retry = false;

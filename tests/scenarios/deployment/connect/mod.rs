@@ -1,11 +1,12 @@
-//! Reaching the cluster through proxies, and with credentials that run out.
+//! Reaching the cluster by its kubeconfigs, through proxies, and with credentials that run out.
 
 mod credentials;
 mod gateway;
+mod kubeconfigs;
 mod proxies;
 
 use crate::harness::Scenario;
 
 pub(super) fn all() -> Vec<Scenario> {
-    [proxies::all(), credentials::all()].into_iter().flatten().collect()
+    [kubeconfigs::all(), proxies::all(), credentials::all()].into_iter().flatten().collect()
 }
