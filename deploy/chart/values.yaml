@@ -1,3 +1,6 @@
+# For a parent chart that depends on this one with `condition: coppice.enabled`.
+enabled: true
+
 # kubernetes, openshift or hypershift. It decides the permissions.
 platform: kubernetes
 
@@ -8,6 +11,8 @@ image:
   # If set, it is used in place of the tag.
   digest: ""
   pullPolicy: ""
+
+# For the operator, the exporters and the scheduler. A parent chart's global.imagePullSecrets are added.
 imagePullSecrets: []
 
 # On plain Kubernetes: the node label whose value a group's poolName is, and the kubelet's configuration on the nodes.
@@ -36,9 +41,8 @@ crds:
 monitoring:
   # A ServiceMonitor and alert rules, for a cluster with the Prometheus Operator's CRDs.
   enabled: false
-
-# On OpenShift 4.17 and later: refuses to delete the NUMAResourcesOperator or its CRD while that would reboot a pool.
-deletionGuard: false
+  # For both, such as those by which your Prometheus selects them.
+  labels: {}
 
 # Takes the Go operator's Deployment name, pod labels, container name and ServiceAccount. Remove that operator first.
 goOperatorNames: false

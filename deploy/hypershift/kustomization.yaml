@@ -1,4 +1,4 @@
-# Coppice for a hosted cluster of HyperShift.
+# Coppice for a hosted cluster of HyperShift. Apply ../crds first.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 labels:

@@ -1,4 +1,4 @@
-# Coppice for plain Kubernetes. The other bases add to this one.
+# Coppice for plain Kubernetes. The other bases add to this one. Apply ../crds first.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: numaresources
@@ -6,7 +6,6 @@ labels:
 - pairs:
     app.kubernetes.io/name: coppice
 resources:
-- ../crds
 - namespace.yaml
 - rbac.yaml
 - rbac-scheduler.yaml

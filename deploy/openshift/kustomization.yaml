@@ -1,4 +1,4 @@
-# Coppice for OpenShift.
+# Coppice for OpenShift. Apply ../crds first.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 labels:

@@ -1,5 +1,5 @@
-"""Builds a release: the image, the command, the chart, the OLM bundles, an install.yaml for each platform, and
-their checksums. It needs cargo, helm, kubectl and PyYAML, and no container engine."""
+"""Builds a release: the image, the command, the chart, the OLM bundles, the CRDs, an install.yaml for each
+platform, and their checksums. It needs cargo, helm, kubectl and PyYAML, and no container engine."""
 
 import argparse
 import hashlib
@@ -42,6 +42,7 @@ def write(options: argparse.Namespace, folder: Path) -> None:
     # The quick parts come first, so that a missing tool is found before the build.
     image = pinned = options.image
     manifests.package_chart(VERSION, image, folder)
+    (folder / "crds.yaml").write_text(manifests.crds())
     for platform in PLATFORMS:
         (folder / f"install-{platform}.yaml").write_text(manifests.install(DEPLOY / platform, image))
     if not options.no_image:

@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from .manifests import DEPLOY, Reference, install
+from .manifests import DEPLOY, Reference, crds, install
 from .tools import Failure
 
 Object = dict[str, Any]
@@ -34,7 +34,7 @@ def labels(platform: str) -> dict[str, str]:
 
 def files(platform: str, version: str, image: Reference, exporter: Reference | None) -> dict[str, bytes]:
     objects: dict[str, list[Object]] = defaultdict(list)
-    for found in yaml.load_all(install(DEPLOY / platform, image), yaml.CSafeLoader):
+    for found in yaml.load_all(f"{crds()}---\n{install(DEPLOY / platform, image)}", yaml.CSafeLoader):
         found["metadata"].pop("namespace", None)
         objects[found["kind"]].append(found)
     if unknown := objects.keys() - {*LEFT_OUT, *IN_THE_VERSION, *AS_THEY_ARE}:

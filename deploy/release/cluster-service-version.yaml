@@ -4,6 +4,8 @@ kind: ClusterServiceVersion
 metadata:
   annotations:
     capabilities: Seamless Upgrades
+    # Otherwise the console's uninstall offers to delete the resources too, which can reboot pools.
+    console.openshift.io/disable-operand-delete: "true"
     description: Puts a NUMA topology exporter on each group of nodes, and runs a scheduler that uses its data.
     features.operators.openshift.io/fips-compliant: "false"
     features.operators.openshift.io/proxy-aware: "false"

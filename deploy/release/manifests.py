@@ -34,6 +34,10 @@ class Reference:
         return f"{self.repository}@{self.digest}" if self.digest else f"{self.repository}:{self.tag}"
 
 
+def crds() -> str:
+    return run("kubectl", "kustomize", DEPLOY / "crds")
+
+
 def install(base: Path, image: Reference) -> str:
     """Everything that a base has, as one file."""
     version = {"digest": image.digest} if image.digest else {"newTag": image.tag}

@@ -9,8 +9,7 @@
 {{- $metadata := .object.metadata }}
 {{- $account := dict "name" (include "coppice.name" .) "namespace" .Release.Namespace }}
 {{- $_ := merge $metadata (dict "labels" (dict "app.kubernetes.io/name" "coppice")) }}
-{{- if not (has $kind (list "ClusterRole" "ClusterRoleBinding" "CustomResourceDefinition" "FlowSchema"
-  "ValidatingAdmissionPolicy" "ValidatingAdmissionPolicyBinding")) }}
+{{- if not (has $kind (list "ClusterRole" "ClusterRoleBinding" "CustomResourceDefinition" "FlowSchema")) }}
   {{- $_ := set $metadata "namespace" .Release.Namespace }}
 {{- end }}
 {{- range .object.subjects }}
@@ -22,8 +21,11 @@
 {{- else if eq $kind "FlowSchema" }}
   {{- $_ := set (first (first .object.spec.rules).subjects) "serviceAccount" $account }}
 {{- else if eq $kind "CustomResourceDefinition" }}
-  {{- /* Deleting a CRD deletes the resource and its MachineConfigs, which reboots their pools. */}}
-  {{- $_ := merge $metadata (dict "annotations" (dict "helm.sh/resource-policy" "keep")) }}
+  {{- /* Deleting a CRD deletes its resource, which can reboot pools. */}}
+  {{- $kept := (.Files.Get "source/crds/kustomization.yaml" | fromYaml).commonAnnotations }}
+  {{- $_ := merge $metadata (dict "annotations" (set $kept "helm.sh/resource-policy" "keep")) }}
+{{- else if has $kind (list "ServiceMonitor" "PrometheusRule") }}
+  {{- $_ := mergeOverwrite $metadata.labels (.Values.monitoring.labels | default dict) }}
 {{- else if and (eq $kind "Service") (ne .Values.platform "kubernetes") }}
   {{- $_ := set $metadata "annotations" (dict "service.beta.openshift.io/serving-cert-secret-name" "coppice-metrics-cert") }}
 {{- end }}

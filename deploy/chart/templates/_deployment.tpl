@@ -27,9 +27,16 @@
 {{- with $values.image.digest }}{{ $version = print "@" . }}{{ end }}
 {{- $_ := set $container "image" (print $values.image.repository $version) }}
 {{- with $values.image.pullPolicy }}{{ $_ := set $container "imagePullPolicy" . }}{{ end }}
-{{- with $values.imagePullSecrets }}{{ $_ := set $pod "imagePullSecrets" . }}{{ end }}
 
 {{- $args := $container.args }}
+{{- $secrets := list }}
+{{- range concat ($values.imagePullSecrets | default list) (($values.global).imagePullSecrets | default list) }}
+  {{- $secrets = append $secrets (kindIs "string" . | ternary (dict "name" .) .).name | uniq }}
+{{- end }}
+{{- range $secrets }}
+  {{- $_ := set $pod "imagePullSecrets" (append ($pod.imagePullSecrets | default list) (dict "name" .)) }}
+{{- end }}
+{{- with $secrets }}{{ $args = append $args (print "--image-pull-secrets=" (join "," .)) }}{{ end }}
 {{- if not $values.scheduler.enabled }}{{ $args = append $args "--enable-scheduler=false" }}{{ end }}
 {{- with $values.poolLabel }}{{ $args = append $args (print "--pool-label=" .) }}{{ end }}
 {{- with $values.kubeletConfigFile }}{{ $args = append $args (print "--kubelet-config-file=" .) }}{{ end }}

@@ -50,6 +50,15 @@ spec:
         summary: The {{ $labels.controller }} has been Progressing for six hours.
         description: >-
           Its Progressing condition says what it waits for, such as a paused pool.
+    - alert: CoppiceNodesNotCovered
+      expr: max by (namespace, controller) (coppice_root_conditions{condition="NodesCovered",status="False"}) > 0
+      for: 30m
+      labels: {severity: warning}
+      annotations:
+        summary: Some nodes of a node group have no exporter.
+        description: >-
+          The scheduler has no current topology for them. The usual cause is a taint that the group does not tolerate.
+          The NodesCovered condition names them, and so does coppice status --nodes.
     - alert: CoppiceManagedElsewhere
       expr: max by (namespace, controller) (coppice_roots_managed_elsewhere) > 0
       for: 5m

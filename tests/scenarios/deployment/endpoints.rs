@@ -7,14 +7,12 @@ use rustls::{
     pki_types::CertificateDer,
     version::{TLS12, TLS13},
 };
-use serde_json::{Value, json};
-use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    process::Command,
-};
+use serde_json::json;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio_rustls::TlsConnector;
 
 use super::{
+    alerts::{PROMTOOL, promtool, rules},
     process::{OPENSHIFT, Process, get, total},
     tools::{admin, deploy, kubeconfig_of, kubectl, run},
 };
@@ -25,8 +23,6 @@ use crate::{
     world::{NAMESPACE, ROOT, World},
 };
 
-const PROMTOOL: &str = "COPPICE_TEST_PROMTOOL";
-
 pub(super) fn all() -> Vec<Scenario> {
     let mut all = scenarios!(On::Real =>
         readiness_and_the_metrics_name_a_failing_watch,
@@ -36,7 +32,7 @@ pub(super) fn all() -> Vec<Scenario> {
         a_refused_image_spec_shows_in_the_series_that_the_alert_reads,
         long_headers_are_refused_on_both_ports,
     );
-    all.extend(needing(PROMTOOL, scenarios!(On::Real => promtool_accepts_the_metrics_and_the_alerts_fire)));
+    all.extend(needing(PROMTOOL, scenarios!(On::Real => promtool_accepts_the_metrics)));
     all
 }
 
@@ -188,11 +184,6 @@ async fn busy(world: &World) -> Process {
     process
 }
 
-fn rules() -> Value {
-    let text = std::fs::read_to_string(deploy().join("components/monitoring/rules.yaml")).unwrap();
-    serde_saphyr::from_str::<Value>(&text).unwrap()["spec"].take()
-}
-
 async fn metrics_and_logs_describe_each_pass(world: World) {
     let process = busy(&world).await;
     let metrics = process.metrics(&world).await;
@@ -240,14 +231,7 @@ async fn a_refused_image_spec_shows_in_the_series_that_the_alert_reads(world: Wo
     world.until(degraded, 0.0).await;
 }
 
-async fn promtool_accepts_the_metrics_and_the_alerts_fire(world: World) {
-    let promtool = || Command::new(std::env::var_os(PROMTOOL).unwrap());
+async fn promtool_accepts_the_metrics(world: World) {
     let metrics = busy(&world).await.metrics(&world).await;
     run(promtool().args(["check", "metrics"]), &metrics).await.ok();
-    let folder = tempfile::tempdir().unwrap();
-    std::fs::write(folder.path().join("rules.yaml"), rules().to_string()).unwrap();
-    std::fs::write(folder.path().join("alerts.yaml"), include_str!("alerts.yaml")).unwrap();
-    let checked = run(promtool().current_dir(&folder).args(["check", "rules", "rules.yaml"]), "").await.ok();
-    assert!(checked.contains("SUCCESS: 10 rules found"), "{checked}");
-    run(promtool().current_dir(&folder).args(["test", "rules", "alerts.yaml"]), "").await.ok();
 }

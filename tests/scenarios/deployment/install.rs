@@ -5,10 +5,10 @@ use serde_json::{Value, json};
 
 use super::{
     process::{Process, total},
-    tools::{coppice, deploy, kubeconfig_of, kubectl, run},
+    tools::{coppice, deploy, kubeconfig_of, kubectl, overlay, run, until_established},
 };
 use crate::{
-    harness::{On, Scenario, scenarios},
+    harness::{On, Scenario, needing, scenarios},
     kinds::{self, Kind, global, local},
     stage::{custom, exporter, machine_config, plain, with_period},
     world::{NAMESPACE, ROOT, World},
@@ -20,10 +20,12 @@ const SCHEDULER: Kind = global("nodetopology.openshift.io/v1", "NUMAResourcesSch
 const NAMESPACES: Kind = global("v1", "Namespace", "namespaces");
 const FLOW_SCHEMA: Kind = global("flowcontrol.apiserver.k8s.io/v1", "FlowSchema", "flowschemas");
 const LEASE: &str = "0e2a6bd3.openshift-kni.io";
+const VERSION: &str = "COPPICE_TEST_KUBERNETES";
 const REGENERATE: &str = "COPPICE_UPDATE_CRDS=1 cargo test --test scenarios the_deployed_crds";
 
 pub(super) fn all() -> Vec<Scenario> {
     let mut all = scenarios!(On::Memory => the_deployed_crds_are_those_of_the_types);
+    all.extend(needing(VERSION, scenarios!(On::Real => the_server_has_the_chosen_version)));
     all.extend(scenarios!(On::BareServer(&[]) =>
         each_base_permits_the_whole_life_cycle,
         the_examples_install_and_the_crds_refuse_a_malformed_duration,
@@ -43,6 +45,11 @@ async fn the_deployed_crds_are_those_of_the_types(_: World) {
     }
 }
 
+async fn the_server_has_the_chosen_version(world: World) {
+    let found = world.admin.apiserver_version().await.unwrap().git_version;
+    assert!(found.starts_with(&format!("v{}", std::env::var(VERSION).unwrap())), "{found}");
+}
+
 async fn each_base_permits_the_whole_life_cycle(world: World) {
     // Each platform has the CRDs of the one before, so one server does for all.
     for platform in [Platform::Kubernetes, Platform::HyperShift, Platform::OpenShift] {
@@ -59,7 +66,7 @@ async fn each_base_permits_the_whole_life_cycle(world: World) {
 }
 
 /// Adds what the operator tells the platform by, and two pools.
-async fn stage(world: &World, platform: Platform) {
+pub(super) async fn stage(world: &World, platform: Platform) {
     world.cluster.install_crds(simulated::platform_crds(platform)).await.unwrap();
     let roles = json!({"node-role.kubernetes.io/control-plane": "", "node-role.kubernetes.io/worker": ""});
     world.put(kinds::NODE, "node", json!({"metadata": {"labels": roles}})).await;
@@ -85,14 +92,16 @@ async fn stage(world: &World, platform: Platform) {
     }
 }
 
-async fn apply(world: &World, folder: &str) {
-    let applied = kubectl(world, &format!("apply -k {folder}"), "").await;
-    assert_eq!((applied.code, applied.stderr.as_str()), (0, ""), "{folder}");
-    kubectl(world, "wait --for=condition=Established --timeout=120s crd --all", "").await.ok();
+pub(super) async fn apply(world: &World, folder: &str) {
+    for folder in ["crds", folder] {
+        let applied = kubectl(world, &format!("apply -k {folder}"), "").await;
+        assert_eq!((applied.code, applied.stderr.as_str()), (0, ""), "{folder}");
+    }
+    until_established(world).await;
 }
 
 /// The operator as its Deployment would start it.
-async fn start(world: &World) -> Process {
+pub(super) async fn start(world: &World) -> Process {
     let pod = world.field(DEPLOYMENT, "coppice", "/spec/template/spec").await;
     let arguments: Vec<String> = serde_json::from_value(pod["containers"][0]["args"].clone()).unwrap();
     let kubeconfig = kubeconfig_of(world, pod["serviceAccountName"].as_str().unwrap()).await;
@@ -255,6 +264,16 @@ async fn the_examples_install_and_the_crds_refuse_a_malformed_duration(world: Wo
         assert!(refusal.contains(r#"Period: Invalid value: "10 seconds""#), "{refusal}");
     }
 
+    for (kind, spec) in [(kinds::OPERATOR, json!({})), (SCHEDULER, json!({"imageSpec": "image"}))] {
+        let mut object = json!({"apiVersion": kind.api_version, "kind": kind.name, "spec": spec});
+        // As from a backup.
+        (object["metadata"], object["status"]) = (json!({"name": "second"}), json!({"observedGeneration": 1}));
+        for command in ["create -f -", "apply --server-side -f -"] {
+            let refusal = kubectl(&world, command, &object.to_string()).await.stderr;
+            assert!(refusal.contains("a cluster has only one"), "{command}: {refusal}");
+        }
+    }
+
     kubectl(&world, "label namespace default pod-security.kubernetes.io/enforce=restricted", "").await.ok();
     let spec = world.field(DEPLOYMENT, "coppice", "/spec/template/spec").await;
     let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "restricted"}, "spec": spec});
@@ -272,6 +291,14 @@ async fn the_examples_install_and_the_crds_refuse_a_malformed_duration(world: Wo
     for example in ["kind", "eks", "openshift"] {
         apply(&world, &format!("examples/{example}")).await;
         kubectl(&world, &format!("apply -f examples/{example}/node-groups.yaml"), "").await.ok();
+    }
+    for component in std::fs::read_dir(deploy().join("components")).unwrap() {
+        let component = format!("deploy/components/{}", component.unwrap().file_name().display());
+        // This one is a part of the bases.
+        if !component.ends_with("openshift-apis") {
+            let folder = overlay(json!({"resources": ["deploy/openshift"], "components": [component]}));
+            kubectl(&world, &format!("apply --dry-run=server -k {}", folder.path().display()), "").await.ok();
+        }
     }
     // An overlay's namespace reaches every binding.
     for binding in ["coppice", "coppice-scheduler", "coppice-openshift", "coppice-machines"] {

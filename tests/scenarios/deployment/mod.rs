@@ -1,5 +1,6 @@
 //! The binary and `deploy/`, used as an admin uses them.
 
+mod alerts;
 mod connect;
 mod endpoints;
 mod failover;
@@ -11,11 +12,13 @@ mod process;
 mod released;
 mod tools;
 mod turns;
+mod uninstall;
 
 use crate::harness::Scenario;
 
 pub(crate) fn all() -> Vec<Scenario> {
     [
+        alerts::all(),
         connect::all(),
         failover::all(),
         gather::all(),
@@ -25,6 +28,7 @@ pub(crate) fn all() -> Vec<Scenario> {
         plan::all(),
         released::all(),
         turns::all(),
+        uninstall::all(),
     ]
     .into_iter()
     .flatten()

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::process::Command;
 
-use super::tools::{Finished, admin, coppice, deploy, kubeconfig_of, kubectl, run};
+use super::tools::{Finished, HELM, coppice, deploy, helm, kubeconfig_of, kubectl, overlay, run, until_established};
 use crate::{
     deployment::process::Process,
     harness::{On, Scenario, needing, scenarios},
@@ -20,7 +20,6 @@ use crate::{
     world::{NAMESPACE, ROOT, World},
 };
 
-const HELM: &str = "COPPICE_TEST_HELM";
 /// The path of `operators.coreos.com_clusterserviceversions.yaml`, from operator-framework/api.
 const OLM_CRD: &str = "COPPICE_TEST_OLM_CRD";
 const IMAGE: &str = "registry.example.com:5000/team/coppice:1.2";
@@ -29,6 +28,7 @@ const GO_NAME: &str = "numaresources-controller-manager";
 pub(super) fn all() -> Vec<Scenario> {
     let mut all = scenarios!(On::Real =>
         the_chart_gives_what_the_bases_and_components_give,
+        the_chart_is_a_dependency_of_another,
         a_releases_packages_agree_with_the_bases,
     );
     all.extend(scenarios!(On::BareServer(&[]) => the_chart_installs_upgrades_and_keeps_the_crds_when_uninstalled));
@@ -43,8 +43,8 @@ type Objects = BTreeMap<String, Value>;
 fn parse(text: &str) -> Objects {
     let documents = text.split("\n---\n").map(|document| serde_saphyr::from_str::<Value>(document).unwrap());
     let named = |mut object: Value| {
-        // Kustomize gives a namespace to some kinds that have none, and the API server ignores it.
-        if object["kind"].as_str().is_some_and(|kind| kind == "FlowSchema" || kind.starts_with("ValidatingAdmission")) {
+        // Kustomize gives it a namespace, which the API server ignores.
+        if object["kind"] == "FlowSchema" {
             object["metadata"].as_object_mut().unwrap().remove("namespace");
         }
         let [kind, name] = [&object["kind"], &object["metadata"]["name"]].map(|text| text.as_str().unwrap());
@@ -59,17 +59,6 @@ fn assert_same(found: &Objects, wanted: &Objects, case: &str) {
     for (name, object) in found {
         assert_eq!(object, &wanted[name], "{case}: {name}");
     }
-}
-
-async fn helm(world: &World, arguments: &str) -> Finished {
-    let mut command = Command::new(std::env::var_os(HELM).unwrap());
-    command.env_clear().env("KUBECONFIG", admin(world)).env("HOME", admin(world).with_file_name("home"));
-    run(command.current_dir(deploy()).args(arguments.split_whitespace()), "").await
-}
-
-/// kubectl fails, and does not wait, while a CRD has no conditions at all.
-async fn until_established(world: &World) {
-    world.until(async || kubectl(world, "wait --for=condition=Established crd --all", "").await.code, 0).await;
 }
 
 /// What a chart renders, less the mark that only Helm needs.
@@ -87,14 +76,11 @@ async fn render(world: &World, arguments: &str) -> Objects {
 
 /// What an overlay gives, less the namespace, which a chart does not own.
 async fn kustomize(world: &World, base: &str, components: &[&str], namespace: &str) -> Objects {
-    let folder = tempfile::tempdir().unwrap();
-    // Kustomize takes no absolute path.
-    std::os::unix::fs::symlink(deploy(), folder.path().join("deploy")).unwrap();
     let components: Vec<_> = components.iter().map(|name| format!("deploy/components/{name}")).collect();
     let labels = json!([{"pairs": {"app.kubernetes.io/name": "coppice"}}]);
-    let mut overlay = json!({"namespace": namespace, "resources": [format!("deploy/{base}")], "labels": labels});
-    overlay["components"] = components.into();
-    std::fs::write(folder.path().join("kustomization.yaml"), overlay.to_string()).unwrap();
+    let resources = ["deploy/crds".into(), format!("deploy/{base}")];
+    let folder =
+        overlay(json!({"namespace": namespace, "resources": resources, "components": components, "labels": labels}));
     let mut objects = parse(&kubectl(world, &format!("kustomize {}", folder.path().display()), "").await.ok());
     objects.remove(&format!("Namespace {namespace}")).unwrap();
     objects
@@ -102,8 +88,8 @@ async fn kustomize(world: &World, base: &str, components: &[&str], namespace: &s
 
 async fn the_chart_gives_what_the_bases_and_components_give(world: World) {
     helm(&world, "lint --strict chart").await.ok();
-    let all = ["no-scheduler", "monitoring", "go-operator-names", "deletion-guard"];
-    let values = "scheduler.enabled=false,monitoring.enabled=true,goOperatorNames=true,deletionGuard=true";
+    let all = ["no-scheduler", "monitoring", "go-operator-names"];
+    let values = "scheduler.enabled=false,monitoring.enabled=true,goOperatorNames=true";
     for (base, components, values) in [
         ("kubernetes", &[][..], "platform=kubernetes"),
         ("openshift", &[], "platform=openshift"),
@@ -123,12 +109,44 @@ async fn the_chart_gives_what_the_bases_and_components_give(world: World) {
         ("--set platform=openshfit", "'kubernetes', 'openshift', 'hypershift'"),
         ("--set scheduler.enable=false", "'enable' not allowed"),
         ("--set image.repository=example.com/coppice:1", "/image/repository"),
-        ("--set deletionGuard=true", "needs platform openshift"),
+        ("--set deletionGuard=true", "/deletionGuard"),
+        ("--set enabled=false", "condition: coppice.enabled"),
+        ("--set imagePullSecrets[0].name=a\\,b", "/imagePullSecrets/0"),
         ("--api-versions config.openshift.io/v1/ClusterVersion", "this cluster is OpenShift"),
     ] {
         let refusal = helm(&world, &format!("template coppice chart {arguments}")).await;
         assert!(refusal.code == 1 && refusal.stderr.contains(complaint), "{refusal:?}");
     }
+}
+
+async fn the_chart_is_a_dependency_of_another(world: World) {
+    let parent = tempfile::tempdir().unwrap();
+    let repository = format!("file://{}", deploy().join("chart").display());
+    let dependency =
+        json!({"name": "coppice", "version": "*", "repository": repository, "condition": "coppice.enabled"});
+    let chart = json!({"apiVersion": "v2", "name": "site", "version": "9.0.0", "dependencies": [dependency]});
+    let values = json!({
+        "global": {"imagePullSecrets": ["shared", {"name": "own"}], "anything": 1},
+        "coppice": {
+            "enabled": true,
+            "imagePullSecrets": [{"name": "own"}],
+            "monitoring": {"enabled": true, "labels": {"release": "prometheus"}},
+        },
+    });
+    for (name, content) in [("Chart.yaml", chart), ("values.yaml", values)] {
+        std::fs::write(parent.path().join(name), content.to_string()).unwrap();
+    }
+    let parent = parent.path().display();
+    helm(&world, &format!("dependency update {parent}")).await.ok();
+    assert_eq!(helm(&world, &format!("template {parent} --set coppice.enabled=false")).await.ok().trim(), "");
+
+    let objects = render(&world, &parent.to_string()).await;
+    let pod = &objects["Deployment coppice"]["spec"]["template"]["spec"];
+    assert_eq!(pod["imagePullSecrets"], json!([{"name": "own"}, {"name": "shared"}]));
+    assert_eq!(pod["containers"][0]["args"], json!(["--log-format=text", "--image-pull-secrets=own,shared"]));
+    assert_eq!(pod["containers"][0]["image"], concat!("localhost/coppice:", env!("CARGO_PKG_VERSION")));
+    let labelled = objects.iter().filter(|(_, object)| object["metadata"]["labels"]["release"] == "prometheus");
+    assert_eq!(Vec::from_iter(labelled.map(|(name, _)| name)), ["PrometheusRule coppice", "ServiceMonitor coppice"]);
 }
 
 async fn the_chart_installs_upgrades_and_keeps_the_crds_when_uninstalled(world: World) {
@@ -173,7 +191,7 @@ async fn release(world: &World, output: &Path, arguments: &[&str]) -> Finished {
     run(command.args(["-B", "-m", "deploy.release", "--output"]).arg(output).args(arguments), "").await
 }
 
-async fn packages(world: &World) -> TempDir {
+pub(super) async fn packages(world: &World) -> TempDir {
     let folder = tempfile::tempdir().unwrap();
     release(world, folder.path(), &["--no-image", "--image", IMAGE]).await.ok();
     folder
@@ -197,7 +215,9 @@ async fn a_releases_packages_agree_with_the_bases(world: World) {
         assert_eq!(container["image"], concat!("localhost/coppice:", env!("CARGO_PKG_VERSION")));
         container["image"] = IMAGE.into();
 
-        let mut file = parse(&std::fs::read_to_string(dist.path().join(format!("install-{platform}.yaml"))).unwrap());
+        let read = |name: &str| parse(&std::fs::read_to_string(dist.path().join(name)).unwrap());
+        let mut file = read(&format!("install-{platform}.yaml"));
+        file.extend(read("crds.yaml"));
         file.remove(&format!("Namespace {NAMESPACE}")).unwrap();
         assert_same(&file, &base, platform);
         let arguments = format!("{} -n {NAMESPACE} --set platform={platform}", chart.display());
@@ -214,7 +234,11 @@ async fn a_releases_packages_agree_with_the_bases(world: World) {
 
 async fn the_bundle_has_what_the_base_has(mut bundle: Objects, mut base: Objects, platform: &str) {
     let name = bundle.keys().find(|name| name.starts_with("ClusterServiceVersion ")).unwrap().clone();
-    let spec = &bundle.remove(&name).unwrap()["spec"];
+    let version = bundle.remove(&name).unwrap();
+    assert_eq!(version["metadata"]["annotations"]["console.openshift.io/disable-operand-delete"], "true");
+    let spec = &version["spec"];
+    // OLM would otherwise delete the resources with the ClusterServiceVersion.
+    assert!(spec["cleanup"].is_null());
     let install = &spec["install"]["spec"];
     assert_eq!(install["deployments"][0]["spec"], base["Deployment coppice"]["spec"]);
     let sorted = |rules: Vec<&Value>| std::collections::BTreeSet::from_iter(rules.into_iter().map(Value::to_string));

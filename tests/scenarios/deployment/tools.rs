@@ -6,9 +6,13 @@ use std::{
 };
 
 use serde_json::Value;
+use tempfile::TempDir;
 use tokio::{io::AsyncWriteExt, process::Command};
 
 use crate::world::{NAMESPACE, World};
+
+/// The variable that names `helm`.
+pub(super) const HELM: &str = "COPPICE_TEST_HELM";
 
 #[derive(Debug)]
 pub(super) struct Finished {
@@ -55,6 +59,26 @@ pub(super) async fn kubectl(world: &World, arguments: &str, input: &str) -> Fini
     let mut command = Command::new(world.cluster.kubectl().expect("no kubectl beside kube-apiserver or on PATH"));
     command.env_clear().env("KUBECONFIG", admin(world)).env("HOME", admin(world).with_file_name("home"));
     run(command.current_dir(deploy()).args(arguments.split_whitespace()), input).await
+}
+
+/// Runs Helm as the admin, in `deploy/`.
+pub(super) async fn helm(world: &World, arguments: &str) -> Finished {
+    let mut command = Command::new(std::env::var_os(HELM).unwrap());
+    command.env_clear().env("KUBECONFIG", admin(world)).env("HOME", admin(world).with_file_name("home"));
+    run(command.current_dir(deploy()).args(arguments.split_whitespace()), "").await
+}
+
+/// kubectl fails, and does not wait, while a CRD has no conditions at all.
+pub(super) async fn until_established(world: &World) {
+    world.until(async || kubectl(world, "wait --for=condition=Established crd --all", "").await.code, 0).await;
+}
+
+/// A folder with this kustomization, which reaches ours as `deploy/`, since kustomize takes no absolute path.
+pub(super) fn overlay(kustomization: Value) -> TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    std::os::unix::fs::symlink(deploy(), folder.path().join("deploy")).unwrap();
+    std::fs::write(folder.path().join("kustomization.yaml"), kustomization.to_string()).unwrap();
+    folder
 }
 
 /// A kubeconfig with a token of a ServiceAccount in the operator's namespace.

@@ -1,16 +1,16 @@
 //! `spec.rollout` with real processes and the installed CRD, and the commands that go with it.
 
-use coppice_operator::{Platform, simulated};
+use coppice_operator::simulated;
 use serde_json::{Value, json};
 
 use super::{
     process::{OPENSHIFT, Process, total},
     released::install_released_crds,
-    tools::{Finished, admin, coppice, deploy, kubeconfig_of, kubectl, run},
+    tools::{Finished, admin, coppice, kubeconfig_of, kubectl, run, until_established},
 };
 use crate::{
     harness::{On, Scenario, scenarios},
-    kinds::{CRD, OPERATOR},
+    kinds::OPERATOR,
     rollout::simulation::{reboots, simulate},
     stage::{custom, plain, with_period},
     world::{ROOT, World},
@@ -24,7 +24,6 @@ pub(super) fn all() -> Vec<Scenario> {
     ];
     all.extend(scenarios![On::BareServer(&[]) =>
         an_older_crd_holds_reboots_and_is_named,
-        the_guard_refuses_a_deletion_that_reboots,
     ]);
     all
 }
@@ -143,8 +142,9 @@ async fn the_crd_refuses_a_bad_value(world: World) {
 }
 
 async fn install(world: &World) {
+    kubectl(world, "apply -k crds", "").await.ok();
     kubectl(world, "apply -k openshift", "").await.ok();
-    kubectl(world, "wait --for=condition=Established --timeout=120s crd --all", "").await.ok();
+    until_established(world).await;
 }
 
 /// The operator has the permissions that it is shipped with.
@@ -180,47 +180,4 @@ async fn an_older_crd_holds_reboots_and_is_named(world: World) {
     world.set_rollout(Value::Null).await;
     world.until(async || world.rollout_record().await, None).await;
     world.until_verdict("Available").await;
-}
-
-async fn the_guard_refuses_a_deletion_that_reboots(mut world: World) {
-    world.cluster.install_crds(crate::harness::crds(Platform::OpenShift)).await.unwrap();
-    world.cluster.create_namespace(crate::world::NAMESPACE).await.unwrap();
-    let overlay = tempfile::tempdir().unwrap();
-    std::os::unix::fs::symlink(deploy().join("components/deletion-guard"), overlay.path().join("guard")).unwrap();
-    std::fs::write(overlay.path().join("kustomization.yaml"), "components: [guard]").unwrap();
-    kubectl(&world, &format!("apply -k {}", overlay.path().display()), "").await.ok();
-    world.available_with(&["a"], [custom("a")]).await;
-
-    let crd = "numaresourcesoperators.nodetopology.openshift.io";
-    let refused = "this would delete MachineConfig 51-numaresourcesoperator-a and reboot its pools at once";
-    let until_delete = async |what: &str, wanted: &str| {
-        let outcome = async || match kubectl(&world, &format!("delete {what} --dry-run=server"), "").await {
-            Finished { code: 0, .. } => "allowed".to_owned(),
-            Finished { stderr, .. } if stderr.contains(refused) => "refused".into(),
-            Finished { stderr, .. } => stderr,
-        };
-        world.until(outcome, wanted).await;
-    };
-    let (resource, definition) = (format!("numaresop {ROOT}"), format!("crd {crd}"));
-    for (what, wanted) in [
-        (resource.clone(), "refused"),
-        (format!("{resource} --cascade=foreground"), "refused"),
-        (format!("{resource} --cascade=orphan"), "allowed"),
-        (definition.clone(), "refused"),
-        (format!("{definition} --cascade=orphan"), "refused"),
-        ("crd numaresourcesschedulers.nodetopology.openshift.io".into(), "allowed"),
-    ] {
-        until_delete(&what, wanted).await;
-    }
-    let all = kubectl(&world, "delete --raw /apis/nodetopology.openshift.io/v1/numaresourcesoperators", "").await;
-    assert!(all.stderr.contains(refused), "{all:?}");
-    for (kind, name, what) in [(OPERATOR, ROOT, &resource), (CRD, crd, &definition)] {
-        let annotate = |value| json!({"metadata": {"annotations": {"coppice.dev/allow-reboots-on-delete": value}}});
-        world.patch(kind, name, annotate(Some("true"))).await;
-        until_delete(what, "allowed").await;
-        world.patch(kind, name, annotate(None)).await;
-    }
-    world.set_groups([plain("a")]).await;
-    until_delete(&resource, "allowed").await;
-    until_delete(&definition, "allowed").await;
 }

@@ -6,7 +6,7 @@ mod schema;
 mod stored;
 mod upgrade;
 
-pub(super) use self::stored::install_released_crds;
+pub(super) use self::stored::{install_released_crds, released_crds};
 use crate::harness::Scenario;
 
 pub(super) fn all() -> Vec<Scenario> {

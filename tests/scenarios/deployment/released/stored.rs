@@ -73,9 +73,18 @@ pub(super) fn values(name: &str) -> Vec<Value> {
 
 /// Prepares a bare server with the release's CRDs.
 pub(crate) async fn install_released_crds(world: &World) {
-    let ours = values("crds").into_iter().map(|crd| serde_json::from_value::<CustomResourceDefinition>(crd).unwrap());
+    let ours = released_crds().into_iter().map(|crd| serde_json::from_value::<CustomResourceDefinition>(crd).unwrap());
     world.cluster.install_crds(ours.chain(simulated::platform_crds(Platform::OpenShift))).await.unwrap();
     world.cluster.create_namespace(NAMESPACE).await.unwrap();
+}
+
+/// The release's CRDs, less the rule on the name, for which Kubernetes 1.29 refuses them.
+pub(crate) fn released_crds() -> Vec<Value> {
+    let mut crds = values("crds");
+    for crd in &mut crds {
+        crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["x-kubernetes-validations"] = Value::Array(Vec::new());
+    }
+    crds
 }
 
 impl Case {
