@@ -71,6 +71,8 @@ def _version(platform: str, version: str, objects: dict[str, list[Object]], expo
         "operatorframework.io/suggested-namespace-template": json.dumps(namespace),
     }
     spec = csv["spec"]
+    # The default exporter depends on the cluster's release, so a bundle can list only one that it sets.
+    spec["relatedImages"] = []
     if exporter:
         container["args"].append(f"--image-exporter={exporter}")
         spec["relatedImages"] = [{"name": "exporter", "image": str(exporter)}]
@@ -79,7 +81,7 @@ def _version(platform: str, version: str, objects: dict[str, list[Object]], expo
         {"name": "scheduler", "image": examples[1]["spec"]["imageSpec"]},
     ]
     # OpenShift's mirrors serve images by digest.
-    mirrored = all("@" in each["image"] for each in spec["relatedImages"])
+    mirrored = exporter is not None and all("@" in each["image"] for each in spec["relatedImages"])
     csv["metadata"]["annotations"]["features.operators.openshift.io/disconnected"] = json.dumps(mirrored)
 
     def permissions(kind: str) -> list[Object]:

@@ -27,5 +27,3 @@ spec:
   - {type: SingleNamespace, supported: false}
   - {type: MultiNamespace, supported: false}
   - {type: AllNamespaces, supported: false}
-  relatedImages:
-  - {name: exporter, image: "quay.io/openshift-kni/numaresources-operator:5.0.999-snapshot"}

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::process::Command;
 
-use super::tools::{Finished, HELM, coppice, deploy, helm, kubeconfig_of, kubectl, overlay, run, until_established};
+use super::tools::{Finished, HELM, deploy, helm, kubeconfig_of, kubectl, overlay, run, until_established};
 use crate::{
     deployment::process::Process,
     harness::{On, Scenario, needing, scenarios},
@@ -223,16 +223,24 @@ async fn a_releases_packages_agree_with_the_bases(world: World) {
         let arguments = format!("{} -n {NAMESPACE} --set platform={platform}", chart.display());
         assert_same(&render(&world, &arguments).await, &base, platform);
         if platform != "kubernetes" {
-            the_bundle_has_what_the_base_has(bundle(&dist, platform), base, platform).await;
+            the_bundle_has_what_the_base_has(bundle(&dist, platform), base, platform);
         }
     }
+
+    let exporter = "registry.example.com/exporter:4.20";
+    release(&world, dist.path(), &["--no-image", "--bundle-exporter", exporter]).await.ok();
+    let spec =
+        bundle(&dist, "openshift").into_values().find(|it| it["kind"] == "ClusterServiceVersion").unwrap()["spec"]
+            .take();
+    assert_eq!(spec["relatedImages"][0], json!({"name": "exporter", "image": exporter}));
+    assert!(spec["install"].to_string().contains(&format!("--image-exporter={exporter}")));
 
     let dynamic = release(&world, dist.path(), &["--binary", env!("CARGO_BIN_EXE_coppice")]).await;
     assert!(dynamic.code == 1 && dynamic.stderr.contains("linked dynamically"), "{dynamic:?}");
     assert_eq!(release(&world, dist.path(), &["--image", "coppice"]).await.code, 2);
 }
 
-async fn the_bundle_has_what_the_base_has(mut bundle: Objects, mut base: Objects, platform: &str) {
+fn the_bundle_has_what_the_base_has(mut bundle: Objects, mut base: Objects, platform: &str) {
     let name = bundle.keys().find(|name| name.starts_with("ClusterServiceVersion ")).unwrap().clone();
     let version = bundle.remove(&name).unwrap();
     assert_eq!(version["metadata"]["annotations"]["console.openshift.io/disable-operand-delete"], "true");
@@ -252,11 +260,8 @@ async fn the_bundle_has_what_the_base_has(mut bundle: Objects, mut base: Objects
     base.values_mut().for_each(|object| drop(object["metadata"].as_object_mut().unwrap().remove("namespace")));
     assert_same(&bundle, &base, platform);
 
-    let flags = ["--render", "--platform", platform, "--platform-version=4.20", "--enable-scheduler=false"];
-    let operands = run(coppice(Path::new("/missing")).args(flags), "").await.ok();
-    let related = spec["relatedImages"].as_array().unwrap();
-    let image = |name| related.iter().find(|image| image["name"] == name).unwrap()["image"].as_str().unwrap();
-    assert!(operands.contains(image("exporter")) && image("operator") == IMAGE, "{related:?}");
+    let related = &spec["relatedImages"];
+    assert_eq!((&related[0], &related[1]["name"]), (&json!({"name": "operator", "image": IMAGE}), &json!("scheduler")));
 }
 
 async fn the_bundles_meet_olms_schema(world: World) {
