@@ -1,13 +1,16 @@
 //! Reads the files and folders that people give to `-f`.
 
 mod document;
+mod kustomization;
 mod objects;
 mod place;
 mod problem;
+mod scalar;
 mod schema;
 #[cfg(test)]
 mod tests;
 mod text;
+mod yaml;
 
 use std::{
     fs::File,
@@ -30,6 +33,8 @@ pub(crate) struct Manifests {
     pub(crate) objects: Vec<Value>,
     /// What was passed over.
     pub(crate) notes: Vec<String>,
+    /// The kustomization files that build something other than the objects above.
+    pub(crate) unbuilt: Vec<String>,
     size: Size,
 }
 
@@ -55,6 +60,11 @@ pub(crate) fn read(paths: &[PathBuf], recursive: bool) -> Result<Manifests, Mani
     Ok(manifests)
 }
 
+/// The documents of a text that no user wrote, unchecked.
+pub(crate) fn documents(text: &str) -> Option<Vec<Value>> {
+    Some(document::parse(text, &mut Size::default()).ok()?.into_iter().map(|document| document.value).collect())
+}
+
 impl Manifests {
     fn add(&mut self, file: &str, source: io::Result<impl Read>) -> Result<(), ManifestError> {
         let text = source.map_err(Problem::from).and_then(text::read);
@@ -74,21 +84,25 @@ impl Manifests {
                 problem: Problem::Unreadable(error.into()),
             };
             let path = entry.map_err(unreadable)?.into_path();
-            let has_extension =
-                path.extension().is_some_and(|found| ["json", "yaml", "yml"].iter().any(|it| found == *it));
+            let is_kustomization = kustomization::is_named(&path);
             // Opening a pipe would wait for a writer.
-            if !has_extension || path.metadata().is_ok_and(|found| !found.is_file()) {
+            if !(is_manifest(&path) || is_kustomization) || path.metadata().is_ok_and(|found| !found.is_file()) {
                 continue;
             }
             let file = path.display().to_string();
-            if path.file_stem().is_some_and(|stem| stem == "kustomization") {
+            if is_kustomization {
                 self.notes.push(format!("{file} is not run. For what it builds, pipe `kubectl kustomize` to `-f -`."));
+                self.unbuilt.extend((!kustomization::only_lists_files(&path, recursive)).then_some(file));
             } else {
                 self.add(&file, File::open(&path))?;
             }
         }
         Ok(())
     }
+}
+
+fn is_manifest(path: &Path) -> bool {
+    path.extension().is_some_and(|found| ["json", "yaml", "yml"].iter().any(|it| found == *it))
 }
 
 /// Names objects by kind and name, and counts those past the first few.

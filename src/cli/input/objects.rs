@@ -38,7 +38,8 @@ fn unpack(mut value: Value, path: &FieldPath, objects: &mut Vec<Value>, findings
     if findings.len() >= COUNTED {
         return;
     }
-    let is_list = value["kind"].as_str().is_some_and(|kind| kind.ends_with("List")) && value.get("items").is_some();
+    // For kubectl it is the field that makes a list, whatever the kind.
+    let is_list = value.get("items").is_some();
     if is_list || value.is_array() {
         let (path, items) = if is_list { (path.key("items"), value["items"].take()) } else { (path.clone(), value) };
         match items {

@@ -55,9 +55,9 @@ impl fmt::Display for Finding {
 }
 
 /// The line of a value, and those of the values inside it.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Lines {
-    pub(super) line: u64,
+    pub(super) line: usize,
     /// In order of their segments.
     inner: Box<[(Segment, Lines)]>,
 }
@@ -69,7 +69,7 @@ impl Lines {
     }
 
     /// The line of a field or, if it is missing, of the nearest one around it.
-    pub(super) fn of(&self, path: &FieldPath) -> u64 {
+    pub(super) fn of(&self, path: &FieldPath) -> usize {
         let mut lines = self;
         for segment in &path.0 {
             let Ok(found) = lines.inner.binary_search_by(|(inner, _)| inner.cmp(segment)) else { break };

@@ -165,6 +165,29 @@ fn a_folder_stands_for_its_manifests_in_order_of_their_names() {
 }
 
 #[test]
+fn a_kustomization_is_unbuilt_unless_it_only_lists_what_is_read() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::create_dir(folder.path().join("inner")).unwrap();
+    for name in ["a.yaml", "a.txt", "inner/b.yaml"] {
+        std::fs::write(folder.path().join(name), CLEAN).unwrap();
+    }
+    for (text, unbuilt) in [
+        ("kind: Kustomization\nresources: [./a.yaml]", [0, 0]),
+        ("resources: [a.yaml, inner]", [1, 0]),
+        ("resources: [inner/b.yaml]", [1, 0]),
+        ("resources: [a.txt]", [1, 1]),
+        ("resources: [..]", [1, 1]),
+        ("resources: [https://example.test/a.yaml]", [1, 1]),
+        ("resources: [a.yaml]\npatches: [{path: a.txt}]", [1, 1]),
+        ("[", [1, 1]),
+    ] {
+        std::fs::write(folder.path().join("Kustomization"), text).unwrap();
+        let found = [false, true].map(|recursive| read(&[folder.path().into()], recursive).unwrap().unbuilt.len());
+        assert_eq!(found, unbuilt, "{text}");
+    }
+}
+
+#[test]
 fn too_many_values_are_refused_in_one_file_or_in_several() {
     let refusal = "the input is past the limit of 300000 keys and values, 50000 mappings or 32 MiB in all";
     assert_eq!(load(format!("[{}1]", "1,".repeat(300_001))).unwrap_err(), refusal);

@@ -28,8 +28,8 @@ pub(super) enum PlanError {
     NothingGiven(String),
     #[error("the cluster has no NUMAResourcesOperator or NUMAResourcesScheduler to take over; give one with -f")]
     NothingLive,
-    #[error("{kind}: metadata.{field}: {value} is not a valid name")]
-    Unnamed { kind: &'static str, field: &'static str, value: Value },
+    #[error("{kind}: {field}: {value} is not a valid name")]
+    Unnamed { kind: String, field: &'static str, value: Value },
     #[error("cannot decode the {0}")]
     Undecodable(String, #[source] serde_path_to_error::Error<serde_json::Error>),
     #[error("cannot tell what would happen to {tree}: {problem}")]

@@ -2,9 +2,11 @@
 
 mod apply;
 mod change;
+mod deletion;
 mod diff;
 mod error;
 mod image;
+mod kinds;
 mod live;
 mod merge;
 mod others;
@@ -31,9 +33,11 @@ use thiserror_ext::AsReport;
 use self::{
     apply::Applier,
     error::PlanError,
+    kinds::Harmless,
     planner::Live,
     report::{Effect, Report},
     target::Target,
+    unknown::Unknown,
 };
 use super::{
     connect::Connection,
@@ -70,6 +74,12 @@ pub(crate) struct Command {
     /// Exit with 3 for any of these effects, and with 0 for any other change
     #[arg(long, value_enum, value_delimiter = ',', value_name = "EFFECTS")]
     fail_on: Vec<Effect>,
+    /// Kinds that never reboot your nodes, such as Certificate.cert-manager.io
+    #[arg(long, value_delimiter = ',', value_name = "KIND.GROUP", value_parser = kinds::declared)]
+    harmless: Vec<String>,
+    /// Plan for `kubectl delete` of the input
+    #[arg(long, requires = "files")]
+    delete: bool,
     #[command(flatten)]
     apply: apply::Flags,
     #[command(flatten)]
@@ -110,10 +120,7 @@ impl Command {
     }
 
     async fn report(self) -> Result<Report, PlanError> {
-        let Manifests { objects: given, notes: passed_over, .. } = input::read(&self.files, self.recursive)?;
-        if !given.is_empty() && !given.iter().any(planner::is_planned) {
-            return Err(PlanError::NothingGiven(input::names(&given)));
-        }
+        let Manifests { objects: given, notes: passed_over, unbuilt, .. } = input::read(&self.files, self.recursive)?;
         let client = self.connection.client().await?;
         let operator = live::get::<NUMAResourcesOperator>(&client, operator::NAME).await?;
         let scheduler = live::get::<NUMAResourcesScheduler>(&client, scheduler::NAME).await?;
@@ -122,7 +129,22 @@ impl Command {
         }
         let roots: Vec<_> = operator.iter().chain(&scheduler).collect();
         let Target { settings, notes } = Target::find(&client, self.namespace, self.operands, &roots).await?;
-        let applier = Applier { client: &client, flags: &self.apply, notes: [notes, passed_over].concat() };
-        planner::plan(applier, settings, Live { operator, scheduler }, given).await
+        let applier = Applier::new(&client, &self.apply, [notes, passed_over].concat());
+        let harmless = Harmless { declared: &self.harmless, namespace: &settings.namespace, is_deletion: self.delete };
+        // That is more likely the wrong file than a change that needs a plan.
+        let by_default = Harmless { declared: &[], ..harmless };
+        if !given.is_empty() && given.iter().all(|object| by_default.always(object, kinds::namespace(object, &client)))
+        {
+            return Err(PlanError::NothingGiven(input::names(&given)));
+        }
+        let live = Live { operator, scheduler };
+        let mut report = match self.delete {
+            true => deletion::plan(applier, &settings, &harmless, live, given).await?,
+            false => planner::plan(applier, &settings, &harmless, live, given).await?,
+        };
+        let unknown =
+            |file| Unknown { pools: Vec::new(), cause: format!("{file} builds something other than what was read") };
+        report.unknown_reboots.extend(unbuilt.into_iter().map(unknown));
+        Ok(report)
     }
 }

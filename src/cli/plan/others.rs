@@ -1,152 +1,174 @@
-//! The input's objects of other projects' kinds that can reboot nodes.
+//! The input's objects of other projects' kinds, unless they are harmless.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
-use serde_json::Value;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIResource, APIResourceList};
+use kube::Client;
+use serde_json::{Value, json};
 
 use super::{
     apply::{self, Applier},
     change::Change,
     error::PlanError,
+    kinds::{self, Harmless, Reach},
     live::{self, ReadError},
 };
-use crate::platform::selector::is_object_name;
-
-const MACHINES: &str = "machineconfiguration.openshift.io";
-const CONFIG: &str = "config.openshift.io";
-
-/// What a change to an object of a kind can reboot.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Reach {
-    /// The pools that select it.
-    MachineConfig,
-    /// Its own nodes, and those that join or leave it.
-    Pool,
-    /// The pools that it selects, for which the Machine Config Operator makes a MachineConfig of it.
-    SelectedPools,
-    /// The pool of its nodes.
-    Profile,
-    /// The pools that select a MachineConfig with its `machineConfigLabels`.
-    Tuned,
-    /// Itself, if its labels move it to another pool.
-    Node,
-    AnyNode,
-}
-
-struct Kind {
-    group: &'static str,
-    name: &'static str,
-    plural: &'static str,
-    is_namespaced: bool,
-    reach: Reach,
-}
-
-const fn global(group: &'static str, name: &'static str, plural: &'static str, reach: Reach) -> Kind {
-    Kind { group, name, plural, is_namespaced: false, reach }
-}
-
-const fn namespaced(group: &'static str, name: &'static str, plural: &'static str, reach: Reach) -> Kind {
-    Kind { group, name, plural, is_namespaced: true, reach }
-}
-
-static KINDS: [Kind; 20] = [
-    global(MACHINES, "MachineConfig", "machineconfigs", Reach::MachineConfig),
-    global(MACHINES, "MachineConfigPool", "machineconfigpools", Reach::Pool),
-    global(MACHINES, "KubeletConfig", "kubeletconfigs", Reach::SelectedPools),
-    global(MACHINES, "ContainerRuntimeConfig", "containerruntimeconfigs", Reach::SelectedPools),
-    global(MACHINES, "MachineOSConfig", "machineosconfigs", Reach::AnyNode),
-    global("performance.openshift.io", "PerformanceProfile", "performanceprofiles", Reach::Profile),
-    namespaced("tuned.openshift.io", "Tuned", "tuneds", Reach::Tuned),
-    global("", "Node", "nodes", Reach::Node),
-    global(CONFIG, "APIServer", "apiservers", Reach::AnyNode),
-    global(CONFIG, "ClusterVersion", "clusterversions", Reach::AnyNode),
-    global(CONFIG, "FeatureGate", "featuregates", Reach::AnyNode),
-    global(CONFIG, "Image", "images", Reach::AnyNode),
-    global(CONFIG, "ImageDigestMirrorSet", "imagedigestmirrorsets", Reach::AnyNode),
-    global(CONFIG, "ImageTagMirrorSet", "imagetagmirrorsets", Reach::AnyNode),
-    global(CONFIG, "Node", "nodes", Reach::AnyNode),
-    global(CONFIG, "Proxy", "proxies", Reach::AnyNode),
-    global("operator.openshift.io", "ImageContentSourcePolicy", "imagecontentsourcepolicies", Reach::AnyNode),
-    namespaced("sriovnetwork.openshift.io", "SriovNetworkNodePolicy", "sriovnetworknodepolicies", Reach::AnyNode),
-    namespaced("sriovnetwork.openshift.io", "SriovNetworkPoolConfig", "sriovnetworkpoolconfigs", Reach::AnyNode),
-    namespaced("hypershift.openshift.io", "NodePool", "nodepools", Reach::AnyNode),
-];
-
-/// An object's kind and version, if it is one of those.
-fn kind_of(object: &Value) -> Option<(&'static Kind, &str)> {
-    let api_version = object["apiVersion"].as_str()?;
-    let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
-    let kind = KINDS.iter().find(|kind| kind.group == group && object["kind"] == kind.name)?;
-    is_object_name(version).then_some((kind, version))
-}
-
-pub(super) fn can_reboot(object: &Value) -> bool {
-    kind_of(object).is_some()
-}
+use crate::{cli::input, platform::selector::is_object_name};
 
 /// One that differs from the cluster's, or may.
 pub(super) struct Other {
     pub(super) reach: Reach,
-    /// Its kind and name.
-    pub(super) title: String,
-    pub(super) collection: String,
+    pub(super) name: String,
+    /// Its kind and group.
+    pub(super) kind: String,
+    /// `None` if the cluster does not serve its kind, or has yet to generate its name.
+    pub(super) collection: Option<String>,
     pub(super) live: Result<Option<Value>, ReadError>,
+    /// `null` if it is deleted.
     pub(super) stored: Value,
-    /// Whether another of its appliers would store another spec.
+    /// Whether another of its appliers would store something else.
     pub(super) is_ambiguous: bool,
 }
 
 impl Other {
-    /// Applies those of `objects` that [`can_reboot`].
-    pub(super) async fn all(applier: &mut Applier<'_>, objects: Vec<Value>) -> Result<Vec<Self>, PlanError> {
-        let mut versions = BTreeMap::<_, (&Kind, Vec<_>)>::new();
+    /// Applies or deletes `objects`.
+    pub(super) async fn all(
+        applier: &mut Applier<'_>,
+        harmless: &Harmless<'_>,
+        has_pools: bool,
+        objects: Vec<Value>,
+    ) -> Result<Vec<Self>, PlanError> {
+        let client = applier.client;
+        let (mut passed, mut served, mut grouped) = (Vec::new(), HashMap::new(), BTreeMap::<_, Vec<_>>::new());
         for object in objects {
-            let Some((kind, version)) = kind_of(&object) else { continue };
-            let name = |field, default| {
-                let value = &object["metadata"][field];
-                let name = if value.is_null() { default } else { value.as_str().filter(|name| is_object_name(name)) };
-                name.ok_or_else(|| PlanError::Unnamed { kind: kind.name, field, value: value.clone() })
-            };
-            let mut path = if kind.group.is_empty() { "/api".into() } else { format!("/apis/{}", kind.group) };
-            path += &format!("/{version}");
-            if kind.is_namespaced {
-                path += &format!("/namespaces/{}", name("namespace", Some(applier.client.default_namespace()))?);
+            let namespace = kinds::namespace(&object, client).to_owned();
+            if harmless.always(&object, &namespace) {
+                passed.push(object);
+                continue;
             }
-            let key = (format!("{path}/{}", kind.plural), name("name", None)?.to_owned());
-            versions.entry(key).or_insert((kind, Vec::new())).1.push(object);
+            let name = name(&object)?;
+            let collection = collection(client, &mut served, &object, &namespace).await?;
+            let namespace = if collection.as_ref().is_some_and(|it| it.contains("/namespaces/")) {
+                namespace
+            } else {
+                String::new()
+            };
+            let collection = collection.filter(|_| object["metadata"]["name"] == name);
+            grouped.entry((kinds::qualified(&object), namespace, name, collection)).or_default().push(object);
         }
 
         let mut others = Vec::new();
-        for ((collection, name), (kind, versions)) in versions {
+        for ((kind, namespace, name, collection), versions) in grouped {
             let Some((given, earlier)) = versions.split_last() else { continue };
-            let live = match live::get_in(applier.client, &collection, kind.name, &name).await {
+            let short = given["kind"].as_str().unwrap_or_default();
+            let live = match &collection {
+                Some(collection) => live::get_in(client, collection, short, &name).await,
+                None => Ok(None),
+            };
+            let live = match live {
                 Err(error) if !matches!(error, ReadError::Forbidden(..)) => return Err(error.into()),
                 live => live,
             };
-            let (stored, is_ambiguous) = match &live {
-                Ok(live) => {
-                    let applied = applier.apply(&collection, live.as_ref(), earlier, given).await?;
-                    let is_ambiguous = applied.alternatives.iter().any(|(_, it)| it["spec"] != applied.stored["spec"]);
+            if harmless.as_workload(given, live.as_ref().ok().and_then(Option::as_ref), &namespace) {
+                passed.push(given.clone());
+                continue;
+            }
+            let reach = Some(Reach::of(given)).filter(|_| has_pools).unwrap_or(Reach::AnyNode);
+            let (stored, is_ambiguous) = match (&live, &collection) {
+                _ if harmless.is_deletion => (Value::Null, false),
+                (Ok(live), Some(collection)) => {
+                    let applied = applier.apply(collection, live.as_ref(), earlier, given).await?;
+                    let differs = |(_, other): &(_, Value)| match reach {
+                        Reach::MachineConfig | Reach::Pool => ["/spec", "/metadata/labels"]
+                            .iter()
+                            .any(|it| other.pointer(it) != applied.stored.pointer(it)),
+                        _ => compared(other) != compared(&applied.stored),
+                    };
+                    let is_ambiguous = applied.alternatives.iter().any(differs);
                     (applied.stored, is_ambiguous)
                 }
-                Err(_) => (given.clone(), false),
+                _ => (given.clone(), false),
             };
-            let title = format!("{} {name}", kind.name);
-            let other = Self { reach: kind.reach, title, collection, live, stored, is_ambiguous };
+            let other = Self { reach, name, kind, collection, live, stored, is_ambiguous };
             if other.live.is_err() || other.is_ambiguous || other.change().is_some() {
                 others.push(other);
             }
         }
+        if !passed.is_empty() {
+            applier.notes.push(format!("These are taken to reboot nothing: {}.", input::names(&passed)));
+        }
         Ok(others)
+    }
+
+    /// Its kind, without the group, and its name.
+    pub(super) fn title(&self) -> String {
+        format!("{} {}", self.kind.split('.').next().unwrap_or_default(), self.name)
     }
 
     pub(super) fn before(&self) -> Option<&Value> {
         self.live.as_ref().ok()?.as_ref()
     }
 
+    pub(super) fn after(&self) -> Option<&Value> {
+        Some(&self.stored).filter(|stored| !stored.is_null())
+    }
+
     pub(super) fn change(&self) -> Option<Change> {
-        let before = self.live.as_ref().ok()?.clone();
-        let change = Change::of_resource(before.map(apply::intent), apply::intent(self.stored.clone()))?;
-        Some(Change { namespace: self.stored["metadata"]["namespace"].as_str().map(Into::into), ..change })
+        self.live.as_ref().ok()?;
+        let object = self.after().or(self.before())?;
+        let (before, after) = (self.before().map(compared), self.after().map(compared));
+        let (kind, name) = (object["kind"].as_str().filter(|_| before != after)?, &self.name);
+        let mut change = Change::new(kind, object["metadata"]["namespace"].as_str(), name, before, after);
+        if self.kind == "Secret" {
+            let values = change.fields.iter_mut().flat_map(|field| [&mut field.from, &mut field.to]);
+            values.filter(|value| !value.is_null()).for_each(|value| *value = "(hidden)".into());
+            change.after = change.after.map(|_| json!({"kind": kind, "metadata": {"name": name}}));
+        }
+        Some(change)
+    }
+}
+
+fn compared(object: &Value) -> Value {
+    apply::intent(kinds::without_defaults(object.clone()))
+}
+
+/// An object's name, or the start of the one that the server would generate.
+fn name(object: &Value) -> Result<String, PlanError> {
+    let metadata = &object["metadata"];
+    let name = if metadata["name"].is_null() { &metadata["generateName"] } else { &metadata["name"] };
+    // It goes into a URL. Some kinds allow more than a DNS name, as in `system:admin`.
+    let is_safe = |name: &&str| {
+        name.contains(|it| it != '.') && name.chars().all(|it| it.is_ascii_alphanumeric() || "-._:@+=".contains(it))
+    };
+    name.as_str().filter(is_safe).map(Into::into).ok_or_else(|| unnamed(object, "metadata.name", name))
+}
+
+fn unnamed(object: &Value, field: &'static str, value: &Value) -> PlanError {
+    PlanError::Unnamed { kind: object["kind"].as_str().unwrap_or_default().into(), field, value: value.clone() }
+}
+
+/// The path of an object's collection, if the cluster serves its kind. `served` remembers the answers.
+async fn collection(
+    client: &Client,
+    served: &mut HashMap<String, Vec<APIResource>>,
+    object: &Value,
+    namespace: &str,
+) -> Result<Option<String>, PlanError> {
+    let api_version = object["apiVersion"].as_str().unwrap_or_default();
+    if !api_version.splitn(2, '/').all(is_object_name) {
+        return Err(unnamed(object, "apiVersion", &object["apiVersion"]));
+    }
+    let path = format!("/{}/{api_version}", if api_version.contains('/') { "apis" } else { "api" });
+    if !served.contains_key(&path) {
+        let request = http::Request::get(&path).body(Vec::new()).map_err(kube::core::request::Error::BuildRequest);
+        let list = live::send::<APIResourceList>(client, format!("the kinds of {api_version}"), request).await?;
+        served.insert(path.clone(), list.unwrap_or_default().resources);
+    }
+    let mut resources = served.get(&path).into_iter().flatten();
+    match resources.find(|resource| object["kind"] == resource.kind && !resource.name.contains('/')) {
+        None => Ok(None),
+        Some(resource) if !resource.namespaced => Ok(Some(format!("{path}/{}", resource.name))),
+        Some(_) if !is_object_name(namespace) => Err(unnamed(object, "metadata.namespace", &namespace.into())),
+        Some(resource) => Ok(Some(format!("{path}/namespaces/{namespace}/{}", resource.name))),
     }
 }

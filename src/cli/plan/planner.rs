@@ -13,7 +13,8 @@ use super::{
     change::Change,
     error::{PlanError, decode},
     image,
-    others::{self, Other},
+    kinds::Harmless,
+    others::Other,
     overlay::Overlay,
     pods,
     pools::Pools,
@@ -24,12 +25,7 @@ use super::{
     unknown::{self, Unknown},
     waves,
 };
-use crate::{
-    Platform, Settings,
-    api::{operator::NUMAResourcesOperator, scheduler::NUMAResourcesScheduler},
-    cli::input,
-    platform::cluster::Cluster,
-};
+use crate::{Platform, Settings, api::scheduler::NUMAResourcesScheduler, platform::cluster::Cluster};
 
 /// The resources as the cluster has them.
 pub(super) struct Live {
@@ -37,21 +33,18 @@ pub(super) struct Live {
     pub(super) scheduler: Option<Value>,
 }
 
-pub(super) fn is_planned(object: &Value) -> bool {
-    is::<NUMAResourcesOperator>(object) || is::<NUMAResourcesScheduler>(object) || others::can_reboot(object)
-}
-
-fn is<K: Resource>(object: &Value) -> bool {
+pub(super) fn is<K: Resource>(object: &Value) -> bool {
     object["kind"] == K::KIND
 }
 
 pub(super) async fn plan(
     mut applier: Applier<'_>,
-    settings: Settings,
+    settings: &Settings,
+    harmless: &Harmless<'_>,
     live: Live,
     mut given: Vec<Value>,
 ) -> Result<Report, PlanError> {
-    let (client, mut report) = (applier.client, Report::new(&settings));
+    let (client, mut report) = (applier.client, Report::new(settings));
     let (operator, alternatives) = root(&mut applier, live.operator, &mut given, &mut report).await?;
     let scheduler = if settings.scheduler {
         root(&mut applier, live.scheduler, &mut given, &mut report).await?.0
@@ -62,28 +55,21 @@ pub(super) async fn plan(
         None
     };
     if let Some(operator) = &operator {
-        report.exporter_image = Some(image::of(client, &settings, operator).await?);
+        report.exporter_image = Some(image::of(client, settings, operator).await?);
     }
     let roots = Roots { operator, scheduler };
 
-    let can_reboot = |object: &Value| settings.platform.has_openshift_apis() && others::can_reboot(object);
-    let (others, rest): (Vec<_>, Vec<_>) = given.into_iter().partition(can_reboot);
-    let others = Other::all(&mut applier, others).await?;
+    let has_pools = settings.platform == Platform::OpenShift;
+    let others = Other::all(&mut applier, harmless, has_pools, given).await?;
     report.notes = applier.notes;
-    if !rest.is_empty() {
-        report
-            .notes
-            .push(format!("The effects of the other objects in the input are not shown: {}.", input::names(&rest)));
-    }
     report.other_resources = others.iter().filter_map(Other::change).collect();
     let mut overlay = Overlay::default();
     for other in others.iter().filter(|other| other.live.is_ok()) {
-        overlay.insert(&other.collection, other.stored.clone());
+        other.collection.iter().for_each(|collection| overlay.insert(collection, other.stored.clone()));
     }
 
-    let has_pools = settings.platform == Platform::OpenShift;
     let pools = if has_pools { Pools::read(client, &others).await? } else { Pools::default() };
-    let previewer = Previewer { client, cluster: Arc::new(Cluster::new(settings)), overlay, pools: &pools };
+    let previewer = Previewer { client, cluster: Arc::new(Cluster::new(settings.clone())), overlay, pools: &pools };
     let (now, resumed) = previewer.previews(&roots).await?;
     let mut rivals = Vec::new();
     for (method, operator) in alternatives {
@@ -94,7 +80,8 @@ pub(super) async fn plan(
         .into_iter()
         .chain(&resumed)
         .chain(rivals.iter().flat_map(|(_, (now, resumed))| resumed.iter().chain([now])));
-    let configs = Configs::read(client, &pools, &others, previews.flat_map(|preview| &preview.writes)).await?;
+    let configs =
+        Configs::read(client, settings, &pools, &others, previews.flat_map(|preview| &preview.writes)).await?;
     let judge = |now: &Preview, resumed: &Option<Preview>| {
         configs.reboots(&now.writes, resumed.as_ref().map(|resumed| &resumed.writes[..]))
     };
@@ -103,9 +90,7 @@ pub(super) async fn plan(
         let unforeseen = unforeseen(method, judge(now, resumed)?, &reboots);
         reboots.unknown.extend(unforeseen);
     }
-    for other in &others {
-        reboots.unknown.extend(unknown::of(client, other, &pools).await);
-    }
+    reboots.unknown.extend(unknown::all(client, &others, &pools, &mut report.notes).await);
     report.set_reboots(reboots);
     if let Some(operator) = &roots.operator {
         report.rollout = waves::of(operator, &now.writes, &pools, &configs, &report.reboots)?;
@@ -180,7 +165,7 @@ fn unforeseen(method: &Method, rival: Reboots, expected: &Reboots) -> Option<Unk
     pools.sort();
     pools.dedup();
     let cause =
-        format!("the resource is also applied {method}; name your way with --field-manager or --server-side=false");
+        format!("the resource may also be applied {method}; name your way with --field-manager or --server-side=false");
     (!pools.is_empty()).then_some(Unknown { pools, cause })
 }
 

@@ -8,9 +8,10 @@ use thiserror_ext::AsReport;
 
 use super::{
     error::{PlanError, decode},
+    kinds::Reach,
     live,
     merge::merge,
-    others::{Other, Reach},
+    others::Other,
     overlay::Overlay,
 };
 use crate::api::machine_config::MachineConfigPool;
@@ -35,7 +36,7 @@ impl Pools {
         let name = |pool: &Value| pool["metadata"]["name"].as_str().unwrap_or_default().to_owned();
         let live = live::list_as::<MachineConfigPool, Value, _>(client, "", Some).await?;
         let mut versions: BTreeMap<_, _> = live.into_iter().map(|pool| (name(&pool), (Some(pool), None))).collect();
-        for other in others.iter().filter(|other| other.reach == Reach::Pool) {
+        for other in others.iter().filter(|other| other.reach == Reach::Pool && other.after().is_some()) {
             versions.entry(name(&other.stored)).or_default().1 = Some(&other.stored);
         }
         let mut pools = Self::default();

@@ -11,15 +11,17 @@ use serde::Serialize;
 use super::{
     change::Change,
     error::{PlanError, decode},
+    kinds::Reach,
     live,
-    others::{Other, Reach},
+    others::Other,
     pools::{Pool, Pools},
     unknown::Unknown,
 };
 use crate::{
+    Settings,
     api::machine_config::{MachineConfig, MachineConfigPool},
     manifests::machine_config,
-    platform::reboots::{self, Edit, Transition},
+    platform::reboots::{self, Edit, Merge, Transition},
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -50,24 +52,29 @@ pub(super) struct Configs<'a> {
     pools: &'a Pools,
     live: Vec<MachineConfig>,
     given: Versions,
+    merge: Merge,
 }
 
 impl<'a> Configs<'a> {
     /// Reads them, unless neither the input, nor any of `writes`, nor a pause can make them matter.
     pub(super) async fn read(
         client: &Client,
+        settings: &Settings,
         pools: &'a Pools,
         others: &[Other],
         mut writes: impl Iterator<Item = &Change>,
     ) -> Result<Self, PlanError> {
         let given = others.iter().filter(|other| other.reach == Reach::MachineConfig && other.live.is_ok());
-        let given =
-            given.map(|other| decode::<MachineConfig>(&other.stored).map(|it| (it.name_any(), Some(it.into()))));
-        let mut configs = Self { pools, live: Vec::new(), given: given.collect::<Result<_, _>>()? };
+        let mut configs = Self { pools, live: Vec::new(), given: Versions::new(), merge: Merge::of(settings) };
+        for other in given {
+            let after = other.after().map(decode::<MachineConfig>).transpose()?;
+            configs.given.insert(other.name.clone(), after.map(Rc::new));
+        }
         let paused = pools.all.iter().flat_map(|pool| &pool.old).filter(|pool| pool.spec.paused);
         let rendered: HashSet<_> =
             paused.flat_map(|pool| [&pool.status.configuration.name, &pool.spec.configuration.name]).collect();
-        if !others.is_empty() || !rendered.is_empty() || writes.any(is_machine_config) {
+        let is_edited = others.iter().any(|other| matches!(other.reach, Reach::MachineConfig | Reach::Pool));
+        if is_edited || !rendered.is_empty() || writes.any(is_machine_config) {
             let is_used = |name: String| !name.starts_with("rendered-") || rendered.contains(&name);
             let keep =
                 |config: MachineConfig| (is_used(config.name_any()) || !config.labels().is_empty()).then_some(config);
@@ -93,7 +100,7 @@ impl<'a> Configs<'a> {
         let none = Versions::new();
         let steps = [(&none, &now, true), (&now, &resumed, is_held), (&none, &resumed, is_held)];
         let edits = steps.map(|(from, to, matters)| if matters { edits(from, to) } else { Vec::new() });
-        let [first, second, both] = edits.each_ref().map(|edits| Transition::new(&self.live, edits));
+        let [first, second, both] = edits.each_ref().map(|edits| Transition::new(self.merge, &self.live, edits));
         let both = if is_held { &both } else { &first };
 
         let mut found = Reboots::default();
@@ -133,7 +140,7 @@ impl<'a> Configs<'a> {
         let mut configs: Vec<_> =
             self.live.iter().filter(|config| selector.matches(config.labels())).cloned().collect();
         let step = |edits: &Vec<Edit>| {
-            let reboot = Transition::new(&configs, edits).reboot(pool, pool);
+            let reboot = Transition::new(self.merge, &configs, edits).reboot(pool, pool);
             configs.retain(|config| {
                 edits.iter().flat_map(Edit::versions).all(|it| it.metadata.name != config.metadata.name)
             });

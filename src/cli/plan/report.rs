@@ -17,11 +17,14 @@ use crate::{Settings, api::status::ExporterImage};
 pub(super) struct Report {
     pub(super) platform: String,
     pub(super) namespace: String,
+    /// Whether the input is deleted. The `writes` are then the garbage collector's.
+    #[serde(skip)]
+    pub(super) deletes: bool,
     /// `None` without a NUMAResourcesOperator.
     pub(super) exporter_image: Option<ExporterImage>,
     /// What applying the input does to the resources themselves.
     pub(super) resources: Vec<Change>,
-    /// What it does to its other objects that can reboot nodes.
+    /// What it does to its other objects, but for the harmless ones.
     pub(super) other_resources: Vec<Change>,
     /// What the operator does then, in order.
     pub(super) writes: Vec<Change>,

@@ -35,8 +35,12 @@ pub(super) fn of(report: &Report) -> String {
             lines.extend([String::new(), title.into()].into_iter().chain(entries));
         }
     };
-    section("Applying the input would:", &mut report.resources.iter().chain(&report.other_resources).flat_map(change));
-    section("The operator would:", &mut report.writes.iter().flat_map(change));
+    let [input, then] = match report.deletes {
+        true => ["Deleting the input would:", "Kubernetes would then:"],
+        false => ["Applying the input would:", "The operator would:"],
+    };
+    section(input, &mut report.resources.iter().chain(&report.other_resources).flat_map(change));
+    section(then, &mut report.writes.iter().flat_map(change));
     section("Once nothing is paused, it would:", &mut report.later_writes.iter().flat_map(change));
     let later = report.later_pods.iter().map(|it| format!("{}, once nothing is paused", pods(it)));
     section("Pods:", &mut report.pods.iter().map(pods).chain(later));

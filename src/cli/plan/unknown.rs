@@ -12,15 +12,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use thiserror_ext::AsReport;
 
-use super::{
-    diff, live,
-    others::{Other, Reach},
-    pools::Pools,
-};
+use super::{diff, kinds::Reach, live, others::Other, pools::Pools};
 use crate::{
     api::machine_config::{MachineConfigPool, ROLE_LABEL},
     platform::{reboots::config_selector, selector},
 };
+
+const MENDS: &str = "may mend the failed rendering, which holds changes back";
 
 type Labels = BTreeMap<String, String>;
 
@@ -32,26 +30,56 @@ pub(super) struct Unknown {
     pub(super) cause: String,
 }
 
-pub(super) async fn of(client: &Client, other: &Other, pools: &Pools) -> Option<Unknown> {
+pub(super) async fn all(client: &Client, others: &[Other], pools: &Pools, notes: &mut Vec<String>) -> Vec<Unknown> {
+    let mut found = Vec::new();
+    for other in others {
+        found.extend(of(client, other, pools).await);
+    }
+    let kinds: BTreeSet<_> = others.iter().filter(|it| it.reach == Reach::AnyNode).map(|it| it.kind.as_str()).collect();
+    if !kinds.is_empty() {
+        let kinds = Vec::from_iter(kinds).join(", ");
+        notes.push(format!("These kinds are not known to be harmless: {kinds}. If one is, name it with --harmless."));
+    }
+    found
+}
+
+async fn of(client: &Client, other: &Other, pools: &Pools) -> Option<Unknown> {
     let (old, new) = (other.before().unwrap_or(&Value::Null), &other.stored);
     let differs = |pointer| old.is_null() || old.pointer(pointer) != new.pointer(pointer);
     let problem = match (&other.live, other.reach) {
         (Err(error), _) => format!("may differ from the cluster's ({})", error.to_report_string()),
         _ if other.is_ambiguous => {
-            "has several appliers; name yours with --field-manager or --server-side=false".into()
+            "depends on who applies it; name your way with --field-manager or --server-side=false".into()
         }
-        (_, Reach::MachineConfig) => return None,
+        (_, Reach::MachineConfig) => return of_machine_config(other, pools),
+        _ if new.is_null() => "is deleted".into(),
         (_, Reach::Pool) => return of_pool(client, other, pools).await,
-        (_, Reach::Node) if old.is_null() || !differs("/metadata/labels") => return None,
-        (_, Reach::Node) => "gets other labels, which may move it to another pool".into(),
+        (_, Reach::Node) if old.is_null() => return None,
+        (_, Reach::Node) if differs("/metadata/labels") => {
+            "gets other labels, which may move it to another pool".into()
+        }
+        // Annotations tell a node's daemon what to run, and a cordon can hold a pool's update back.
+        (_, Reach::Node) if differs("/metadata/annotations") || differs("/spec/unschedulable") => "changes".into(),
+        (_, Reach::Node) => return None,
         (Ok(None), _) => "is new".into(),
+        (_, Reach::AnyNode) => "changes".into(),
         _ if differs("/spec") || settings(old) != settings(new) => "changes".into(),
         _ => return None,
     };
     let found: BTreeSet<_> = [old, new].into_iter().flat_map(|object| reached(other.reach, object, pools)).collect();
-    // Without pools, as on HyperShift, there is no telling which nodes it is for.
-    let is_harmless = found.is_empty() && other.reach != Reach::AnyNode && !pools.all.is_empty();
-    (!is_harmless).then(|| Unknown { pools: found.into_iter().collect(), cause: format!("{} {problem}", other.title) })
+    let may_reach_any = match other.reach {
+        Reach::AnyNode | Reach::Node => true,
+        // Another Tuned, which has the labels, may include one of its profiles.
+        Reach::Tuned => [old, new].iter().any(|it| {
+            let profiles = it["spec"]["profile"].to_string();
+            ["[bootloader]", "[variables]", "include"].iter().any(|word| profiles.contains(word))
+        }),
+        // What cannot be read may select other pools now.
+        _ => other.live.is_err() || pools.all.is_empty() || !pools.undecodable.is_empty(),
+    };
+    let is_harmless = found.is_empty() && !may_reach_any;
+    (!is_harmless)
+        .then(|| Unknown { pools: found.into_iter().collect(), cause: format!("{} {problem}", other.title()) })
 }
 
 /// The annotations that stand for fields of a spec.
@@ -111,6 +139,18 @@ fn reached(reach: Reach, object: &Value, pools: &Pools) -> Vec<String> {
     }
 }
 
+/// Its effect is known, unless a pool fails to render. Mending the cause then rolls out all that has waited.
+fn of_machine_config(other: &Other, pools: &Pools) -> Option<Unknown> {
+    let versions = other.before().into_iter().chain(other.after());
+    let selecting: Vec<_> = versions.flat_map(|it| reached(Reach::MachineConfig, it, pools)).collect();
+    let pools = pools.names(|pool| fails_to_render(pool) && selecting.contains(&pool.name_any()));
+    (!pools.is_empty()).then(|| Unknown { pools, cause: format!("{} {MENDS}", other.title()) })
+}
+
+fn fails_to_render(pool: &MachineConfigPool) -> bool {
+    pool.status.condition("RenderDegraded", "True").is_some()
+}
+
 /// What a pool selects MachineConfigs by, and whether it is paused, have effects that are known.
 async fn of_pool(client: &Client, other: &Other, pools: &Pools) -> Option<Unknown> {
     let pool = pools.all.iter().find(|pool| other.stored["metadata"]["name"] == pool.new.name_any())?;
@@ -121,10 +161,14 @@ async fn of_pool(client: &Client, other: &Other, pools: &Pools) -> Option<Unknow
             let mut fields = diff::fields(&live["spec"], &other.stored["spec"]).into_iter();
             if nodes(old) != nodes(&pool.new) {
                 "selects other nodes, and those that change pools may reboot".into()
+            } else if ![old.spec.configuration.name.as_str(), ""].contains(&pool.new.spec.configuration.name.as_str()) {
+                "sets spec.configuration, which its nodes follow until the pool is rendered again".into()
             } else if let Some(field) =
                 fields.find(|it| !known.iter().chain(&["nodeSelector"]).any(|known| it.path.starts_with(known)))
             {
                 format!("changes spec.{}", field.path)
+            } else if fails_to_render(old) && config_selector(old) != config_selector(&pool.new) {
+                MENDS.into()
             } else if old.labels() != pool.new.labels() && is_selected_anew(client, old, &pool.new).await {
                 "gets other labels, and with them other KubeletConfigs or ContainerRuntimeConfigs".into()
             } else {
@@ -142,7 +186,7 @@ async fn of_pool(client: &Client, other: &Other, pools: &Pools) -> Option<Unknow
         }
         _ => "is new, and the nodes that join it may reboot".to_owned(),
     };
-    Some(Unknown { pools: vec![pool.new.name_any()], cause: format!("{} {problem}", other.title) })
+    Some(Unknown { pools: vec![pool.new.name_any()], cause: format!("{} {problem}", other.title()) })
 }
 
 async fn is_selected_anew(client: &Client, old: &MachineConfigPool, new: &MachineConfigPool) -> bool {

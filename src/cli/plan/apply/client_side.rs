@@ -6,13 +6,17 @@ use crate::cli::plan::merge::merge;
 
 pub(super) const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
-/// The merge patch that applies `given`, but for the annotation that records it.
+/// What the last `kubectl apply` was given, or `null`.
+pub(super) fn last_applied(live: &Value) -> Value {
+    let text = live["metadata"]["annotations"][LAST_APPLIED].as_str();
+    text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+}
+
+/// The merge patch that applies `given` after `last`, but for the annotation that records it.
 ///
 /// A field that the file lacks is removed only if the last apply set it. So an annotation from `kubectl annotate`
 /// stays, and so does all that `kubectl create` wrote.
-pub(super) fn patch(live: &Value, given: &Value) -> Value {
-    let last = live["metadata"]["annotations"][LAST_APPLIED].as_str().and_then(|text| serde_json::from_str(text).ok());
-    let mut last: Value = last.unwrap_or_default();
+pub(super) fn patch(mut last: Value, given: &Value) -> Value {
     // An apply removes no status, and of the metadata only labels and annotations.
     last.as_object_mut().map(|fields| fields.remove("status"));
     if let Some(metadata) = last.get_mut("metadata").and_then(Value::as_object_mut) {
@@ -33,11 +37,16 @@ fn add_removals(patch: &mut Value, last: &Value) {
     }
 }
 
-/// The object as it is stored after applying `given`.
-pub(super) fn applied(live: Option<&Value>, given: &Value) -> Value {
+/// `live` with that patch.
+pub(super) fn patched(live: Option<&Value>, last: Value, given: &Value) -> Value {
     let mut object = live.cloned().unwrap_or_default();
-    let patch = patch(&object, given);
-    merge(&mut object, patch);
+    merge(&mut object, patch(last, given));
+    object
+}
+
+/// The object as it is stored after `kubectl apply` of `given`.
+pub(super) fn applied(live: Option<&Value>, given: &Value) -> Value {
+    let mut object = patched(live, live.map(last_applied).unwrap_or_default(), given);
     merge(&mut object, json!({"metadata": {"annotations": {LAST_APPLIED: given.to_string()}}}));
     object
 }

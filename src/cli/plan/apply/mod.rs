@@ -1,9 +1,11 @@
 //! What applying the input makes of one object.
 
 mod client_side;
+mod helm;
 mod method;
 mod server_side;
 
+use base64::prelude::*;
 use kube::{
     Client,
     api::{Patch, PatchParams, PostParams},
@@ -13,7 +15,11 @@ use serde_json::{Value, json};
 use thiserror_ext::AsReport;
 
 pub(super) use self::method::{Flags, Method};
-use self::{client_side::LAST_APPLIED, server_side::ARGO_CD};
+use self::{
+    client_side::LAST_APPLIED,
+    helm::{RELEASE_NAME, RELEASE_NAMESPACE, Releases},
+    server_side::ARGO_CD,
+};
 use super::{
     diff,
     live::{self, ReadError},
@@ -38,12 +44,17 @@ pub(super) struct Applied {
 
 pub(super) struct Applier<'a> {
     pub(super) client: &'a Client,
-    pub(super) flags: &'a Flags,
+    flags: &'a Flags,
+    releases: Releases,
     /// What was assumed.
     pub(super) notes: Vec<String>,
 }
 
-impl Applier<'_> {
+impl<'a> Applier<'a> {
+    pub(super) fn new(client: &'a Client, flags: &'a Flags, notes: Vec<String>) -> Self {
+        Self { client, flags, releases: Releases::default(), notes }
+    }
+
     /// Applies `earlier` and then `given`, which are versions of one named object in `collection`.
     pub(super) async fn apply(
         &mut self,
@@ -54,7 +65,11 @@ impl Applier<'_> {
     ) -> Result<Applied, Refused> {
         let name = given["metadata"]["name"].as_str().unwrap_or_default();
         let object = format!("{} {name}", given["kind"].as_str().unwrap_or_default());
-        let (method, other_methods) = self.flags.methods(live);
+        let released = match live {
+            Some(live) => self.releases.manifest(self.client, live).await,
+            None => None,
+        };
+        let (method, other_methods) = self.flags.methods(live, given, released.as_ref());
         let sent = |given| as_sent(live, given, collection.contains("/namespaces/"));
         let given = sent(given);
         let own_result = |method: &Method| {
@@ -69,6 +84,9 @@ impl Applier<'_> {
 
         if method != Method::ClientSide || !alternatives.is_empty() {
             self.notes.push(format!("{object} is taken to be applied {method}."));
+        }
+        if released.is_none() && alternatives.iter().any(|(method, _)| matches!(method, Method::Helm { .. })) {
+            self.notes.push(format!("The Helm release of {object} cannot be read, so what its chart had is unknown."));
         }
         if !earlier.is_empty() {
             self.notes.push(format!("{object} is in the input {} times, and the last one wins.", earlier.len() + 1));
@@ -86,6 +104,7 @@ impl Applier<'_> {
             }
         }
         for object in alternatives.iter_mut().map(|(_, other)| other).chain([&mut stored]) {
+            fold_string_data(object);
             let kept = |key, new: &str| live.map_or(new.into(), |live| live["metadata"][key].clone());
             merge(
                 object,
@@ -114,18 +133,32 @@ fn dry_run(
     live: Option<&Value>,
     given: &Value,
 ) -> Option<live::Request> {
+    let patch = |last| {
+        collection.patch(name, &PatchParams::default().dry_run(), &Patch::Merge(client_side::patch(last, given)))
+    };
     Some(match (method, live) {
+        // A refusal could quote its values.
+        _ if given["kind"] == "Secret" => return None,
         (Method::ServerSide { manager }, Some(live)) if !server_side::is_plain(manager, live, given) => return None,
         (Method::ServerSide { manager }, _) => {
             collection.patch(name, &PatchParams::apply(manager).force().dry_run(), &Patch::Apply(given))
         }
-        (Method::ClientSide, Some(live)) => {
-            collection.patch(name, &PatchParams::default().dry_run(), &Patch::Merge(client_side::patch(live, given)))
-        }
-        (Method::ClientSide, None) => {
+        (Method::ClientSide, Some(live)) => patch(client_side::last_applied(live)),
+        (Method::Helm { previous }, Some(_)) => patch(previous.clone()),
+        (Method::Replace, Some(live)) => patch(live.clone()),
+        (_, None) => {
             collection.create(&PostParams { dry_run: true, field_manager: None }, given.to_string().into_bytes())
         }
     })
+}
+
+/// The server stores a Secret's `stringData` in its `data`.
+fn fold_string_data(object: &mut Value) {
+    let fields = Some(&mut *object).filter(|object| object["kind"] == "Secret").and_then(Value::as_object_mut);
+    let Some(Value::Object(texts)) = fields.and_then(|fields| fields.remove("stringData")) else { return };
+    for (key, text) in texts {
+        merge(object, json!({"data": {key: BASE64_STANDARD.encode(text.as_str().unwrap_or_default())}}));
+    }
 }
 
 /// The object as its applier sends it.
@@ -137,15 +170,21 @@ fn as_sent(live: Option<&Value>, given: &Value, is_namespaced: bool) -> Value {
         // The server ignores it, and kustomize adds it.
         given["metadata"].as_object_mut().map(|metadata| metadata.remove("namespace"));
     }
-    // Flux and Argo CD mark what they apply, so the file lacks these and the next apply has them again.
+    // Flux, Helm and Argo CD mark what they apply, so the file lacks these and the next apply has them again.
     let Some(live) = live else { return given };
     let has_argo_cd = server_side::entries(live).any(|entry| entry.manager == ARGO_CD);
     let marks = [
         ("labels", "kustomize.toolkit.fluxcd.io/name"),
         ("labels", "kustomize.toolkit.fluxcd.io/namespace"),
+        ("labels", "helm.toolkit.fluxcd.io/name"),
+        ("labels", "helm.toolkit.fluxcd.io/namespace"),
         ("annotations", "argocd.argoproj.io/tracking-id"),
+        ("annotations", RELEASE_NAME),
+        ("annotations", RELEASE_NAMESPACE),
     ];
-    for (map, key) in marks.into_iter().chain(has_argo_cd.then_some(("labels", "app.kubernetes.io/instance"))) {
+    let has_release = live["metadata"]["annotations"][RELEASE_NAME].is_string();
+    let marks = marks.into_iter().chain(has_release.then_some(("labels", "app.kubernetes.io/managed-by")));
+    for (map, key) in marks.chain(has_argo_cd.then_some(("labels", "app.kubernetes.io/instance"))) {
         if let Some(value) = live["metadata"][map].get(key).filter(|_| given["metadata"][map].get(key).is_none()) {
             merge(&mut given["metadata"], json!({map: {key: value}}));
         }
@@ -160,5 +199,7 @@ pub(super) fn intent(mut object: Value) -> Value {
     let mut map = |key: &str| Some(metadata[key].take()).filter(Value::is_object).unwrap_or_else(|| json!({}));
     let (labels, annotations) = (map("labels"), map("annotations"));
     let metadata = json!({"name": metadata["name"], "labels": labels, "annotations": annotations});
-    Value::from_iter([("kind", object["kind"].take()), ("metadata", metadata), ("spec", object["spec"].take())])
+    merge(&mut object, json!({"apiVersion": null, "status": null}));
+    object["metadata"] = metadata;
+    object
 }

@@ -1,8 +1,11 @@
 //! `coppice plan`, held to what the API server and the operator then do.
 
 mod appliers;
+mod deleting;
 mod generated;
 mod input;
+mod kinds;
+mod kubectl;
 mod others;
 mod pauses;
 mod pods;
@@ -18,6 +21,9 @@ pub(super) fn all() -> Vec<Scenario> {
         appliers::all(),
         pauses::all(),
         others::all(),
+        kinds::all(),
+        kubectl::all(),
+        deleting::all(),
         pods::all(),
         input::all(),
         generated::all(),

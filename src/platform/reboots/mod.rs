@@ -3,28 +3,19 @@
 //! The Machine Config Operator merges all that a pool selects, and its nodes reboot only if the result differs. So a
 //! pool that inherits a MachineConfig reboots for it, and one that gets the same content from another does not.
 
+mod merge;
+
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use kube::{
     ResourceExt,
     core::{Expression, Selector, SelectorExt},
 };
-use serde_json::{Value, json};
 
+pub(crate) use self::merge::Merge;
+use self::merge::{Content, Part, differences, needs_reboot, rank};
 use super::selector;
-use crate::api::machine_config::{MachineConfig, MachineConfigPool, ROLE_LABEL};
-
-/// How the paths start that nodes take without a reboot, in some releases or for some edits.
-const RELOADED: [&str; 8] = [
-    "/etc/containers/policy.json",
-    "/etc/containers/registries.",
-    "/etc/kubernetes/kubelet-ca.crt",
-    "/etc/machine-config-daemon/no-reboot/",
-    "/etc/mco/internal-registry-pull-secret.json",
-    "/etc/nmstate/openshift",
-    "/etc/pki/ca-trust/source/anchors/openshift-config-user-ca-bundle.crt",
-    "/var/lib/kubelet/config.json",
-];
+use crate::api::machine_config::{MachineConfig, MachineConfigPool};
 
 /// One write to a MachineConfig. `None` stands for absent.
 #[derive(Clone, Debug)]
@@ -66,7 +57,7 @@ pub(crate) struct Reboot {
 /// there in either version or not at all. With the rendered one that a paused pool runs, undoing what its nodes never
 /// got is known to be no reboot. All may be trimmed to the files and units that the edits have.
 pub(crate) fn reboots(pools: &[MachineConfigPool], configs: &[MachineConfig], edits: &[Edit]) -> Vec<Reboot> {
-    let transition = Transition::new(configs, edits);
+    let transition = Transition::new(Merge::default(), configs, edits);
     pools.iter().filter_map(|pool| transition.reboot(pool, pool)).collect()
 }
 
@@ -76,17 +67,19 @@ pub(crate) struct Transition<'a> {
     after: Configs<'a>,
     /// Both versions of each edited one.
     edited: Configs<'a>,
+    merge: Merge,
 }
 
 impl<'a> Transition<'a> {
     /// Takes what [`reboots`] does.
-    pub(crate) fn new(configs: &'a [MachineConfig], edits: &'a [Edit]) -> Self {
+    pub(crate) fn new(merge: Merge, configs: &'a [MachineConfig], edits: &'a [Edit]) -> Self {
         let edited = Configs::new(edits.iter().flat_map(Edit::versions));
         let others = || configs.iter().filter(|config| !edited.by_name.contains_key(name(config)));
         Self {
             before: Configs::new(others().chain(edits.iter().flat_map(|edit| &edit.before))),
             after: Configs::new(others().chain(edits.iter().flat_map(|edit| &edit.after))),
             edited,
+            merge,
         }
     }
 
@@ -99,8 +92,8 @@ impl<'a> Transition<'a> {
             return None;
         }
         let (before, after) = (was.map(|was| self.before.selected(&was)).unwrap_or_default(), self.after.selected(&is));
-        let content = merged(&after);
-        let mut changed = differences(&merged(&before), &content);
+        let content = self.merge.content(&after);
+        let mut changed = differences(&self.merge.content(&before), &content);
         self.drop_undone(old, &content, &mut changed);
         if changed.is_empty() || (after.is_empty() && !selects_as_before) {
             return None;
@@ -112,7 +105,7 @@ impl<'a> Transition<'a> {
         }
         versions.retain(|_, [old, new]| {
             let old = old.filter(|old| new.is_none_or(|new| rank(old) == rank(new)));
-            !differences(&merged(old.as_slice()), &merged(new.as_slice())).is_disjoint(&changed)
+            !differences(&self.merge.content(old.as_slice()), &self.merge.content(new.as_slice())).is_disjoint(&changed)
         });
         Some(Reboot {
             pool: new.name_any(),
@@ -134,9 +127,9 @@ impl<'a> Transition<'a> {
         if let [Some(from), Some(to)] = [running, target].map(|it| self.before.by_name.get(it.name.as_str()))
             && running.name != target.name
         {
-            let mut changed = differences(&merged(&[from]), &merged(&[to]));
+            let mut changed = differences(&self.merge.content(&[from]), &self.merge.content(&[to]));
             let after = config_selector(new).map(|selector| self.after.selected(&selector)).unwrap_or_default();
-            self.drop_undone(old, &merged(&after), &mut changed);
+            self.drop_undone(old, &self.merge.content(&after), &mut changed);
             certain = changed.iter().map(needs_reboot).max()?;
         }
         let [from, to] =
@@ -149,10 +142,10 @@ impl<'a> Transition<'a> {
     }
 
     /// Leaves out the parts that return to what the nodes of a paused pool still run.
-    fn drop_undone(&self, pool: &MachineConfigPool, content: &BTreeMap<Part, Value>, changed: &mut BTreeSet<Part>) {
+    fn drop_undone(&self, pool: &MachineConfigPool, content: &Content, changed: &mut BTreeSet<Part>) {
         let running = self.before.by_name.get(pool.status.configuration.name.as_str());
         if let Some(running) = running.filter(|_| pool.spec.paused && pool.status.updated_machine_count == 0) {
-            let running = merged(&[running]);
+            let running = self.merge.content(&[running]);
             changed.retain(|part| running.get(part) != content.get(part));
         }
     }
@@ -204,97 +197,12 @@ fn name(config: &MachineConfig) -> &str {
     config.metadata.name.as_deref().unwrap_or_default()
 }
 
-/// The workers' MachineConfigs come first, so that a custom pool's own can override them.
-fn rank(config: &MachineConfig) -> (bool, &str) {
-    (config.labels().get(ROLE_LABEL).is_none_or(|role| role != "worker"), name(config))
-}
-
-/// A file, a unit or a setting: the field that holds it, and its path or name if that field is a list of such.
-type Part = (String, String);
-
-fn needs_reboot((field, entry): &Part) -> bool {
-    !field.starts_with("passwd.") && !RELOADED.iter().any(|start| entry.starts_with(start))
-}
-
-fn differences(old: &BTreeMap<Part, Value>, new: &BTreeMap<Part, Value>) -> BTreeSet<Part> {
-    old.keys().chain(new.keys()).filter(|part| old.get(*part) != new.get(*part)).cloned().collect()
-}
-
-/// What a node gets from these MachineConfigs.
-fn merged(configs: &[&MachineConfig]) -> BTreeMap<Part, Value> {
-    let mut configs = configs.to_vec();
-    configs.sort_by_key(|config| rank(config));
-    let mut parts = BTreeMap::<Part, Value>::new();
-    for config in configs {
-        let sections = config.spec.config.as_object().into_iter().flatten().filter(|(name, _)| *name != "ignition");
-        for (section, lists) in sections {
-            for (list, entries) in lists.as_object().into_iter().flatten() {
-                for entry in entries.as_array().into_iter().flatten() {
-                    let part = (format!("{section}.{list}"), identity(entry));
-                    overlay(parts.entry(part).or_default(), entry);
-                }
-            }
-        }
-        for (field, value) in &config.spec.system {
-            if is_unset(value) || *value == false || (field == "kernelType" && value == "default") {
-                continue;
-            }
-            match (parts.entry((field.clone(), String::new())).or_default(), value) {
-                (Value::Array(earlier), Value::Array(more)) => earlier.extend(more.iter().cloned()),
-                (earlier, _) => earlier.clone_from(value),
-            }
-        }
-    }
-    // Extensions are a set, whereas kernel arguments count in their order and number.
-    if let Some(Value::Array(extensions)) = parts.get_mut(&("extensions".into(), String::new())) {
-        extensions.sort_by_cached_key(Value::to_string);
-        extensions.dedup();
-    }
-    parts
-}
-
-fn identity(entry: &Value) -> String {
-    let key = ["path", "name", "device"].into_iter().find_map(|key| entry[key].as_str());
-    key.map_or_else(|| entry.to_string(), Into::into)
-}
-
-/// Ignition's merge: each field that a later entry sets wins, and lists are joined by their entries' identities.
-fn overlay(earlier: &mut Value, later: &Value) {
-    match later {
-        Value::Object(fields) => {
-            if !earlier.is_object() {
-                *earlier = json!({});
-            }
-            // Rendering gives every file `overwrite`. A file's source and its compression go together.
-            for (key, value) in fields.iter().filter(|(key, value)| *key != "overwrite" && !is_unset(value)) {
-                if key == "contents" {
-                    earlier[key] = Value::Null;
-                }
-                overlay(&mut earlier[key], value);
-            }
-        }
-        Value::Array(entries) => {
-            let joined = earlier.take();
-            let joined = joined.as_array().into_iter().flatten().map(|entry| (identity(entry), entry.clone()));
-            let mut joined: BTreeMap<_, _> = joined.collect();
-            entries.iter().for_each(|entry| overlay(joined.entry(identity(entry)).or_default(), entry));
-            *earlier = joined.into_values().collect();
-        }
-        scalar => earlier.clone_from(scalar),
-    }
-}
-
-fn is_unset(value: &Value) -> bool {
-    match value {
-        Value::Object(fields) => fields.values().all(is_unset),
-        Value::Array(entries) => entries.is_empty(),
-        other => other.is_null() || other == "",
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use serde_json::{Value, json};
+
     use super::*;
+    use crate::api::machine_config::ROLE_LABEL;
 
     fn config(name: &str, role: &str, spec: Value) -> MachineConfig {
         serde_json::from_value(json!({"metadata": {"name": name, "labels": {ROLE_LABEL: role}}, "spec": spec})).unwrap()
@@ -359,7 +267,7 @@ mod tests {
         assert_eq!(rebooted(&[], None, with(json!({"kernelArguments": ["nosmt"]}))), "cnf");
         assert_eq!(rebooted(&[], None, with(json!({"kernelType": "default", "fips": false, "osImageURL": ""}))), "");
         let extension = |role| Some(config(role, role, json!({"extensions": ["usbguard"]})));
-        assert_eq!(rebooted(&[extension("worker")], None, extension("cnf")), "");
+        assert_eq!(rebooted(&[extension("worker")], None, extension("cnf")), "cnf");
     }
 
     #[test]
