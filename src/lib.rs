@@ -21,6 +21,8 @@ pub mod cli;
 mod controllers;
 mod go_compat;
 mod manifests;
+#[cfg(feature = "cli")]
+mod placement;
 mod platform;
 #[cfg(feature = "demo")]
 pub mod simulated;

@@ -15,10 +15,12 @@ mod input;
 mod lease;
 pub(crate) mod logging;
 mod output;
+mod placement;
 mod plan;
 mod run;
 mod signal;
 mod status;
+mod survey;
 pub(crate) mod table;
 
 use std::process::ExitCode;
@@ -45,6 +47,12 @@ enum Command {
     Demo(demo::Command),
     /// Show the state of each node group of a live cluster
     Status(status::Command),
+    /// Tell whether a pod fits a node's NUMA zones, why not, and what would help
+    Why(placement::why::Command),
+    /// Show what each NUMA zone has free, and the largest pod that still fits each pool
+    Zones(placement::zones::Command),
+    /// Tell whether this cluster can align pods, and how to fix what keeps it from that
+    Check(placement::check::Command),
     /// Show what applying a resource would change and which pools would reboot, writing nothing
     Plan(Box<plan::Command>),
     /// Write an archive for a bug report: the resources, pools, objects, Events and logs, and no Secret
@@ -67,6 +75,9 @@ pub fn main() -> ExitCode {
                 #[cfg(feature = "demo")]
                 Some(Command::Demo(command)) => command.run().await,
                 Some(Command::Status(command)) => command.run().await,
+                Some(Command::Why(command)) => command.run().await,
+                Some(Command::Zones(command)) => command.run().await,
+                Some(Command::Check(command)) => command.run().await,
                 Some(Command::Plan(command)) => command.run().await,
                 Some(Command::Gather(command)) => command.run().await,
                 Some(Command::Completions(command)) => command.run(),

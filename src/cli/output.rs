@@ -2,10 +2,29 @@
 
 use std::{fmt::Display, io::Write, process::ExitCode};
 
+use serde::Serialize;
 use thiserror_ext::AsReport;
+
+use super::escape;
 
 /// How a command ends. An error is printed with its causes, and the exit code is then 1.
 pub(crate) type Outcome = Result<ExitCode, Box<dyn std::error::Error + Send + Sync>>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum Format {
+    #[value(alias = "text")]
+    Table,
+    Json,
+}
+
+impl Format {
+    pub(crate) fn of<T: Serialize>(self, value: &T, table: fn(&T) -> String) -> std::io::Result<String> {
+        Ok(match self {
+            Self::Table => table(value),
+            Self::Json => escape::json(&serde_json::to_string_pretty(value)?) + "\n",
+        })
+    }
+}
 
 /// Prints an error on standard error.
 pub(crate) fn report(error: &(dyn std::error::Error + 'static)) {

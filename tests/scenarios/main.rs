@@ -12,6 +12,7 @@ mod harness;
 mod kinds;
 mod operator;
 mod others;
+mod placement;
 mod rollout;
 mod stage;
 mod turns;
@@ -22,6 +23,7 @@ fn main() -> std::process::ExitCode {
         [
             operator::all(),
             others::all(),
+            placement::all(),
             rollout::all(),
             turns::all(),
             compatibility::all(),

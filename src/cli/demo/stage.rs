@@ -24,7 +24,7 @@ use crate::{
     simulated::{self, Options},
 };
 
-const NAMESPACE: &str = "numaresources";
+pub(super) const NAMESPACE: &str = "numaresources";
 const OPENSHIFT: semver::Version = semver::Version::new(4, 20, 0);
 /// How many objects are created at a time.
 const WIDTH: usize = 32;
@@ -45,7 +45,7 @@ pub(super) struct Stage {
     operator: (Handle, AbortHandle),
     snapshots: watch::Receiver<Snapshot>,
     tasks: JoinSet<()>,
-    cluster: Cluster,
+    pub(super) cluster: Cluster,
 }
 
 impl Stage {
@@ -84,7 +84,7 @@ impl Stage {
         if self.snapshots.changed().await.is_err() {
             return pending().await;
         }
-        let Snapshot { overview, trouble } = self.snapshots.borrow_and_update().clone();
+        let Snapshot { overview, trouble, .. } = self.snapshots.borrow_and_update().clone();
         // The operator is in this process, so a status that is missing or behind is no news.
         let mut overview = Overview { notes: trouble.into_iter().collect(), ..overview.unwrap_or_default() };
         // No image is pulled, and no flag chooses one.

@@ -6,12 +6,10 @@ mod watch;
 
 use std::process::ExitCode;
 
-use serde::Serialize;
-
 use super::{
     connect::Connection,
-    escape,
-    output::{Outcome, print},
+    output::{Format, Outcome, print},
+    survey,
     table::{self, Overview, Screen},
 };
 use crate::{api::operator::NAME, go_compat::duration::GoDuration};
@@ -39,15 +37,9 @@ pub(crate) struct Command {
     stale_after: Option<GoDuration>,
     /// With json and --watch, each change is one line
     #[arg(short, long, value_name = "FORMAT", default_value = "table")]
-    output: Output,
+    output: Format,
     #[command(flatten)]
     connection: Connection,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-enum Output {
-    Table,
-    Json,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -65,21 +57,13 @@ impl Command {
         }
         let root = table::read(&client).await?.0.ok_or(Absent)?;
         let text = if self.nodes {
-            let report = nodes::report(&client, &root, self.stale_after).await?;
-            self.output.format(&report, nodes::table)?
+            let report = nodes::report(&client, self.stale_after).await?;
+            self.output.of(&report, nodes::text)?
         } else {
-            self.output.format(&Overview::of(&root), Screen::table)?
+            let scheduler = Some(survey::read_scheduler(&client).await.0);
+            self.output.of(&Overview { scheduler, ..Overview::of(&root) }, Screen::table)?
         };
         print(&text)?;
         Ok(ExitCode::SUCCESS)
-    }
-}
-
-impl Output {
-    fn format<T: Serialize>(self, value: &T, table: fn(&T) -> String) -> serde_json::Result<String> {
-        Ok(match self {
-            Self::Table => table(value),
-            Self::Json => escape::json(&serde_json::to_string_pretty(value)?) + "\n",
-        })
     }
 }

@@ -9,13 +9,13 @@ use tokio::{
 };
 
 use super::{
-    Absent, Output,
+    Absent,
     watch::{Display, annotated},
 };
 use crate::{
     cli::{
         escape,
-        output::{Outcome, print, report},
+        output::{Format, Outcome, print, report},
         signal::shutdown_signal,
         table::{self, Overview, ReadError, Readiness, Screen, Snapshot, TICK},
     },
@@ -45,7 +45,7 @@ impl NotReady {
     }
 }
 
-pub(super) async fn run(client: Client, output: Output, limit: GoDuration) -> Outcome {
+pub(super) async fn run(client: Client, output: Format, limit: GoDuration) -> Outcome {
     let (mut shutdown, mut deadline) = (pin!(shutdown_signal()?), pin!(sleep(limit.0)));
     // A cluster that cannot be read at all is an error now, and not a timeout much later.
     let first_read = limit.0.max(FIRST_READ);
@@ -53,11 +53,11 @@ pub(super) async fn run(client: Client, output: Output, limit: GoDuration) -> Ou
         read = timeout(first_read, table::read(&client)) => read.map_err(|_| ReadError::Silent(first_read))??.0,
         () = &mut shutdown => return Ok(fail(&NotReady::Interrupted)),
     };
-    let mut snapshot = Snapshot { overview: root.as_ref().map(Overview::of), trouble: None };
+    let mut snapshot = Snapshot { overview: root.as_ref().map(Overview::of), ..Snapshot::default() };
     let (sender, mut snapshots) = watch::channel(snapshot.clone());
     let mut following = pin!(table::follow(client, sender));
 
-    let mut display = (output == Output::Table).then(Display::new);
+    let mut display = (output == Format::Table).then(Display::new);
     let mut changed = true;
     let ending = loop {
         if let Some(display) = &mut display {
@@ -85,8 +85,8 @@ pub(super) async fn run(client: Client, output: Output, limit: GoDuration) -> Ou
         }
     };
     drop(display);
-    if output == Output::Json {
-        print(&output.format(&annotated(&snapshot), Screen::table)?)?;
+    if output == Format::Json {
+        print(&output.of(&annotated(&snapshot), Screen::table)?)?;
     }
     Ok(ending.map_or_else(|not_ready| fail(&not_ready), |()| ExitCode::SUCCESS))
 }

@@ -1,31 +1,38 @@
 //! `--watch`: shows each state of the resource.
 
-use std::{io, io::Write, process::ExitCode};
+use std::{convert::Infallible, io, io::Write, mem::replace, process::ExitCode, time::Duration};
 
 use k8s_openapi::jiff::Timestamp;
 use kube::Client;
-use tokio::{sync::watch, time::timeout};
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
 
-use super::{Absent, Output};
+use super::Absent;
 use crate::cli::{
     escape,
-    output::Outcome,
+    output::{Format, Outcome},
     signal::shutdown_signal,
+    survey,
     table::{self, Overview, Screen, Snapshot, TICK},
 };
 
-pub(super) async fn run(client: Client, output: Output) -> Outcome {
+const SCHEDULER_PERIOD: Duration = Duration::from_secs(5);
+
+pub(super) async fn run(client: Client, output: Format) -> Outcome {
     let shutdown = shutdown_signal()?;
     let (sender, snapshots) = watch::channel(Snapshot::default());
     let shown = async {
         match output {
-            Output::Table => draw(snapshots).await,
-            Output::Json => stream(snapshots).await,
+            Format::Table => draw(snapshots).await,
+            Format::Json => stream(snapshots).await,
         }
     };
     tokio::select! {
         () = shutdown => Ok(ExitCode::SUCCESS),
-        never = table::follow(client, sender) => match never {},
+        never = table::follow(client.clone(), sender.clone()) => match never {},
+        never = follow_scheduler(client, sender) => match never {},
         shown = shown => match shown {
             Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
             _ => Ok(ExitCode::SUCCESS),
@@ -33,9 +40,19 @@ pub(super) async fn run(client: Client, output: Output) -> Outcome {
     }
 }
 
+async fn follow_scheduler(client: Client, snapshots: watch::Sender<Snapshot>) -> Infallible {
+    loop {
+        let scheduler = Some(survey::read_scheduler(&client).await.0);
+        // Before the resource's first reading, a change would show it as absent.
+        snapshots.send_if_modified(|it| replace(&mut it.scheduler, scheduler) != it.scheduler && it.overview.is_some());
+        sleep(SCHEDULER_PERIOD).await;
+    }
+}
+
 /// The last overview, with a note on whatever keeps it from being the present one.
 pub(super) fn annotated(snapshot: &Snapshot) -> Overview {
-    let mut overview = snapshot.overview.clone().unwrap_or_default();
+    let mut overview =
+        Overview { scheduler: snapshot.scheduler.clone(), ..snapshot.overview.clone().unwrap_or_default() };
     match &snapshot.trouble {
         Some(trouble) => overview.notes.push(format!("Trying again: {trouble}")),
         None if snapshot.overview.is_none() => overview.notes.push(format!("Waiting: {Absent}.")),
@@ -68,7 +85,7 @@ impl Display {
 
     pub(super) fn update(&mut self, snapshot: &Snapshot) -> io::Result<()> {
         self.overview = annotated(snapshot);
-        if std::mem::replace(&mut self.troubled, snapshot.trouble.is_some()) && !self.troubled {
+        if replace(&mut self.troubled, snapshot.trouble.is_some()) && !self.troubled {
             self.screen.say(&stamp(), "Connected.")?;
         }
         Ok(())

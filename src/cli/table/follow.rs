@@ -16,6 +16,7 @@ use super::Overview;
 use crate::{
     api::operator::{NAME, NUMAResourcesOperator},
     cli::escape,
+    placement::scheduler::Scheduler,
 };
 
 const DEADLINE: Duration = Duration::from_secs(30);
@@ -62,6 +63,8 @@ pub(crate) struct Snapshot {
     pub(crate) overview: Option<Overview>,
     /// Why the overview may be out of date.
     pub(crate) trouble: Option<String>,
+    /// [`follow`] leaves this to its caller.
+    pub(crate) scheduler: Option<Scheduler>,
 }
 
 fn by_name() -> String {
@@ -86,7 +89,7 @@ pub(crate) async fn follow(client: Client, snapshots: watch::Sender<Snapshot>) -
 }
 
 async fn watch_once(client: &Client, snapshots: &watch::Sender<Snapshot>) -> Result<(), ReadError> {
-    let publish = |overview| drop(snapshots.send_replace(Snapshot { overview, trouble: None }));
+    let publish = |overview| snapshots.send_modify(|it| (it.overview, it.trouble) = (overview, None));
     let (overview, version) = read(client).await.map(|(root, version)| (root.as_ref().map(Overview::of), version))?;
     let api = Api::<NUMAResourcesOperator>::all(client.clone());
     let params = WatchParams::default().fields(&by_name()).timeout(WATCH_SECONDS);

@@ -6,6 +6,7 @@ use console::{Alignment, Style, measure_text_width, pad_str, style, truncate_str
 
 use super::{
     overview::{Overview, Phase, Row, VerdictType},
+    text::bar,
     turns,
 };
 use crate::cli::escape;
@@ -45,6 +46,7 @@ pub(super) fn lines(overview: &Overview, frame: Frame) -> Vec<String> {
     lines.extend(notes.chain(uncovered).map(|line| style(line).yellow().to_string()));
     let image = overview.exporter_image.iter().map(|it| format!("Exporter image: {} ({})", it.image, it.source));
     lines.extend(image.flat_map(|image| wrap(&image, frame.width)).take(height / 8));
+    lines.extend(overview.scheduler.iter().flat_map(|it| wrap(&it.to_string(), frame.width)).take(height / 8));
     if !overview.trees.is_empty() {
         lines.push(String::new());
         let mut rows: Vec<_> = overview.trees.iter().collect();
@@ -103,7 +105,7 @@ fn summary(overview: &Overview, frame: Frame) -> Vec<String> {
     let digits = total.to_string().len();
     let width = frame.width.saturating_sub(PHASE + digits + 12).min(2 * BAR);
     let line = |(phase, count): (Phase, usize)| {
-        let (word, bar) = (colour(phase).apply_to(format!("{phase:?}")), bar(phase, count, total, width));
+        let (word, bar) = (colour(phase).apply_to(format!("{phase:?}")), bar(&colour(phase), count, total, width));
         let unit = if count == 1 { "tree" } else { "trees" };
         format!("{} {word:PHASE$}  {bar}  {count:digits$} {unit}", mark(phase, frame))
     };
@@ -136,7 +138,7 @@ fn table(title: &str, rows: &[&Row], frame: Frame) -> Vec<String> {
         let (done, total) = row.progress.map_or((usize::from(row.phase == Phase::Available), 1), |progress| {
             (size(progress.done), size(progress.total))
         });
-        let gauge = if bar_width > 0 { bar(row.phase, done, total, bar_width) + " " } else { String::new() };
+        let gauge = if bar_width > 0 { bar(&colour(row.phase), done, total, bar_width) + " " } else { String::new() };
         let remark = printable(row.remark());
         // What went wrong is never cut short: it goes under its row.
         let below = row.phase.is_failure() && message.is_none_or(|width| measure_text_width(&remark) > width);
@@ -177,18 +179,12 @@ fn mark(phase: Phase, frame: Frame) -> String {
     colour(phase).apply_to(mark).to_string()
 }
 
-/// A bar that is empty only at none, and full only at all.
-fn bar(phase: Phase, done: usize, total: usize, width: usize) -> String {
-    let filled = (done.min(total) * width / total.max(1)).max(usize::from(done > 0)).min(width);
-    format!("{}{}", colour(phase).apply_to("█".repeat(filled)), style("░".repeat(width - filled)).dim())
-}
-
 /// Text from a cluster must not move the cursor, or reorder what follows it.
 pub(super) fn printable(text: &str) -> String {
     text.replace(escape::is_active, " ")
 }
 
-fn cut(text: &str, width: usize) -> String {
+pub(super) fn cut(text: &str, width: usize) -> String {
     match measure_text_width(text) {
         length if length <= width => text.into(),
         _ if width == 0 => String::new(),

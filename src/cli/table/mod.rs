@@ -6,6 +6,7 @@ mod overview;
 mod screen;
 #[cfg(test)]
 mod tests;
+mod text;
 pub(super) mod turns;
 
 #[cfg(feature = "demo")]
@@ -13,6 +14,8 @@ pub(crate) use self::overview::Row;
 pub(super) use self::{
     follow::{ReadError, read},
     overview::{Readiness, VerdictType},
+    screen::terminal,
+    text::{bar, cell, columns, paragraph},
 };
 pub(crate) use self::{
     follow::{Snapshot, follow},

@@ -13,6 +13,7 @@ use crate::{
         status::{Coverage, ExporterImage, OperatorStatus, Progress, TreeState, TreeStatus},
     },
     manifests::exporter_name,
+    placement::scheduler::Scheduler,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -28,6 +29,8 @@ pub(crate) struct Overview {
     pub(crate) nodes_covered: Option<NodesCovered>,
     /// An older CRD prunes it.
     pub(crate) exporter_image: Option<ExporterImage>,
+    /// `None` where it is not asked for.
+    pub(crate) scheduler: Option<Scheduler>,
     /// Why the rest is less than the whole truth.
     pub(crate) notes: Vec<String>,
     pub(crate) trees: Vec<Row>,
@@ -171,6 +174,7 @@ impl Overview {
             readiness: Readiness::Reconciling,
             nodes_covered: covered.map(|it| NodesCovered { status: it.status.clone(), message: it.message.clone() }),
             exporter_image: status.exporter_image.clone(),
+            scheduler: None,
             notes: Vec::new(),
             trees: status.trees.iter().map(Row::of).collect(),
             turns: status.turns.clone(),

@@ -32,7 +32,7 @@ pub(crate) struct Screen {
 }
 
 /// The terminal's columns and rows, if standard output is one that can move its cursor.
-fn terminal() -> Option<(usize, usize)> {
+pub(in crate::cli) fn terminal() -> Option<(usize, usize)> {
     let term = Term::stdout();
     let capable = term.is_term() && std::env::var_os("TERM").is_none_or(|name| name != "dumb");
     capable.then(|| term.size()).map(|(rows, columns)| (columns.into(), rows.into()))
@@ -71,6 +71,14 @@ impl Screen {
             self.told = overview.clone();
         }
         Ok(())
+    }
+
+    /// Shows text in place of the last, as far as a terminal has room. Elsewhere it follows the last, under `stamp`.
+    pub(crate) fn replace(&mut self, stamp: &str, text: &str) -> io::Result<()> {
+        let Some((columns, rows)) = terminal() else { return write(&format!("{stamp}\n{text}\n")) };
+        let (room, all) = (rows.saturating_sub(3), text.lines().count());
+        let lines = text.lines().take(room).map(|line| layout::cut(line, columns.saturating_sub(1)));
+        self.draw(columns, lines.chain((all > room).then(|| format!("and {} more lines", all - room))).collect())
     }
 
     /// Adds a line that stays, above the table.
@@ -138,6 +146,7 @@ pub(super) fn changes(before: &Overview, now: &Overview) -> Vec<String> {
     let mut old: HashMap<_, _> = before.trees.iter().map(|row| (&row.name, row)).collect();
     let mut lines: Vec<_> = now.notes.iter().filter(|note| !before.notes.contains(note)).cloned().collect();
     lines.extend(now.coverage_warning().filter(|warning| before.coverage_warning().as_ref() != Some(warning)));
+    lines.extend(now.scheduler.iter().filter(|_| now.scheduler != before.scheduler).map(ToString::to_string));
     for row in &now.trees {
         let old = old.remove(&row.name);
         if (!many || row.phase.is_failure()) && old.is_none_or(|old| line(old) != line(row)) {

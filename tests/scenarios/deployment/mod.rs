@@ -10,7 +10,7 @@ mod packages;
 mod plan;
 mod process;
 mod released;
-mod tools;
+pub(crate) mod tools;
 mod turns;
 mod uninstall;
 

@@ -82,7 +82,7 @@ pub(super) fn overlay(kustomization: Value) -> TempDir {
 }
 
 /// A kubeconfig with a token of a ServiceAccount in the operator's namespace.
-pub(super) async fn kubeconfig_of(world: &World, account: &str) -> PathBuf {
+pub(crate) async fn kubeconfig_of(world: &World, account: &str) -> PathBuf {
     let token = kubectl(world, &format!("create token {account} -n {NAMESPACE}"), "").await.ok();
     let mut config: Value = serde_json::from_slice(&std::fs::read(admin(world)).unwrap()).unwrap();
     config["users"][0]["user"]["token"] = token.trim().into();

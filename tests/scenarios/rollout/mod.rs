@@ -6,7 +6,7 @@ mod demo;
 mod nodes;
 mod observed;
 mod pools;
-mod process;
+pub(crate) mod process;
 pub(crate) mod simulation;
 mod status;
 mod status_nodes;

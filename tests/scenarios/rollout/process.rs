@@ -21,14 +21,14 @@ fn command(arguments: &[&str]) -> Command {
 }
 
 #[derive(Debug)]
-pub(super) struct Ended {
-    pub(super) code: Option<i32>,
-    pub(super) out: String,
-    pub(super) errors: String,
+pub(crate) struct Ended {
+    pub(crate) code: Option<i32>,
+    pub(crate) out: String,
+    pub(crate) errors: String,
 }
 
 /// Runs it to its end with this standard input. It blocks, so paused time does not run ahead of the process.
-pub(super) fn run(arguments: &[&str], input: &str) -> Ended {
+pub(crate) fn run(arguments: &[&str], input: &str) -> Ended {
     let mut child = command(arguments).stdin(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
     let output = child.wait_with_output().unwrap();
@@ -37,24 +37,24 @@ pub(super) fn run(arguments: &[&str], input: &str) -> Ended {
 }
 
 /// Text with single spaces between its words, whatever the columns' widths.
-pub(super) fn squeezed(text: &str) -> String {
+pub(crate) fn squeezed(text: &str) -> String {
     text.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
 /// A process that runs until it is interrupted or dropped.
-pub(super) struct Running {
+pub(crate) struct Running {
     child: Child,
     lines: Lines<BufReader<ChildStdout>>,
 }
 
 impl Running {
-    pub(super) fn start(arguments: &[&str]) -> Self {
+    pub(crate) fn start(arguments: &[&str]) -> Self {
         let mut child = tokio::process::Command::from(command(arguments)).kill_on_drop(true).spawn().unwrap();
         Self { lines: BufReader::new(child.stdout.take().unwrap()).lines(), child }
     }
 
     /// Reads on to the next line with this text, and returns it.
-    pub(super) async fn until(&mut self, wanted: &str) -> String {
+    pub(crate) async fn until(&mut self, wanted: &str) -> String {
         let mut passed = Vec::new();
         while let Ok(Ok(Some(line))) = timeout(PATIENCE, self.lines.next_line()).await {
             if squeezed(&line).contains(wanted) {
@@ -66,13 +66,13 @@ impl Running {
     }
 
     /// Sends what Ctrl-C does, and returns the exit code.
-    pub(super) async fn interrupt(self) -> Option<i32> {
+    pub(crate) async fn interrupt(self) -> Option<i32> {
         let kill = format!("kill -s INT {}", self.child.id().unwrap());
         assert!(Command::new("/bin/sh").args(["-c", &kill]).status().unwrap().success());
         self.exit_code().await
     }
 
-    pub(super) async fn exit_code(mut self) -> Option<i32> {
+    pub(crate) async fn exit_code(mut self) -> Option<i32> {
         timeout(PATIENCE, self.child.wait()).await.unwrap().unwrap().code()
     }
 }

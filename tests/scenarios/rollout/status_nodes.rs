@@ -77,7 +77,9 @@ fn ready() -> Value {
 async fn publish(world: &World, node: &str, policy: &str, scope: &str) {
     let served = async || world.admin.list_api_group_resources(TOPOLOGY.api_version).await.is_ok();
     world.until(served, true).await;
-    let zones = ["node-0", "node-1"].map(|name| json!({"name": name, "type": "Node"}));
+    let resources =
+        ["cpu", "memory"].map(|name| json!({"name": name, "capacity": 8, "allocatable": 8, "available": 8}));
+    let zones = ["node-0", "node-1"].map(|name| json!({"name": name, "type": "Node", "resources": resources}));
     let attributes = [("topologyManagerPolicy", policy), ("topologyManagerScope", scope)];
     let attributes = attributes.map(|(name, value)| json!({"name": name, "value": value}));
     world.put(TOPOLOGY, node, json!({"zones": zones, "attributes": attributes})).await;
@@ -90,7 +92,8 @@ async fn each_node_shows_its_pod_and_what_is_wrong_with_its_topology(mut world: 
     options.pods = false;
     let pools = [Pool::new("a", 6).max_unavailable(6), Pool::new("other", 1)];
     let _running = simulate_with(&world, world.admin.clone(), &pools, options).await;
-    let source = "data:,topologyManagerPolicy%3A%20single-numa-node%0A";
+    let source =
+        "data:,{topologyManagerPolicy: single-numa-node, cpuManagerPolicy: static, memoryManagerPolicy: Static}";
     let file = json!({"path": "/etc/kubernetes/kubelet.conf", "contents": {"source": source}});
     let config = json!({"ignition": {"version": "3.2.0"}, "storage": {"files": [file]}});
     world
@@ -157,9 +160,10 @@ async fn serve_with_kubelet(listener: TcpListener, upstream: Client) {
                 };
                 let refusal = json!({"kind": "Status", "status": "Failure", "code": 403, "message": "not\x1b allowed"});
                 Ok::<_, Infallible>(match request.uri().path() {
-                    "/api/v1/nodes/n-1/proxy/configz" => {
-                        reply(200, json!({"kubeletconfig": {"topologyManagerPolicy": "restricted"}}))
-                    }
+                    "/api/v1/nodes/n-1/proxy/configz" => reply(
+                        200,
+                        json!({"kubeletconfig": {"topologyManagerPolicy": "single-numa-node", "cpuManagerPolicy": "static"}}),
+                    ),
                     path if path.ends_with("/configz") || path.ends_with("/pods") => reply(403, refusal),
                     _ => upstream.send(Request::get(request.uri()).body(Body::empty()).unwrap()).await.unwrap(),
                 })
@@ -214,10 +218,11 @@ async fn without_machine_configs_the_kubelet_tells_the_policy_and_a_refusal_is_a
     std::fs::write(&kubeconfig, config.to_string()).unwrap();
     tokio::spawn(serve_with_kubelet(listener, world.admin.clone()));
     let wanted = [
-        "n-1 a | PolicyMismatch: publishes the policy best-effort/container, and its kubelet runs restricted/container",
-        "n-2 a",
-        r"The table is incomplete: cannot list Pods: not\u001b allowed",
-        "The policy of node n-2 is unknown, and so not compared: not\x1b allowed",
+        "n-1 a | PolicyMismatch: publishes the policy best-effort/container, and its kubelet runs single-numa-node/container \
+         | MemoryManagerPolicy: memoryManagerPolicy is None, so it does not align memory",
+        "n-2 a | TopologyManagerPolicy: topologyManagerPolicy is best-effort, so the scheduler does not look at its zones",
+        r"cannot list pods: not\u001b allowed",
+        "cannot read the kubelet's settings on n-2, so what is published stands in: not\x1b allowed",
     ];
     assert_eq!(verdicts(kubeconfig.path(), &["-o", "json"]).await, wanted);
     assert!(!nodes(kubeconfig.path(), &[]).await.out.contains('\x1b'));

@@ -5,23 +5,26 @@ use kube::ResourceExt;
 use serde::Serialize;
 
 #[derive(Clone, Debug, Serialize)]
-pub(super) struct ExporterPod {
-    pub(super) name: String,
-    pub(super) ready: bool,
+pub(crate) struct ExporterPod {
+    pub(crate) name: String,
+    pub(crate) ready: bool,
     /// `Ready`, or in one word why not.
-    pub(super) state: String,
+    pub(crate) state: String,
     /// Whether it is told to publish nothing.
-    pub(super) paused: bool,
+    pub(crate) paused: bool,
+    #[serde(skip)]
+    pub(crate) is_leaving: bool,
 }
 
 impl ExporterPod {
     /// With its node's name.
-    pub(super) fn of(pod: &Pod) -> Option<(String, Self)> {
+    pub(crate) fn of(pod: &Pod) -> Option<(String, Self)> {
         let spec = pod.spec.as_ref()?;
         let mut arguments = spec.containers.iter().flat_map(|container| container.args.iter().flatten());
         let (paused, problem) = (arguments.any(|argument| argument == "--no-publish"), problem(pod));
         let (ready, state) = (problem.is_none(), problem.unwrap_or("Ready").into());
-        Some((node(spec)?.clone(), Self { name: pod.name_any(), ready, state, paused }))
+        let is_leaving = pod.metadata.deletion_timestamp.is_some();
+        Some((node(spec)?.clone(), Self { name: pod.name_any(), ready, state, paused, is_leaving }))
     }
 }
 
