@@ -9,6 +9,7 @@ use thiserror_ext::AsReport;
 
 use super::{
     archive::{Archive, WriteError},
+    placement,
     read::{self, LOG_BYTES, Log, ReadError},
     redact::redact,
     sources::{self, Source},
@@ -59,6 +60,7 @@ impl Collector {
                 self.gather(Some(namespace), source).await?;
             }
         }
+        self.gather_placement().await?;
         let text: String = self.notes.iter().map(|note| escape::line(note) + "\n").collect();
         self.archive.add(NOTES, text.as_bytes())?;
         self.archive.finish()?;
@@ -112,6 +114,17 @@ impl Collector {
             self.add_json(&format!("{folder}/{}.json", source.resource), &list)?;
         }
         Ok(objects)
+    }
+
+    async fn gather_placement(&mut self) -> Result<(), WriteError> {
+        match placement::files(&self.client, &mut self.notes).await {
+            Ok(files) => {
+                files.iter().try_for_each(|(name, it)| self.archive.add(&format!("placement/{name}"), it.as_bytes()))?
+            }
+            Err(error) => self.notes.push(format!("Could not check the placement: {}", error.as_report())),
+        }
+        let pods: Vec<_> = self.list(None, sources::UNPLACED).await.iter().map(placement::constraints).collect();
+        self.add_json("placement/unplaced-pods.json", &json!({"apiVersion": "v1", "kind": "List", "items": pods}))
     }
 
     async fn gather_logs(&mut self, namespace: &str, pods: &[Value]) -> Result<(), WriteError> {

@@ -2,6 +2,7 @@
 
 mod archive;
 mod collector;
+mod placement;
 mod read;
 mod redact;
 mod sources;

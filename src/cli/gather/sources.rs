@@ -90,6 +90,12 @@ pub(super) const MIRRORS: (&str, Source) =
 
 pub(super) const PODS: Source = ours("v1", "pods");
 
+/// In any namespace.
+pub(super) const UNPLACED: Source = Source {
+    keep: super::placement::is_unplaced,
+    ..some("v1", "pods", &[Fields("status.phase=Pending"), Fields("status.phase=Failed")])
+};
+
 /// In the operator's namespace, beside [`PODS`].
 pub(super) const NAMESPACED: &[Source] = &[
     ours("apps/v1", "daemonsets"),

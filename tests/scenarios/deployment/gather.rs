@@ -64,6 +64,10 @@ async fn the_archive_has_our_objects_and_no_credential(mut world: World) {
     let applied = json!({"kubectl.kubernetes.io/last-applied-configuration": PASSWORD});
     let keys = json!({"metadata": {"annotations": applied}, "spec": {"config": {"passwd": PASSWORD}}});
     world.put(MACHINE_CONFIG, "99-keys", keys).await;
+    let container = json!({"name": "main", "image": "any", "args": [PASSWORD], "resources": {"limits": {"cpu": "14"}}});
+    let mut waiting = json!({"metadata": {"annotations": {"key": PASSWORD}}, "spec": {"containers": [container]}});
+    waiting["spec"]["containers"][0]["env"] = json!([{"name": "KEY", "value": PASSWORD}]);
+    world.put(POD, "waiting", waiting).await;
     let events = "get events -n default --field-selector reason=PoolRebootCaused -o name";
     world.until(async || kubectl(&world, events, "").await.ok().is_empty(), false).await;
 
@@ -83,6 +87,10 @@ async fn the_archive_has_our_objects_and_no_credential(mut world: World) {
     assert_eq!(local("daemonsets", &exporter("b"))["kind"], "DaemonSet");
     assert_eq!(local("pods", "exporter")["spec"]["containers"][0]["env"][1]["value"], "2112");
     assert!(files["namespaces/default/events.json"].contains("PoolRebootCaused"));
+    let waiting = named(&files["placement/unplaced-pods.json"], "waiting");
+    assert_eq!(waiting["spec"]["containers"][0]["resources"]["requests"]["cpu"], "14");
+    assert!(files["placement/check.txt"].contains("This cluster cannot"), "{}", files["placement/check.txt"]);
+    assert!(files.contains_key("placement/zones.txt") && files.contains_key("placement/kubelets.json"));
 }
 
 async fn what_is_refused_is_noted_and_the_rest_is_gathered(world: World) {
