@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
 use super::{
@@ -14,6 +15,7 @@ use crate::{
     api::machine_config::{MachineConfigPool, ROLE_LABEL},
     go_compat::duration::GoDuration,
     manifests::one_label,
+    platform::rendered::KUBELET_PATH,
 };
 
 /// A MachineConfigPool with its base MachineConfig and its nodes, all of which run that configuration already.
@@ -28,6 +30,7 @@ pub struct Pool {
     max_unavailable: Option<Value>,
     reboot_time: Option<Duration>,
     paused: bool,
+    kubelet: Option<Value>,
     pub(crate) labels: BTreeMap<String, String>,
     pub(crate) node_labels: BTreeMap<String, String>,
     pub(crate) config_labels: BTreeMap<String, String>,
@@ -42,6 +45,7 @@ impl Pool {
             max_unavailable: None,
             reboot_time: None,
             paused: false,
+            kubelet: None,
             labels: one_label((ROLE_LABEL, &name)),
             node_labels: one_label((&format!("node-role.kubernetes.io/{name}"), "")),
             config_labels: one_label((ROLE_LABEL, &name)),
@@ -67,13 +71,21 @@ impl Pool {
         self
     }
 
+    /// Gives its nodes this kubelet configuration from the start.
+    pub fn kubelet(mut self, configuration: Value) -> Self {
+        self.kubelet = Some(configuration);
+        self
+    }
+
     /// The MachineConfig, the Nodes and last the pool, to be created in that order.
     pub fn objects(&self) -> Vec<Value> {
         let mut base = MachineConfig::default();
         base.metadata.name = Some(format!("00-{}", self.name));
         base.metadata.labels = Some(self.config_labels.clone());
-        let file = json!({"path": "/etc/motd", "contents": {"source": "data:,simulated"}});
-        base.spec = json!({"config": {"ignition": {"version": "3.2.0"}, "storage": {"files": [file]}}});
+        let mut files = vec![json!({"path": "/etc/motd", "contents": {"source": "data:,simulated"}})];
+        let source = self.kubelet.as_ref().map(|it| format!("data:;base64,{}", BASE64_STANDARD.encode(it.to_string())));
+        files.extend(source.map(|source| json!({"path": KUBELET_PATH, "contents": {"source": source}})));
+        base.spec = json!({"config": {"ignition": {"version": "3.2.0"}, "storage": {"files": files}}});
         let mut objects = vec![json!(base)];
         let target = render::render(&self.name, vec![base]).map(|rendered| rendered.target).unwrap_or_default();
 

@@ -4,7 +4,7 @@ use std::{io, time::Duration};
 
 use thiserror_ext::AsReport;
 
-use crate::cli::escape;
+use crate::cli::{escape, placement};
 
 /// Its text is safe for a terminal.
 #[derive(Debug, thiserror::Error)]
@@ -13,6 +13,8 @@ pub(super) enum DemoError {
     Sandbox(coppice_sandbox::Error),
     #[error("a request of the demo's own failed: {}", lines(.0))]
     Request(kube::Error),
+    #[error("{}", lines(.0))]
+    Command(placement::Error),
     #[error("cannot write to standard output")]
     Output(#[from] io::Error),
     #[error("this input cannot become Available:\n  {}", listed(.0))]

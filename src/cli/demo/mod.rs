@@ -2,9 +2,11 @@
 
 mod error;
 mod file;
+mod next_day;
 mod obstacle;
 mod stage;
 mod story;
+mod workloads;
 
 use std::{collections::HashMap, io, path::PathBuf, process::ExitCode};
 
@@ -103,19 +105,21 @@ impl Show {
         let groups = input.resource["spec"]["nodeGroups"].as_array().map_or(0, Vec::len);
         self.say(&format!("Applied a NUMAResourcesOperator with {}.", counted(groups, "node group")))?;
 
-        let mut overview = Overview::default();
+        let (mut overview, goes_on) = (Overview::default(), story.as_ref().is_some_and(Story::is_told_in_full));
         let ending = match self.follow(&mut stage, &mut overview, story).await {
             Ok(()) => Ok(self.closing_words(&stage, &overview).await?),
             Err(stuck @ (DemoError::Blocked(_) | DemoError::Stalled(..))) => Err(stuck),
             Err(error) => return Err(error),
         };
+        let next_day = if goes_on && ending.is_ok() { Some(next_day::play(&stage).await?) } else { None };
         self.code = if ending.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE };
         let Some(advice) = stage.advice().filter(|_| command.keep) else {
             self.screen.finish(&overview, ending.as_deref().unwrap_or_default())?;
+            next_day.iter().try_for_each(|text| self.screen.quote(text))?;
             return ending.map(drop);
         };
         self.say(&ending.unwrap_or_else(|stuck| format!("Stuck: {stuck}")))?;
-        self.screen.quote(&advice)?;
+        next_day.iter().chain([&advice]).try_for_each(|text| self.screen.quote(text))?;
         loop {
             self.refresh(&mut stage, &mut overview).await?;
         }

@@ -9,7 +9,10 @@ use kube::{
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::stage::{Input, Stage};
+use super::{
+    stage::{Input, Stage},
+    workloads,
+};
 use crate::{
     api::operator::{NAME, NUMAResourcesOperator},
     cli::{
@@ -47,7 +50,7 @@ pub(super) fn input(trees: usize) -> (Input, Story) {
     let extras = (POOLS.len() + 1..).map(|number| (format!("pool-{number}"), 1, number % CUSTOM_EVERY == 0));
     let (mut scenery, mut groups) = (Vec::new(), Vec::new());
     for (name, nodes, custom) in POOLS.map(|it| (it.0.to_owned(), it.1, it.2)).into_iter().chain(extras).take(trees) {
-        scenery.extend(Pool::new(&name, nodes).objects());
+        scenery.extend(Pool::new(&name, nodes).kubelet(workloads::kubelet()).objects());
         groups.push(match custom {
             true => json!({"poolName": name, "annotations": {"config.node.openshift-kni.io/selinux-policy": "custom"}}),
             false => json!({"poolName": name}),
@@ -70,6 +73,11 @@ impl Story {
         format!("An SELinux policy reboots {pools} of the pools. spec.rollout lets {} go at a time.", self.budget)
     }
 
+    /// With many pools it has no kills, and no next day.
+    pub(super) fn is_told_in_full(&self) -> bool {
+        self.groups.len() <= POOLS.len()
+    }
+
     pub(super) fn is_over(&self) -> bool {
         matches!(self.edit, Edit::Over)
     }
@@ -89,8 +97,7 @@ impl Story {
         }
         let rebooting = now.trees.iter().find(|row| row.phase == Phase::Rebooting);
         let is_half_way = |row: &&Row| row.progress.is_some_and(|nodes| 2 * nodes.done >= nodes.total);
-        if let Some(row) =
-            rebooting.filter(is_half_way).filter(|row| self.groups.len() <= POOLS.len() && row.name != LAST)
+        if let Some(row) = rebooting.filter(is_half_way).filter(|row| self.is_told_in_full() && row.name != LAST)
             && self.done.insert(row.name.clone())
         {
             stage.replace_operator();

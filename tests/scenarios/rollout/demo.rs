@@ -46,6 +46,14 @@ fn assert_tells(ended: &Ended, code: i32, in_order: &[&str]) {
     });
 }
 
+const NEXT_DAY: [&str; 5] = [
+    "$ coppice check This cluster can align pods",
+    "$ coppice zones --pool compute Pool compute: the largest pod that fits has 15 CPUs",
+    "$ coppice why upf -n ran upf fits no node. It needs 14 CPUs on one NUMA zone.",
+    "1 node compute-4 has the CPUs on zone 0, and example.com/nic only on zone 1",
+    "It would fit compute-1 with 11 CPUs.",
+];
+
 async fn the_demo_tells_its_story_in_plain_lines(_: World) {
     let ended = run(&["demo"], "");
     let turns = ["coppice approve compute edge", "edge Rebooting", "killed", "compute Rebooting", "killed"];
@@ -53,11 +61,13 @@ async fn the_demo_tells_its_story_in_plain_lines(_: World) {
     assert_tells(&ended, 0, &["compute Available", "coppice approve storage", "storage Rebooting", "=> Available"]);
     assert_tells(&ended, 0, &["edits web", "web rolled the edit out", "storage Available", "✓ compute Available"]);
     assert_tells(&ended, 0, &["4 trees Available", "14 of 17 nodes rebooted, once each"]);
+    assert_tells(&ended, 0, &NEXT_DAY);
 }
 
 async fn the_demo_runs_on_a_real_server(_: World) {
     let ended = run(&["demo", "--real", "--trees", "2"], "");
     assert_tells(&ended, 0, &["a real etcd", "edits web", "2 trees Available", "6 of 9 nodes rebooted, once each"]);
+    assert_tells(&ended, 0, &NEXT_DAY);
 }
 
 async fn a_kept_cluster_serves_until_it_is_interrupted(_: World) {
