@@ -51,14 +51,15 @@ def is_ready(resource: Object) -> bool:
     return condition(resource, "Ready").get("status") == "True" and "deletionTimestamp" not in resource["metadata"]
 
 
-def until(what: str, probe: Callable[[], T | None], seconds: int = 600) -> T:
-    """Returns the first true value of `probe`."""
+def until(what: str, probe: Callable[[], T | None], seconds: int = 600, brief: bool = False) -> T:
+    """Returns the first true value of `probe`. A brief wait looks often, and prints nothing."""
     started = time.monotonic()
     while not (found := probe()):
         if time.monotonic() - started > seconds:
             raise Failure(f"waited {seconds} s in vain until {what}")
-        time.sleep(2)
-    print(f"  {what} ({time.monotonic() - started:.0f} s)", flush=True)
+        time.sleep(0.3 if brief else 2)
+    if not brief:
+        print(f"  {what} ({time.monotonic() - started:.0f} s)", flush=True)
     return found
 
 

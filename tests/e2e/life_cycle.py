@@ -134,6 +134,7 @@ def upgrading_from_the_last_release_restarts_no_exporter(setting: Setting) -> No
         return exporter["metadata"]["uid"], is_ready(exporter), _restarts([exporter]), daemon_set["spec"]["template"]
 
     before = state()
+    cluster.kubectl("apply --filename", setting.dist / "crds.yaml")
     _apply(setting, setting.dist, "install-kubernetes.yaml", setting.image)
     # The last release does not write this condition.
     until("today's operator has reconciled", lambda: is_ready(cluster.get(f"{OPERATOR} {OPERATOR}")))

@@ -2,6 +2,7 @@
 
 import json
 import tarfile
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from deploy.release.tools import Failure
 from .cluster import Cluster, is_ready, until
 
 NAMESPACE = "coppice-e2e"
+RESTART = "/run/restart-kubelet"
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,28 @@ class Node:
         """The kubelet's settings, from its file: the API server is no proxy for a node on a loopback address."""
         defaults = {"cpuManagerPolicy": "none", "topologyManagerPolicy": "none", "topologyManagerScope": "container"}
         return {**defaults, **yaml.safe_load(self.shell("cat /var/lib/kubelet/config.yaml"))}
+
+    def is_emulated(self) -> bool:
+        return bool(self.shell(f"[ ! -p {RESTART} ] || echo yes"))
+
+    def restart_kubelet(self, settings: dict[str, object]) -> None:
+        """Only the virtual machine can do this."""
+
+        def starts() -> int:
+            return len(self.cluster.items("events -n default --field-selector=reason=Starting"))
+
+        before = starts()
+        self.shell("cat >/var/lib/kubelet/config.yaml", json.dumps(settings).encode())
+        # The kubelet carries this command's connection, and may end before the answer.
+        with suppress(Failure):
+            self.shell(f"echo >{RESTART}")
+        until("the kubelet has started again", lambda: starts() > before)
+        until("it serves", self._answers)
+
+    def _answers(self) -> bool:
+        with suppress(Failure):
+            return bool(self.shell("echo yes"))
+        return False
 
 
 def image_name(archive: Path) -> str:

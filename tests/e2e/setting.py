@@ -20,23 +20,19 @@ class NotRun(Exception):
 
 
 @dataclass(frozen=True)
-class Setting:
+class Site:
+    """A cluster, and the programs to run on it."""
+
     cluster: Cluster
     node: Node
     pool: str
     """The value of POOL_LABEL on that node."""
-    dist: Path
-    """What deploy.release wrote."""
     command: Path
-    image: str
-    released: Path
-    """A checkout of the last release."""
-    released_image: str
     exporter: str
     scheduler: str
+    device_plugin: str
+    """Empty if there is none."""
     busybox: str
-    selinux: bool
-    """Whether the node has loaded our policy."""
 
     def coppice(self, *arguments: str | Path) -> str:
         return run(self.command, *arguments, f"--kubeconfig={self.cluster.kubeconfig}")
@@ -49,20 +45,6 @@ class Setting:
 
     def exporters(self) -> list[Object]:
         return self.pods("name=resource-topology")
-
-    def leader(self) -> str:
-        """The name of the pod that holds the Lease."""
-        lease = self.cluster.get(f"lease 0e2a6bd3.openshift-kni.io -n {NAMESPACE}")
-        return str(lease.get("spec", {}).get("holderIdentity") or "").partition("_")[0]
-
-    def until_operators_run(self, image: str) -> None:
-        def settled() -> bool:
-            pods = self.operators()
-            ready = [pod["metadata"]["name"] for pod in pods if is_ready(pod)]
-            images = [pod["spec"]["containers"][0]["image"] for pod in pods]
-            return images == [image] * 2 and len(ready) == 2 and self.leader() in ready
-
-        until("both replicas are Ready, and one leads", settled)
 
     def set_group(self, image: str | None = None, **fields: object) -> None:
         spec = {"nodeGroups": [{"poolName": self.pool, **fields}], **({"imageSpec": image} if image else {})}
@@ -78,3 +60,31 @@ class Setting:
             return found.get("status") == "True" and found["observedGeneration"] == resource["metadata"]["generation"]
 
         until(f"the {name} is Available", available)
+
+
+@dataclass(frozen=True)
+class Setting(Site):
+    """A site with a release to install."""
+
+    dist: Path
+    """What deploy.release wrote."""
+    image: str
+    released: Path
+    """A checkout of the last release."""
+    released_image: str
+    selinux: bool
+    """Whether the node has loaded our policy."""
+
+    def leader(self) -> str:
+        """The name of the pod that holds the Lease."""
+        lease = self.cluster.get(f"lease 0e2a6bd3.openshift-kni.io -n {NAMESPACE}")
+        return str(lease.get("spec", {}).get("holderIdentity") or "").partition("_")[0]
+
+    def until_operators_run(self, image: str) -> None:
+        def settled() -> bool:
+            pods = self.operators()
+            ready = [pod["metadata"]["name"] for pod in pods if is_ready(pod)]
+            images = [pod["spec"]["containers"][0]["image"] for pod in pods]
+            return images == [image] * 2 and len(ready) == 2 and self.leader() in ready
+
+        until("both replicas are Ready, and one leads", settled)

@@ -28,8 +28,12 @@ PROGRAMS = {
 KERNEL = "root=/dev/vda rw console=ttyS0 quiet panic=-1 tsc=reliable clocksource=tsc mitigations=off net.ifnames=0"
 # Under emulation the audit log of a permissive policy would take most of the time.
 SELINUX = "security=selinux audit=0"
+# They are shared evenly among the zones.
+HUGE_PAGES = "hugepagesz=2M hugepages=64"
 # With fewer, a pod that is too large for a zone would be too large for the node too.
-CPUS_PER_ZONE = 3
+CORES_PER_ZONE = 3
+THREADS = 2
+CPUS_PER_ZONE = CORES_PER_ZONE * THREADS
 
 
 @contextmanager
@@ -49,7 +53,7 @@ def boot(logs: Path, selinux: Path | None = None) -> Iterator[Cluster]:
         [port] = free_ports(1)
         kubelet = Path(str(shutil.which("kubelet")))
         files = disk.boot_files(folder, system, kubelet, plane, port, selinux)
-        kernel = ["-append", f"{KERNEL} {SELINUX}" if selinux else KERNEL]
+        kernel = ["-append", f"{KERNEL} {HUGE_PAGES} {SELINUX if selinux else ''}"]
         processes.start("qemu-system-x86_64", *_hardware(system, files), *_network(plane.port, port), *kernel)
         cluster = Cluster(plane.admin_kubeconfig)
 
@@ -64,7 +68,7 @@ def boot(logs: Path, selinux: Path | None = None) -> Iterator[Cluster]:
 def _hardware(system: Path, files: Path) -> list[str]:
     # KVM would be faster, but hangs where it is nested.
     arguments = ["-accel", "tcg,thread=multi", "-cpu", "Nehalem", "-nodefaults", "-no-reboot", "-display", "none"]
-    arguments += ["-smp", f"sockets=2,cores={CPUS_PER_ZONE},threads=1", "-m", "4G", "-serial", "stdio"]
+    arguments += ["-smp", f"sockets=2,cores={CORES_PER_ZONE},threads={THREADS}", "-m", "4G", "-serial", "stdio"]
     for zone in range(2):
         cpus = f"{zone * CPUS_PER_ZONE}-{(zone + 1) * CPUS_PER_ZONE - 1}"
         arguments += ["-object", f"memory-backend-ram,id=zone{zone},size=2G"]

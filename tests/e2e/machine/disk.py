@@ -87,7 +87,7 @@ def _kubelet(port: int) -> dict[str, object]:
         "topologyManagerPolicy": "single-numa-node",
         "topologyManagerScope": "pod",
         "cpuManagerPolicy": "static",
-        "reservedSystemCPUs": "0",
+        "reservedSystemCPUs": "0,1",
         "memoryManagerPolicy": "Static",
         "systemReserved": {"memory": "400Mi"},
         "evictionHard": {"memory.available": "100Mi"},

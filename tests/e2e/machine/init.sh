@@ -2,6 +2,8 @@
 # The virtual machine's first process. It makes a node of it, and logs to the console.
 set -eux
 export PATH=/usr/sbin:/usr/bin
+# The host may have far fewer cores than this machine has CPUs.
+export GOMAXPROCS=2
 # shellcheck source=/dev/null
 . /mnt/addresses
 
@@ -36,7 +38,19 @@ until ctr -n k8s.io images import /mnt/busybox.tar; do sleep 1; done
 
 # The exporter reads the kubelet's settings from their usual place.
 cp /mnt/kubelet.json /var/lib/kubelet/config.yaml
-as kubelet_t /mnt/kubelet --config /var/lib/kubelet/config.yaml --kubeconfig /mnt/kubeconfig --node-ip "$NODE" \
-  --hostname-override localhost --housekeeping-interval 60s &
-# Waiting, and not exec, has this shell reap orphans.
-wait $!
+# A line written to this pipe restarts the kubelet, which then reads that file again.
+mkfifo /run/restart-kubelet
+stop_kubelet() {
+  read -r _ </run/restart-kubelet
+  kill "$(cat /run/kubelet.pid)"
+}
+while :; do
+  stop_kubelet &
+  stopper=$!
+  # shellcheck disable=SC2016
+  as kubelet_t sh -c 'echo $$ >/run/kubelet.pid && exec "$@"' sh /mnt/kubelet --config /var/lib/kubelet/config.yaml \
+    --kubeconfig /mnt/kubeconfig --node-ip "$NODE" --hostname-override localhost --housekeeping-interval 60s &
+  # Waiting, and not exec, has this shell reap orphans.
+  wait $!
+  wait $stopper
+done

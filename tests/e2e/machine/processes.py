@@ -16,8 +16,8 @@ class Processes(ExitStack):
         self.logs = logs
         self.running: dict[str, subprocess.Popen[bytes]] = {}
 
-    def start(self, program: str, *arguments: str | Path) -> None:
-        with (self.logs / f"{program}.log").open("wb") as log:
+    def start(self, program: str, *arguments: str | Path, log_name: str = "") -> None:
+        with (self.logs / f"{log_name or program}.log").open("wb") as log:
             # In a group of its own, so that Ctrl-C leaves the cluster up until the test has cleaned up.
             process = subprocess.Popen(
                 [program, *arguments], stdin=subprocess.DEVNULL, stdout=log, stderr=log, process_group=0
