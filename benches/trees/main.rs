@@ -116,6 +116,8 @@ enum Case {
     Excludes,
     /// `coppice plan` for 8 MB of numbers, and for 1 MB nested 60 deep
     Files,
+    /// `coppice why`, `zones` and `check` on 5,000 nodes with 100,000 pods
+    Placement,
 }
 
 impl Arguments {
@@ -246,6 +248,7 @@ async fn run(case: Case, arguments: &Arguments, contenders: &[Contender], result
         Case::Overlap => each_build(case, arguments, contenders, results, cost::cluster::overlapping_groups).await?,
         Case::Excludes => each_build(case, arguments, contenders, results, cost::plan::one_more_exclude).await?,
         Case::Files => each_build(case, arguments, contenders, results, cost::plan::large_files).await?,
+        Case::Placement => each_build(case, arguments, contenders, results, cost::placement::large_cluster).await?,
     }
     Ok(())
 }

@@ -75,6 +75,18 @@ pub(crate) enum Measure {
     PlanNumbersExit,
     PlanNested,
     PlanNestedExit,
+    Why,
+    WhyCpu,
+    WhyMemory,
+    WhyRequests,
+    Zones,
+    ZonesCpu,
+    ZonesMemory,
+    ZonesRequests,
+    Check,
+    CheckCpu,
+    CheckMemory,
+    CheckRequests,
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize, Serialize)]
@@ -133,6 +145,18 @@ impl Measure {
             Self::PlanNumbersExit => ("Plan for kB of numbers: exit code", Unit::Count),
             Self::PlanNested => ("Plan for kB nested 60 deep", Unit::Seconds),
             Self::PlanNestedExit => ("Plan for kB nested 60 deep: exit code", Unit::Count),
+            Self::Why => ("Why, by nodes", Unit::Seconds),
+            Self::WhyCpu => ("Why: CPU", Unit::Seconds),
+            Self::WhyMemory => ("Why: peak memory", Unit::Mebibytes),
+            Self::WhyRequests => ("Why: requests", Unit::Count),
+            Self::Zones => ("Zones, by nodes", Unit::Seconds),
+            Self::ZonesCpu => ("Zones: CPU", Unit::Seconds),
+            Self::ZonesMemory => ("Zones: peak memory", Unit::Mebibytes),
+            Self::ZonesRequests => ("Zones: requests", Unit::Count),
+            Self::Check => ("Check, by nodes", Unit::Seconds),
+            Self::CheckCpu => ("Check: CPU", Unit::Seconds),
+            Self::CheckMemory => ("Check: peak memory", Unit::Mebibytes),
+            Self::CheckRequests => ("Check: requests", Unit::Count),
         }
     }
 

@@ -2,6 +2,7 @@
 
 pub(crate) mod clients;
 pub(crate) mod cluster;
+pub(crate) mod placement;
 pub(crate) mod plan;
 
 use std::{path::Path, time::Duration};
