@@ -87,6 +87,10 @@ rules:
 - apiGroups: [apps]
   resources: [daemonsets]
   verbs: [get, list, watch, create, patch, delete]
+# To clear a status that the DaemonSet controller has carried over from a deleted DaemonSet.
+- apiGroups: [apps]
+  resources: [daemonsets/status]
+  verbs: [patch]
 - apiGroups: [""]
   resources: [configmaps]
   verbs: [get, list, watch, create, patch, delete]

@@ -170,7 +170,7 @@ fn may_run_unelected(deployment: &Deployment) -> bool {
 /// Until the Deployment controller has seen this generation, the status is about the last one.
 pub(crate) fn is_observed(deployment: &Deployment) -> bool {
     let seen = deployment.status.as_ref().and_then(|status| status.observed_generation);
-    seen.is_some() && seen >= deployment.metadata.generation
+    seen.is_some() && seen == deployment.metadata.generation
 }
 
 /// Whether all pods exist, and no other, with the present template.

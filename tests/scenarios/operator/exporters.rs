@@ -19,6 +19,7 @@ pub(super) fn all() -> Vec<Scenario> {
         scenarios![controller => the_status_tells_which_nodes_are_covered_and_why_others_are_not],
         scenarios![controller => each_node_has_one_exporter_through_overlaps_cordons_and_pauses],
         scenarios![On::Both => missing_rights_make_details_unknown_and_leave_available_alone],
+        scenarios![On::Memory => only_a_new_pod_that_is_ready_is_progress],
         scenarios![On::Memory => a_pod_that_never_starts_fails_its_group_after_five_minutes],
     ]
     .into_iter()
@@ -297,4 +298,16 @@ async fn a_pod_that_never_starts_fails_its_group_after_five_minutes(mut world: W
     assert_eq!(world.verdict().await, format!("{FAILED} on node n1: NodeTopologyUpdated is False: forbidden"));
     world.report_pods("a", NODES, NODES).await;
     world.until_verdict("Available").await;
+}
+
+async fn only_a_new_pod_that_is_ready_is_progress(mut world: World) {
+    world.available_with(&["a"], [plain("a")]).await;
+    for (ready, updated, done) in [(2, 1, 0), (3, 1, 1), (1, 1, 0), (2, 2, 1), (2, 3, 2)] {
+        world.report_pods("a", ready, updated).await;
+        world.until_verdict(ROLLING).await;
+        // The Go operator's CRD has no place for the count.
+        if world.status().await["trees"].is_array() {
+            world.until_says("a", &format!("({done}/3 pods)")).await;
+        }
+    }
 }
