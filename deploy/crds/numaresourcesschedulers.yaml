@@ -87,7 +87,7 @@ spec:
                 format: int32
                 type: integer
               schedulerInformer:
-                description: "Whether its cache has a watch on pods of its own. Default: Shared from OpenShift 4.20, else Dedicated."
+                description: "Whether its cache has a watch on pods of its own. Default: Shared where kubelets leave out finished pods."
                 enum:
                 - Shared
                 - Dedicated
@@ -306,7 +306,7 @@ spec:
                 format: int32
                 type: integer
               schedulerInformer:
-                description: "Whether its cache has a watch on pods of its own. Default: Shared from OpenShift 4.20, else Dedicated."
+                description: "Whether its cache has a watch on pods of its own. Default: Shared where kubelets leave out finished pods."
                 enum:
                 - Shared
                 - Dedicated

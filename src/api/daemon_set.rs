@@ -40,6 +40,7 @@ pub(crate) struct Pod {
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Container {
     pub(crate) name: String,
+    pub(crate) image: Option<String>,
     pub(crate) args: Option<Vec<String>>,
     pub(crate) security_context: Option<SecurityContext>,
 }

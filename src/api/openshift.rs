@@ -64,12 +64,15 @@ pub(crate) struct ClusterOperatorStatus {
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
 struct OperandVersion {
+    #[serde(default)]
+    name: String,
     version: String,
 }
 
 impl ClusterOperator {
     pub(crate) fn version(&self) -> Option<&str> {
-        Some(&self.status.as_ref()?.versions.first()?.version)
+        let versions = &self.status.as_ref()?.versions;
+        Some(&versions.iter().find(|it| it.name == "operator").or(versions.first())?.version)
     }
 }
 

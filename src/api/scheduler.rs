@@ -48,7 +48,7 @@ pub(crate) struct SchedulerSpec {
     /// Which pods of other schedulers make it resync: those with exclusive resources, or all. Default: Relaxed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) cache_resync_detection: Option<ResyncDetection>,
-    /// Whether its cache has a watch on pods of its own. Default: Shared from OpenShift 4.20, else Dedicated.
+    /// Whether its cache has a watch on pods of its own. Default: Shared where kubelets leave out finished pods.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) scheduler_informer: Option<Informer>,
     /// How it ranks the nodes that fit.

@@ -58,7 +58,15 @@ pub(super) fn namespace() -> String {
 impl Operands {
     /// The settings for a live cluster.
     pub(super) async fn settings(&self, client: &Client, namespace: String) -> Result<Settings, DetectError> {
-        Ok(self.offline_settings(self.platform(client).await?, namespace))
+        let mut settings = self.offline_settings(self.platform(client).await?, namespace);
+        // OpenShift's is in an object, which the controllers follow.
+        if settings.platform == Platform::Kubernetes {
+            settings.version = match self.version(client, settings.platform).await {
+                Err(DetectError::NoVersion | DetectError::Refused(..)) => None,
+                text => text?.parse().ok(),
+            };
+        }
+        Ok(settings)
     }
 
     /// The settings that the flags and the environment give by themselves.
@@ -66,11 +74,9 @@ impl Operands {
         let defaults = Settings::new(platform, namespace);
         let is_off = |name| variable(name).is_some_and(|value| value == "false");
         let digests = variable("SCHEDULER_IMAGE_DIGESTS").unwrap_or_default();
-        let image = Some(self.image_exporter.clone()).filter(|image| !image.is_empty());
         Settings {
             version: self.platform_version.clone(),
-            has_image_flag: image.is_some(),
-            exporter_image: image.unwrap_or(defaults.exporter_image),
+            exporter_image: self.image_exporter.clone(),
             image_pull_secrets: self.image_pull_secrets.iter().filter(|name| !name.is_empty()).cloned().collect(),
             allow_image_spec: is_off("EXPORTER_IMAGE_RESTRICTION"),
             pool_label: self.pool_label.clone().unwrap_or(defaults.pool_label),

@@ -102,7 +102,7 @@ go_flags! {
         /// The kind of cluster [default: detected]
         #[arg(long, ignore_case = true, value_parser = clap::value_parser!(PlatformName).map(PlatformName::platform))]
         pub(super) platform: Option<Platform>,
-        /// The OpenShift version, such as 4.20 [default: the cluster's, followed across upgrades]
+        /// The version of OpenShift or Kubernetes, such as 4.20 [default: the cluster's, followed across upgrades]
         #[arg(long, value_name = "VERSION")]
         pub(super) platform_version: Option<PlatformVersion>,
         /// The exporter's image [default: the one that the exporters run already, else upstream's]

@@ -1,7 +1,7 @@
 //! A pool's DaemonSet.
 //!
-//! On OpenShift and HyperShift the pod template equals the Go operator's, down to the order of arguments, variables
-//! and volumes. Any difference would restart every exporter at takeover.
+//! On OpenShift and HyperShift the pod template equals that of the Go operator of the image's release, down to the order
+//! of arguments, variables and volumes. Any difference would restart every exporter at takeover.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -11,7 +11,8 @@ use k8s_openapi::{
         core::v1::{
             ConfigMapVolumeSource, Container, ContainerPort, EmptyDirVolumeSource, EnvVar, EnvVarSource,
             HostPathVolumeSource, NodeSelector, NodeSelectorRequirement, NodeSelectorTerm, ObjectFieldSelector,
-            PodAffinityTerm, PodReadinessGate, PodSpec, SecretVolumeSource, Toleration, Volume, VolumeMount,
+            PodAffinityTerm, PodReadinessGate, PodSpec, PodTemplateSpec, SecretVolumeSource, Toleration, Volume,
+            VolumeMount,
         },
     },
     apimachinery::pkg::{api::resource::Quantity, apis::meta::v1::LabelSelector, util::intstr::IntOrString},
@@ -20,7 +21,7 @@ use k8s_openapi::{
 use super::{
     EXPORTER_ACCOUNT, EXPORTER_LABEL,
     entries::{container, set_entries, set_image},
-    exporter_name,
+    exporter_name, image_record,
     network::{METRICS_CERTIFICATE, METRICS_PORT},
     one_label, pull_secrets, put,
     security::Policy,
@@ -33,12 +34,18 @@ use crate::{
         group_config::{Fingerprinting, GroupConfig, RefreshMode},
     },
     go_compat::{duration::GoDuration, hash},
-    platform::{settings::USUAL_KUBELET_CONFIG, tls::TlsProfile},
+    platform::{
+        release::{Dump, Interface, Metrics},
+        settings::USUAL_KUBELET_CONFIG,
+        tls::TlsProfile,
+    },
 };
 
 pub(super) const EXPORTER: &str = "resource-topology-exporter";
 /// An idle container, whose CPUs tell the exporter which ones are in the shared pool.
 const REFERENCE: &str = "shared-pool-container";
+const LOGS_ON_ERROR: &str = "FallbackToLogsOnError";
+pub(super) const DUMP_FLAG: &str = "--pods-fingerprint-status-file";
 const DUMP_VARIABLE: &str = "PFP_STATUS_DUMP";
 const DUMP_VOLUME: (&str, &str) = ("run-pfpstatus", "/run/pfpstatus");
 const DEFAULT_PERIOD: GoDuration = GoDuration(Duration::from_secs(10));
@@ -48,6 +55,7 @@ const DEFAULT_PERIOD: GoDuration = GoDuration(Duration::from_secs(10));
 pub(crate) struct ExporterDefaults {
     pub(crate) platform: Platform,
     pub(crate) image: String,
+    pub(crate) interface: Interface,
     pub(crate) pull_secrets: Vec<String>,
     pub(crate) kubelet_config_file: String,
     pub(crate) verbosity: u8,
@@ -103,9 +111,33 @@ impl Exporter {
         }
     }
 
+    pub(crate) fn tolerations(&self) -> &[Toleration] {
+        &self.tolerations
+    }
+
+    /// What an admin who has asked for events should know. Nothing on OpenShift writes the notify file.
+    pub(crate) fn polling_notice(&self) -> Option<String> {
+        let (mode, period) = (self.mode, self.poll_period());
+        (self.on_openshift() && mode != RefreshMode::Periodic).then(|| {
+            format!(
+                "infoRefreshMode is {mode:?}, but no event reaches an exporter on OpenShift, so it polls every {period}"
+            )
+        })
+    }
+
+    /// `Events` polls too, or the data would freeze where no event arrives.
+    fn poll_period(&self) -> GoDuration {
+        if self.mode == RefreshMode::Events { DEFAULT_PERIOD } else { self.period }
+    }
+
     /// Makes `set` the DaemonSet of `pool`, whose nodes match `nodes` and whose ConfigMap hashes to `config_hash`.
     pub(crate) fn apply(&self, set: &mut DaemonSet, pool: &str, nodes: &LabelSelector, config_hash: &str) {
+        let ExporterDefaults { image, interface, .. } = &*self.defaults;
+        if self.on_openshift() {
+            image_record::write_interfaces(&mut set.metadata, [(image, interface)]);
+        }
         let spec = set.spec.get_or_insert_default();
+        let unrefined = (interface.dump == Dump::Flag && !is_refined(&spec.template)).then(|| spec.template.clone());
         spec.selector = exporter_pods();
         let strategy = spec.update_strategy.get_or_insert_default();
         strategy.type_ = Some("RollingUpdate".into());
@@ -117,9 +149,6 @@ impl Exporter {
         let metadata = spec.template.metadata.get_or_insert_default();
         put(&mut metadata.labels, EXPORTER_LABEL.0, EXPORTER_LABEL.1);
         put(&mut metadata.annotations, hash::ANNOTATION, config_hash);
-        if self.on_openshift() {
-            put(&mut metadata.annotations, "openshift.io/required-scc", self.policy.constraints_name());
-        }
 
         let pod = spec.template.spec.get_or_insert_default();
         self.place(pod, nodes);
@@ -130,11 +159,11 @@ impl Exporter {
             ["PodresourcesFetched", "NodeTopologyUpdated"].map(|gate| PodReadinessGate { condition_type: gate.into() });
         set_entries(&mut pod.readiness_gates, gates.into(), &[], |gate| &gate.condition_type);
         let (volumes, mounts) = self.volumes(pool).into_iter().unzip();
-        let with_fingerprints = [DUMP_VOLUME.0, METRICS_CERTIFICATE];
-        set_entries(&mut pod.volumes, volumes, &with_fingerprints, |volume| &volume.name);
+        let sometimes = [DUMP_VOLUME.0, METRICS_CERTIFICATE];
+        set_entries(&mut pod.volumes, volumes, &sometimes, |volume| &volume.name);
 
         let exporter = self.container(pod, 0, EXPORTER, &["/bin/resource-topology-exporter"], self.arguments());
-        set_entries(&mut exporter.volume_mounts, mounts, &with_fingerprints, |mount| &mount.name);
+        set_entries(&mut exporter.volume_mounts, mounts, &sometimes, |mount| &mount.name);
         set_entries(&mut exporter.env, self.environment(), &[DUMP_VARIABLE], |variable| &variable.name);
         let (name, container_port) = (Some(METRICS_PORT.0.into()), METRICS_PORT.1);
         let port = ContainerPort { name, container_port, protocol: Some("TCP".into()), ..ContainerPort::default() };
@@ -145,6 +174,29 @@ impl Exporter {
             security.se_linux_options = Some(self.policy.options());
         }
         self.container(pod, 1, REFERENCE, &["/bin/sh", "-c", "--"], strings(["while true; do sleep 30s; done"]));
+        if unrefined.is_none_or(|before| before != spec.template) {
+            self.refine(&mut spec.template);
+        }
+    }
+
+    /// Sets what the Go operator added between 4.18 and 4.21. None of it is worth a restart, so a template from before
+    /// then gets it along with its next change.
+    fn refine(&self, template: &mut PodTemplateSpec) {
+        if self.on_openshift() {
+            let annotations = &mut template.metadata.get_or_insert_default().annotations;
+            put(annotations, "openshift.io/required-scc", self.policy.constraints_name());
+        }
+        let pod = template.spec.get_or_insert_default();
+        let alone = PodAffinityTerm {
+            label_selector: Some(exporter_pods()),
+            topology_key: "kubernetes.io/hostname".into(),
+            ..Default::default()
+        };
+        let apart = pod.affinity.get_or_insert_default().pod_anti_affinity.get_or_insert_default();
+        apart.required_during_scheduling_ignored_during_execution = Some(vec![alone]);
+        for container in pod.containers.iter_mut().filter(|it| [EXPORTER, REFERENCE].contains(&it.name.as_str())) {
+            container.termination_message_policy = Some(LOGS_ON_ERROR.into());
+        }
     }
 
     fn on_openshift(&self) -> bool {
@@ -153,6 +205,14 @@ impl Exporter {
 
     fn fingerprints(&self) -> bool {
         self.fingerprinting != Fingerprinting::Disabled
+    }
+
+    fn dumps_by(&self, dump: Dump) -> bool {
+        self.fingerprints() && self.defaults.interface.dump == dump
+    }
+
+    fn serves_tls(&self) -> bool {
+        self.on_openshift() && self.defaults.interface.metrics != Metrics::Off
     }
 
     fn container<'a>(
@@ -166,7 +226,6 @@ impl Exporter {
         let container = container(&mut pod.containers, position, name);
         set_image(container, &self.defaults.image);
         (container.command, container.args) = (Some(strings(command.iter().copied())), Some(args));
-        container.termination_message_policy = Some("FallbackToLogsOnError".into());
         container
     }
 
@@ -174,14 +233,6 @@ impl Exporter {
         pod.tolerations = unless_empty(self.tolerations.clone());
         pod.node_selector = nodes.match_labels.clone().and_then(unless_empty::<BTreeMap<_, _>>);
         let affinity = pod.affinity.get_or_insert_default();
-        let alone = PodAffinityTerm {
-            label_selector: Some(exporter_pods()),
-            topology_key: "kubernetes.io/hostname".into(),
-            ..Default::default()
-        };
-        affinity.pod_anti_affinity.get_or_insert_default().required_during_scheduling_ignored_during_execution =
-            Some(vec![alone]);
-
         // The Go operator drops a pool's expressions, and so can put exporters on nodes outside it.
         let expressions = nodes.match_expressions.iter().flatten().map(|expression| NodeSelectorRequirement {
             key: expression.key.clone(),
@@ -193,14 +244,13 @@ impl Exporter {
             .map(|all| NodeSelector { node_selector_terms: vec![term(all)] });
         affinity.node_affinity.get_or_insert_default().required_during_scheduling_ignored_during_execution = required;
         affinity.node_affinity.take_if(|affinity| *affinity == Default::default());
+        pod.affinity.take_if(|affinity| *affinity == Default::default());
     }
 
     fn arguments(&self) -> Vec<String> {
-        let ExporterDefaults { verbosity, tls, .. } = &*self.defaults;
-        // Nothing on OpenShift writes the notify file, so `Events` works only because it still polls.
-        let period = if self.mode == RefreshMode::Events { DEFAULT_PERIOD } else { self.period };
+        let ExporterDefaults { verbosity, tls, interface, .. } = &*self.defaults;
         let mut arguments = vec![
-            format!("--sleep-interval={period}"),
+            format!("--sleep-interval={}", self.poll_period()),
             "--sysfs=/host-sys".into(),
             "--podresources-socket=unix:///host-podresources/kubelet.sock".into(),
             format!("-v={verbosity}"),
@@ -210,11 +260,17 @@ impl Exporter {
         add(!openshift, "--kubelet-config-file=/host-var-lib-kubelet/config.yaml");
         add(notified, if openshift { "--notify-file=/run/rte/notify" } else { "--notify-file=/host-run-rte/notify" });
         add(true, if self.fingerprints() { "--pods-fingerprint" } else { "--pods-fingerprint=false" });
-        add(true, if openshift { "--metrics-mode=httptls" } else { "--metrics-mode=http" });
-        add(openshift, &format!("--metrics-tls-min-version={}", tls.min_version.name()));
-        add(openshift && !tls.ciphers.is_empty(), &format!("--metrics-tls-cipher-suites={}", tls.ciphers.join(",")));
+        add(!openshift, "--metrics-mode=http");
+        add(self.serves_tls(), "--metrics-mode=httptls");
+        let takes_profile = openshift && interface.metrics == Metrics::TlsProfile;
+        add(takes_profile, &format!("--metrics-tls-min-version={}", tls.min_version.name()));
+        add(
+            takes_profile && !tls.ciphers.is_empty(),
+            &format!("--metrics-tls-cipher-suites={}", tls.ciphers.join(",")),
+        );
         add(self.pause == Switch::Enabled, "--no-publish");
         add(true, "--refresh-node-resources");
+        add(self.dumps_by(Dump::Flag), &format!("{DUMP_FLAG}={}/dump.json", DUMP_VOLUME.1));
         let method = if self.fingerprinting == Fingerprinting::Enabled { "all" } else { "with-exclusive-resources" };
         add(self.fingerprints(), &format!("--pods-fingerprint-method={method}"));
         add(true, "--add-nrt-owner=false");
@@ -236,7 +292,7 @@ impl Exporter {
             ("REFERENCE_POD_NAME", "metadata.name"),
         ];
         let values = [("REFERENCE_CONTAINER_NAME", REFERENCE), ("METRICS_PORT", &port)];
-        let values = values.into_iter().chain(self.fingerprints().then_some((DUMP_VARIABLE, DUMP_VOLUME.1)));
+        let values = values.into_iter().chain(self.dumps_by(Dump::Variable).then_some((DUMP_VARIABLE, DUMP_VOLUME.1)));
         fields.into_iter().map(from_pod).chain(values.map(fixed)).collect()
     }
 
@@ -268,8 +324,8 @@ impl Exporter {
             (memory.medium, memory.size_limit) = (medium, size_limit);
             add(DUMP_VOLUME.0, DUMP_VOLUME.1, writable, Volume { empty_dir: Some(memory), ..Volume::default() });
         }
-        // As in the Go operator, the certificate comes only with fingerprinting. Without it the exporter signs its own.
-        if self.fingerprints() && self.on_openshift() {
+        // The Go operator mounts it only with fingerprinting, and the exporter then signs its own, which nobody trusts.
+        if self.serves_tls() {
             let secret = SecretVolumeSource {
                 secret_name: Some(METRICS_CERTIFICATE.into()),
                 default_mode,
@@ -302,6 +358,11 @@ impl Exporter {
 pub(crate) fn image(set: &DaemonSet) -> Option<&str> {
     let containers = &set.spec.as_ref()?.template.spec.as_ref()?.containers;
     containers.iter().find(|container| container.name == EXPORTER)?.image.as_deref()
+}
+
+fn is_refined(template: &PodTemplateSpec) -> bool {
+    let mut containers = template.spec.iter().flat_map(|pod| &pod.containers);
+    containers.any(|container| container.termination_message_policy.as_deref() == Some(LOGS_ON_ERROR))
 }
 
 fn exporter_pods() -> LabelSelector {

@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1::ServiceAccount;
 use super::{
     EXPORTER_ACCOUNT, EXPORTER_LABEL,
     access::{self, Grant},
-    image_record,
+    image_record::{self, Interfaces},
     manifest::{AnyManifest, Manifest},
     network,
     security::Policy,
@@ -17,12 +17,15 @@ pub(crate) fn all<'a>(
     namespace: &'a str,
     platform: Platform,
     ports: &'a ApiPorts,
-    base_image: Option<&'a ExporterImage>,
+    images: Option<(&'a ExporterImage, &'a Interfaces)>,
 ) -> Vec<AnyManifest<'a>> {
     let (name, local) = (EXPORTER_ACCOUNT, (namespace, EXPORTER_ACCOUNT));
     let grant = Grant { role: name, namespace, account: name };
     let record = move |account: &mut ServiceAccount| {
-        base_image.inspect(|image| image_record::write(&mut account.metadata, image));
+        if let Some((base, interfaces)) = images {
+            image_record::write(&mut account.metadata, base);
+            image_record::write_interfaces(&mut account.metadata, interfaces);
+        }
     };
     let mut all = vec![
         Manifest::new(local, record).into(),

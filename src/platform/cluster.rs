@@ -3,18 +3,25 @@
 use coppice_actors::{Reader, Stop, Watch};
 
 use crate::{
-    PlatformVersion, Settings,
+    Platform, PlatformVersion, Settings,
     api::{
         openshift::{APIServer, ClusterOperator},
         text::excerpt,
     },
-    platform::tls::TlsProfile,
+    platform::{
+        release::{self, Release},
+        tls::TlsProfile,
+    },
 };
 
 /// The name of every singleton in `config.openshift.io`.
 pub(crate) const SINGLETON: &str = "cluster";
 /// The ClusterOperator whose version counts as the cluster's.
 pub(crate) const VERSION_SOURCE: &str = "openshift-apiserver";
+/// The one that an upgrade moves last, just before the nodes.
+const MACHINES_VERSION_SOURCE: &str = "machine-config";
+/// The reason of a resource on a cluster that is too old.
+pub(crate) const UNSUPPORTED: &str = "UnsupportedRelease";
 
 /// The settings and the cluster-wide facts that the controllers share.
 pub(crate) struct Cluster {
@@ -26,13 +33,19 @@ impl Cluster {
         Self { settings }
     }
 
-    /// The watches that [`tls`](Self::tls) and [`version`](Self::version) read.
+    /// The watches that [`tls`](Self::tls), [`version`](Self::version) and [`machines_release`] read.
     pub(crate) fn watches(&self) -> Vec<Watch> {
         if !self.settings.platform.has_openshift_apis() {
             return Vec::new();
         }
-        let version = self.settings.version.is_none().then(|| Watch::all::<ClusterOperator>().named(VERSION_SOURCE));
-        version.into_iter().chain([Watch::all::<APIServer>().named(SINGLETON)]).collect()
+        let mut watches = Vec::new();
+        if self.settings.version.is_none() {
+            watches.push(Watch::all::<ClusterOperator>().named(VERSION_SOURCE));
+            let machines = Watch::all::<ClusterOperator>().named(MACHINES_VERSION_SOURCE).optional();
+            watches.extend((self.settings.platform == Platform::OpenShift).then_some(machines));
+        }
+        watches.push(Watch::all::<APIServer>().named(SINGLETON));
+        watches
     }
 
     /// The cluster's TLS profile. Plain Kubernetes has none, and gets the default.
@@ -46,21 +59,41 @@ impl Cluster {
         server.as_ref().map(TlsProfile::of).transpose().map_err(|error| Stop::fail(excerpt(&error.to_string())))
     }
 
-    /// The OpenShift version, or `None` on plain Kubernetes.
+    /// The version of OpenShift's control plane, or `None` on plain Kubernetes. Fails on a cluster that is too old.
     pub(crate) async fn version(&self, cx: &Reader) -> Result<Option<PlatformVersion>, Stop> {
-        if !self.settings.platform.has_openshift_apis() {
-            return Ok(None);
-        }
-        if let Some(version) = &self.settings.version {
-            return Ok(Some(version.clone()));
-        }
-        let source = cx.get::<ClusterOperator>(VERSION_SOURCE).await?;
-        let problem =
-            |text| Stop::fail(format!("ClusterOperator {VERSION_SOURCE}: status.versions[0].version: {text}"));
-        let text = source
-            .as_ref()
-            .and_then(ClusterOperator::version)
-            .ok_or_else(|| problem("not set, and no --platform-version was given".to_owned()))?;
-        text.parse().map(Some).map_err(|error: crate::InvalidVersion| problem(excerpt(&error.to_string())))
+        let platform = self.settings.platform;
+        let version = match &self.settings.version {
+            Some(version) => version.clone(),
+            None if platform.has_openshift_apis() => control_plane_version(cx).await?,
+            None => return Ok(None),
+        };
+        release::check(platform, &version).map_err(|error| Stop::fail(error.to_string()).reason(UNSUPPORTED))?;
+        Ok(platform.has_openshift_apis().then_some(version))
     }
+}
+
+/// The release of a node whose rendered configuration does not tell.
+pub(crate) async fn machines_release(settings: &Settings, cx: &Reader) -> Result<&'static Release, Stop> {
+    if let Some(version) = &settings.version {
+        return Ok(Release::of(version));
+    }
+    match reported_version(MACHINES_VERSION_SOURCE, cx).await? {
+        Some(version) => Ok(Release::of(&version)),
+        None => Ok(Release::of(&control_plane_version(cx).await?)),
+    }
+}
+
+async fn control_plane_version(cx: &Reader) -> Result<PlatformVersion, Stop> {
+    let version = reported_version(VERSION_SOURCE, cx).await?;
+    version.ok_or_else(|| bad_version(VERSION_SOURCE, "not set, and no --platform-version was given"))
+}
+
+async fn reported_version(operator: &str, cx: &Reader) -> Result<Option<PlatformVersion>, Stop> {
+    let source = cx.get::<ClusterOperator>(operator).await?;
+    let version = source.as_ref().and_then(ClusterOperator::version).map(str::parse::<PlatformVersion>);
+    version.transpose().map_err(|error| bad_version(operator, &excerpt(&error.to_string())))
+}
+
+fn bad_version(operator: &str, problem: &str) -> Stop {
+    Stop::fail(format!("ClusterOperator {operator}: status.versions[0].version: {problem}"))
 }

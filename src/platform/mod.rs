@@ -6,6 +6,7 @@ pub(crate) mod nodes;
 pub(crate) mod pools;
 #[cfg_attr(not(feature = "cli"), allow(dead_code))]
 pub(crate) mod reboots;
+pub(crate) mod release;
 pub(crate) mod rendered;
 pub(crate) mod selector;
 pub(crate) mod settings;

@@ -22,14 +22,6 @@ impl Platform {
     pub(crate) fn has_openshift_apis(self) -> bool {
         self != Self::Kubernetes
     }
-
-    /// The exporter's image when nothing else names one.
-    pub(crate) fn upstream_exporter_image(self) -> &'static str {
-        match self {
-            Self::Kubernetes => "quay.io/k8stopologyawareschedwg/resource-topology-exporter:v0.24.0",
-            _ => "quay.io/openshift-kni/numaresources-operator:5.0.999-snapshot",
-        }
-    }
 }
 
 impl fmt::Display for Platform {
@@ -48,9 +40,9 @@ pub struct PlatformVersion(pub(crate) semver::Version);
 pub struct InvalidVersion(String);
 
 impl PlatformVersion {
-    /// Whether this is release `major.minor` or later. A pre-release counts as its release.
-    pub(crate) fn at_least(&self, major: u64, minor: u64) -> bool {
-        (self.0.major, self.0.minor) >= (major, minor)
+    /// The major and the minor number, so a pre-release counts as its release.
+    pub(crate) fn number(&self) -> (u64, u64) {
+        (self.0.major, self.0.minor)
     }
 }
 
@@ -79,14 +71,14 @@ pub struct Settings {
     pub platform: Platform,
     /// The namespace of the exporters and the scheduler. It must exist.
     pub namespace: String,
-    /// The OpenShift version. With `None`, the default, it follows the ClusterOperator `openshift-apiserver`.
+    /// The cluster's version. On one before OpenShift 4.16 or Kubernetes 1.29 the operator changes nothing.
+    ///
+    /// With `None`, the default, it follows OpenShift's ClusterOperators, and takes plain Kubernetes to be supported.
     pub version: Option<PlatformVersion>,
     /// The exporter's image, which needs `/bin/resource-topology-exporter` and `/bin/sh`.
     ///
-    /// While it is left at the default, which is upstream's, the image that the exporters run already is kept.
+    /// While it is empty, the default, the exporters keep the image that they run already, or else get upstream's.
     pub exporter_image: String,
-    /// The command line has set `exporter_image`, perhaps to the default.
-    pub(crate) has_image_flag: bool,
     /// The Secrets in `namespace` with which the exporters' and the scheduler's images are pulled. Default: none.
     pub image_pull_secrets: Vec<String>,
     /// Whether a NUMAResourcesOperator may name an exporter image in `spec.imageSpec`. Default: no.
@@ -112,8 +104,7 @@ impl Settings {
             platform,
             namespace: namespace.into(),
             version: None,
-            exporter_image: platform.upstream_exporter_image().into(),
-            has_image_flag: false,
+            exporter_image: String::new(),
             image_pull_secrets: Vec::new(),
             allow_image_spec: false,
             pool_label: "node-pool".into(),
@@ -127,9 +118,7 @@ impl Settings {
 
     /// The exporter's image, if one was chosen.
     pub(crate) fn given_exporter_image(&self) -> Option<&str> {
-        let defaults = [Platform::OpenShift, Platform::Kubernetes].map(Platform::upstream_exporter_image);
-        Some(&*self.exporter_image)
-            .filter(|image| self.has_image_flag || !(image.is_empty() || defaults.contains(image)))
+        Some(&*self.exporter_image).filter(|image| !image.is_empty())
     }
 }
 

@@ -11,6 +11,7 @@ use crate::{
 };
 
 pub(crate) const ROLE_LABEL: &str = "machineconfiguration.openshift.io/role";
+pub(crate) const RELEASE_VERSION: &str = "machineconfiguration.openshift.io/release-image-version";
 /// How many nodes each staged pool has.
 pub(crate) const NODES: i64 = 3;
 
@@ -89,7 +90,10 @@ impl World {
         let mut hasher = DefaultHasher::new();
         config.to_string().hash(&mut hasher);
         let name = format!("rendered-{pool}-{:x}", hasher.finish());
-        self.put(MACHINE_CONFIG, &name, json!({"spec": {"config": config}})).await;
+        let release = sources.iter().find_map(|config| config["metadata"]["annotations"].get(RELEASE_VERSION));
+        let annotations: Value = release.into_iter().map(|version| (RELEASE_VERSION, version.clone())).collect();
+        let rendered = json!({"metadata": {"annotations": annotations}, "spec": {"config": config}});
+        self.put(MACHINE_CONFIG, &name, rendered).await;
         let source = |config: &Value| json!({"kind": "MachineConfig", "name": config["metadata"]["name"]});
         let configuration = json!({"name": name, "source": sources.iter().map(source).collect::<Value>()});
         self.patch(POOL, pool, json!({"spec": {"configuration": configuration}})).await;

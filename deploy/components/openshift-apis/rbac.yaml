@@ -11,7 +11,7 @@ rules:
 # Following its version and its TLS profile.
 - apiGroups: [config.openshift.io]
   resources: [clusteroperators]
-  resourceNames: [openshift-apiserver]
+  resourceNames: [machine-config, openshift-apiserver]
   verbs: [get, list, watch]
 - apiGroups: [config.openshift.io]
   resources: [apiservers]

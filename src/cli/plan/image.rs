@@ -13,6 +13,7 @@ use crate::{
     api::{operator::NUMAResourcesOperator, status::ExporterImage},
     controllers::node_groups::image::Images,
     manifests::EXPORTER_ACCOUNT,
+    platform::release::Release,
 };
 
 pub(super) async fn of(
@@ -21,7 +22,9 @@ pub(super) async fn of(
     root: &NUMAResourcesOperator,
 ) -> Result<ExporterImage, ReadError> {
     let (mut account, mut sets) = (None::<ServiceAccount>, Vec::new());
+    let mut release = None;
     if settings.given_exporter_image().is_none() {
+        release = live::release(client, settings).await?;
         let namespace = Some(settings.namespace.as_str());
         let get = Request::new(ServiceAccount::url_path(&(), namespace)).get(EXPORTER_ACCOUNT, &GetParams::default());
         account = live::send(client, format!("ServiceAccount {EXPORTER_ACCOUNT}"), get).await?;
@@ -31,5 +34,5 @@ pub(super) async fn of(
     }
     // One that is not allowed fails the resource, and the pods keep what they have.
     let image_spec = root.spec.image_spec.as_deref().filter(|image| settings.allow_image_spec && !image.is_empty());
-    Ok(Images::choose(settings, image_spec, account.as_ref(), &sets).in_use)
+    Ok(Images::choose(settings, release.unwrap_or(Release::LATEST), image_spec, account.as_ref(), &sets).in_use)
 }

@@ -6,8 +6,14 @@ use kube::{
     Client, Resource,
     api::{GetParams, ListParams, ObjectList},
 };
-use serde::de::DeserializeOwned;
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
+
+use crate::{
+    Settings,
+    api::openshift::ClusterOperator,
+    platform::{cluster::VERSION_SOURCE, release::Release},
+};
 
 const DEADLINE: Duration = Duration::from_secs(30);
 /// Small, since a rendered MachineConfig is large.
@@ -44,6 +50,19 @@ pub(super) async fn get_in(
     name: &str,
 ) -> Result<Option<Value>, ReadError> {
     send(client, format!("{kind} {name}"), kube::core::Request::new(collection).get(name, &GetParams::default())).await
+}
+
+/// The release of OpenShift that the flags or the cluster name, if either does.
+pub(super) async fn release(client: &Client, settings: &Settings) -> Result<Option<&'static Release>, ReadError> {
+    if !settings.platform.has_openshift_apis() {
+        return Ok(None);
+    }
+    if let Some(version) = &settings.version {
+        return Ok(Some(Release::of(version)));
+    }
+    let source = get::<ClusterOperator>(client, VERSION_SOURCE).await?;
+    let source = source.and_then(|source| ClusterOperator::deserialize(source).ok());
+    Ok(source.and_then(|source| Some(Release::of(&source.version()?.parse().ok()?))))
 }
 
 /// The objects with these labels, in all namespaces.

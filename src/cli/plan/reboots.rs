@@ -12,7 +12,7 @@ use super::{
     change::Change,
     error::{PlanError, decode},
     kinds::Reach,
-    live,
+    live::{self, ReadError},
     others::Other,
     pools::{Pool, Pools},
     unknown::Unknown,
@@ -21,7 +21,10 @@ use crate::{
     Settings,
     api::machine_config::{MachineConfig, MachineConfigPool},
     manifests::machine_config,
-    platform::reboots::{self, Edit, Merge, Transition},
+    platform::{
+        reboots::{self, Edit, Transition},
+        release::{Merge, Release},
+    },
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -65,7 +68,7 @@ impl<'a> Configs<'a> {
         mut writes: impl Iterator<Item = &Change>,
     ) -> Result<Self, PlanError> {
         let given = others.iter().filter(|other| other.reach == Reach::MachineConfig && other.live.is_ok());
-        let mut configs = Self { pools, live: Vec::new(), given: Versions::new(), merge: Merge::of(settings) };
+        let mut configs = Self { pools, live: Vec::new(), given: Versions::new(), merge: Release::OLDEST.merge };
         for other in given {
             let after = other.after().map(decode::<MachineConfig>).transpose()?;
             configs.given.insert(other.name.clone(), after.map(Rc::new));
@@ -79,6 +82,12 @@ impl<'a> Configs<'a> {
             let keep =
                 |config: MachineConfig| (is_used(config.name_any()) || !config.labels().is_empty()).then_some(config);
             configs.live = live::list_as::<MachineConfig, _, _>(client, "", keep).await?;
+            // The oldest release's merge stands in for an unknown one's, since it reboots for the most.
+            configs.merge = match live::release(client, settings).await {
+                Ok(Some(release)) => release.merge,
+                Ok(None) | Err(ReadError::Forbidden(..)) => configs.merge,
+                Err(error) => return Err(error.into()),
+            };
         }
         Ok(configs)
     }

@@ -26,11 +26,13 @@ use super::{
     output::{Outcome, print, report},
     signal::shutdown_signal,
 };
-use crate::Settings;
+use crate::{Settings, platform::release};
 
 /// The exit code with which clap refuses a command line.
 const USAGE_ERROR: u8 = 2;
 const RECONNECT: Duration = Duration::from_secs(2);
+/// How often a cluster that is too old is asked for its version again.
+const UPGRADE_CHECK: Duration = Duration::from_secs(30);
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// The topics by which upstream's end-to-end suite chooses its tests.
 const FEATURES: &str = "config nonreg hostlevel resacct cache stall schedrst rtetols overhead wlplacement unsched nonrt \
@@ -91,11 +93,12 @@ async fn operate(flags: &Flags) -> Outcome {
         () = &mut shutdown => return Ok(ExitCode::SUCCESS),
     };
     let (platform, namespace) = (settings.platform, settings.namespace.clone());
-    tracing::info!(version = VERSION, %platform, namespace, exporter_image = settings.exporter_image, "starting");
+    tracing::info!(version = VERSION, %platform, namespace, exporter_image = settings.given_exporter_image(), "starting");
     let mut config = Config::default();
     config.events = true;
     config.election = election;
     let mut runtime = Runtime::with_config(client.clone(), config);
+    let upgraded = until_upgraded(flags, client.clone(), is_supported(&settings));
     crate::add_to(&mut runtime, settings);
     health.get_or_init(|| runtime.health());
 
@@ -109,7 +112,11 @@ async fn operate(flags: &Flags) -> Outcome {
             Server::start("metrics", &flags.metrics_bind_address, tls, move |path| routes::metrics(path, &registry))
                 .await?;
     }
-    runtime.run(shutdown).await;
+    runtime
+        .run(async {
+            tokio::select! { () = shutdown => (), () = upgraded => () }
+        })
+        .await;
     tracing::info!("stopped");
     Ok(ExitCode::SUCCESS)
 }
@@ -131,6 +138,22 @@ async fn settings(flags: &Flags, client: &Client) -> Result<Settings, DetectErro
             outcome => return outcome,
         }
     }
+}
+
+fn is_supported(settings: &Settings) -> bool {
+    settings.version.as_ref().is_none_or(|version| release::check(settings.platform, version).is_ok())
+}
+
+/// Ends once a Kubernetes that was too old at the start no longer is. Its version cannot be watched, so the process
+/// then exits and is started again.
+async fn until_upgraded(flags: &Flags, client: Client, was_supported: bool) {
+    if was_supported || flags.operands.platform_version.is_some() {
+        return std::future::pending().await;
+    }
+    while !flags.operands.settings(&client, detect::namespace()).await.is_ok_and(|settings| is_supported(&settings)) {
+        tokio::time::sleep(UPGRADE_CHECK).await;
+    }
+    tracing::info!("the cluster has been upgraded to a supported version; exiting, to be started again");
 }
 
 /// `<host>_<uuid>`, as client-go has it. The uuid tells a restarted container from the one before.

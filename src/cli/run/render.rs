@@ -20,7 +20,11 @@ use crate::{
         security::Policy,
         shared, topology_crd,
     },
-    platform::{api_server::ApiPorts, tls::TlsProfile},
+    platform::{
+        api_server::ApiPorts,
+        release::{self, Release},
+        tls::TlsProfile,
+    },
 };
 
 /// Stands where a pool's name would.
@@ -39,14 +43,20 @@ pub(super) async fn run(flags: &Flags) -> Outcome {
             None => flags.operands.platform(&flags.connection.client().await?).await?,
         };
         let settings = flags.operands.offline_settings(platform, flags.render_namespace.clone());
+        settings.version.as_ref().map(|version| release::check(platform, version)).transpose()?;
         if settings.scheduler {
             objects.extend(scheduler_objects(&settings, &flags.render_image_scheduler));
         }
         objects.extend(shared::all(&settings.namespace, platform, &ApiPorts::Unknown, None).into_iter().map(object));
-        let image = if flags.render_image.is_empty() { &settings.exporter_image } else { &flags.render_image };
+        let version = settings.version.as_ref().filter(|_| platform.has_openshift_apis());
+        let release = version.map_or(Release::LATEST, Release::of);
+        let given = [&flags.render_image, &settings.exporter_image].into_iter().find(|image| !image.is_empty());
+        let image = given.cloned().unwrap_or_else(|| release.upstream_exporter_image(platform));
+        let tagged = Release::of_image(&image).filter(|_| platform.has_openshift_apis());
         let defaults = ExporterDefaults {
             platform,
-            image: image.clone(),
+            image,
+            interface: tagged.unwrap_or(release).exporter,
             pull_secrets: settings.image_pull_secrets.clone(),
             kubelet_config_file: settings.kubelet_config_file.clone(),
             verbosity: LogLevel::default().verbosity(),

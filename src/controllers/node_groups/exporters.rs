@@ -152,7 +152,7 @@ impl<'a> PoolExporters<'a> {
 
         let tolerations = match spec {
             Some(spec) => spec.template.spec.and_then(|pod| pod.tolerations).unwrap_or_default(),
-            None => view.group.exporter.config().tolerations,
+            None => view.group.exporter.tolerations().into(),
         };
         let nodes = view.members.nodes.as_deref().unwrap_or_default();
         let tainted = coverage::tainted(nodes, &tolerations);

@@ -2,10 +2,11 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use super::{kubelet::Selected, rollout::rules::Rules, selinux::PolicyRule};
+use super::{kubelet::Selected, rollout::rules::Rules};
 use crate::{
     api::{operator::PodExclude, status::ExporterImage},
     manifests::daemon_set::Exporter,
+    platform::release::Release,
 };
 
 #[derive(Debug, PartialEq)]
@@ -13,7 +14,8 @@ pub(crate) struct Group {
     pub(super) pools: Vec<Pool>,
     /// Its SELinux policy, and its TLS profile if the cluster has none, are settled for each pool.
     pub(super) exporter: Exporter,
-    pub(super) policy: PolicyRule,
+    /// It wants the custom SELinux policy on any release.
+    pub(super) asks_for_policy: bool,
     pub(super) common: Arc<Common>,
     pub(super) is_suspended: bool,
     /// A fault that is tolerated: the group is deployed, and the resource is Degraded where it would be Available.
@@ -23,6 +25,8 @@ pub(crate) struct Group {
 /// What is the same for all groups.
 #[derive(Debug, PartialEq)]
 pub(super) struct Common {
+    /// That of the control plane.
+    pub(super) release: &'static Release,
     pub(super) base_image: ExporterImage,
     pub(super) excludes: Vec<PodExclude>,
     pub(super) has_tls_profile: bool,

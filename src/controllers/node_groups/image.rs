@@ -16,6 +16,7 @@ use crate::{
         status::{ExporterImage, ImageSource},
     },
     manifests::{EXPORTER_ACCOUNT, daemon_set, image_record},
+    platform::release::Release,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,6 +30,7 @@ impl Images {
     /// Chooses from the exporters' ServiceAccount and the DaemonSets of their namespace.
     pub(crate) fn choose(
         settings: &Settings,
+        release: &Release,
         image_spec: Option<&str>,
         account: Option<&ServiceAccount>,
         sets: &[DaemonSet],
@@ -40,13 +42,18 @@ impl Images {
             .or_else(|| image_record::read(&account?.metadata))
             .or_else(|| commonest(ours().filter_map(|set| image_record::read(&set.metadata))))
             .or_else(|| commonest(running.map(|running| image(running, ImageSource::Takeover))))
-            .unwrap_or_else(|| image(settings.platform.upstream_exporter_image(), ImageSource::Default));
+            .unwrap_or_else(|| image(&release.upstream_exporter_image(settings.platform), ImageSource::Default));
         Self { in_use: image_spec.map_or_else(|| base.clone(), |own| image(own, ImageSource::ImageSpec)), base }
     }
 
     /// Reads no more than [`choose`](Self::choose) needs. Once the ServiceAccount has the record, no change to a
     /// DaemonSet causes a new plan.
-    pub(super) async fn read(settings: &Settings, image_spec: Option<&str>, cx: &Reader) -> Result<Self, Error> {
+    pub(super) async fn read(
+        settings: &Settings,
+        release: &Release,
+        image_spec: Option<&str>,
+        cx: &Reader,
+    ) -> Result<Self, Error> {
         let (mut account, mut sets) = (None::<ServiceAccount>, Vec::new());
         if settings.given_exporter_image().is_none() {
             account = cx.get((&settings.namespace, EXPORTER_ACCOUNT)).await?;
@@ -54,7 +61,7 @@ impl Images {
                 sets = cx.list(Some(&settings.namespace), &Selector::default()).await?;
             }
         }
-        Ok(Self::choose(settings, image_spec, account.as_ref(), &sets))
+        Ok(Self::choose(settings, release, image_spec, account.as_ref(), &sets))
     }
 }
 

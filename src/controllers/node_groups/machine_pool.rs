@@ -46,17 +46,17 @@ pub(super) async fn keep_machine_config(view: &PoolView<'_>, state: &mut State, 
     };
     let name = machine_config::name(&view.pool.name);
     let before = cx.get::<MachineConfig>(&name).await?;
-    if view.policy_version.is_none() && before.as_ref().is_some_and(has_other_controller) {
+    if view.policy_release.is_none() && before.as_ref().is_some_and(has_other_controller) {
         return Ok(Kept::NotOurs);
     }
     let labels = match machine_config_labels(&view.pool.name, selector) {
-        Err(_) if view.policy_version.is_none() => BTreeMap::new(),
+        Err(_) if view.policy_release.is_none() => BTreeMap::new(),
         labels => labels?,
     };
     let apply = |config: &mut MachineConfig| {
-        view.policy_version.inspect(|version| machine_config::apply(config, &labels, version));
+        view.policy_release.inspect(|release| machine_config::apply(config, &labels, release));
     };
-    let after = view.policy_version.map(|_| {
+    let after = view.policy_release.map(|_| {
         let mut config = before.clone().unwrap_or_default();
         config.metadata.name = Some(name.clone());
         apply(&mut config);
@@ -120,8 +120,7 @@ async fn inheritors(
     labels: &BTreeMap<String, String>,
     cx: &Context,
 ) -> Result<Vec<MachineConfigPool>, Stop> {
-    let sees_nodes = view.members.nodes.as_ref().is_ok_and(|nodes| !nodes.is_empty() || pool.status.machine_count == 0);
-    if sees_nodes || view.pool.name != WORKER {
+    if view.members.are_visible(pool) || view.pool.name != WORKER {
         return Ok(view.members.other_pools.iter().filter(|other| pools::selects(other, labels)).cloned().collect());
     }
     // Without the nodes to tell, any pool that inherits from the workers is taken to have some of them.

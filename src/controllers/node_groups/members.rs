@@ -6,12 +6,13 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use coppice_actors::{Error, Reader, Stop};
+use k8s_openapi::api::core::v1::Toleration;
 use kube::{
     ResourceExt,
     core::{Expression, Selector, SelectorExt},
 };
 
-use super::group::Pool;
+use super::{coverage::forbids, group::Pool};
 use crate::{
     api::{machine_config::MachineConfigPool, text::excerpt},
     manifests::left_out::LeftOut,
@@ -21,10 +22,15 @@ use crate::{
     },
 };
 
+/// The label of a Windows node, which is in no pool and can run no exporter.
+const WINDOWS: (&str, &str) = ("kubernetes.io/os", "windows");
+/// Stands for those nodes among the pools that a DaemonSet leaves out. No pool can have this name.
+const WINDOWS_NODES: &str = "os=windows";
+
 pub(super) struct Members {
     /// The nodes, or why they are unknown.
     pub(super) nodes: Result<Vec<NodeFacts>, String>,
-    /// The nodes that go to another group.
+    /// The nodes that go to another group, or run Windows.
     pub(super) left_out: LeftOut,
     /// The pools that no group names, and that configure some of the nodes.
     pub(super) other_pools: Vec<MachineConfigPool>,
@@ -34,22 +40,27 @@ pub(super) struct Members {
 
 impl Members {
     /// Outside OpenShift a pool is one value of one label, so none overlap.
-    pub(super) async fn by_label(selector: &Selector, cx: &Reader) -> Self {
-        let nodes = nodes::list(selector, cx).await.map_err(|error| excerpt(&error.to_string()));
-        Self { nodes, left_out: LeftOut::default(), other_pools: Vec::new(), contested: Vec::new() }
+    pub(super) async fn by_label(
+        selector: &Selector,
+        tolerations: &[Toleration],
+        recorded: &[String],
+        cx: &Reader,
+    ) -> Result<Self, Stop> {
+        let (members, windows) = Self::matching(selector, tolerations, recorded, cx).await;
+        Ok(Self { left_out: left_out(selector, [], windows.as_ref())?, ..members })
     }
 
     /// `recorded` names the pools that the DaemonSet leaves out already.
     pub(super) async fn of_pool(
         pool: &Pool,
         selector: &Selector,
+        tolerations: &[Toleration],
         recorded: &[String],
         cx: &Reader,
     ) -> Result<Self, Stop> {
-        let mut members = Self::by_label(selector, cx).await;
+        let (mut members, windows) = Self::matching(selector, tolerations, recorded, cx).await;
         let mut unknown = Vec::new();
         let nodes = members.nodes.as_mut().unwrap_or(&mut unknown);
-        nodes.retain(|node| node.labels.get("kubernetes.io/os").is_none_or(|os| os != "windows"));
 
         let mut winners: BTreeSet<_> =
             recorded.iter().filter(|name| pool.outranked_by.contains(*name)).cloned().collect();
@@ -75,10 +86,42 @@ impl Members {
             true
         });
         let winners = winners.iter().filter_map(|name| Some((name.as_str(), &rivals.get(name)?.1)));
-        members.left_out = LeftOut::new(selector, winners).map_err(|error| Stop::fail(error.to_string()))?;
+        members.left_out = left_out(selector, winners, windows.as_ref())?;
         members.other_pools = others.iter().filter_map(|name| Some(rivals.remove(name)?.0)).collect();
         Ok(members)
     }
+
+    /// Whether the nodes of this pool can be seen.
+    pub(super) fn are_visible(&self, pool: &MachineConfigPool) -> bool {
+        self.nodes.as_ref().is_ok_and(|nodes| !nodes.is_empty() || pool.status.machine_count == 0)
+    }
+
+    /// The nodes that match, and the selector of Windows nodes if the DaemonSet has to avoid those.
+    async fn matching(
+        selector: &Selector,
+        tolerations: &[Toleration],
+        recorded: &[String],
+        cx: &Reader,
+    ) -> (Self, Option<Selector>) {
+        let mut nodes = nodes::list(selector, cx).await.map_err(|error| excerpt(&error.to_string()));
+        let windows = Selector::from_iter([WINDOWS]);
+        let others: Vec<_> =
+            nodes.iter_mut().flat_map(|nodes| nodes.extract_if(.., |node| windows.matches(&node.labels))).collect();
+        // Their taint usually keeps exporters away, and then the template need not change.
+        let would_get_pod = |node: &NodeFacts| !node.taints.iter().any(|taint| forbids(taint, tolerations));
+        let must_avoid = others.iter().any(would_get_pod) || recorded.iter().any(|name| name == WINDOWS_NODES);
+        let members = Self { nodes, left_out: LeftOut::default(), other_pools: Vec::new(), contested: Vec::new() };
+        (members, must_avoid.then_some(windows))
+    }
+}
+
+fn left_out<'a>(
+    own: &Selector,
+    winners: impl IntoIterator<Item = (&'a str, &'a Selector)>,
+    windows: Option<&'a Selector>,
+) -> Result<LeftOut, Stop> {
+    let all = winners.into_iter().chain(windows.map(|nodes| (WINDOWS_NODES, nodes)));
+    LeftOut::new(own, all).map_err(|error| Stop::fail(error.to_string()))
 }
 
 type Rivals = BTreeMap<String, (MachineConfigPool, Selector)>;

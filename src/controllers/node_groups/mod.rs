@@ -5,6 +5,7 @@ mod exporter_config;
 mod exporters;
 mod group;
 pub(crate) mod image;
+mod interfaces;
 mod kubelet;
 mod machine_pool;
 mod members;

@@ -13,14 +13,15 @@ use super::{
     CUSTOM_IMAGE, INVALID_GROUPS, Tree,
     group::{Common, Group, Pool},
     image::Images,
+    interfaces,
     kubelet::Kubelets,
     resolve::{Resolved, Unresolved, place, resolve},
     rollout::{record, rules::Rules},
-    selinux::PolicyRule,
+    selinux,
     shared::Shared,
 };
 use crate::{
-    Platform, PlatformVersion, Settings,
+    Platform, Settings,
     api::{
         LogLevel,
         crd::{self, installed},
@@ -31,11 +32,13 @@ use crate::{
     manifests::{
         EXPORTER_PREFIX,
         daemon_set::{Exporter, ExporterDefaults},
+        image_record::Interfaces,
         security::Policy,
     },
     platform::{
         cluster::Cluster,
         pools::{MASTER, WORKER},
+        release::Release,
     },
 };
 
@@ -53,6 +56,7 @@ pub(super) async fn plan(cluster: &Cluster, root: &NUMAResourcesOperator, cx: &R
     if is_paused(root) {
         return Ok(Plan::paused());
     }
+    let release = cluster.version(cx).await?.as_ref().map_or(Release::LATEST, Release::of);
     let image_spec = spec.image_spec.as_deref().filter(|image| !image.is_empty());
     if let Some(image) = image_spec.filter(|_| !settings.allow_image_spec) {
         return Err(Stop::fail(format!("custom operand image is not supported: {image}")).reason(CUSTOM_IMAGE));
@@ -62,7 +66,13 @@ pub(super) async fn plan(cluster: &Cluster, root: &NUMAResourcesOperator, cx: &R
         return Err(Stop::fail(problem).reason(INVALID_GROUPS));
     }
 
-    let (tls, images) = (cluster.tls(cx).await?, Images::read(settings, image_spec, cx).await?);
+    let (tls, images) = (cluster.tls(cx).await?, Images::read(settings, release, image_spec, cx).await?);
+    let mut interfaces = Interfaces::new();
+    if settings.platform.has_openshift_apis() {
+        let own = spec.node_groups.iter().filter_map(own_image).filter(|_| settings.allow_image_spec);
+        let wanted = [&images.base, &images.in_use].map(|it| it.image.as_str()).into_iter().chain(own);
+        interfaces = interfaces::read(wanted.collect(), release, &settings.namespace, cx).await?;
+    }
     let resolved = resolve(settings.platform, &spec.node_groups, cx).await?;
     let own_crd = cx.get::<installed::CustomResourceDefinition>(&crd::name::<NUMAResourcesOperator>()).await;
     let own_crd = own_crd.ok().flatten();
@@ -75,6 +85,7 @@ pub(super) async fn plan(cluster: &Cluster, root: &NUMAResourcesOperator, cx: &R
         root,
         allows_images: settings.allow_image_spec,
         common: Arc::new(Common {
+            release,
             base_image: images.base.clone(),
             excludes: spec.pod_excludes.clone(),
             has_tls_profile: tls.is_some(),
@@ -83,12 +94,13 @@ pub(super) async fn plan(cluster: &Cluster, root: &NUMAResourcesOperator, cx: &R
         defaults: Arc::new(ExporterDefaults {
             platform: settings.platform,
             image: images.in_use.image.clone(),
+            interface: interfaces.get(&images.in_use.image).copied().unwrap_or(release.exporter),
             pull_secrets: settings.image_pull_secrets.clone(),
             kubelet_config_file: settings.kubelet_config_file.clone(),
             verbosity: spec.log_level.verbosity(),
             tls: tls.unwrap_or_default(),
         }),
-        version: if settings.platform == Platform::OpenShift { cluster.version(cx).await? } else { None },
+        interfaces: interfaces.clone(),
         kubelets: Kubelets::read(settings.platform, cx).await?,
         managed: managed_pools(settings, &resolved, cx).await?,
     };
@@ -99,6 +111,7 @@ pub(super) async fn plan(cluster: &Cluster, root: &NUMAResourcesOperator, cx: &R
         stores_trees: stores("trees"),
         stores_details: stores("exporterImage"),
         images,
+        interfaces,
         rules,
         record,
     };
@@ -107,6 +120,10 @@ pub(super) async fn plan(cluster: &Cluster, root: &NUMAResourcesOperator, cx: &R
         Err(Unresolved { name, problem, pools }) => (name, planner.invalid((INVALID_GROUPS, problem), pools)),
     });
     Ok(budgets.into_iter().fold(Plan::trees(trees).shared(Tree::Shared(shared)), Plan::budget))
+}
+
+fn own_image(group: &NodeGroup) -> Option<&str> {
+    group.exporter.as_ref()?.check("").ok()?.image.as_deref().filter(|image| !image.is_empty())
 }
 
 /// Puts before each of these pools the name of its tree, after which the turn to restart its exporters is named.
@@ -151,8 +168,7 @@ struct Planner<'a> {
     root: &'a NUMAResourcesOperator,
     allows_images: bool,
     defaults: Arc<ExporterDefaults>,
-    /// Set on OpenShift alone, since nothing else can install a policy.
-    version: Option<PlatformVersion>,
+    interfaces: Interfaces,
     kubelets: Kubelets,
     common: Arc<Common>,
     managed: BTreeSet<String>,
@@ -181,6 +197,7 @@ impl Planner<'_> {
                 return Err((CUSTOM_IMAGE, format!("{problem}; EXPORTER_IMAGE_RESTRICTION=false allows it")));
             }
             defaults.image.clone_from(image);
+            defaults.interface = self.interfaces.get(image).copied().unwrap_or(defaults.interface);
         }
         if let Some(level) = own.log_level.filter(|level| *level != LogLevel::Unset) {
             defaults.verbosity = level.verbosity();
@@ -202,18 +219,16 @@ impl Planner<'_> {
         }
         let exporter = Exporter::new(defaults, Policy::BuiltIn, &group.config.clone().unwrap_or_default())
             .map_err(|error| format!("{}.config.infoRefreshPeriod: {}", place(index), excerpt(&error.to_string())))?;
-        // The Go operator began to ask for the annotation in 4.18.
-        let may_have_several = is_annotated(self.root, SEVERAL_POOLS, "enabled")
-            || self.version.as_ref().is_some_and(|version| !version.at_least(4, 18));
+        let may_have_several = is_annotated(self.root, SEVERAL_POOLS, "enabled") || !self.common.release.limits_pools;
         let objection = (pools.len() > 1 && !may_have_several).then(|| {
             let (group, found) = (place(index), excerpt(&pools.join(" ")));
             format!("found multiple pools matches for node group {group} but expected one. Pools found [{found}]")
         });
-        let (policy, common) = (PolicyRule::of(group, self.version.as_ref()), self.common.clone());
+        let (asks_for_policy, common) = (selinux::asks_for_policy(group), self.common.clone());
         let suspend = group.suspend.as_ref().map(|suspend| suspend.check(&format!("{}.suspend", place(index))));
         let (pools, is_suspended) =
             (pools.iter().map(|name| self.pool(name)).collect(), suspend.transpose()? == Some(&true));
-        Ok(Group { pools, exporter, policy, common, is_suspended, objection })
+        Ok(Group { pools, exporter, asks_for_policy, common, is_suspended, objection })
     }
 
     fn pool(&self, name: &str) -> Pool {

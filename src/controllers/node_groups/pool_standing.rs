@@ -13,7 +13,7 @@ use crate::{
     api::machine_config::{Configuration, MachineConfig, MachineConfigPool},
     platform::{
         nodes::NodeFacts,
-        rendered::{Installed, POLICY_PATH},
+        rendered::{self, Installed, POLICY_PATH},
     },
 };
 
@@ -175,10 +175,10 @@ async fn has(configuration: &Configuration, awaited: Awaited<'_>, cx: &Reader) -
 async fn report_override(target: &Configuration, awaited: Awaited<'_>, cx: &Reader) -> Result<(), Stop> {
     let Awaited::Present(name) = awaited else { return Ok(()) };
     let Some(ours) = cx.get::<MachineConfig>(name).await? else { return Ok(()) };
-    for later in target.source.iter().skip_while(|source| source.name != name).skip(1) {
-        let other = cx.get::<MachineConfig>(&later.name).await?;
-        if other.is_some_and(|other| Installed::by(&other).overrides(&Installed::by(&ours))) {
-            let problem = format!("MachineConfig {} overrides {POLICY_PATH} or its unit from {name}", later.name);
+    let sources = rendered::sources(target, cx).await?;
+    for later in sources.iter().skip_while(|source| source.name_any() != name).skip(1) {
+        if Installed::by(later).overrides(&Installed::by(&ours)) {
+            let problem = format!("MachineConfig {} overrides {POLICY_PATH} or its unit from {name}", later.name_any());
             return Err(Stop::fail(problem).reason("MachineConfigOverridden"));
         }
     }

@@ -10,11 +10,11 @@ use super::{
     group::{Group, Pool},
     kubelet::NODE_POOL_LABEL,
     members::Members,
-    selinux::PolicyRule,
+    selinux,
     state::State,
 };
 use crate::{
-    Platform, PlatformVersion, Settings,
+    Platform, Settings,
     api::{daemon_set::DaemonSetView, machine_config::MachineConfigPool},
     manifests::{
         daemon_set::{Exporter, ExporterDefaults},
@@ -22,7 +22,7 @@ use crate::{
         running::Running,
         security::Policy,
     },
-    platform::selector,
+    platform::{release::Release, selector},
 };
 
 pub(super) struct PoolView<'a> {
@@ -37,7 +37,7 @@ pub(super) struct PoolView<'a> {
     pub(super) running: Option<Running>,
     pub(super) members: Members,
     /// The release to install the custom SELinux policy for, if the pool gets that.
-    pub(super) policy_version: Option<&'a PlatformVersion>,
+    pub(super) policy_release: Option<&'static Release>,
     /// What its exporters run under: the policy above, or while that waits for its reboot the one that the nodes have.
     pub(super) policy: Policy,
     /// Its nodes have no policy that exporters can run under, until a reboot that waits.
@@ -63,9 +63,12 @@ impl<'a> PoolView<'a> {
             Platform::Kubernetes => Some(settings.pool_label.as_str()),
             Platform::OpenShift => None,
         };
-        let (machines, node_selector, members, policy_version) = if let Some(label) = label {
+        let recorded = running.as_ref().map_or(&[][..], |running| &running.left_out);
+        let tolerations = group.exporter.tolerations();
+        let (machines, node_selector, members, policy_release) = if let Some(label) = label {
             let labels = LabelSelector { match_labels: Some(one_label((label, name))), match_expressions: None };
-            (None, labels, Members::by_label(&Selector::from_iter([(label.to_owned(), name.clone())]), cx).await, None)
+            let selector = Selector::from_iter([(label.to_owned(), name.clone())]);
+            (None, labels, Members::by_label(&selector, tolerations, recorded, cx).await?, None)
         } else {
             let machines = cx.get::<MachineConfigPool>(name).await?.ok_or_else(|| gone(name))?;
             state.paused.extend(machines.spec.paused.then(|| name.clone()));
@@ -73,10 +76,11 @@ impl<'a> PoolView<'a> {
                 state.conditions.insert(name.clone(), machines.status.conditions.clone());
             }
             let (labels, selector) = node_selector(&machines)?;
-            let recorded = running.as_ref().map_or(&[][..], |running| &running.left_out);
-            let members = Members::of_pool(pool, &selector, recorded, cx).await?;
-            let version = group.policy.for_pool(&machines, running.as_ref().map(|it| it.policy), state, cx).await?;
-            (Some(Box::new(machines)), labels, members, version)
+            let members = Members::of_pool(pool, &selector, tolerations, recorded, cx).await?;
+            let release = selinux::oldest_release(pool, &machines, &members, settings, cx).await?;
+            let policy = running.as_ref().map(|running| running.policy);
+            let gets_policy = selinux::gets_policy(group, &machines, release, policy, state, cx).await?;
+            (Some(Box::new(machines)), labels, members, gets_policy.then_some(release))
         };
         Ok(Self {
             group,
@@ -86,8 +90,8 @@ impl<'a> PoolView<'a> {
             machines,
             running,
             members,
-            policy_version,
-            policy: if policy_version.is_some() { Policy::Custom } else { Policy::BuiltIn },
+            policy_release,
+            policy: if policy_release.is_some() { Policy::Custom } else { Policy::BuiltIn },
             lacks_policy: false,
             config_hash: String::new(),
             node_selector,
@@ -102,7 +106,7 @@ impl<'a> PoolView<'a> {
     pub(super) fn keep_policy(&mut self, has_config: bool) {
         self.policy = if has_config { Policy::Custom } else { Policy::BuiltIn };
         // Exporters without the custom policy would be taken for a choice not to have it.
-        self.lacks_policy = !has_config && matches!(self.group.policy, PolicyRule::CustomByDefault(_));
+        self.lacks_policy = !has_config && self.policy_release.is_some() && !self.group.asks_for_policy;
     }
 
     /// Makes `set` this pool's DaemonSet.

@@ -1,76 +1,114 @@
-//! Decides which SELinux policy a pool's exporters run under.
+//! Decides which SELinux policy a pool's exporters run under, by the release that their nodes run.
+//!
+//! The control plane's version will not do. It changes first in an upgrade, and a paused pool may stay behind for weeks.
 
-use coppice_actors::{Error, Reader};
+use std::collections::BTreeSet;
+
+use coppice_actors::{Error, Reader, Stop};
 use kube::ResourceExt;
 
-use super::state::State;
+use super::{
+    group::{Group, Pool},
+    members::Members,
+    state::State,
+};
 use crate::{
-    PlatformVersion,
+    Settings,
     api::{
         machine_config::{MachineConfig, MachineConfigPool},
         operator::{NodeGroup, deployed},
     },
     manifests::{machine_config, security::Policy},
+    platform::{
+        cluster,
+        pools::{self, WORKER},
+        release::Release,
+        rendered,
+    },
 };
 
 const ANNOTATION: &str = "config.node.openshift-kni.io/selinux-policy";
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum PolicyRule {
-    BuiltIn,
-    /// The custom policy for this release.
-    Custom(PlatformVersion),
-    /// The same, as the default before 4.18, except for a pool whose exporters already run without it.
-    CustomByDefault(PlatformVersion),
+pub(super) fn asks_for_policy(group: &NodeGroup) -> bool {
+    group.annotations.get(ANNOTATION).is_some_and(|it| it == "custom")
 }
 
-impl PolicyRule {
-    /// `version` is set on OpenShift alone, since nothing else can install a policy.
-    pub(super) fn of(group: &NodeGroup, version: Option<&PlatformVersion>) -> Self {
-        match version.cloned() {
-            Some(version) if group.annotations.get(ANNOTATION).is_some_and(|it| it == "custom") => {
-                Self::Custom(version)
-            }
-            Some(version) if !version.at_least(4, 18) => Self::CustomByDefault(version),
-            _ => Self::BuiltIn,
-        }
+/// The oldest release that a node under this pool's DaemonSet runs.
+pub(super) async fn oldest_release(
+    pool: &Pool,
+    machines: &MachineConfigPool,
+    members: &Members,
+    settings: &Settings,
+    cx: &Reader,
+) -> Result<&'static Release, Stop> {
+    // Without the nodes to tell, any pool that inherits from the workers is taken to have some of them.
+    let mut inheritors = Vec::new();
+    if pool.name == WORKER && !members.are_visible(machines) {
+        inheritors = pools::inheriting_from(WORKER, cx).await?;
+        inheritors.retain(|other| !pool.outranked_by.contains(&other.name_any()));
+    }
+    let pools = [machines].into_iter().chain(&members.other_pools).chain(&inheritors);
+    let of_nodes = members.nodes.iter().flatten().map(|node| &node.current_config);
+    let mut configs: BTreeSet<_> =
+        pools.map(|pool| &pool.status.configuration.name).chain(of_nodes).filter(|name| !name.is_empty()).collect();
+    if configs.is_empty() {
+        configs.insert(&machines.spec.configuration.name);
     }
 
-    /// The release to install the custom policy for, if this pool gets it. `running` is its DaemonSet's policy.
-    pub(super) async fn for_pool(
-        &self,
-        pool: &MachineConfigPool,
-        running: Option<Policy>,
-        state: &mut State,
-        cx: &Reader,
-    ) -> Result<Option<&PlatformVersion>, Error> {
-        let name = pool.name_any();
-        let ran_without = state.memory.without_policy.remove(&name);
-        let version = match self {
-            Self::BuiltIn => return Ok(None),
-            Self::Custom(version) => return Ok(Some(version)),
-            Self::CustomByDefault(version) => version,
+    let mut oldest = Release::LATEST;
+    for name in configs {
+        let release = match cx.get::<MachineConfig>(name).await?.as_ref().and_then(rendered::release) {
+            Some(release) => release,
+            None => cluster::machines_release(settings, cx).await?,
         };
-        let config = machine_config::name(&name);
-        let runs_without = cx.get::<MachineConfig>(&config).await?.is_none()
-            && match running {
-                Some(policy) => policy == Policy::BuiltIn,
-                // A DaemonSet that someone deleted must not pass for a new group, and cost the pool a reboot.
-                None => ran_without || (!pool.status.configuration.lists(&config) && was_deployed(&name, cx).await?),
-            };
-        if !runs_without {
-            return Ok(Some(version));
-        }
-        if !ran_without {
-            tracing::warn!(pool = name, "the exporters run without the SELinux policy that this release needs");
-        }
-        state.notices.push(format!(
-            "{name} runs without the custom SELinux policy, which is the default before OpenShift 4.18; \
-             the annotation {ANNOTATION}=custom installs it, and reboots the pool"
-        ));
-        state.memory.without_policy.insert(name);
-        Ok(None)
+        oldest = std::cmp::min_by_key(oldest, release, |release| release.number);
     }
+    Ok(oldest)
+}
+
+/// Whether a pool gets the custom policy, given the `release` of its nodes and the policy that its DaemonSet is `running`.
+pub(super) async fn gets_policy(
+    group: &Group,
+    pool: &MachineConfigPool,
+    release: &Release,
+    running: Option<Policy>,
+    state: &mut State,
+    cx: &Reader,
+) -> Result<bool, Error> {
+    let name = pool.name_any();
+    let ran_without = state.memory.without_policy.remove(&name);
+    if !group.asks_for_policy && release.labels_kubelet_socket {
+        return Ok(false);
+    }
+    let config_name = machine_config::name(&name);
+    let config = cx.get::<MachineConfig>(&config_name).await?;
+    if group.asks_for_policy {
+        if config.is_some_and(|config| machine_config::is_kept_though_outdated(&config, release)) {
+            state.notices.push(format!(
+                "MachineConfig {config_name} has the Go operator's SELinux policy for nodes before OpenShift 4.18, \
+                 which may deny exporters the kubelet's socket; deleting it brings Coppice's, and reboots the pool"
+            ));
+        }
+        return Ok(true);
+    }
+    let runs_without = config.is_none()
+        && match running {
+            Some(policy) => policy == Policy::BuiltIn,
+            // A DaemonSet that someone deleted must not pass for a new group, and cost the pool a reboot.
+            None => ran_without || (!pool.status.configuration.lists(&config_name) && was_deployed(&name, cx).await?),
+        };
+    if !runs_without {
+        return Ok(true);
+    }
+    if !ran_without {
+        tracing::warn!(pool = name, "the exporters run without the SELinux policy that this release needs");
+    }
+    state.notices.push(format!(
+        "{name} runs without the custom SELinux policy, which is the default before OpenShift 4.18; \
+         the annotation {ANNOTATION}=custom installs it, and reboots the pool"
+    ));
+    state.memory.without_policy.insert(name);
+    Ok(false)
 }
 
 async fn was_deployed(pool: &str, cx: &Reader) -> Result<bool, Error> {

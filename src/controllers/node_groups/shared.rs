@@ -21,7 +21,7 @@ use crate::{
     Settings,
     api::{crd, openshift::SecurityContextConstraints, status::ImageSource, topology::NodeResourceTopology},
     controllers::ensure_all,
-    manifests::{EXPORTER_ACCOUNT, security::Policy, shared, topology_crd},
+    manifests::{EXPORTER_ACCOUNT, image_record::Interfaces, security::Policy, shared, topology_crd},
     platform::api_server::ApiPorts,
 };
 
@@ -34,6 +34,7 @@ pub(crate) struct Shared {
     /// The same for the generation, the image and the counts of nodes, which our first CRD lacks too.
     pub(super) stores_details: bool,
     pub(super) images: Images,
+    pub(super) interfaces: Interfaces,
     pub(super) rules: Arc<Rules>,
     pub(super) record: Upkeep,
 }
@@ -58,7 +59,8 @@ impl Shared {
             tracing::warn!(image, "the exporters get upstream's image; choose one with --image-exporter");
         }
         let ports = ApiPorts::read(cx).await;
-        Ok(ensure_all(cx, shared::all(namespace, platform, &ports, Some(&self.images.base))).await?)
+        Ok(ensure_all(cx, shared::all(namespace, platform, &ports, Some((&self.images.base, &self.interfaces))))
+            .await?)
     }
 }
 

@@ -12,14 +12,18 @@ use super::{
         ROLLING, SUSPENDED, UPDATING,
     },
 };
-use crate::api::{
-    conditions::{self, Verdict},
-    status::TreeState,
-    text::some,
+use crate::{
+    api::{
+        conditions::{self, Verdict},
+        status::TreeState,
+        text::some,
+    },
+    platform::cluster::UNSUPPORTED,
 };
 
 /// Failures that keep their reason in the Degraded condition. Any other is an `InternalError`.
-const DEGRADED_REASONS: [&str; 12] = [
+const DEGRADED_REASONS: [&str; 13] = [
+    UNSUPPORTED,
     INVALID_GROUPS,
     "IncorrectNUMAResourcesOperatorResourceName",
     CUSTOM_IMAGE,

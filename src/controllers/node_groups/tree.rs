@@ -24,6 +24,7 @@ use crate::{
 impl Group {
     pub(super) async fn reconcile(&self, settings: &Settings, state: &mut State, cx: &Context) -> Result<(), Stop> {
         *state = State { memory: std::mem::take(&mut state.memory), ..State::default() };
+        state.notices.extend(self.exporter.polling_notice());
 
         // All pools are checked before any write, so that a group that cannot get its exporters does not reboot.
         cx.phase("MachineConfigPool");
@@ -33,7 +34,7 @@ impl Group {
         }
         // What a change waits for, while the rest of the pass goes on without it.
         let mut deferred = None;
-        let written = write(&mut pools, &mut deferred, settings, state, cx).await;
+        let written = write(&mut pools, &mut deferred, state, cx).await;
         if cx.is_preview() {
             return written.and(deferred.map_or(Ok(()), |wait| Err(*wait)));
         }
@@ -63,14 +64,13 @@ impl Group {
 async fn write(
     pools: &mut [PoolView<'_>],
     deferred: &mut Option<Box<Stop>>,
-    settings: &Settings,
     state: &mut State,
     cx: &Context,
 ) -> Result<(), Stop> {
     // Before the wait: a node that reboots into new kubelet settings should start its exporter with them.
     cx.phase("ConfigMap");
     for pool in pools.iter_mut() {
-        pool.config_hash = Box::pin(exporter_config::keep(pool, settings.platform, state, cx)).await?;
+        pool.config_hash = Box::pin(exporter_config::keep(pool, state, cx)).await?;
     }
 
     cx.phase("MachineConfig");

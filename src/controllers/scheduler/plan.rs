@@ -44,11 +44,11 @@ pub(super) async fn plan(
     if is_paused(root) {
         return Ok(Plan::paused());
     }
+    let version = cluster.version(cx).await?;
     trust.check(&spec.image_spec).map_err(|refusal| Stop::fail(refusal.to_string()).reason(INVALID_IMAGE))?;
     let period = config::period(spec.cache_resync_period.as_deref()).map_err(|error| Stop::fail(error.to_string()))?;
     let hosts = Hosts::count(cluster.settings.platform, cx).await?;
     let replicas = Replicas::new(spec.replicas, hosts).map_err(Stop::fail)?;
-    let version = if spec.scheduler_informer.is_none() { cluster.version(cx).await? } else { None };
     let quality = if is_annotated(root, QUALITY, "guaranteed") { Quality::Guaranteed } else { Quality::Burstable };
     let mut profile = Profile::new(spec, period, version.as_ref());
     // The dedicated informer counts finished pods, and distrusts a node whose kubelet does not.

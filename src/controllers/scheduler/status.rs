@@ -6,10 +6,13 @@ use super::{
     NAME, Scheduler,
     plan::{INVALID_IMAGE, WRONG_NAME},
 };
-use crate::api::{
-    conditions::{self, Verdict},
-    scheduler::{Informer, SchedulerStatus},
-    status::{NamespacedName, RelatedObject},
+use crate::{
+    api::{
+        conditions::{self, Verdict},
+        scheduler::{Informer, SchedulerStatus},
+        status::{NamespacedName, RelatedObject},
+    },
+    platform::cluster::UNSUPPORTED,
 };
 
 const DEDICATED: &str = "DedicatedInformerActive";
@@ -50,8 +53,9 @@ fn verdict(step: &Step) -> Verdict {
     match step {
         Step::Done => Verdict::Available { message },
         Step::Ongoing { .. } => Verdict::Progressing { reason: "Progressing".into(), message },
-        Step::Failed { reason, .. } => {
-            Verdict::Degraded { reason: conditions::degraded_reason(reason, &[WRONG_NAME, INVALID_IMAGE]), message }
-        }
+        Step::Failed { reason, .. } => Verdict::Degraded {
+            reason: conditions::degraded_reason(reason, &[WRONG_NAME, INVALID_IMAGE, UNSUPPORTED]),
+            message,
+        },
     }
 }

@@ -8,12 +8,14 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
-use self::policy::{SIGNATURE, policy, unit};
+use self::policy::{SIGNATURE, SOCKET_TYPE, policy, unit};
 use super::put;
 use crate::{
-    PlatformVersion,
     api::machine_config::MachineConfig,
-    platform::rendered::{Installed, POLICY_CONFIG_PREFIX, POLICY_PATH, UNIT_NAME},
+    platform::{
+        release::Release,
+        rendered::{Installed, POLICY_CONFIG_PREFIX, POLICY_PATH, UNIT_NAME},
+    },
 };
 
 const DATA_URL: &str = "data:text/plain;charset=utf-8;base64,";
@@ -24,14 +26,16 @@ pub(crate) fn name(pool: &str) -> String {
     format!("{POLICY_CONFIG_PREFIX}{pool}")
 }
 
-/// Sets the labels and, unless the Go operator wrote what is there, the policy and its unit.
-pub(crate) fn apply(config: &mut MachineConfig, labels: &BTreeMap<String, String>, version: &PlatformVersion) {
+/// Sets the labels and, unless the Go operator wrote what is there, the policy for `release` and its unit.
+pub(crate) fn apply(config: &mut MachineConfig, labels: &BTreeMap<String, String>, release: &Release) {
     config.labels_mut().extend(labels.clone());
     if is_inherited(config) {
         return;
     }
     put(&mut config.metadata.annotations, AUTHOR.0, AUTHOR.1);
-    let source = format!("{DATA_URL}{}", STANDARD.encode(policy(version)));
+    // It never goes back, or one node that joins from a pool that is behind would reboot all the others twice.
+    let text = policy_text(config).filter(|text| *text == policy(Release::LATEST)).unwrap_or_else(|| policy(release));
+    let source = format!("{DATA_URL}{}", STANDARD.encode(text));
     let ignition = &mut config.spec.config;
     *field(field(ignition, "ignition"), "version") = "3.2.0".into();
     let file = json!({"path": POLICY_PATH, "mode": 0o644, "contents": {"source": source}});
@@ -40,11 +44,23 @@ pub(crate) fn apply(config: &mut MachineConfig, labels: &BTreeMap<String, String
     set_entry(field(field(ignition, "systemd"), "units"), "name", unit);
 }
 
+/// Whether the policy is the Go operator's, and was written for nodes that label the kubelet's socket another way.
+pub(crate) fn is_kept_though_outdated(config: &MachineConfig, release: &Release) -> bool {
+    release.labels_kubelet_socket
+        && is_inherited(config)
+        && policy_text(config).is_some_and(|text| text.contains("container_var_lib_t") && !text.contains(SOCKET_TYPE))
+}
+
+/// Empty if the file is there and cannot be read.
+fn policy_text(config: &MachineConfig) -> Option<String> {
+    let bytes =
+        Installed::by(config).policy?.as_str().and_then(|url| STANDARD.decode(url.strip_prefix(DATA_URL)?).ok());
+    Some(String::from_utf8_lossy(&bytes.unwrap_or_default()).into_owned())
+}
+
 /// Whether the policy is the Go operator's. It grants what ours does, so replacing it would be a reboot for nothing.
 fn is_inherited(config: &MachineConfig) -> bool {
-    let Some(source) = Installed::by(config).policy else { return false };
-    let text = source.as_str().and_then(|url| STANDARD.decode(url.strip_prefix(DATA_URL)?).ok());
-    let text = String::from_utf8_lossy(text.as_deref().unwrap_or_default());
+    let Some(text) = policy_text(config) else { return false };
     // The Go operator keeps annotations, so ours is still there if it took over in between.
     let was_ours = config.annotations().contains_key(AUTHOR.0);
     !text.contains(SIGNATURE) && (!was_ours || text.contains("(block rte"))
@@ -71,12 +87,8 @@ fn set_entry(list: &mut Value, key: &str, entry: Value) {
 mod tests {
     use super::*;
 
-    fn version(text: &str) -> PlatformVersion {
-        text.parse().unwrap()
-    }
-
     fn applied(mut config: MachineConfig) -> MachineConfig {
-        apply(&mut config, &BTreeMap::new(), &version("4.20"));
+        apply(&mut config, &BTreeMap::new(), Release::LATEST);
         config
     }
 
@@ -95,9 +107,18 @@ mod tests {
         ] {
             assert_eq!(applied(kept.clone()).spec, kept.spec);
         }
-        let edited = format!("{}(allow)", policy(&version("4.20")));
+        let edited = format!("{}(allow)", policy(Release::LATEST));
         for damage in ["garbage", &edited] {
             assert_eq!(applied(with_policy(ours.clone(), damage)).spec, ours.spec);
+        }
+    }
+
+    #[test]
+    fn our_policy_moves_on_with_the_nodes_and_never_back() {
+        let (old, mut config) = (Release::of(&"4.17".parse().unwrap()), MachineConfig::default());
+        for (nodes, wanted) in [(old, old), (Release::LATEST, Release::LATEST), (old, Release::LATEST)] {
+            apply(&mut config, &BTreeMap::new(), nodes);
+            assert_eq!(policy_text(&config), Some(policy(wanted)));
         }
     }
 

@@ -2,26 +2,31 @@
 //!
 //! One changed byte in either reboots every pool that has them, so a test pins both.
 
-use crate::{PlatformVersion, platform::rendered::POLICY_PATH};
+use crate::platform::{release::Release, rendered::POLICY_PATH};
 
 /// The first line of our policy, which tells it from the Go operator's.
 pub(super) const SIGNATURE: &str = "; SELinux policy for the resource topology exporter, written by Coppice.";
+/// The type of the kubelet's socket on the releases that label it.
+pub(super) const SOCKET_TYPE: &str = "kubelet_var_lib_t";
 
 /// The policy, in the Common Intermediate Language, for the types that this release of OpenShift has.
-pub(super) fn policy(version: &PlatformVersion) -> String {
-    let (since_4_11, since_4_18) = (version.at_least(4, 11), version.at_least(4, 18));
-    let attributes =
-        ["domain", "container_domain", "container_net_domain", "svirt_sandbox_domain", "sandbox_net_domain"];
-    let attributes = attributes.into_iter().chain(since_4_11.then_some("mcs_constrained_type"));
+pub(super) fn policy(release: &Release) -> String {
+    let attributes = [
+        "domain",
+        "container_domain",
+        "container_net_domain",
+        "svirt_sandbox_domain",
+        "sandbox_net_domain",
+        "mcs_constrained_type",
+    ];
     let socket = "sock_file (append getattr ioctl lock open read write)";
-    let kubelet = if since_4_11 { "kubelet_t" } else { "container_runtime_t" };
     let grants = [
-        since_4_11.then_some(("proc_type", "file (open read)")),
+        Some(("proc_type", "file (open read)")),
         Some(("container_var_run_t", "dir (add_name write)")),
         Some(("container_var_run_t", "file (create open read write)")),
         Some(("container_var_lib_t", socket)),
-        since_4_18.then_some(("kubelet_var_lib_t", socket)),
-        Some((kubelet, "unix_stream_socket (connectto)")),
+        release.labels_kubelet_socket.then_some((SOCKET_TYPE, socket)),
+        Some(("kubelet_t", "unix_stream_socket (connectto)")),
     ];
     let mut statements = vec!["(type process)".to_owned(), "(roletype system_r process)".to_owned()];
     statements.extend(attributes.map(|attribute| format!("(typeattributeset {attribute} (process))")));
@@ -44,25 +49,22 @@ mod tests {
 
     use super::*;
 
-    fn version(text: &str) -> PlatformVersion {
-        text.parse().unwrap()
+    fn version(text: &str) -> &'static Release {
+        Release::of(&text.parse().unwrap())
     }
 
     #[test]
     fn the_policy_and_unit_do_not_change_by_accident() {
-        let all = ["4.10", "4.11", "4.18"].map(|release| policy(&version(release))).concat() + &unit();
+        let all = ["4.16", "4.18"].map(|release| policy(version(release))).concat() + &unit();
         assert_eq!(
             format!("{:x}", Sha256::digest(all)),
-            "2f1bbbd9f3d3e1c7cf28b816992dbe4af63f6776353f944025083835d87957a6"
+            "d48e867cd9f04d502b988e02725636996f0d4fc724925fc0f22f8716ed26adae"
         );
     }
 
     #[test]
     fn the_policy_names_only_types_that_the_release_has() {
-        let has = |release, name| policy(&version(release)).contains(name);
-        assert!(
-            has("4.10", "container_runtime_t") && !has("4.10", "kubelet_t ") && !has("4.10", "mcs_constrained_type")
-        );
+        let has = |release, name| policy(version(release)).contains(name);
         assert!(has("4.17", "kubelet_t ") && !has("4.17", "kubelet_var_lib_t"));
         assert!(has("4.18.0-rc.1", "kubelet_var_lib_t") && has("5.0", "kubelet_var_lib_t"));
     }

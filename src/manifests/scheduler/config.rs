@@ -15,6 +15,7 @@ use crate::{
         duration::{GoDuration, InvalidDuration},
         yaml,
     },
+    platform::release,
 };
 
 pub(crate) const CONFIG_MAP: &str = "topo-aware-scheduler-config";
@@ -130,39 +131,12 @@ pub(crate) fn period(text: Option<&str>) -> Result<GoDuration, InvalidPeriod> {
 
 /// The shared informer needs a kubelet that leaves finished pods out of its list of pod resources.
 fn default_informer(version: &PlatformVersion) -> Informer {
-    const FIRST_BUILDS: [(&str, &str); 4] = [
-        (".nightly-", "4.20.0-0.nightly-2025-08-04-154809"),
-        (".ci-", "4.20.0-0.ci-2025-08-01-195417"),
-        ("-ec.", "4.20.0-ec.6"),
-        ("-rc.", "4.20.0-rc.0"),
-    ];
-    let text = version.to_string();
-    let first = FIRST_BUILDS.into_iter().find(|(mark, _)| text.contains(mark)).map(|(_, first)| first);
-    let first = first.or(version.0.pre.is_empty().then_some("4.20.0"));
-    match first.and_then(|first| first.parse().ok()) {
-        Some(first) if version.0.cmp_precedence(&first).is_ge() => Informer::Shared,
-        _ => Informer::Dedicated,
-    }
+    if release::lists_active_pods(version) { Informer::Shared } else { Informer::Dedicated }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn the_informer_is_shared_from_the_first_build_of_each_kind_that_can_do_it() {
-        let informer = |version: &str| default_informer(&version.parse().unwrap());
-        for (before, first) in [
-            ("4.19.30", "4.20.0"),
-            ("4.20.0-0.nightly-2025-08-04-154808", "4.20.0-0.nightly-2025-08-04-154809"),
-            ("4.20.0-0.ci-2025-07-31-235959", "4.20.0-0.ci-2025-08-01-195417"),
-            ("4.20.0-ec.5", "4.20.0-ec.10"),
-            ("4.19.0-rc.9", "4.20.0-rc.0"),
-            ("4.21.0-okd.1", "5.0.0-ec.0"),
-        ] {
-            assert_eq!((informer(before), informer(first)), (Informer::Dedicated, Informer::Shared), "{first}");
-        }
-    }
 
     #[test]
     fn the_period_is_rounded_but_never_down_to_off() {

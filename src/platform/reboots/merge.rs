@@ -6,7 +6,10 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use super::name;
-use crate::api::machine_config::{MachineConfig, ROLE_LABEL};
+use crate::{
+    api::machine_config::MachineConfig,
+    platform::{release::Merge, rendered::merge_rank},
+};
 
 /// How the paths start that nodes take without a reboot, in some releases or for some edits.
 const RELOADED: [&str; 11] = [
@@ -32,27 +35,11 @@ const VERSION_2: &str = "ignition 2";
 pub(super) type Part = (String, String);
 pub(super) type Content = BTreeMap<Part, Value>;
 
-/// Where older releases differ. The default is the newest.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Merge {
-    /// The same units in another order reboot a node.
-    pub(crate) orders_units: bool,
-    /// A file's `compression` is merged like any other field, so that an empty one differs from none.
-    pub(crate) inherits_compression: bool,
-}
-
 impl Merge {
-    /// That of the cluster's release, or of the oldest if it is not known.
-    #[cfg(feature = "cli")]
-    pub(crate) fn of(settings: &crate::Settings) -> Self {
-        let is_before = |minor| settings.version.as_ref().is_none_or(|version| !version.at_least(4, minor));
-        Self { orders_units: is_before(17), inherits_compression: is_before(20) }
-    }
-
     /// What a node gets from these MachineConfigs.
     pub(super) fn content(self, configs: &[&MachineConfig]) -> Content {
         let mut configs = configs.to_vec();
-        configs.sort_by_key(|config| rank(config));
+        configs.sort_by_key(|config| merge_rank(config));
         let (mut parts, mut units) = (Content::new(), Vec::new());
         for config in &configs {
             let ignition = &config.spec.config;
@@ -100,11 +87,6 @@ impl Merge {
         parts.extend(image.map(|image| (("osImageURL".into(), "admin".into()), image.clone())));
         parts
     }
-}
-
-/// The workers' MachineConfigs come first, so that a custom pool's own can override them.
-pub(super) fn rank(config: &MachineConfig) -> (bool, &str) {
-    (config.labels().get(ROLE_LABEL).is_none_or(|role| role != "worker"), name(config))
 }
 
 /// Whether a change to this part is sure to reboot a node.

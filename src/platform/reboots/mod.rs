@@ -12,9 +12,12 @@ use kube::{
     core::{Expression, Selector, SelectorExt},
 };
 
-pub(crate) use self::merge::Merge;
-use self::merge::{Content, Part, differences, needs_reboot, rank};
-use super::selector;
+use self::merge::{Content, Part, differences, needs_reboot};
+use super::{
+    release::{Merge, Release},
+    rendered::merge_rank,
+    selector,
+};
 use crate::api::machine_config::{MachineConfig, MachineConfigPool};
 
 /// One write to a MachineConfig. `None` stands for absent.
@@ -57,7 +60,7 @@ pub(crate) struct Reboot {
 /// there in either version or not at all. With the rendered one that a paused pool runs, undoing what its nodes never
 /// got is known to be no reboot. All may be trimmed to the files and units that the edits have.
 pub(crate) fn reboots(pools: &[MachineConfigPool], configs: &[MachineConfig], edits: &[Edit]) -> Vec<Reboot> {
-    let transition = Transition::new(Merge::default(), configs, edits);
+    let transition = Transition::new(Release::LATEST.merge, configs, edits);
     pools.iter().filter_map(|pool| transition.reboot(pool, pool)).collect()
 }
 
@@ -104,7 +107,7 @@ impl<'a> Transition<'a> {
             configs.into_iter().for_each(|config| versions.entry(name(config)).or_default()[side] = Some(config));
         }
         versions.retain(|_, [old, new]| {
-            let old = old.filter(|old| new.is_none_or(|new| rank(old) == rank(new)));
+            let old = old.filter(|old| new.is_none_or(|new| merge_rank(old) == merge_rank(new)));
             !differences(&self.merge.content(old.as_slice()), &self.merge.content(new.as_slice())).is_disjoint(&changed)
         });
         Some(Reboot {

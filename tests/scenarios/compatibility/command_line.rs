@@ -106,6 +106,8 @@ async fn usage_errors_exit_with_2_and_start_up_errors_with_1(world: World) {
     assert_fails(&world, "-v=4 -logtostderr -enable-webhooks=false", 1, "cannot load the kubeconfig").await;
     assert_fails(&world, "-detect-platform-only", 1, "cannot load the kubeconfig").await;
     assert_fails(&world, "-render -platform openshift", 1, "--render-image-scheduler").await;
+    let old = "-render -platform openshift -platform-version 4.15 -enable-scheduler=false";
+    assert_fails(&world, old, 1, "OpenShift 4.15.0 is not supported").await;
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = taken.local_addr().unwrap();
     let hint = format!("cannot serve probes on {address}");

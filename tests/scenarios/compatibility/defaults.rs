@@ -1,6 +1,5 @@
 //! What a cluster keeps where nothing is configured: its SELinux policy before 4.18, and its exporter image.
 
-use coppice_operator::{Platform, Settings};
 use serde_json::{Value, json};
 
 use super::{
@@ -11,7 +10,7 @@ use crate::{
     harness::{On, Scenario, scenarios},
     kinds::{DAEMON_SET, MACHINE_CONFIG, OPERATOR, SERVICE_ACCOUNT},
     stage::{exporter, machine_config, plain},
-    world::{IMAGE, NAMESPACE, ROOT, World},
+    world::{IMAGE, ROOT, World},
 };
 
 pub(super) fn all() -> Vec<Scenario> {
@@ -80,10 +79,6 @@ async fn before_4_18_a_group_that_runs_without_the_policy_is_left_so(mut world: 
     assert_eq!(world.writes(MACHINE_CONFIG), [""; 0]);
 }
 
-fn upstream() -> String {
-    Settings::new(Platform::OpenShift, NAMESPACE).exporter_image
-}
-
 async fn until_image(world: &World, pool: &str, image: &str, source: &str) {
     world.until(async || world.template(pool, "/spec/containers/0/image").await, image).await;
     world.until(async || world.verdict().await.is_empty(), false).await;
@@ -95,7 +90,7 @@ async fn until_image(world: &World, pool: &str, image: &str, source: &str) {
 }
 
 async fn the_image_found_at_takeover_outlasts_overrides_deletions_and_restarts(mut world: World) {
-    (world.settings.exporter_image, world.settings.allow_image_spec) = (upstream(), true);
+    (world.settings.exporter_image, world.settings.allow_image_spec) = (String::new(), true);
     inherit(&world).await;
     let before = running(&world).await;
     world.start();
@@ -125,9 +120,8 @@ async fn the_image_found_at_takeover_outlasts_overrides_deletions_and_restarts(m
 async fn the_flags_image_is_recorded_and_upstreams_is_the_last_resort(mut world: World) {
     world.add_pools(&["a"]).await;
     world.set_groups([plain("a")]).await;
-    for (flag, image, source) in
-        [(&*upstream(), &*upstream(), "Default"), (IMAGE, IMAGE, "Flag"), (&upstream(), IMAGE, "Recorded")]
-    {
+    let upstream = "quay.io/openshift-kni/numaresources-operator:4.20.999-snapshot";
+    for (flag, image, source) in [("", upstream, "Default"), (IMAGE, IMAGE, "Flag"), ("", IMAGE, "Recorded")] {
         world.settings.exporter_image = flag.into();
         world.start();
         until_image(&world, "a", image, source).await;

@@ -20,6 +20,7 @@ pub(super) fn all() -> Vec<Scenario> {
         the_file_says_what_the_pool_has_rendered,
         until_a_pool_has_rendered_a_file_the_highest_accepted_suffix_stands_in,
         a_file_made_by_hand_is_kept_and_hashed,
+        a_file_made_by_hand_gains_only_what_it_lacks_and_stays_the_admins,
     ]
 }
 
@@ -131,9 +132,11 @@ async fn the_file_follows_selectors_and_leaves_with_its_group(mut world: World) 
     let list = "podExclude:\n- namePattern: job-*\n  namespacePattern: '*'\n\
                 - namePattern: \"123\"\n  namespacePattern: \"\"\n";
     until_file(&world, "a", Some(&(file_with("restricted") + list))).await;
-    until_file(&world, "c", None).await;
+    until_file(&world, "c", Some(&format!("kubelet: {{}}\n{list}"))).await;
 
     label("a", Value::Null).await;
+    until_file(&world, "a", Some(&format!("kubelet: {{}}\n{list}"))).await;
+    world.patch(OPERATOR, ROOT, json!({"spec": {"podExcludes": null}})).await;
     until_file(&world, "a", None).await;
     world.set_groups([plain("a"), plain("c")]).await;
     world.until(async || world.exists(CONFIG_MAP, &exporter("b")).await, false).await;
@@ -174,6 +177,51 @@ async fn a_file_made_by_hand_is_kept_and_hashed(mut world: World) {
     world.until(async || world.exists(DAEMON_SET, &exporter("a")).await, false).await;
     world.quiet().await;
     assert_eq!(world.writes(CONFIG_MAP), [""; 0]);
+}
+
+async fn a_file_made_by_hand_gains_only_what_it_lacks_and_stays_the_admins(mut world: World) {
+    let (name, theirs) =
+        (exporter("a"), "# Ours.\nresourceExclude: {'*': [memory]}\nkubelet: {topologyManagerScope: pod}\n");
+    let by_hand = json!({"metadata": {"labels": {"team": "edge"}}, "data": {"config.yaml": theirs, "notes": "why"}});
+    world.put(CONFIG_MAP, &name, by_hand.clone()).await;
+    world.available_with(&["a"], [plain("a")]).await;
+    let hash = async |world: &World| world.template("a", "/metadata/annotations/configmap.hash").await;
+    let first = hash(&world).await;
+
+    world.patch(OPERATOR, ROOT, json!({"spec": {"podExcludes": [{"namespace": "ci", "name": "x"}]}})).await;
+    let kubelet = json!({"topologyManagerPolicy": "restricted", "topologyManagerScope": "container"});
+    world.put(KUBELET_CONFIG, "a", kubelet_config(&["a"], kubelet)).await;
+    let merged = file_with("restricted")
+        + "  topologyManagerScope: pod\npodExclude:\n- namePattern: x\n  namespacePattern: ci\nresourceExclude:\n  '*':\n  - memory\n";
+    let data = async |world: &World| world.field(CONFIG_MAP, &name, "/data").await;
+    world.until(async || data(&world).await, json!({"config.yaml": merged, "notes": "why"})).await;
+    world.quiet().await;
+    world.converge(&["a"]).await;
+    assert_ne!(hash(&world).await, first);
+    if world.status().await["trees"].is_array() {
+        world.until_says("a", "was made by hand and says pod, where the nodes run container").await;
+    }
+
+    // Their pipeline applies the file again, which restarts nothing.
+    world.proxy.clear();
+    world.patch(CONFIG_MAP, &name, by_hand.clone()).await;
+    world.until(async || data(&world).await["config.yaml"].clone(), &*merged).await;
+    world.quiet().await;
+    assert_eq!(world.writes(DAEMON_SET), [""; 0]);
+
+    world.patch(CONFIG_MAP, &name, json!({"data": {"config.yaml": "podExclude: all"}})).await;
+    let problem = r#"ConfigMap numaresources/numaresourcesoperator-a: config.yaml: podExclude: "all" is not a list"#;
+    world.until_verdict(&format!("Degraded/InternalError: 1/1 failed; {problem}")).await;
+    assert_eq!(data(&world).await["config.yaml"], "podExclude: all");
+
+    world.patch(CONFIG_MAP, &name, by_hand.clone()).await;
+    world.until(async || data(&world).await["config.yaml"].clone(), &*merged).await;
+    world.delete(KUBELET_CONFIG, "a").await;
+    world.patch(OPERATOR, ROOT, json!({"spec": {"podExcludes": null}})).await;
+    world.until(async || (data(&world).await, hash(&world).await), (by_hand["data"].clone(), first)).await;
+    let metadata = world.field(CONFIG_MAP, &name, "/metadata").await;
+    assert_eq!((&metadata["labels"], &metadata["ownerReferences"]), (&by_hand["metadata"]["labels"], &Value::Null));
+    assert!(!metadata["annotations"].to_string().contains("merged"));
 }
 
 /// The KubeletConfig controller's move: writes a whole kubelet.conf for the pools of a role.

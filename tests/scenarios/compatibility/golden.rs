@@ -60,7 +60,8 @@ async fn compare(mut world: World, platform: Platform) {
     for object in &input {
         apply(&world, object).await;
     }
-    world.settings.platform = platform;
+    // That build writes for its own exporter, whatever version it is told.
+    (world.settings.platform, world.settings.version) = (platform, Some("4.22".parse().unwrap()));
     world.start();
     let of_kind = |objects: &'_ [Value], kind: Kind| -> Vec<Value> {
         objects.iter().filter(|object| object["kind"] == kind.name).cloned().collect()
@@ -121,9 +122,9 @@ fn essence(kind: Kind, object: &Value) -> Value {
     remove(&mut object, "", &["apiVersion", "kind"]);
     remove(&mut object, "/metadata", &["uid", "resourceVersion", "generation", "creationTimestamp", "managedFields"]);
     remove(&mut object, "/metadata/ownerReferences/0", &["uid"]);
-    let records = ["base-image", "base-image-source"]
+    let records = ["base-image", "base-image-source", "image-interfaces"]
         .map(|name| format!("numaresourcesoperator.nodetopology.openshift.io/{name}"));
-    remove(&mut object, "/metadata/annotations", &["coppice.dev/controller", &records[0], &records[1]]);
+    remove(&mut object, "/metadata/annotations", &["coppice.dev/controller", &records[0], &records[1], &records[2]]);
     if object["metadata"]["annotations"] == json!({}) {
         remove(&mut object, "/metadata", &["annotations"]);
     }
@@ -133,7 +134,16 @@ fn essence(kind: Kind, object: &Value) -> Value {
     match kind.name {
         "ConfigMap" if name(&object) != SCHEDULER_CONFIG => remove(&mut object, "/metadata", &["ownerReferences"]),
         // The one annotation is the server's count of template changes.
-        "DaemonSet" => remove(&mut object, "/metadata", &["annotations"]),
+        "DaemonSet" => {
+            remove(&mut object, "/metadata", &["annotations"]);
+            let pod = &mut object["spec"]["template"]["spec"];
+            if pod["containers"][0]["args"].as_array().unwrap().contains(&"--pods-fingerprint=false".into()) {
+                for list in ["/volumes", "/containers/0/volumeMounts"] {
+                    let entries = pod.pointer_mut(list).and_then(Value::as_array_mut).unwrap();
+                    entries.retain(|entry| entry["name"] != "rte-metrics-service-cert");
+                }
+            }
+        }
         "Service" => remove(&mut object, "/spec", &["clusterIP", "clusterIPs"]),
         "Role" | "ClusterRole" => {
             let mut grants = grants(&object["rules"]);

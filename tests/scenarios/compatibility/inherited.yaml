@@ -61,6 +61,8 @@ spec:
       - {name: host-sys, hostPath: {path: /sys, type: Directory}}
       - {name: host-podresources, hostPath: {path: /var/lib/kubelet/pod-resources, type: Directory}}
       - {name: host-run-rte, hostPath: {path: /run/rte, type: DirectoryOrCreate}}
+      - {name: run-pfpstatus, emptyDir: {medium: Memory, sizeLimit: 8Mi}}
+      - {name: rte-metrics-service-cert, secret: {secretName: rte-metrics-service-cert, defaultMode: 420}}
       - {name: rte-config-volume, configMap: {name: numaresourcesoperator-edge, optional: true, defaultMode: 420}}
       containers:
       - name: resource-topology-exporter
@@ -73,10 +75,11 @@ spec:
         - --sysfs=/host-sys
         - --podresources-socket=unix:///host-podresources/kubelet.sock
         - -v=2
-        - --pods-fingerprint=false
+        - --pods-fingerprint
         - --metrics-mode=httptls
         - --metrics-tls-min-version=VersionTLS13
         - --refresh-node-resources
+        - --pods-fingerprint-method=all
         - --add-nrt-owner=false
         ports: [{name: metrics-port, containerPort: 2112, protocol: TCP}]
         env:
@@ -85,10 +88,13 @@ spec:
         - {name: REFERENCE_POD_NAME, valueFrom: {fieldRef: {apiVersion: v1, fieldPath: metadata.name}}}
         - {name: REFERENCE_CONTAINER_NAME, value: shared-pool-container}
         - {name: METRICS_PORT, value: "2112"}
+        - {name: PFP_STATUS_DUMP, value: /run/pfpstatus}
         volumeMounts:
         - {name: host-sys, mountPath: /host-sys, readOnly: true}
         - {name: host-podresources, mountPath: /host-podresources}
         - {name: host-run-rte, mountPath: /host-run-rte}
+        - {name: run-pfpstatus, mountPath: /run/pfpstatus}
+        - {name: rte-metrics-service-cert, mountPath: /etc/secrets/rte/, readOnly: true}
         - {name: rte-config-volume, mountPath: /etc/resource-topology-exporter/}
         securityContext: {runAsUser: 0, runAsGroup: 0, seLinuxOptions: {type: rte.process, level: s0}}
       - name: shared-pool-container

@@ -6,6 +6,7 @@ mod exporter_config;
 mod golden;
 mod moves;
 mod platforms;
+mod releases;
 mod samples;
 mod scheduler;
 mod scheduler_replicas;
@@ -21,6 +22,7 @@ pub(crate) fn all() -> Vec<Scenario> {
         exporter_config::all(),
         platforms::all(),
         takeover::all(),
+        releases::all(),
         defaults::all(),
         command_line::all(),
         golden::all(),

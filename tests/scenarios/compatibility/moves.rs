@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 
 use crate::{
     kinds::{Kind, NODE, global, local},
@@ -138,10 +139,13 @@ pub(super) fn file_with(policy: &str) -> String {
     format!("kubelet:\n  topologyManagerPolicy: {policy}\n")
 }
 
+pub(super) fn hash_of(file: &str) -> String {
+    format!("SHA256:{:x}", Sha256::digest(format!("map[config.yaml:{file}]")))
+}
+
 /// Waits until a pool's exporter has this file, or none, and its pod template has that file's hash.
 pub(super) async fn until_file(world: &World, pool: &str, file: Option<&str>) {
-    use sha2::{Digest, Sha256};
-    let hash = file.map(|file| format!("SHA256:{:x}", Sha256::digest(format!("map[config.yaml:{file}]"))));
+    let hash = file.map(hash_of);
     let found = async || {
         let file = world.field(CONFIG_MAP, &exporter(pool), "/data/config.yaml").await;
         (file, world.template(pool, "/metadata/annotations/configmap.hash").await)

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::moves::*;
 use crate::{
     harness::{On, Scenario, scenarios},
-    kinds::{DAEMON_SET, NETWORK_POLICY, OPERATOR, SCC, SERVICE},
+    kinds::{CLUSTER_ROLE, DAEMON_SET, NETWORK_POLICY, OPERATOR, SCC, SERVICE},
     stage::{NODES, custom, exporter, plain},
     world::{NAMESPACE, ROOT, World},
 };
@@ -28,6 +28,7 @@ pub(super) fn all() -> Vec<Scenario> {
         network_policies_follow_the_api_servers_port,
         a_new_tls_profile_reaches_all_pods_without_a_restart,
         pull_secrets_reach_all_pods_and_leave_those_of_others,
+        on_openshift_an_exporter_has_its_certificate_and_rights_and_says_that_it_polls,
     ]
 }
 
@@ -97,7 +98,8 @@ async fn hypershift_takes_kubelet_settings_from_their_mirrors(mut world: World) 
     world.patch(OPERATOR, ROOT, json!({"spec": {"podExcludes": [{"namespace": "ci", "name": "x"}]}})).await;
     let excludes = "podExclude:\n- namePattern: x\n  namespacePattern: ci\n";
     until_file(&world, "a", Some(&(file_with("restricted") + excludes))).await;
-    assert!(world.writes(CONFIG_MAP).iter().all(|write| write.ends_with(&exporter("a"))));
+    until_file(&world, "b", Some(&format!("kubelet: {{}}\n{excludes}"))).await;
+    assert!(!world.exists(CONFIG_MAP, &exporter("c")).await);
 
     for broken in ["spec: [", "just words"] {
         mirror(&world, "a", Some("a"), broken).await;
@@ -112,7 +114,7 @@ async fn hypershift_takes_kubelet_settings_from_their_mirrors(mut world: World) 
     world.stop().await;
     Api::<ConfigMap>::namespaced(world.admin.clone(), MIRRORS).delete("a", &DeleteParams::default()).await.unwrap();
     world.start();
-    until_file(&world, "a", None).await;
+    until_file(&world, "a", Some(&format!("kubelet: {{}}\n{excludes}"))).await;
 }
 
 async fn kubernetes_runs_without_any_openshift_api(mut world: World) {
@@ -169,6 +171,7 @@ async fn a_new_tls_profile_reaches_all_pods_without_a_restart(mut world: World) 
     let set_profile = async |world: &World, profile: Value| {
         world.put(API_SERVER, "cluster", json!({"spec": {"tlsSecurityProfile": profile}})).await;
     };
+    world.settings.version = Some("4.22".parse().unwrap());
     set_profile(&world, json!({"type": "Modern", "modern": {}})).await;
     add_nodes(&world, "cp", 1, json!({CONTROL_PLANE: ""})).await;
     set_scheduler(&world, json!({})).await;
@@ -293,5 +296,26 @@ async fn pull_secrets_reach_all_pods_and_leave_those_of_others(mut world: World)
         world.start();
         let wanted: Value = wanted.iter().map(|name| json!({"name": name})).collect();
         world.until(async || secrets(&world).await, [wanted.clone(), wanted]).await;
+    }
+}
+
+async fn on_openshift_an_exporter_has_its_certificate_and_rights_and_says_that_it_polls(mut world: World) {
+    let groups = [("a", "Events"), ("b", "PeriodicAndEvents"), ("c", "Periodic")].map(|(pool, mode)| {
+        let config = json!({"podsFingerprinting": "Disabled", "infoRefreshMode": mode, "infoRefreshPeriod": "1m"});
+        json!({"poolName": pool, "config": config})
+    });
+    world.available_with(&["a", "b", "c"], groups).await;
+    assert_eq!(world.template("c", "/spec/volumes/3/secret/secretName").await, "rte-metrics-service-cert");
+    assert_eq!(world.template("c", "/spec/containers/0/volumeMounts/3/mountPath").await, "/etc/secrets/rte/");
+    assert!(world.field(CLUSTER_ROLE, "rte", "/rules/0/verbs").await.as_array().unwrap().contains(&"patch".into()));
+    // The Go operator's CRD has no place for it.
+    if let Some(trees) = world.status().await["trees"].as_array() {
+        let polls = |mode, period| {
+            format!(
+                "infoRefreshMode is {mode}, but no event reaches an exporter on OpenShift, so it polls every {period}"
+            )
+        };
+        let messages = Vec::from_iter(trees.iter().map(|tree| tree["message"].as_str().unwrap_or_default()));
+        assert_eq!(messages, [&*polls("Events", "10s"), &polls("PeriodicAndEvents", "1m0s"), ""]);
     }
 }

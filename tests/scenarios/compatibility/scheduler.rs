@@ -218,7 +218,12 @@ async fn the_default_informer_follows_an_upgrade(mut world: World) {
     world.until(async || informer_condition(&world).await, condition("Unknown")).await;
     assert!(scheduler_verdict(&world).await.contains("ClusterOperator openshift-apiserver"));
 
-    for (version, informer, dedicated) in [("4.19.7", "Dedicated", "True"), ("4.20.0-rc.1", "Shared", "False")] {
+    for (version, informer, dedicated) in [
+        ("4.16.48", "Dedicated", "True"),
+        ("4.16.49", "Shared", "False"),
+        ("4.19.7", "Dedicated", "True"),
+        ("4.20.0-rc.1", "Shared", "False"),
+    ] {
         set_version(&world, version).await;
         world.until(async || informer_condition(&world).await, condition(dedicated)).await;
         assert_eq!(scheduler_setting(&world, &format!("{ARGUMENTS}/cache/informerMode")).await, informer);

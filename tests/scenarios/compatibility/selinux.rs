@@ -41,10 +41,9 @@ const BASE: &str = "
 (type container_var_lib_t)
 ";
 /// Each release at which the policy changes, and what its base has that the one before lacks.
-const RELEASES: [(&str, &str); 3] = [
-    ("4.10", "(type container_runtime_t)"),
+const RELEASES: [(&str, &str); 2] = [
     (
-        "4.11",
+        "4.16",
         "(type kubelet_t) (typeattribute mcs_constrained_type)
          (type proc_t) (typeattribute proc_type) (typeattributeset proc_type (proc_t))",
     ),

@@ -23,7 +23,7 @@ pub(super) fn all() -> Vec<Scenario> {
 
 fn group(tolerations: &[Value]) -> Value {
     let mut group = custom(POOL);
-    group["config"] = json!({"podsFingerprinting": "Disabled", "infoRefreshPeriod": "2m", "tolerations": tolerations});
+    group["config"] = json!({"podsFingerprinting": "Enabled", "infoRefreshPeriod": "2m", "tolerations": tolerations});
     group
 }
 
@@ -36,6 +36,11 @@ fn tolerations() -> [Value; 2] {
 
 /// Sets up a settled cluster whose objects were written whole, by create and update, as the Go operator does.
 pub(super) async fn inherit(world: &World) {
+    inherit_with(world, |_| ()).await;
+}
+
+/// The same, with a change to each object.
+pub(super) async fn inherit_with(world: &World, change: impl Fn(&mut Value)) {
     world.put(API_SERVER, "cluster", json!({"spec": {"tlsSecurityProfile": {"type": "Modern", "modern": {}}}})).await;
     add_nodes(world, "cp", 1, json!({CONTROL_PLANE: ""})).await;
     world.add_bare_pool(POOL).await;
@@ -45,8 +50,9 @@ pub(super) async fn inherit(world: &World) {
     set_scheduler(world, json!({})).await;
     let (operator, scheduler) = (world.get(OPERATOR, ROOT).await, world.get(SCHEDULER, SCHEDULER_ROOT).await);
 
-    let policy = STANDARD.encode("(block rte\n\t; Worded another way.\n\t(type process))\n");
+    let policy = STANDARD.encode("(block rte\n\t; Worded another way.\n\t(type process) (allow process container_var_lib_t (sock_file (open))))\n");
     for mut object in documents(&include_str!("inherited.yaml").replace("POLICY", &policy)) {
+        change(&mut object);
         let owner = match object["kind"].as_str() {
             Some("ConfigMap") => &kubelet,
             Some("Deployment") => &scheduler,
@@ -121,6 +127,9 @@ async fn an_upgrade_rewrites_our_policy_and_not_an_inherited_one(mut world: Worl
     world.until_reason("new", "MachineConfigPoolIsUpdating").await;
     world.quiet().await;
     assert_eq!(world.writes(MACHINE_CONFIG), [format!("Patch {}", machine_config("new"))]);
+    if world.status().await["trees"].is_array() {
+        world.until_says(POOL, "has the Go operator's SELinux policy for nodes before OpenShift 4.18").await;
+    }
 }
 
 async fn what_the_go_operator_left_of_a_removed_group_goes_and_anothers_config_stays(mut world: World) {

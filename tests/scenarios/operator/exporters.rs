@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
+use coppice_actors::Runtime;
+use coppice_operator::Platform;
 use coppice_sandbox::Fault;
+use prometheus_client::{encoding::text::encode, registry::Registry};
 use serde_json::{Value, json};
 
 use super::nodes::*;
@@ -18,6 +21,7 @@ pub(super) fn all() -> Vec<Scenario> {
     [
         scenarios![controller => the_status_tells_which_nodes_are_covered_and_why_others_are_not],
         scenarios![controller => each_node_has_one_exporter_through_overlaps_cordons_and_pauses],
+        scenarios![controller => the_counts_hold_through_evictions_windows_nodes_and_a_foreign_status],
         scenarios![On::Both => missing_rights_make_details_unknown_and_leave_available_alone],
         scenarios![On::Memory => only_a_new_pod_that_is_ready_is_progress],
         scenarios![On::Memory => a_pod_that_never_starts_fails_its_group_after_five_minutes],
@@ -310,4 +314,65 @@ async fn only_a_new_pod_that_is_ready_is_progress(mut world: World) {
             world.until_says("a", &format!("({done}/3 pods)")).await;
         }
     }
+}
+
+async fn the_counts_hold_through_evictions_windows_nodes_and_a_foreign_status(mut world: World) {
+    install(&world).await;
+    world.settings.platform = Platform::Kubernetes;
+    let add = async |name: &str, os: &str, taints: Value| {
+        let labels = json!({"node-pool": "a", "kubernetes.io/os": os});
+        world.put(NODE, name, json!({})).await;
+        world.patch(NODE, name, json!({"metadata": {"labels": labels}, "spec": {"taints": taints}})).await;
+    };
+    for node in ["n1", "n2", "n3"] {
+        add(node, "linux", Value::Null).await;
+    }
+    add("w1", "windows", json!([{"key": "os", "value": "Windows", "effect": "NoSchedule"}])).await;
+    world.set_groups([plain("a")]).await;
+    let (mut runtime, mut registry) = (Runtime::new(world.proxy.client()), Registry::default());
+    coppice_operator::add_to(&mut runtime, world.settings.clone());
+    runtime.register_metrics(&mut registry);
+    tokio::spawn(runtime.run(std::future::pending()));
+    let until_alerting = async |value: u8| {
+        let series = r#"root_conditions{controller="NUMAResourcesOperator",condition="NodesCovered",status="False"}"#;
+        let has_value = async || {
+            let mut text = String::new();
+            encode(&mut text, &registry).unwrap();
+            text.contains(&format!("{series} {value}\n"))
+        };
+        world.until(has_value, true).await;
+    };
+    run_pods_until(&world, "Available").await;
+    until_counts(&world, 3, 3).await;
+    until_alerting(0).await;
+    assert_eq!(world.template("a", "/spec/affinity/nodeAffinity").await, Value::Null);
+
+    // No taint keeps a pod from this one, where it could never start.
+    add("w2", "windows", Value::Null).await;
+    world.until(async || world.template("a", "/spec/affinity/nodeAffinity").await.is_null(), false).await;
+    world.until(async || exporter_nodes(&world, "a").await, ["n1", "n2", "n3"]).await;
+    run_pods_until(&world, "Available").await;
+    world.delete(NODE, "w2").await;
+
+    // The counts are right, so the DaemonSet controller would never correct it.
+    let generations = async || {
+        let set = world.get(DAEMON_SET, &exporter("a")).await;
+        json!([set["metadata"]["generation"], set["status"]["observedGeneration"], set["status"]["numberReady"]])
+    };
+    world.until(generations, json!([2, 2, 3])).await;
+    world.patch_status(DAEMON_SET, &exporter("a"), json!({"observedGeneration": 7})).await;
+    world.until(generations, json!([2, 2, 3])).await;
+    world.until_verdict("Available").await;
+
+    for node in ["n2", "n3"] {
+        world.patch(NODE, node, json!({"spec": {"taints": [{"key": "dedicated", "effect": "NoExecute"}]}})).await;
+    }
+    // The eviction controller's move, unless the DaemonSet controller was quicker.
+    for (pod, _) in pods_of(&world, "a").await.iter().filter(|(_, node)| node != "n1") {
+        let _ = world.try_delete(POD, pod).await;
+    }
+    let gap = "False/UntoleratedTaint: 1/3 nodes have an exporter; a does not tolerate the taint dedicated:NoExecute on n2, n3";
+    world.until(async || coverage(&world).await, gap).await;
+    world.until_verdict("Available").await;
+    until_alerting(1).await;
 }

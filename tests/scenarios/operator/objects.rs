@@ -127,7 +127,7 @@ async fn what_others_add_survives_our_edits(mut world: World) {
     assert_eq!(names(&exporter["env"])[4..], ["METRICS_PORT", "HTTPS_PROXY"]);
     assert_eq!(
         names(&template["spec"]["volumes"]),
-        ["host-sys", "host-podresources", "host-run-rte", "rte-config-volume"]
+        ["host-sys", "host-podresources", "host-run-rte", "rte-metrics-service-cert", "rte-config-volume"]
     );
     assert_eq!(names(&template["spec"]["containers"])[2], "sidecar");
     assert_eq!(exporter["resources"]["requests"]["cpu"], "5m");

@@ -18,7 +18,7 @@ use crate::{
     platform::{
         pools,
         reboots::config_selector,
-        rendered::{Installed, POLICY_CONFIG_PREFIX},
+        rendered::{self, Installed, POLICY_CONFIG_PREFIX},
     },
 };
 
@@ -80,14 +80,9 @@ async fn is_unrendered(pool: &MachineConfigPool, cx: &Reader) -> Result<bool, Er
         return Ok(false);
     }
     // An edit in place leaves the lists as they are. The last to have the policy is the one that is rendered.
-    for source in target.source.iter().rev() {
-        let Some(config) = cx.get::<MachineConfig>(&source.name).await? else { continue };
-        if Installed::by(&config).policy.is_some() {
-            let rendered = cx.get::<MachineConfig>(&target.name).await?;
-            return Ok(rendered.is_some_and(|it| Installed::by(&config).overrides(&Installed::by(&it))));
-        }
-    }
-    Ok(false)
+    let sources = rendered::sources(target, cx).await?;
+    let Some(last) = sources.iter().map(Installed::by).rfind(|it| it.policy.is_some()) else { return Ok(false) };
+    Ok(cx.get::<MachineConfig>(&target.name).await?.is_some_and(|it| last.overrides(&Installed::by(&it))))
 }
 
 /// Pools, by the names of the turns that reboot them.

@@ -144,7 +144,11 @@ async fn a_repeated_extension_or_a_stale_pool_reboots(world: World) {
         (reordered.clone(), "4.16", "cnf"),
         (reordered, "4.17", ""),
     ] {
-        let line = format!("plan --platform=openshift --platform-version={version} -o json -f -");
+        let source = global("config.openshift.io/v1", "ClusterOperator", "clusteroperators");
+        world.put(source, "openshift-apiserver", json!({"spec": {}})).await;
+        let versions = [json!({"name": "operator", "version": format!("{version}.1")})];
+        world.patch_status(source, "openshift-apiserver", json!({"versions": versions})).await;
+        let line = "plan --platform=openshift -o json -f -";
         let plan = run(coppice(&reader.0).args(line.split(' ')), &documents([&given])).await.stdout;
         let plan: Value = serde_json::from_str(&plan).unwrap();
         assert_eq!(column(&plan["reboots"], &["pool"]).concat(), pools, "{version}: {given}");

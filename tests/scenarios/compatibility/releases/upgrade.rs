@@ -1,0 +1,232 @@
+//! A cluster upgrade moves the control plane first, the Machine Config Operator last, and then the nodes.
+
+use base64::prelude::*;
+use serde_json::{Value, json};
+
+use super::{super::moves::*, RELEASES, publish_release, set_machines_version, start_over};
+use crate::{
+    harness::{On, Scenario, scenarios},
+    kinds::{DAEMON_SET, MACHINE_CONFIG, NODE, POOL},
+    stage::{NODES, custom, machine_config, plain},
+    world::World,
+};
+
+const CUSTOM: &str = "rte.process";
+const BUILT_IN: &str = "container_device_plugin_t";
+
+pub(super) fn all() -> Vec<Scenario> {
+    let mut all = scenarios![On::Both =>
+        each_upgrade_changes_nothing_but_the_policy_and_that_after_the_nodes,
+        the_oldest_node_under_a_daemon_set_counts_whichever_pool_it_is_in,
+        where_no_rendered_configuration_tells_the_machine_config_operator_does,
+        kubelet_drop_ins_count_once_the_pool_heads_for_4_21,
+    ];
+    all.extend(scenarios![On::Memory =>
+        a_pool_that_is_paused_across_two_releases_keeps_its_policy_until_its_own_turn,
+        a_pool_with_two_policies_comes_to_rest_though_4_16_lists_them_by_name,
+    ]);
+    all
+}
+
+async fn install(world: &mut World, version: &str, roles: &[&str]) {
+    world.settings.version = None;
+    set_version(world, version).await;
+    set_machines_version(world, version).await;
+    for role in roles {
+        publish_release(world, role, version).await;
+    }
+}
+
+/// All of an upgrade that comes before the nodes.
+async fn upgrade_control_plane(world: &World, version: &str, pools: &[&str]) {
+    set_version(world, version).await;
+    world.quiet().await;
+    set_machines_version(world, version).await;
+    for pool in pools {
+        publish_release(world, pool, version).await;
+        world.render_pool(pool).await;
+        world.report_pool(pool, 0).await;
+    }
+    world.quiet().await;
+}
+
+async fn selinux_type(world: &World, pool: &str) -> Value {
+    world.template(pool, "/spec/containers/0/securityContext/seLinuxOptions/type").await
+}
+
+async fn names_the_new_type(world: &World, pool: &str) -> bool {
+    let url = world.field(MACHINE_CONFIG, &machine_config(pool), "/spec/config/storage/files/0/contents/source").await;
+    let text = BASE64_STANDARD.decode(url.as_str().unwrap().split_once("base64,").unwrap().1).unwrap();
+    String::from_utf8(text).unwrap().contains("kubelet_var_lib_t")
+}
+
+async fn each_upgrade_changes_nothing_but_the_policy_and_that_after_the_nodes(mut world: World) {
+    world.settings.exporter_image = String::new();
+    let next = RELEASES.into_iter().skip(1).map(|(version, _)| version).chain(["5.1.0"]);
+    for ((from, tag), to) in RELEASES.into_iter().zip(next) {
+        let (pools, is_old) = (["a", "b"], from < "4.18");
+        install(&mut world, from, &pools).await;
+        world.available_with(&pools, [plain("a"), custom("b")]).await;
+        let image = world.template("a", "/spec/containers/0/image").await;
+        assert_eq!(image, format!("quay.io/openshift-kni/numaresources-operator:{tag}"));
+        assert_eq!(selinux_type(&world, "a").await, if is_old { CUSTOM } else { BUILT_IN }, "{from}");
+        assert_eq!(names_the_new_type(&world, "b").await, !is_old, "{from}");
+
+        upgrade_control_plane(&world, to, &pools).await;
+        for pool in pools {
+            world.report_pool(pool, NODES - 1).await;
+        }
+        world.quiet().await;
+        assert_eq!(world.child_writes(), [""; 0], "{from}");
+
+        for pool in pools {
+            world.report_pool(pool, NODES).await;
+        }
+        world.quiet().await;
+        world.converge(&pools).await;
+        let mut writes = world.child_writes();
+        writes.sort_unstable();
+        if is_old && to >= "4.18" {
+            let wanted = [
+                "Delete 51-numaresourcesoperator-a",
+                "Patch 51-numaresourcesoperator-b",
+                "Patch numaresourcesoperator-a",
+            ];
+            assert_eq!(writes, wanted);
+            assert!(selinux_type(&world, "a").await == BUILT_IN && names_the_new_type(&world, "b").await);
+        } else {
+            assert_eq!(writes, [""; 0], "{from}");
+        }
+        assert_eq!(world.template("a", "/spec/containers/0/image").await, image);
+        start_over(&mut world).await;
+    }
+}
+
+async fn a_pool_that_is_paused_across_two_releases_keeps_its_policy_until_its_own_turn(mut world: World) {
+    let pools = ["a", "b"];
+    install(&mut world, "4.16.50", &pools).await;
+    world.available_with(&pools, pools.map(plain)).await;
+    world.set_rollout(json!({"maxRebootingPools": 1, "whilePaused": "Stage"})).await;
+    for pool in pools {
+        world.patch(POOL, pool, json!({"spec": {"paused": true}})).await;
+    }
+    for version in ["4.17.41", "4.18.24"] {
+        upgrade_control_plane(&world, version, &pools).await;
+        world.stop().await;
+        world.start();
+        world.until_reason("b", "Done").await;
+        world.until_verdict("Available").await;
+    }
+    assert_eq!(world.child_writes(), [""; 0]);
+
+    // The first to finish its upgrade does not add a reboot to the other's.
+    for pool in pools {
+        world.patch(POOL, pool, json!({"spec": {"paused": false}})).await;
+        world.report_pool(pool, 1).await;
+    }
+    world.quiet().await;
+    world.report_pool("a", NODES).await;
+    world.until_reason("a", "WaitingForTurn").await;
+    world.until_policy("a,b").await;
+    world.set_rollout(json!({"approval": "Manual"})).await;
+    world.report_pool("b", NODES).await;
+    world.approve(&world.approval("b").await).await;
+    world.until_policy("a").await;
+    world.approve(&world.approval("a").await).await;
+    world.until_policy("a").await;
+    world.settle_pool("b").await;
+    world.until_policy("").await;
+}
+
+async fn put_node(world: &World, name: &str, roles: &[&str], config: &Value) {
+    let labels: Value = roles.iter().map(|role| (format!("node-role.kubernetes.io/{role}"), "")).collect();
+    let keys = ["currentConfig", "desiredConfig"].map(|key| format!("machineconfiguration.openshift.io/{key}"));
+    let annotations: Value = keys.into_iter().map(|key| (key, config.clone())).collect();
+    world.put(NODE, name, json!({"metadata": {"labels": labels, "annotations": annotations}})).await;
+}
+
+async fn the_oldest_node_under_a_daemon_set_counts_whichever_pool_it_is_in(mut world: World) {
+    install(&mut world, "4.17.41", &["worker"]).await;
+    world.add_pools(&["held"]).await;
+    world.inherit_from_worker("held").await;
+    world.add_pools(&["worker"]).await;
+    world.set_groups([plain("worker")]).await;
+    world.start();
+    world.converge(&["worker", "held"]).await;
+    world.quiet().await;
+    world.proxy.clear();
+    let target = async |pool| world.field(POOL, pool, "/spec/configuration/name").await;
+    let old = target("worker").await;
+    put_node(&world, "w", &["worker"], &old).await;
+    put_node(&world, "h", &["worker", "held"], &target("held").await).await;
+    world.patch(POOL, "held", json!({"spec": {"paused": true}})).await;
+
+    upgrade_control_plane(&world, "4.18.24", &["worker"]).await;
+    world.report_pool("worker", NODES).await;
+    put_node(&world, "w", &["worker"], &target("worker").await).await;
+    world.until_policy("worker").await;
+
+    // A pool's status does not know of a node that has just joined it.
+    put_node(&world, "h", &["worker"], &old).await;
+    world.until_policy("worker").await;
+    assert_eq!(world.child_writes(), [""; 0]);
+    put_node(&world, "h", &["worker"], &target("worker").await).await;
+    world.until_policy("").await;
+}
+
+async fn where_no_rendered_configuration_tells_the_machine_config_operator_does(mut world: World) {
+    install(&mut world, "4.17.41", &[]).await;
+    set_version(&world, "4.18.24").await;
+    world.available_with(&["a"], [plain("a")]).await;
+    assert!(selinux_type(&world, "a").await == CUSTOM && !names_the_new_type(&world, "a").await);
+    set_machines_version(&world, "4.18.24").await;
+    world.until_policy("").await;
+}
+
+async fn kubelet_drop_ins_count_once_the_pool_heads_for_4_21(mut world: World) {
+    install(&mut world, "4.20.1", &["a"]).await;
+    let drop_in = "/etc/openshift/kubelet.conf.d/50-numa.conf";
+    let settings = |text: &str| format!("data:,{}", text.replace(' ', "%20"));
+    let main = settings("{topologyManagerPolicy: restricted, topologyManagerScope: pod}");
+    world.put_file("01-kubelet", "a", "/etc/kubernetes/kubelet.conf", &main).await;
+    world.put_file("50-numa", "a", drop_in, &settings("topologyManagerPolicy: single-numa-node")).await;
+    world.available_with(&["a"], [plain("a")]).await;
+    let file = |policy| file_with(policy) + "  topologyManagerScope: pod\n";
+    until_file(&world, "a", Some(&file("restricted"))).await;
+
+    set_version(&world, "4.21.1").await;
+    world.quiet().await;
+    assert_eq!(world.writes(CONFIG_MAP), [""; 0]);
+    upgrade_control_plane(&world, "4.21.1", &["a"]).await;
+    world.converge(&["a"]).await;
+    until_file(&world, "a", Some(&file("single-numa-node"))).await;
+
+    world.proxy.clear();
+    world.put_file("50-numa", "a", drop_in, &settings("a: [")).await;
+    world.settle_pool("a").await;
+    world.until_reason("a", "ConfigMapFailed").await;
+    assert!(world.step("a").unwrap().message().contains(drop_in));
+    assert!(world.writes(CONFIG_MAP).is_empty() && world.writes(DAEMON_SET).is_empty());
+}
+
+async fn a_pool_with_two_policies_comes_to_rest_though_4_16_lists_them_by_name(mut world: World) {
+    install(&mut world, "4.16.50", &[]).await;
+    // The workers' policy is the Go operator's, and sorts after that of the pool which inherits it and overrides it.
+    world.put_file(&machine_config("worker"), "worker", "/etc/selinux/rte.cil", "data:,theirs").await;
+    world.add_pools(&["cnf", "later"]).await;
+    world.inherit_from_worker("cnf").await;
+    world.add_pools(&["worker"]).await;
+    world.set_groups(["worker", "cnf"].map(plain)).await;
+    world.start();
+    world.converge(&["worker", "cnf"]).await;
+    let mut sources = world.field(POOL, "cnf", "/spec/configuration/source").await;
+    sources.as_array_mut().unwrap().sort_by_key(|source| source["name"].to_string());
+    assert_eq!(sources[1]["name"], machine_config("worker"));
+    world.patch(POOL, "cnf", json!({"spec": {"configuration": {"source": sources}}})).await;
+    world.report_pool("cnf", NODES).await;
+
+    world.set_rollout(json!({"maxRebootingPools": 1})).await;
+    world.set_groups(["worker", "cnf", "later"].map(plain)).await;
+    world.until_policy("cnf,later,worker").await;
+    world.until_turns("later Held").await;
+}
