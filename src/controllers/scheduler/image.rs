@@ -1,6 +1,16 @@
 //! Which scheduler images may run. The scheduler can bind and delete any pod, so not just any.
 
-use crate::Settings;
+use coppice_actors::{Error, Reader};
+use k8s_openapi::api::{apps::v1::Deployment, core::v1::ServiceAccount};
+use kube::ResourceExt;
+
+use crate::{
+    Settings,
+    manifests::scheduler::{deployment::INHERITED_IMAGE, names::NAME},
+};
+
+/// The annotation that the runtime puts on all that it writes.
+const WRITTEN_BY_COPPICE: &str = "coppice.dev/controller";
 
 /// The product builds that the Go operator trusts: its present release and the one before.
 const BUILT_IN: [&str; 2] = [
@@ -40,17 +50,38 @@ impl Trust {
         Self::Digests(BUILT_IN.map(String::from).into_iter().chain(extra).collect())
     }
 
-    pub(super) fn check(&self, image: &str) -> Result<(), Refusal> {
+    /// The `inherited` image passes: the Go operator accepted it, and took any before 4.22.
+    pub(super) fn check(&self, image: &str, inherited: Option<&str>) -> Result<(), Refusal> {
         if image.trim().is_empty() {
             return Err(Refusal::Empty);
         }
         let Self::Digests(trusted) = self else { return Ok(()) };
+        if inherited == Some(image) {
+            return Ok(());
+        }
         let (_, digest) = image.split_once('@').ok_or_else(|| Refusal::Tag(image.into()))?;
         let (image, digest) = (image.to_owned(), digest.to_owned());
         if !is_digest(&digest) {
             return Err(Refusal::Malformed { image, digest });
         }
         if trusted.contains(&digest) { Ok(()) } else { Err(Refusal::Untrusted { image, digest }) }
+    }
+
+    /// The image that the scheduler ran when Coppice took it over, if it would otherwise be refused. One that is put into
+    /// a Deployment of Coppice's does not count.
+    pub(super) async fn inherited(&self, namespace: &str, cx: &Reader) -> Result<Option<String>, Error> {
+        let deployment = cx.get::<Deployment>((namespace, NAME)).await?.unwrap_or_default();
+        let containers = deployment.spec.iter().flat_map(|spec| &spec.template.spec).flat_map(|pod| &pod.containers);
+        let running =
+            containers.filter(|container| container.name == NAME).find_map(|container| container.image.clone());
+        let is_inherited = !deployment.annotations().contains_key(WRITTEN_BY_COPPICE);
+        if is_inherited && running.as_ref().is_some_and(|image| self.check(image, None).is_err()) {
+            return Ok(running);
+        }
+        let account = cx.get::<ServiceAccount>((namespace, NAME)).await?.unwrap_or_default();
+        Ok([account.annotations(), deployment.annotations()]
+            .into_iter()
+            .find_map(|all| all.get(INHERITED_IMAGE).cloned()))
     }
 }
 

@@ -45,7 +45,9 @@ pub(super) async fn plan(
         return Ok(Plan::paused());
     }
     let version = cluster.version(cx).await?;
-    trust.check(&spec.image_spec).map_err(|refusal| Stop::fail(refusal.to_string()).reason(INVALID_IMAGE))?;
+    let inherited_image = trust.inherited(&cluster.settings.namespace, cx).await?;
+    let trusted = trust.check(&spec.image_spec, inherited_image.as_deref());
+    trusted.map_err(|refusal| Stop::fail(refusal.to_string()).reason(INVALID_IMAGE))?;
     let period = config::period(spec.cache_resync_period.as_deref()).map_err(|error| Stop::fail(error.to_string()))?;
     let hosts = Hosts::count(cluster.settings.platform, cx).await?;
     let replicas = Replicas::new(spec.replicas, hosts).map_err(Stop::fail)?;
@@ -55,5 +57,7 @@ pub(super) async fn plan(
     if spec.scheduler_informer.is_none() && version.is_none() && nodes::all_list_active_pods(cx).await? {
         profile.informer = Informer::Shared;
     }
-    Ok(Plan::single(Wanted { profile, pods: Pods::new(spec, quality, cluster.tls(cx).await?), replicas }))
+    let mut pods = Pods::new(spec, quality, cluster.tls(cx).await?);
+    pods.inherited_image = inherited_image;
+    Ok(Plan::single(Wanted { profile, pods, replicas }))
 }

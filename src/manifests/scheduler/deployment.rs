@@ -11,7 +11,10 @@ use k8s_openapi::{
             Volume, VolumeMount,
         },
     },
-    apimachinery::pkg::{api::resource::Quantity, apis::meta::v1::LabelSelector},
+    apimachinery::pkg::{
+        api::resource::Quantity,
+        apis::meta::v1::{LabelSelector, ObjectMeta},
+    },
 };
 
 use super::{
@@ -29,6 +32,8 @@ use crate::{
     platform::tls::TlsProfile,
 };
 
+/// The annotation, on the Deployment and its ServiceAccount, with the image that ran at the takeover.
+pub(crate) const INHERITED_IMAGE: &str = "numaresourcesoperator.nodetopology.openshift.io/takeover-image";
 const CONFIG_VOLUME: (&str, &str) = ("etckubernetes", "/etc/kubernetes");
 const DUMP_VOLUME: (&str, &str) = ("runpfpstatus", "/run/pfpstatus");
 const DUMP_VARIABLE: &str = "PFP_STATUS_DUMP";
@@ -47,6 +52,8 @@ pub(crate) enum Quality {
 #[derive(Debug, PartialEq)]
 pub(crate) struct Pods {
     image: String,
+    /// The one that ran at the takeover, to be recorded.
+    pub(crate) inherited_image: Option<String>,
     verbosity: u8,
     debug: ResyncDebug,
     quality: Quality,
@@ -57,11 +64,19 @@ pub(crate) struct Pods {
 impl Pods {
     pub(crate) fn new(spec: &SchedulerSpec, quality: Quality, tls: Option<TlsProfile>) -> Self {
         let debug = spec.cache_resync_debug.unwrap_or_default();
-        Self { image: spec.image_spec.clone(), verbosity: spec.log_level.verbosity(), debug, quality, tls }
+        Self {
+            image: spec.image_spec.clone(),
+            inherited_image: None,
+            verbosity: spec.log_level.verbosity(),
+            debug,
+            quality,
+            tls,
+        }
     }
 
     pub(crate) fn apply(&self, deployment: &mut Deployment, settings: &Settings, replicas: i32, config_hash: &str) {
         let stops_first = replicas <= 1 || may_run_unelected(deployment);
+        self.record_inherited_image(&mut deployment.metadata);
         put(&mut deployment.metadata.labels, POD_LABEL.0, POD_LABEL.1);
         let spec = deployment.spec.get_or_insert_default();
         (spec.replicas, spec.selector) = (Some(replicas), own_pods());
@@ -89,6 +104,12 @@ impl Pods {
         pull_secrets::apply(&mut deployment.metadata, pod, &settings.image_pull_secrets);
         set_entries(&mut pod.volumes, volumes(), &[], |volume| &volume.name);
         self.configure(container(&mut pod.containers, 0, NAME));
+    }
+
+    pub(super) fn record_inherited_image(&self, metadata: &mut ObjectMeta) {
+        if let Some(image) = &self.inherited_image {
+            put(&mut metadata.annotations, INHERITED_IMAGE, image);
+        }
     }
 
     fn configure(&self, scheduler: &mut Container) {

@@ -36,7 +36,8 @@ pub(crate) fn all<'a>(
     let fill = move |config: &mut ConfigMap| (config.data, config.binary_data) = (wanted.data.clone(), None);
     let policy = |name, traffic| Manifest::new((namespace, name), move |it| network::policy(it, POD_LABEL, traffic));
     vec![
-        Manifest::new((namespace, NAME), |_: &mut ServiceAccount| ()).into(),
+        Manifest::new((namespace, NAME), |it: &mut ServiceAccount| pods.record_inherited_image(&mut it.metadata))
+            .into(),
         Manifest::new((namespace, CONFIG_MAP), fill).into(),
         Manifest::new(CLUSTER_ROLE, access::cluster_role).into(),
         Manifest::new(CLUSTER_ROLE, move |binding| grant(CLUSTER_ROLE).cluster_role_binding(binding)).into(),

@@ -6,7 +6,7 @@ use super::{super::moves::*, RELEASES, start_over};
 use crate::{
     compatibility::takeover::{POOL, inherit, inherit_with, running},
     harness::{On, Scenario, scenarios},
-    kinds::{DAEMON_SET, OPERATOR},
+    kinds::{DAEMON_SET, OPERATOR, SERVICE_ACCOUNT},
     stage::{NODES, exporter, plain},
     world::{IMAGE, ROOT, World},
 };
@@ -21,6 +21,7 @@ pub(super) fn all() -> Vec<Scenario> {
         exporters_that_crash_on_the_latest_flags_get_their_own,
         a_new_image_gets_its_own_flags_and_the_old_one_can_read_the_file_until_then,
         an_image_that_is_returned_to_after_an_upgrade_gets_the_flags_that_it_had,
+        the_schedulers_image_stays_accepted_and_no_other_is,
     ]
 }
 
@@ -144,4 +145,34 @@ async fn an_image_that_is_returned_to_after_an_upgrade_gets_the_flags_that_it_ha
         assert_eq!(arguments(&world, "a").await.to_string().contains("--metrics-tls-"), takes_profile, "{image}");
         world.stop().await;
     }
+}
+
+async fn the_schedulers_image_stays_accepted_and_no_other_is(mut world: World) {
+    const INHERITED: &str = "example.test/scheduler:v4.18";
+    inherit_with(&world, |object| {
+        if object["kind"] == "Deployment" {
+            object["spec"]["template"]["spec"]["containers"][0]["image"] = INHERITED.into();
+        }
+    })
+    .await;
+    set_scheduler(&world, json!({"imageSpec": INHERITED})).await;
+    world.start();
+    converge_scheduler(&world).await;
+
+    // Either of the two records is enough, and the image can be returned to.
+    for (kind, image) in [(DEPLOYMENT, INHERITED), (SERVICE_ACCOUNT, TRUSTED_IMAGE), (DEPLOYMENT, INHERITED)] {
+        world.stop().await;
+        world.delete(kind, SECONDARY).await;
+        set_scheduler(&world, json!({"imageSpec": image})).await;
+        world.start();
+        world.until(async || scheduler_template(&world, "/spec/containers/0/image").await, image).await;
+        converge_scheduler(&world).await;
+    }
+
+    world.stop().await;
+    let other = json!({"name": SECONDARY, "image": "example.test/other:1"});
+    world.patch(DEPLOYMENT, SECONDARY, json!({"spec": {"template": {"spec": {"containers": [other]}}}})).await;
+    set_scheduler(&world, json!({"imageSpec": other["image"]})).await;
+    world.start();
+    world.until(async || scheduler_verdict(&world).await.starts_with("Degraded/InvalidSchedulerImage"), true).await;
 }
