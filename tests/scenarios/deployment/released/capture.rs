@@ -1,22 +1,25 @@
-//! Makes the fixtures, by running the release in the folder that `COPPICE_CAPTURE_RELEASE` names.
+//! Makes a release's fixtures, by running it from the checkout that `COPPICE_CAPTURE_RELEASE` names.
 
 use std::path::PathBuf;
 
 use base64::prelude::*;
-use coppice_operator::Platform;
+use coppice_operator::{Platform, simulated};
 use serde_json::{Value, json};
 use tokio::process::Command;
 
 use super::{
     interface,
-    stored::{CASES, Case, KINDS, MIRRORS, fixture, install_released_crds},
+    stored::{CASES, CASES_OF_716FA4B, Case, IN_TURNS, KINDS, MIRRORS, fixture},
 };
 use crate::{
-    deployment::tools::{admin, deploy},
+    deployment::{
+        process::Process,
+        tools::{admin, deploy},
+    },
     harness::{On, Scenario, needing, scenarios},
     kinds::*,
     stage::{NODES, ROLE_LABEL, custom, exporter, plain},
-    world::{ROOT, World},
+    world::{NAMESPACE, ROOT, World},
 };
 
 const FOLDER: &str = "COPPICE_CAPTURE_RELEASE";
@@ -36,19 +39,50 @@ async fn rewrite_the_fixtures(world: World) {
         let text = std::fs::read_to_string(folder.join(format!("deploy/crds/{}.yaml", kind.plural))).unwrap();
         without_descriptions(serde_saphyr::from_str(&text).unwrap())
     };
-    write("crds.jsonl", [OPERATOR, SCHEDULER].map(crd));
-    install_released_crds(&world).await;
-    for case in &CASES {
-        let mut objects = Vec::from_iter(set_up(&world, case).await);
-        let mut release = case.start(binary());
-        converge(&world, case).await;
+    let crds = [OPERATOR, SCHEDULER].map(crd);
+    let typed = crds.iter().map(|crd| serde_json::from_value(crd.clone()).unwrap());
+    world.cluster.install_crds(typed.chain(simulated::platform_crds(Platform::OpenShift))).await.unwrap();
+    world.cluster.create_namespace(NAMESPACE).await.unwrap();
+    let store = async |case: &Case, mut release: Process, mirror: Option<Value>| {
         release.signal("TERM").await;
         assert_eq!(release.exit_code(&world).await, Some(0));
-        objects.extend(stored_objects(&world).await);
-        write(&format!("{}.jsonl", case.name), objects);
+        write(&format!("{}.jsonl", case.name), mirror.into_iter().chain(stored_objects(&world).await));
         world.cluster.reset().await.unwrap();
+    };
+
+    let is_first = !crds[0].to_string().contains("maxRebootingPools");
+    for case in if is_first { &CASES } else { &CASES_OF_716FA4B } {
+        let mirror = set_up(&world, case).await;
+        let release = case.start(binary());
+        converge(&world, case).await;
+        store(case, release, mirror).await;
     }
-    write("interface.txt", interface::observe(&world, binary).await);
+    if is_first {
+        write("crds.jsonl", crds);
+        write("interface.txt", interface::observe(&world, binary).await);
+    } else {
+        let release = IN_TURNS.start(binary());
+        begin_turns(&world).await;
+        store(&IN_TURNS, release, None).await;
+    }
+}
+
+async fn begin_turns(world: &World) {
+    let pools = ["a", "b", "c"];
+    world.add_pools(&pools).await;
+    let rollout = json!({"maxRebootingPools": 1, "approval": "Manual"});
+    world.put(OPERATOR, ROOT, json!({"spec": {"rollout": rollout, "nodeGroups": pools.map(plain)}})).await;
+    world.converge(&pools).await;
+    world.set_groups(pools.map(custom)).await;
+    world.approve(&world.approval("a").await).await;
+    world.until(async || world.with_policy().await, "a").await;
+    world.render_pool("a").await;
+    world.report_pool("a", 1).await;
+    world.approve(&world.approval("b").await).await;
+    world.until_turns("a Held, b WaitingForTurn, c WaitingForApproval").await;
+    // While a write may be on its way, a successor keeps the turn for minutes.
+    let is_writing = async || world.rollout_record().await.unwrap()["data"].to_string().contains(r#"writing\":true"#);
+    world.until(is_writing, false).await;
 }
 
 fn write(name: &str, lines: impl IntoIterator<Item = impl ToString>) {

@@ -1,4 +1,4 @@
-//! What the last release wrote and printed, from `tests/released/fixtures`, against today's binary.
+//! What the releases wrote and printed, from `tests/released/fixtures`, against today's binary.
 
 mod capture;
 mod interface;

@@ -39,27 +39,37 @@ pub(super) const KINDS: [Kind; 17] = [
     DEPLOYMENT,
 ];
 
-/// A cluster with the node groups `a` and `b` and a scheduler, as the release left it.
+/// A cluster as a release left it. Most have the node groups `a` and `b` and a scheduler.
 pub(super) struct Case {
     pub(super) name: &'static str,
     pub(super) platform: Platform,
     flags: &'static str,
 }
 
+const OPENSHIFT_4_20: &str = "--platform-version=4.20";
+const OPENSHIFT_4_17: &str = "--platform-version=4.17";
+const HYPERSHIFT: &str = "--platform-version=4.20 --image-exporter=example.test/exporter:1";
+const KUBERNETES: &str = "--pool-label=example.test/pool --kubelet-config-file=/etc/kubelet.json";
+
+/// Those of commit e7d45fa.
 pub(super) const CASES: [Case; 4] = [
-    Case { name: "openshift-4.20", platform: Platform::OpenShift, flags: "--platform-version=4.20" },
-    Case { name: "openshift-4.17", platform: Platform::OpenShift, flags: "--platform-version=4.17" },
-    Case {
-        name: "hypershift",
-        platform: Platform::HyperShift,
-        flags: "--platform-version=4.20 --image-exporter=example.test/exporter:1",
-    },
-    Case {
-        name: "kubernetes",
-        platform: Platform::Kubernetes,
-        flags: "--pool-label=example.test/pool --kubelet-config-file=/etc/kubelet.json",
-    },
+    Case { name: "openshift-4.20", platform: Platform::OpenShift, flags: OPENSHIFT_4_20 },
+    Case { name: "openshift-4.17", platform: Platform::OpenShift, flags: OPENSHIFT_4_17 },
+    Case { name: "hypershift", platform: Platform::HyperShift, flags: HYPERSHIFT },
+    Case { name: "kubernetes", platform: Platform::Kubernetes, flags: KUBERNETES },
 ];
+
+pub(super) const CASES_OF_716FA4B: [Case; 4] = [
+    Case { name: "716fa4b-openshift-4.20", platform: Platform::OpenShift, flags: OPENSHIFT_4_20 },
+    Case { name: "716fa4b-openshift-4.17", platform: Platform::OpenShift, flags: OPENSHIFT_4_17 },
+    Case { name: "716fa4b-hypershift", platform: Platform::HyperShift, flags: HYPERSHIFT },
+    Case { name: "716fa4b-kubernetes", platform: Platform::Kubernetes, flags: KUBERNETES },
+];
+
+/// Three groups get the custom policy, one pool at a time and each by approval. Pool `a` is rebooting, `b` is approved
+/// and waits for its turn, and `c` waits for its approval.
+pub(super) const IN_TURNS: Case =
+    Case { name: "716fa4b-in-turns", platform: Platform::OpenShift, flags: OPENSHIFT_4_20 };
 
 pub(super) fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/released/fixtures").join(name)
