@@ -19,7 +19,7 @@ const IMAGE: &str = "numaresourcesoperator.nodetopology.openshift.io/base-image"
 const SOURCE: &str = "numaresourcesoperator.nodetopology.openshift.io/base-image-source";
 const INTERFACES: &str = "numaresourcesoperator.nodetopology.openshift.io/image-interfaces";
 /// An object's annotations are limited in size. Further images are found in the records of their DaemonSets.
-pub(crate) const MOST_INTERFACES: usize = 100;
+const MOST_INTERFACES: usize = 100;
 
 /// By image.
 pub(crate) type Interfaces = BTreeMap<String, Interface>;

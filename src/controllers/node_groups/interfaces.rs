@@ -14,7 +14,7 @@ use crate::{
     api::daemon_set::DaemonSetView,
     manifests::{
         EXPORTER_ACCOUNT, config_map,
-        image_record::{self, Interfaces, MOST_INTERFACES},
+        image_record::{self, Interfaces},
         running::{Flags, Running},
     },
     platform::release::{Interface, Layout, Metrics, Release},
@@ -39,10 +39,10 @@ pub(super) async fn read(
 ) -> Result<Interfaces, Error> {
     let account = cx.get::<ServiceAccount>((namespace, EXPORTER_ACCOUNT)).await?;
     let mut known = account.map(|account| image_record::interfaces(&account.metadata)).unwrap_or_default();
-    // While there is room, earlier images stay in the record, so that one can be returned to.
-    if known.len() + images.len() > MOST_INTERFACES {
-        known.retain(|image, _| images.contains(image.as_str()));
-    }
+    // An earlier image stays in the record if it would be misjudged on its return.
+    known.retain(|image, was| {
+        images.contains(image.as_str()) || *was != choose(Release::of_image(image), cluster, None)
+    });
     if images.iter().all(|image| known.contains_key(*image)) {
         return Ok(known);
     }
