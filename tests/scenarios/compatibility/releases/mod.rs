@@ -3,11 +3,12 @@
 mod programs;
 mod refusal;
 mod takeover;
+mod turns;
 mod upgrade;
 
 use serde_json::json;
 
-use super::moves::CLUSTER_OPERATOR;
+use super::moves::{CLUSTER_OPERATOR, set_version};
 use crate::{
     harness::Scenario,
     kinds::MACHINE_CONFIG,
@@ -28,7 +29,7 @@ const RELEASES: [(&str, &str); 8] = [
 ];
 
 pub(super) fn all() -> Vec<Scenario> {
-    [programs::all(), refusal::all(), takeover::all(), upgrade::all()].into_iter().flatten().collect()
+    [programs::all(), refusal::all(), takeover::all(), turns::all(), upgrade::all()].into_iter().flatten().collect()
 }
 
 /// The Cluster Version Operator's last move in an upgrade.
@@ -47,6 +48,28 @@ async fn publish_release(world: &World, role: &str, version: &str) {
     let files = [json!({"path": "/etc/os-release", "contents": {"source": format!("data:,{version}")}})];
     let config = json!({"metadata": metadata, "spec": {"config": {"storage": {"files": files}}}});
     world.put(MACHINE_CONFIG, &format!("00-{role}"), config).await;
+}
+
+async fn install(world: &mut World, version: &str, roles: &[&str]) {
+    world.settings.version = None;
+    set_version(world, version).await;
+    set_machines_version(world, version).await;
+    for role in roles {
+        publish_release(world, role, version).await;
+    }
+}
+
+/// All of an upgrade that comes before the nodes.
+async fn upgrade_control_plane(world: &World, version: &str, pools: &[&str]) {
+    set_version(world, version).await;
+    world.quiet().await;
+    set_machines_version(world, version).await;
+    for pool in pools {
+        publish_release(world, pool, version).await;
+        world.render_pool(pool).await;
+        world.report_pool(pool, 0).await;
+    }
+    world.quiet().await;
 }
 
 /// Stops the operator and empties the cluster, for the next release.

@@ -3,7 +3,7 @@
 use base64::prelude::*;
 use serde_json::{Value, json};
 
-use super::{super::moves::*, RELEASES, publish_release, set_machines_version, start_over};
+use super::{super::moves::*, RELEASES, install, set_machines_version, start_over, upgrade_control_plane};
 use crate::{
     harness::{On, Scenario, scenarios},
     kinds::{DAEMON_SET, MACHINE_CONFIG, NODE, POOL},
@@ -15,39 +15,12 @@ const CUSTOM: &str = "rte.process";
 const BUILT_IN: &str = "container_device_plugin_t";
 
 pub(super) fn all() -> Vec<Scenario> {
-    let mut all = scenarios![On::Both =>
+    scenarios![On::Both =>
         each_upgrade_changes_nothing_but_the_policy_and_that_after_the_nodes,
         the_oldest_node_under_a_daemon_set_counts_whichever_pool_it_is_in,
         where_no_rendered_configuration_tells_the_machine_config_operator_does,
         kubelet_drop_ins_count_once_the_pool_heads_for_4_21,
-    ];
-    all.extend(scenarios![On::Memory =>
-        a_pool_that_is_paused_across_two_releases_keeps_its_policy_until_its_own_turn,
-        a_pool_with_two_policies_comes_to_rest_though_4_16_lists_them_by_name,
-    ]);
-    all
-}
-
-async fn install(world: &mut World, version: &str, roles: &[&str]) {
-    world.settings.version = None;
-    set_version(world, version).await;
-    set_machines_version(world, version).await;
-    for role in roles {
-        publish_release(world, role, version).await;
-    }
-}
-
-/// All of an upgrade that comes before the nodes.
-async fn upgrade_control_plane(world: &World, version: &str, pools: &[&str]) {
-    set_version(world, version).await;
-    world.quiet().await;
-    set_machines_version(world, version).await;
-    for pool in pools {
-        publish_release(world, pool, version).await;
-        world.render_pool(pool).await;
-        world.report_pool(pool, 0).await;
-    }
-    world.quiet().await;
+    ]
 }
 
 async fn selinux_type(world: &World, pool: &str) -> Value {
@@ -100,42 +73,6 @@ async fn each_upgrade_changes_nothing_but_the_policy_and_that_after_the_nodes(mu
         assert_eq!(world.template("a", "/spec/containers/0/image").await, image);
         start_over(&mut world).await;
     }
-}
-
-async fn a_pool_that_is_paused_across_two_releases_keeps_its_policy_until_its_own_turn(mut world: World) {
-    let pools = ["a", "b"];
-    install(&mut world, "4.16.50", &pools).await;
-    world.available_with(&pools, pools.map(plain)).await;
-    world.set_rollout(json!({"maxRebootingPools": 1, "whilePaused": "Stage"})).await;
-    for pool in pools {
-        world.patch(POOL, pool, json!({"spec": {"paused": true}})).await;
-    }
-    for version in ["4.17.41", "4.18.24"] {
-        upgrade_control_plane(&world, version, &pools).await;
-        world.stop().await;
-        world.start();
-        world.until_reason("b", "Done").await;
-        world.until_verdict("Available").await;
-    }
-    assert_eq!(world.child_writes(), [""; 0]);
-
-    // The first to finish its upgrade does not add a reboot to the other's.
-    for pool in pools {
-        world.patch(POOL, pool, json!({"spec": {"paused": false}})).await;
-        world.report_pool(pool, 1).await;
-    }
-    world.quiet().await;
-    world.report_pool("a", NODES).await;
-    world.until_reason("a", "WaitingForTurn").await;
-    world.until_policy("a,b").await;
-    world.set_rollout(json!({"approval": "Manual"})).await;
-    world.report_pool("b", NODES).await;
-    world.approve(&world.approval("b").await).await;
-    world.until_policy("a").await;
-    world.approve(&world.approval("a").await).await;
-    world.until_policy("a").await;
-    world.settle_pool("b").await;
-    world.until_policy("").await;
 }
 
 async fn put_node(world: &World, name: &str, roles: &[&str], config: &Value) {
@@ -207,26 +144,4 @@ async fn kubelet_drop_ins_count_once_the_pool_heads_for_4_21(mut world: World) {
     world.until_reason("a", "ConfigMapFailed").await;
     assert!(world.step("a").unwrap().message().contains(drop_in));
     assert!(world.writes(CONFIG_MAP).is_empty() && world.writes(DAEMON_SET).is_empty());
-}
-
-async fn a_pool_with_two_policies_comes_to_rest_though_4_16_lists_them_by_name(mut world: World) {
-    install(&mut world, "4.16.50", &[]).await;
-    // The workers' policy is the Go operator's, and sorts after that of the pool which inherits it and overrides it.
-    world.put_file(&machine_config("worker"), "worker", "/etc/selinux/rte.cil", "data:,theirs").await;
-    world.add_pools(&["cnf", "later"]).await;
-    world.inherit_from_worker("cnf").await;
-    world.add_pools(&["worker"]).await;
-    world.set_groups(["worker", "cnf"].map(plain)).await;
-    world.start();
-    world.converge(&["worker", "cnf"]).await;
-    let mut sources = world.field(POOL, "cnf", "/spec/configuration/source").await;
-    sources.as_array_mut().unwrap().sort_by_key(|source| source["name"].to_string());
-    assert_eq!(sources[1]["name"], machine_config("worker"));
-    world.patch(POOL, "cnf", json!({"spec": {"configuration": {"source": sources}}})).await;
-    world.report_pool("cnf", NODES).await;
-
-    world.set_rollout(json!({"maxRebootingPools": 1})).await;
-    world.set_groups(["worker", "cnf", "later"].map(plain)).await;
-    world.until_policy("cnf,later,worker").await;
-    world.until_turns("later Held").await;
 }
