@@ -28,16 +28,16 @@ class Round:
     scope: str
     whole_cores: bool
     fillers: list[tuple[int, int]]
-    """The CPUs and MiB of each pod that runs meanwhile."""
+    """The CPUs and MiB of each pod that is on the node meanwhile."""
     pods: int
 
 
 ROUNDS = [
-    Round("pod", False, [(1, 300), (2, 1200)], 40),
-    Round("pod", True, [(2, 200)], 20),
-    Round("container", False, [(2, 600), (3, 100)], 30),
-    Round("container", False, [(1, 900)], 40),
-    Round("container", True, [(2, 200)], 20),
+    Round("pod", False, [(1, 300), (2, 1200)], 45),
+    Round("container", False, [(1, 900)], 35),
+    Round("container", False, [(2, 600), (3, 100)], 20),
+    Round("container", True, [(2, 200)], 15),
+    Round("pod", True, [(2, 200)], 15),
 ]
 
 
@@ -45,7 +45,7 @@ def the_verdict_of_why_is_what_then_happens(site: Site) -> None:
     kubelet = site.node.kubelet()
     if not site.node.is_emulated():
         raise NotRun("the check restarts the kubelet with other settings, which only the virtual machine allows")
-    site.set_group(config={"infoRefreshPeriod": "1s"})
+    site.set_group(config={"infoRefreshPeriod": "2s"})
     site.until_available()
     outcomes, wrong = Counter[str](), list[str]()
     with _settings_as_on_openshift(site), _devices(site):
@@ -54,8 +54,8 @@ def the_verdict_of_why_is_what_then_happens(site: Site) -> None:
         # Its cache would go on counting each deleted pod, until a refusal makes it look again.
         _set_scheduler(site, cacheResyncPeriod="0s")
         for number, each in enumerate(ROUNDS):
-            options = {"full-pcpus-only": "true"} if each.whole_cores else {}
-            _configure(site, {**kubelet, "topologyManagerScope": each.scope, "cpuManagerPolicyOptions": options})
+            options = {"cpuManagerPolicyOptions": {"full-pcpus-only": "true"}} if each.whole_cores else {}
+            _configure(site, {**kubelet, "topologyManagerScope": each.scope, **options})
             _play(site, number, each, outcomes, wrong)
         _configure(site, kubelet)
     for outcome, count in sorted(outcomes.items()):
@@ -156,13 +156,13 @@ def _free(site: Site) -> pods.Zones:
 
 
 @contextmanager
-def _filled(site: Site, fillers: list[tuple[int, int]]) -> Iterator[pods.Zones]:
-    """Runs these pods, and gives what they leave free."""
+def _filled(site: Site, fillers: list[tuple[int, int]], start: bool = False) -> Iterator[pods.Zones]:
+    """Puts these pods on the node, and gives what they leave free."""
     names, empty = [f"filler-{number}" for number in range(len(fillers))], _amounts(site, "allocatable")
 
     def run(name: str, size: tuple[int, int]) -> None:
-        site.cluster.apply(_pod(site, name, _sleeping(site, *size)))
-        until(f"{name} runs", lambda: is_ready(site.cluster.get(f"pod {name} -n {NAMESPACE}")))
+        site.cluster.apply((_pod if start else _held)(site, name, _sleeping(site, *size)))
+        until(f"{name} is there", lambda: (pod := _decided(site, name)) and (is_ready(pod) or not start))
 
     def taken() -> int:
         return sum(empty[name]["cpu"] - zone["cpu"] for name, zone in _free(site).items())
@@ -171,7 +171,7 @@ def _filled(site: Site, fillers: list[tuple[int, int]]) -> Iterator[pods.Zones]:
         run(name, size)
     until("their CPUs are taken", lambda: taken() == sum(cpus for cpus, _ in fillers))
     yield _free(site)
-    site.cluster.kubectl(f"delete pod -n {NAMESPACE}", *names)
+    site.cluster.kubectl(f"delete pod -n {NAMESPACE} --force --grace-period=0", *names)
     until("the zones are empty", lambda: _free(site) == empty)
 
 
@@ -186,7 +186,7 @@ def _a_finished_pod_closes_the_node_to_a_dedicated_informer(site: Site) -> None:
     """This also shows that our fingerprint is the exporter's."""
     _set_scheduler(site, schedulerInformer="Dedicated")
     small = _held(site, "small", {**_sleeping(site, 1, 32), "schedulerName": NUMA_AWARE})
-    with _filled(site, [(1, 64), (1, 64)]):
+    with _filled(site, [(1, 64), (1, 64)], start=True):
         until("the fingerprints are equal", lambda: _why(site, small)["fits"])
         site.cluster.apply(_pod(site, "finished", _sleeping(site, 1, 64, seconds=0)))
         until(
