@@ -16,6 +16,8 @@ pub(super) enum Admission {
     /// With the zones on which the pod keeps something. There are none if the kubelet does not insist on alignment.
     Admitted(Vec<u32>),
     Refused(Cause),
+    /// Refused by the memory manager, after the topology manager has let it pass.
+    OutOfMemory(Cause),
     /// With what keeps the answer from being known.
     Unknown(&'static str),
 }
@@ -51,9 +53,8 @@ pub(super) fn admit(pod: &Spec, node: &Node, picks: Picks) -> Admission {
         return Admission::Unknown("its kubelet aligns pods, and what its zones have free is not known");
     }
 
-    let mut state = State { zones: zones.to_vec(), reusable: BTreeMap::new(), picks };
-    let mut pod_zone = None;
-    let refuse = |container: Option<&Container>, shortage: Shortage| match &shortage {
+    let mut state = State { zones: zones.to_vec(), reusable: BTreeMap::new(), touched: BTreeSet::new(), picks };
+    let refuse = |how: fn(Cause) -> Admission, container: Option<&Container>, shortage: Shortage| match &shortage {
         // Under this policy, what no zone could ever hold may be spread over several.
         Shortage::Short { resource, need, .. }
             if policy.is_some_and(|it| it.policy != SINGLE_ZONE)
@@ -61,23 +62,28 @@ pub(super) fn admit(pod: &Spec, node: &Node, picks: Picks) -> Admission {
         {
             Admission::Unknown("its policy is restricted, and a pod that spans zones is not modelled")
         }
-        _ => Admission::Refused(Cause::Zones { container: container.map(|it| it.name.clone()), shortage }),
+        _ => how(Cause::Zones { container: container.map(|it| it.name.clone()), shortage }),
     };
-    if policy.is_some_and(|it| it.is_per_pod()) && !peak.0.is_empty() {
-        match lowest_zone(zones, &peak) {
+    let (is_per_pod, mut pod_zone) = (policy.is_some_and(|it| it.is_per_pod()), None);
+    if let Some(hinted) = state.hinted(&peak).filter(|_| is_per_pod) {
+        match lowest_zone(zones, &hinted) {
             Ok(zone) => pod_zone = Some(zone),
-            Err(shortage) => return refuse(None, shortage),
+            Err(short) => return refuse(Admission::Refused, None, lowest_zone(zones, &peak).err().unwrap_or(short)),
         }
     }
     let mut kept = BTreeSet::new();
     for (container, lasts, need) in needs.iter().filter(|(.., need)| !need.0.is_empty()) {
-        let zone = match (policy, pod_zone) {
-            (None, _) => None,
-            (_, Some(zone)) => Some(zone),
-            _ => match (lowest_zone(&state.zones, need), state.tied(container, need)) {
+        let own = lowest_zone(&state.zones, need);
+        let named = Some(*container).filter(|_| needs.len() > 1 && !is_per_pod);
+        let zone = match (policy, pod_zone, state.hinted(need).filter(|_| !is_per_pod)) {
+            (None, ..) => None,
+            (_, Some(zone), _) => Some(zone),
+            // With no hint the memory manager chooses for each container, under either scope.
+            (.., None) => Some(*own.as_ref().unwrap_or(&0)),
+            (.., Some(hinted)) => match (lowest_zone(&state.zones, &hinted), state.tied(container, &hinted)) {
                 (Ok(zone), None) | (Ok(_), Some(Ok(zone))) => Some(zone),
                 (Ok(_), Some(Err(cause))) => return Admission::Refused(cause),
-                (Err(shortage), _) => return refuse(Some(*container).filter(|_| needs.len() > 1), shortage),
+                (Err(short), _) => return refuse(Admission::Refused, named, own.err().unwrap_or(short)),
             },
         };
         let (cpus, name) = (need.of(&Resource::Cpu), container.name.clone());
@@ -89,6 +95,10 @@ pub(super) fn admit(pod: &Spec, node: &Node, picks: Picks) -> Admission {
         let free = state.unused_cpus();
         if cpus > free && node.kubelet.settings().is_some_and(|it| it.full_pcpus_only) {
             return Admission::Refused(Cause::FewCores { container: name, cpus, free });
+        }
+        if let Err(short) = lowest_zone(&state.zones[zone..=zone], &need.only(|it, _| it.is_bytes())) {
+            let whole = if is_per_pod { lowest_zone(zones, &peak) } else { own };
+            return refuse(Admission::OutOfMemory, named, whole.err().unwrap_or(short));
         }
         state.give(zone, container, *lasts, need);
         kept.extend(lasts.then_some(zones[zone].id));
@@ -110,6 +120,8 @@ struct State<'a> {
     zones: Vec<Zone>,
     /// The CPUs and devices of init containers that no later one has taken over. Memory ties a container to no zone.
     reusable: BTreeMap<&'a Resource, Reusable<'a>>,
+    /// The zones on which a container has got memory.
+    touched: BTreeSet<usize>,
     picks: Picks,
 }
 
@@ -120,6 +132,23 @@ struct Reusable<'a> {
 }
 
 impl<'a> State<'a> {
+    /// What the topology manager chooses a zone by, if anything. The memory manager gives it no hint where it finds no
+    /// place at all: neither one zone, nor several of which no pod has any memory yet.
+    fn hinted(&self, need: &Amounts) -> Option<Amounts> {
+        let memory = need.only(|it, _| it.is_bytes());
+        let is_unused = |(at, zone): &(usize, &Zone)| {
+            !self.touched.contains(at)
+                && zone.resources.iter().all(|(it, stock)| !it.is_bytes() || stock.available == stock.allocatable)
+        };
+        let together = |resource| {
+            let unused = self.zones.iter().enumerate().filter(is_unused);
+            unused.map(|(_, zone)| zone.stock(resource).available).fold(0, i64::saturating_add)
+        };
+        let has_place =
+            lowest_zone(&self.zones, &memory).is_ok() || memory.iter().all(|(it, amount)| together(it) >= amount);
+        Some(need.only(|it, _| has_place || !it.is_bytes())).filter(|hinted| !hinted.0.is_empty())
+    }
+
     /// The zone that a container must go on, if there is something for it to reuse.
     fn tied(&self, container: &Container, need: &Amounts) -> Option<Result<usize, Cause>> {
         let ties: Vec<_> = need.iter().filter_map(|(it, _)| self.reusable.get_key_value(it)).collect();
@@ -145,6 +174,7 @@ impl<'a> State<'a> {
             left.amount += if lasts { -reused } else { amount - reused };
         }
         self.reusable.retain(|_, left| left.amount > 0);
+        self.touched.extend(need.iter().any(|(it, _)| it.is_bytes()).then_some(zone));
         if lasts {
             self.zones[zone].take(need);
         }

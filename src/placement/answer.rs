@@ -254,7 +254,7 @@ impl NodeAnswer {
             reason: cause.code(),
             by: Some(*by),
             message: cause.text(fit.node.name(), true),
-            kubelet_reason: (*by == Judge::Kubelet).then(|| cause.kubelet_reason()),
+            kubelet_reason: (*by == Judge::Kubelet).then(|| fit.kubelet_reason(cause)),
         };
         let unknown =
             fit.unknown.map(|why| Reason { reason: "Unknown", by: None, message: why.into(), kubelet_reason: None });

@@ -115,17 +115,6 @@ impl Cause {
         }
     }
 
-    /// The `status.reason` of a pod that a kubelet refuses for this.
-    pub(crate) fn kubelet_reason(&self) -> String {
-        match self {
-            Self::Selector | Self::Affinity => "NodeAffinity".into(),
-            Self::Cordon | Self::Taint(_) => "TaintToleration".into(),
-            Self::Distrust(_) | Self::Zones { .. } | Self::Tied { .. } => "TopologyAffinityError".into(),
-            Self::PartOfCore { .. } | Self::FewCores { .. } => "SMTAlignmentError".into(),
-            Self::Total { resource, .. } => format!("OutOf{}", resource.name()),
-        }
-    }
-
     /// The resources of which asking for less might help.
     pub(crate) fn resources(&self) -> Vec<Resource> {
         match self {
@@ -206,6 +195,7 @@ fn are(resource: &Resource, amount: i64) -> String {
 impl Shortage {
     fn text(&self, node: &str) -> String {
         match self {
+            Self::Unlisted(Resource::HugePages(name)) => format!("{node} has no {name} on any zone"),
             Self::Unlisted(resource) => {
                 let setting =
                     if *resource == Resource::Cpu { "cpuManagerPolicy: static" } else { "memoryManagerPolicy: Static" };

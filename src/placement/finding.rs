@@ -132,12 +132,13 @@ fn set(setting: &str) -> String {
 fn managers(node: &Node) -> Vec<Finding> {
     let (settings, mut found) = (node.kubelet.settings(), Vec::new());
     if let Some(policy) = node.policy().map(|it| &it.policy).filter(|policy| *policy != SINGLE_ZONE) {
-        let message = format!("topologyManagerPolicy is {policy}, so the scheduler does not look at its zones");
-        found.push(Finding::error(
-            Reason::TopologyManagerPolicy,
-            message,
-            set("topologyManagerPolicy: single-numa-node"),
-        ));
+        let (subject, otherwise) = match settings {
+            Some(_) => ("topologyManagerPolicy", ""),
+            None => ("the published topologyManagerPolicy", " If it is set, the exporter has not been told."),
+        };
+        let message = format!("{subject} is {policy}, so the scheduler does not look at its zones");
+        let fix = set("topologyManagerPolicy: single-numa-node") + otherwise;
+        found.push(Finding::error(Reason::TopologyManagerPolicy, message, fix));
     }
     let has_zones = node.topology.as_ref().is_some_and(|it| !it.zones.is_empty());
     for (reason, resource, key, value, wanted) in [

@@ -36,6 +36,8 @@ pub(super) struct Fit<'a> {
     pub(super) unknown: Option<&'static str>,
     /// The zones that the kubelet would use, if it would admit the pod.
     pub(super) zones: Option<Vec<u32>>,
+    /// Whether it is the kubelet's memory manager that refuses.
+    is_out_of_memory: bool,
 }
 
 impl<'a> Fit<'a> {
@@ -47,12 +49,17 @@ impl<'a> Fit<'a> {
             causes.extend(distrust(subject, node, cluster).map(Cause::Distrust));
             causes.extend(node.topology.as_ref().and_then(|topology| filter::refusal(pod, topology)));
         }
-        let mut fit =
-            Self { node, reasons: causes.into_iter().map(|it| (first, it)).collect(), unknown: None, zones: None };
-        match admit(pod, node, Picks::Reusable) {
+        let (reasons, admission) =
+            (causes.into_iter().map(|it| (first, it)).collect(), admit(pod, node, Picks::Reusable));
+        let is_out_of_memory = matches!(admission, Admission::OutOfMemory(_));
+        let mut fit = Self { node, reasons, unknown: None, zones: None, is_out_of_memory };
+        match admission {
             Admission::Admitted(zones) => fit.zones = Some(zones),
-            Admission::Refused(cause) if fit.reasons.iter().any(|(_, known)| *known == cause) => {}
-            Admission::Refused(cause) => fit.reasons.push((Judge::Kubelet, cause)),
+            Admission::Refused(cause) | Admission::OutOfMemory(cause) => {
+                if fit.reasons.iter().all(|(_, known)| *known != cause) {
+                    fit.reasons.push((Judge::Kubelet, cause));
+                }
+            }
             Admission::Unknown(why) => fit.unknown = Some(why),
         }
         for (resource, need) in pod.total().iter().filter(|(resource, need)| *need > node.free(resource)) {
@@ -70,6 +77,18 @@ impl<'a> Fit<'a> {
         if self.reasons.is_empty() { self.unknown.is_none().then_some(true) } else { Some(false) }
     }
 
+    /// The `status.reason` of a pod that the kubelet refuses for this.
+    pub(super) fn kubelet_reason(&self, cause: &Cause) -> String {
+        match cause {
+            Cause::Selector | Cause::Affinity => "NodeAffinity".into(),
+            Cause::Cordon | Cause::Taint(_) => "TaintToleration".into(),
+            Cause::Zones { .. } if self.is_out_of_memory => "UnexpectedAdmissionError".into(),
+            Cause::Distrust(_) | Cause::Zones { .. } | Cause::Tied { .. } => "TopologyAffinityError".into(),
+            Cause::PartOfCore { .. } | Cause::FewCores { .. } => "SMTAlignmentError".into(),
+            Cause::Total { resource, .. } => format!("OutOf{}", resource.name()),
+        }
+    }
+
     /// Whether a scheduler would send the pod there, only for the kubelet to fail it.
     pub(super) fn is_trap(&self, route: Route) -> bool {
         route != Route::Direct && !self.reasons.is_empty() && self.reasons.iter().all(|(by, _)| *by == Judge::Kubelet)
@@ -78,9 +97,10 @@ impl<'a> Fit<'a> {
     /// Says so, if only one of the two would take the pod.
     pub(super) fn disagreement(&self, route: Route) -> Option<String> {
         match &self.reasons[..] {
-            [(_, cause), ..] if self.is_trap(route) => {
-                Some(format!("the scheduler would allow it, and the kubelet fail it with {}", cause.kubelet_reason()))
-            }
+            [(_, cause), ..] if self.is_trap(route) => Some(format!(
+                "the scheduler would allow it, and the kubelet fail it with {}",
+                self.kubelet_reason(cause)
+            )),
             [(Judge::Scheduler, Cause::Zones { .. })] if self.zones.is_some() => {
                 Some("the kubelet would admit it, and only the scheduler refuses".into())
             }
@@ -107,7 +127,8 @@ pub(super) fn unaligning(node: &Node) -> Option<String> {
     match node.policy().map(|it| it.policy.as_str()) {
         None => Some(format!("{name} publishes no zones")),
         Some(policy) if ![SINGLE_ZONE, "restricted"].contains(&policy) => {
-            Some(format!("{name} has topologyManagerPolicy: {policy}"))
+            let has = if node.kubelet.settings().is_some() { "has" } else { "publishes" };
+            Some(format!("{name} {has} topologyManagerPolicy: {policy}"))
         }
         _ if !node.pins(&Resource::Cpu) => Some(format!("{name} lacks cpuManagerPolicy: static")),
         _ if !node.pins(&Resource::Memory) => Some(format!("{name} lacks memoryManagerPolicy: Static")),

@@ -64,6 +64,11 @@ impl Resource {
         matches!(self, Self::Cpu | Self::Memory | Self::HugePages(_))
     }
 
+    /// Whether the API server lets a container ask for it.
+    pub(crate) fn is_for_containers(&self) -> bool {
+        !matches!(self, Self::Other(name) if name != "ephemeral-storage" && !name.contains('/'))
+    }
+
     pub(crate) fn is_bytes(&self) -> bool {
         matches!(self, Self::Memory | Self::HugePages(_)) || self.name() == "ephemeral-storage"
     }

@@ -54,12 +54,12 @@ fn templates<'a>(value: &'a Value, path: &str, found: &mut Vec<(String, &'a Valu
     }
 }
 
-/// The API server takes a field that is `null` for one that is left out.
+/// The API server takes a field that is `null` for one that is left out. A selector's value is no field.
 fn drop_nulls(value: &mut Value) {
     match value {
         Value::Object(fields) => {
             fields.retain(|_, value| !value.is_null());
-            fields.values_mut().for_each(drop_nulls);
+            fields.iter_mut().filter(|(key, _)| *key != "nodeSelector").for_each(|(_, value)| drop_nulls(value));
         }
         Value::Array(items) => items.iter_mut().for_each(drop_nulls),
         _ => {}
@@ -83,7 +83,8 @@ impl Subject {
             templates(&object, "", &mut found);
         }
         let (kind, metadata) = (object["kind"].as_str().unwrap_or("Pod"), &object["metadata"]);
-        let name = metadata["name"].as_str().or(metadata["generateName"].as_str()).unwrap_or(kind);
+        let mut names = ["name", "generateName"].into_iter().filter_map(|field| metadata[field].as_str());
+        let name = names.find(|name| !name.is_empty()).unwrap_or("(unnamed)");
         let group = object["apiVersion"].as_str().and_then(|it| it.split_once('/')).map_or("", |(group, _)| group);
         if found.is_empty() && WORKLOADS.contains(&kind) && ["", "apps", "batch"].contains(&group) {
             let (object, problem) = (format!("{kind} {name}"), "its pod has no spec.containers".into());
@@ -110,7 +111,18 @@ impl Subject {
         if pod.spec.containers.is_empty() {
             return Err(("spec.containers".into(), "a pod needs at least one".into()));
         }
+        if let Some((key, _)) = spec["nodeSelector"].as_object().into_iter().flatten().find(|(_, it)| it.is_null()) {
+            let problem = r#"has no value, so `kubectl apply` would drop it; write "" for an empty one"#;
+            return Err((format!("spec.nodeSelector.{key}"), problem.into()));
+        }
         for (Container { name, resources, .. }, _) in pod.spec.in_order() {
+            if let Some(resource) = resources.requests.0.keys().find(|it| !it.is_for_containers()) {
+                let known = "cpu, memory, ephemeral-storage, hugepages-SIZE or DOMAIN/NAME";
+                return Err((
+                    "spec".into(),
+                    format!("container {name} asks for {}, which is not {known}", resource.name()),
+                ));
+            }
             if let Some((resource, most)) = resources.limits.iter().find(|(it, most)| resources.requests.of(it) > *most)
             {
                 let (asked, most) = (resource.phrase(resources.requests.of(resource)), resource.number(most));

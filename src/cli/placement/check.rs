@@ -12,7 +12,7 @@ use crate::{
     api::{
         openshift::ClusterOperator,
         operator,
-        scheduler::{self, Informer, SchedulerSpec},
+        scheduler::{self, Informer},
         text::some,
     },
     cli::{
@@ -21,13 +21,12 @@ use crate::{
         survey::{ReadError, Survey, request::get},
         table::{Overview, VerdictType, paragraph},
     },
-    manifests::scheduler::config::{DEFAULT_PERIOD, Profile},
     placement::{
         cluster::{Cluster, Node, Part},
         finding::{self, Finding, Reason, Severity},
         scheduler::State,
     },
-    platform::cluster::VERSION_SOURCE,
+    platform::{cluster::VERSION_SOURCE, release},
 };
 
 const EXIT_CODES: &str = "Exit codes: 0 if there is at most advice, 3 if there is an error, 2 if the cluster cannot be read well enough to tell.";
@@ -191,14 +190,14 @@ async fn of_informer(client: &Client, cluster: &Cluster) -> Result<Vec<Finding>,
     let Some(informer) = cluster.scheduler.informer.filter(|_| cluster.scheduler.caches) else { return Ok(Vec::new()) };
     let openshift = get::<ClusterOperator, ClusterOperator>(client, None, VERSION_SOURCE).await?;
     let openshift = openshift.and_then(|it| it.version()?.parse::<crate::PlatformVersion>().ok());
-    let suited = |node: &Node| match &openshift {
-        Some(version) => Some(Profile::new(&SchedulerSpec::default(), DEFAULT_PERIOD, Some(version)).informer),
-        None => {
-            let minor: u32 = node.kubelet_version().strip_prefix("v1.")?.split('.').next()?.parse().ok()?;
-            Some(if minor >= 34 { Informer::Shared } else { Informer::Dedicated })
-        }
+    let counts_finished = |node: &Node| match &openshift {
+        Some(version) => Some(!release::lists_active_pods(version)),
+        None => Some(node.kubelet_version().strip_prefix("v1.")?.split('.').next()?.parse::<u32>().ok()? < 34),
     };
-    let odd = cluster.nodes.iter().filter(|node| cluster.covers(node) && suited(node).is_some_and(|it| it != informer));
+    let odd = cluster
+        .nodes
+        .iter()
+        .filter(|it| cluster.covers(it) && counts_finished(it) == Some(informer == Informer::Shared));
     let odd: Vec<_> = odd.map(Node::name).collect();
     let (does, other) = match informer {
         Informer::Dedicated => ("counts finished pods, which are left out by", "Shared"),

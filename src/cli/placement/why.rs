@@ -24,7 +24,7 @@ const EXIT_CODES: &str =
 const MAX_GROUPS: usize = 12;
 
 #[derive(Debug, clap::Args)]
-#[command(after_help = EXIT_CODES)]
+#[command(after_help = EXIT_CODES, override_usage = "coppice why [OPTIONS] <POD>\n       coppice why [OPTIONS] -f <FILE>")]
 pub(crate) struct Command {
     /// The name of a pod
     #[arg(required_unless_present = "files", conflicts_with = "files", value_parser = pod_name)]

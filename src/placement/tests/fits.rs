@@ -64,6 +64,27 @@ fn a_disagreement_is_told_either_way() {
 }
 
 #[test]
+fn memory_that_has_no_place_at_all_is_refused_only_when_it_is_given_out() {
+    let sized = |name, cpus: &str, memory: &str| container(name, json!({"cpu": cpus, "memory": memory}));
+    let (late, early) = ("UnexpectedAdmissionError", "TopologyAffinityError");
+    for (scope, free, containers, wanted) in [
+        ("pod", "8Gi", vec![sized("a", "1", "9Gi")], late),
+        ("container", "8Gi", vec![sized("a", "500m", "9Gi")], late),
+        ("pod", "8Gi", vec![sized("a", "5", "9Gi")], early),
+        // Zones that no pod has memory of could hold it together, which is a hint.
+        ("pod", "16Gi", vec![sized("a", "1", "17Gi")], early),
+        ("container", "16Gi", vec![sized("init", "500m", "1Gi"), sized("a", "1", "17Gi")], late),
+        ("pod", "8Gi", vec![sized("a", "1", "5Gi"), sized("b", "500m", "5Gi")], late),
+        // Without pinned CPUs nothing keeps the containers together.
+        ("pod", "8Gi", vec![sized("a", "500m", "5Gi"), sized("b", "500m", "5Gi")], "a zones 0 and 1"),
+    ] {
+        let scene = Scene::new(scope).node("a", &[0, 1].map(|_| json!({"cpu": 4, "memory": free})));
+        let told = told(&scene.why(&with(pod(containers), json!({"schedulerName": null}))));
+        assert!(told.contains(wanted), "{scope} {wanted}: {told}");
+    }
+}
+
+#[test]
 fn devices_are_aligned_for_any_pod_and_huge_pages_for_a_guaranteed_one() {
     let zones = [json!({"cpu": 4, NIC: 1, "hugepages-1Gi": "4Gi"}), json!({"cpu": 4, NIC: 2, "hugepages-1Gi": "1Gi"})];
     let scene = Scene::new("container").node("a", &zones);
@@ -79,6 +100,8 @@ fn devices_are_aligned_for_any_pod_and_huge_pages_for_a_guaranteed_one() {
     ];
     assert_tells(&scene.why(&pod([both.clone()])), Some(false), &parts);
     assert_eq!(scene.outcome(&pod([both, json!({"name": "b"})])), "node-1");
+    let small_pages = pod([container("a", json!({"cpu": 1, "hugepages-2Mi": "4Mi"}))]);
+    assert_tells(&scene.why(&small_pages), Some(false), &["a has no hugepages-2Mi on any zone"]);
 }
 
 #[test]

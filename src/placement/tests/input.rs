@@ -40,13 +40,16 @@ fn a_template_is_found_in_any_workload_and_a_mistake_is_named() {
     assert!(Subject::all_in(endpoints).unwrap().is_empty());
     let error = |object| Subject::all_in(object).unwrap_err().to_string();
     let misspelt = json!({"apiVersion": "batch/v1", "kind": "Job", "spec": {"template": {"spec": {"container": []}}}});
-    assert_eq!(error(misspelt), "Job Job: spec: its pod has no spec.containers");
+    assert_eq!(error(misspelt), "Job (unnamed): spec: its pod has no spec.containers");
     let replicated = json!({"kind": "Deployment", "spec": {"replicas": 3, "template": pod([cpus("a", 4)])}});
     assert_tells(&Scene::with_cpus("pod", [4, 4]).why(&replicated), Some(true), &["Not modelled: its other replicas"]);
     let wanted =
         r#"CronJob nightly: spec.jobTemplate.spec.template.spec.containers[0].resources.limits: cpu: "2 cores" is not"#;
     assert!(error(cron_job(cpus("a", "2 cores"))).starts_with(wanted), "{}", error(cron_job(cpus("a", "2 cores"))));
     assert_eq!(error(pod([])), "Pod upf: spec.containers: a pod needs at least one");
+    assert!(error(pod([container("a", json!({"CPU": 1}))])).contains("container a asks for CPU, which is not cpu"));
+    let selecting = with(pod([cpus("a", 1)]), json!({"nodeSelector": {"role": null}}));
+    assert!(error(selecting).starts_with("Pod upf: spec.nodeSelector.role: has no value"));
     let greedy = json!({"name": "a", "resources": {"requests": {"cpu": 2}, "limits": {"cpu": 1}}});
     assert_eq!(error(pod([greedy])), "Pod upf: spec: container a requests 2 CPUs, above its limit of 1");
 }

@@ -220,7 +220,8 @@ async fn without_machine_configs_the_kubelet_tells_the_policy_and_a_refusal_is_a
     let wanted = [
         "n-1 a | PolicyMismatch: publishes the policy best-effort/container, and its kubelet runs single-numa-node/container \
          | MemoryManagerPolicy: memoryManagerPolicy is None, so it does not align memory",
-        "n-2 a | TopologyManagerPolicy: topologyManagerPolicy is best-effort, so the scheduler does not look at its zones",
+        "n-2 a | TopologyManagerPolicy: the published topologyManagerPolicy is best-effort, so the scheduler does not look \
+         at its zones",
         r"cannot list pods: not\u001b allowed",
         "cannot read the kubelet's settings on n-2, so what is published stands in: not\x1b allowed",
     ];
