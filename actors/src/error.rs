@@ -142,8 +142,9 @@ pub enum Error {
 
 /// Why sending the same request again cannot help.
 ///
-/// It is the source of such an [`Error`], so `?` finds it inside your own error types too. The pass then ends without a
-/// timer, and runs again when its tree or something that it read changes, the refused object included.
+/// It is the source of such an [`Error`], so `?` finds it inside your own error types too. The pass then runs again
+/// when its tree or something that it read changes, the refused object included. What the server refused is also sent
+/// again within the hour, since no event tells that its CRD has been upgraded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum NoRetry {
@@ -175,7 +176,7 @@ impl NoRetry {
         }
     }
 
-    pub(crate) fn behind(error: &impl std::error::Error) -> Option<Self> {
+    pub(crate) fn behind(error: &dyn std::error::Error) -> Option<Self> {
         std::iter::successors(error.source(), |cause| cause.source()).find_map(|cause| cause.downcast_ref().copied())
     }
 }

@@ -39,7 +39,7 @@ pub enum Step {
 pub enum Retry {
     /// After a delay that doubles with each failure in a row, or sooner if something it read changes.
     WithBackoff,
-    /// Only when its tree, or something it read, changes.
+    /// When its tree, or something it read, changes. If the API server refused a write, also within the hour.
     OnChange,
 }
 
@@ -97,7 +97,8 @@ impl Step {
 
 /// Ends a pass early. A pass returns `Ok(())` when it is done, and `Err(Stop)` to wait or to fail.
 ///
-/// Any error converts with `?` into a failure that is retried with backoff, unless it has a [`NoRetry`] as a source.
+/// `?` converts any error that is `Send` and `Sync`, a box of one, or an `anyhow::Error`. The result is a failure that is
+/// retried with backoff, unless the error has a [`NoRetry`] as a source.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Stop {
@@ -114,7 +115,8 @@ enum Next {
 }
 
 impl Stop {
-    /// Waits until something that the pass read changes.
+    /// Waits until something that the pass read changes. If it read nothing that is watched, it looks again after
+    /// [`Config::max_backoff`](crate::Config::max_backoff).
     pub fn wait(message: impl Into<String>) -> Self {
         Self::new(message, Next::Wait(None))
     }
@@ -152,6 +154,14 @@ impl Stop {
         self.clone().into_step("")
     }
 
+    /// Gives a timer to a wait that has none.
+    pub(crate) fn at_most(mut self, delay: Duration) -> Self {
+        if let Next::Wait(timer) = &mut self.next {
+            timer.get_or_insert(delay);
+        }
+        self
+    }
+
     fn new(message: impl Into<String>, next: Next) -> Self {
         Self { reason: None, message: message.into(), next, keeps_trees: false }
     }
@@ -166,10 +176,11 @@ impl Stop {
     }
 }
 
-impl<E: std::error::Error> From<E> for Stop {
+impl<'a, E: Into<Box<dyn std::error::Error + Send + Sync + 'a>>> From<E> for Stop {
     fn from(error: E) -> Self {
-        let message = error.to_report_string();
-        match NoRetry::behind(&error) {
+        let error = &*error.into();
+        let message = AsReport::to_report_string(&error);
+        match NoRetry::behind(error) {
             Some(no_retry) => no_retry.stop(message),
             None => Self::retry(message),
         }
@@ -185,6 +196,18 @@ mod tests {
         assert_eq!(Stop::wait("x").into_step("Image").reason(), "ImagePending");
         assert_eq!(Stop::retry("x").into_step("Image").reason(), "ImageFailed");
         assert_eq!(Stop::fail("x").reason("NoDisk").into_step("Image").reason(), "NoDisk");
+    }
+
+    #[test]
+    fn a_wrapped_error_keeps_its_causes_and_its_verdict() {
+        let object = crate::ObjectName { kind: "Job".into(), key: "j".into() };
+        let refusal = || crate::Error::Terminating { object: object.clone(), no_retry: NoRetry::Terminating };
+        let boxed: Box<dyn std::error::Error + Send + Sync> = refusal().into();
+        assert_eq!(Stop::from(boxed), Stop::from(refusal()));
+        let step = Stop::from(anyhow::Error::from(refusal()).context("migrating")).to_step();
+        assert_eq!(step.reason(), "Replacing");
+        assert_eq!(step.message(), "migrating: Job j is being deleted: it is made again once it has gone");
+        assert_eq!(Stop::from(anyhow::anyhow!("no quota")), Stop::retry("no quota"));
     }
 
     #[test]

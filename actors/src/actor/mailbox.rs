@@ -182,37 +182,36 @@ fn spawn(
 
 struct Adapter;
 
-// The state and the handlers' futures are boxed because ractor keeps them inline for an idle actor's whole life.
-impl ractor::Actor for Adapter {
-    type Msg = AnyDelivery;
-    type State = Box<dyn Hosted>;
-    type Arguments = Box<dyn Hosted>;
-
-    async fn pre_start(&self, myself: ActorRef<AnyDelivery>, actor: Self::State) -> Result<Self::State, Crash> {
+// The state and the handlers' futures are boxed because ractor keeps them inline for an idle actor's whole life. The
+// macro writes the trait in whichever of its two forms the features of the embedder's build give it.
+#[ractor::actor(message = AnyDelivery, state = Box<dyn Hosted>, arguments = Box<dyn Hosted>)]
+impl Adapter {
+    async fn pre_start(&self, myself: ActorRef<AnyDelivery>, actor: Box<dyn Hosted>) -> Result<Box<dyn Hosted>, Crash> {
         actor.start(myself);
         Ok(actor)
     }
 
-    fn handle(
+    async fn handle(
         &self,
         _: ActorRef<AnyDelivery>,
         delivery: AnyDelivery,
-        actor: &mut Self::State,
-    ) -> impl Future<Output = Result<(), Crash>> + Send {
-        actor.deliver(delivery)
+        actor: &mut Box<dyn Hosted>,
+    ) -> Result<(), Crash> {
+        actor.deliver(delivery).await
     }
 
-    fn handle_supervisor_evt(
+    async fn handle_supervisor_evt(
         &self,
         _: ActorRef<AnyDelivery>,
         event: SupervisionEvent,
-        actor: &mut Self::State,
-    ) -> impl Future<Output = Result<(), Crash>> + Send {
-        match event {
+        actor: &mut Box<dyn Hosted>,
+    ) -> Result<(), Crash> {
+        let handled = match event {
             SupervisionEvent::ActorTerminated(child, ..) => actor.child_exited(child.get_id(), None),
             SupervisionEvent::ActorFailed(child, crash) => actor.child_exited(child.get_id(), Some(crash)),
-            _ => Box::pin(async { Ok(()) }),
-        }
+            _ => return Ok(()),
+        };
+        handled.await
     }
 }
 

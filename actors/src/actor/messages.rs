@@ -19,7 +19,10 @@ use std::{
 
 use tokio::sync::oneshot;
 
-use super::mailbox::{Mailbox, Message};
+use super::{
+    contained::Contained,
+    mailbox::{Mailbox, Message},
+};
 use crate::{
     Budget, Controller, Step, TurnSummary,
     cache::Record,
@@ -108,9 +111,9 @@ pub(super) enum Role {
 /// What a child's passes do.
 #[derive(Debug)]
 pub(super) enum Job<T> {
-    Reconcile(Arc<T>),
+    Reconcile(Contained<T>),
     /// Delete what none of these trees produces.
-    Prune(Arc<[Arc<T>]>),
+    Prune(Arc<[Contained<T>]>),
     AddFinalizer,
     /// Clean up if need be, and take the finalizer off.
     CleanUp,
@@ -122,7 +125,7 @@ pub(super) struct Report<S> {
     pub(super) revision: Revision,
     pub(super) step: Step,
     /// `None` if every pass so far has crashed.
-    pub(super) state: Option<S>,
+    pub(super) state: Option<Contained<S>>,
     /// This or an earlier pass at this revision was done.
     pub(super) was_done: bool,
     /// The turns that it waits for.
@@ -174,7 +177,7 @@ pub(super) struct PlannedRoot<C: Controller> {
     /// Without its status.
     pub(super) record: Arc<Record>,
     /// Kept only for a large root. Thousands of small ones are cheaper to decode again.
-    pub(super) decoded: Option<Arc<C::Root>>,
+    pub(super) decoded: Option<Contained<C::Root>>,
     pub(super) step: Step,
     pub(super) stored: StoredStatus,
 }
@@ -202,7 +205,7 @@ pub(super) struct ExpectedReports<C: Controller> {
 pub(super) struct ExpectedChild<C: Controller> {
     pub(super) id: ChildId,
     pub(super) role: Role,
-    pub(super) tree: Option<Arc<C::Tree>>,
+    pub(super) tree: Option<Contained<C::Tree>>,
     pub(super) revision: Revision,
     /// Its first revision. An earlier report is from another child with its number.
     pub(super) since: Revision,
@@ -298,8 +301,15 @@ impl Role {
         }
     }
 
-    pub(super) fn shared_name(&self) -> Name {
-        if let Self::Tree(name) = self { name.clone() } else { self.name().into() }
+    /// Its name in a rollout. A tree's is quoted if it would otherwise be taken for another role's.
+    pub(super) fn turn_name(&self) -> Name {
+        match self {
+            Self::Tree(name) if ["", Self::Finalizer.name(), Self::Shared.name(), PRUNER].contains(&&**name) => {
+                format!("{name:?}").into()
+            }
+            Self::Tree(name) => name.clone(),
+            _ => self.name().into(),
+        }
     }
 
     /// Whether its actor stays when it has nothing to do.
@@ -309,7 +319,7 @@ impl Role {
 }
 
 impl<T> Job<T> {
-    pub(super) fn tree(&self) -> Option<&Arc<T>> {
+    pub(super) fn tree(&self) -> Option<&Contained<T>> {
         match self {
             Self::Reconcile(tree) => Some(tree),
             _ => None,
@@ -333,7 +343,10 @@ impl<T: PartialEq> PartialEq for Job<T> {
         match (self, other) {
             (Self::Reconcile(a), Self::Reconcile(b)) => a == b,
             // An unchanged tree keeps its allocation, so the addresses tell.
-            (Self::Prune(a), Self::Prune(b)) => a.iter().map(Arc::as_ptr).eq(b.iter().map(Arc::as_ptr)),
+            (Self::Prune(a), Self::Prune(b)) => {
+                let address = |tree: &Contained<T>| Arc::as_ptr(tree.shared());
+                a.iter().map(address).eq(b.iter().map(address))
+            }
             _ => discriminant(self) == discriminant(other),
         }
     }

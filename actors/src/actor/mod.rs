@@ -2,6 +2,7 @@
 //! to one [`aggregator`], which writes the status. [`messages`] has all that they say to each other.
 
 mod aggregator;
+mod contained;
 mod mailbox;
 mod messages;
 mod supervisor;

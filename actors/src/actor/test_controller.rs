@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Node;
 
-use super::messages::{PlannedRoot, Report, StoredStatus};
+use super::{
+    contained::Contained,
+    messages::{PlannedRoot, Report, StoredStatus},
+};
 use crate::{
     Context, Controller, Plan, Reader, Step, Stop, Summary, cache::Record, leadership::fence::Revision, object::Kind,
 };
@@ -41,5 +44,11 @@ pub(super) fn planned(generation: u8, stored: StoredStatus) -> PlannedRoot<Numbe
 }
 
 pub(super) fn report(revision: Revision, step: Step, state: u8) -> Arc<Report<u8>> {
-    Arc::new(Report { revision, was_done: step.is_done(), step, state: Some(state), waits: Box::default() })
+    Arc::new(Report {
+        revision,
+        was_done: step.is_done(),
+        step,
+        state: Some(Contained::new(state)),
+        waits: Box::default(),
+    })
 }

@@ -170,6 +170,14 @@ impl Subscriber {
         self.topics.lock().iter().filter_map(object).collect()
     }
 
+    /// Whether the present pass has subscribed to such a topic.
+    pub(super) fn has_read(&self, wanted: impl Fn(&Topic) -> bool) -> bool {
+        let is_renewed = |topic: &Topic| {
+            self.index.topics.get_mut(topic).is_some_and(|mut all| all.get_mut(self.id).is_some_and(|own| own.renewed))
+        };
+        self.topics.lock().clone().iter().any(|topic| is_renewed(topic) && wanted(topic))
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.topics.lock().is_empty()
     }

@@ -159,6 +159,16 @@ impl Caches {
         self.all.read().iter().filter(|cache| wanted(cache)).cloned().collect()
     }
 
+    /// Whether any event can follow from what the present pass has read. A live read subscribes to an object that no watch may see.
+    pub(crate) fn can_wake(&self, subscriber: &Subscriber) -> bool {
+        subscriber.has_read(|topic| match topic {
+            Topic::Object(kind, key) => {
+                self.all.read().iter().any(|cache| cache.id == *kind && cache.watch.may_hold(&cache.watch.kind, key))
+            }
+            _ => true,
+        })
+    }
+
     /// Sends a request. Its answer is for [`answered`](Self::answered) or [`refreshed`](Self::refreshed).
     pub(crate) async fn send(&self, permit: Option<Permit<'_>>, kind: &Kind, key: &Key, call: Call) -> Answer {
         let holding = self.matching(|cache| cache.watch.may_hold(kind, key));

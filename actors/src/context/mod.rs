@@ -26,7 +26,10 @@ mod write;
 
 use std::{
     ops::Deref,
-    sync::{Arc, atomic::AtomicBool},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
@@ -68,6 +71,8 @@ pub struct Context {
     limits: Arc<WriteLimits>,
     revision: Revision,
     confirmed: AtomicBool,
+    /// The server has refused a write in a way that a prompt retry cannot mend.
+    was_refused: AtomicBool,
     objection: Mutex<Option<Objection>>,
     phase: Mutex<(&'static str, Instant)>,
     wake_after: Mutex<Option<Duration>>,
@@ -93,12 +98,13 @@ impl Context {
         phase: &'static str,
         turns: Option<Box<TurnContext>>,
     ) -> Self {
-        let (confirmed, objection, wake_after, preview) = Default::default();
+        let (confirmed, was_refused, objection, wake_after, preview) = Default::default();
         Self {
             reader,
             limits,
             revision,
             confirmed,
+            was_refused,
             objection,
             phase: Mutex::new((phase, Instant::now())),
             wake_after,
@@ -164,6 +170,9 @@ impl Context {
         turns.inspect(|turns| turns.writing());
         let answer = Box::pin(self.scope.services.caches.send(Some(permit), kind, key, call)).await;
         turns.inspect(|turns| turns.answered(&answer));
+        if answer.text.as_ref().is_err_and(|error| error.no_retry().is_some()) {
+            self.was_refused.store(true, Ordering::Relaxed);
+        }
         Ok(answer)
     }
 

@@ -1,11 +1,14 @@
 //! How a pass ends: as the controller says, unless the runtime knows that it cannot be done.
 
-use std::time::Duration;
+use std::{sync::atomic::Ordering, time::Duration};
 
 use tokio::time::Instant;
 
-use super::{Context, objection::Objection};
+use super::{Context, Reader, objection::Objection};
 use crate::{Step, Stop};
+
+/// When a write that the server refused for good is sent again. Its CRD or its limits may have changed by then.
+const AFTER_REFUSAL: Duration = Duration::from_secs(50 * 60);
 
 #[derive(Debug)]
 pub(crate) struct PassEnd {
@@ -18,6 +21,17 @@ pub(crate) struct PassEnd {
     pub(crate) not_before: Duration,
 }
 
+impl Reader {
+    /// Gives a timer to a wait that no event could end.
+    pub(crate) fn with_way_out(&self, stop: Stop) -> Stop {
+        if self.scope.services.caches.can_wake(&self.subscriber) {
+            stop
+        } else {
+            stop.at_most(self.config().max_backoff)
+        }
+    }
+}
+
 impl Context {
     pub(super) fn object(&self, objection: Objection) {
         self.objection.lock().get_or_insert(objection);
@@ -28,6 +42,11 @@ impl Context {
         self.phase(phase);
         let fight = self.limits.history.lock().end_pass(now);
         let objection = self.objection.lock().take().or(fight.map(|(text, until)| Objection::contested(text, until)));
+        if outcome.is_err() && self.was_refused.load(Ordering::Relaxed) {
+            self.wake_after(AFTER_REFUSAL);
+        }
+        let is_awaited = self.wake_after.lock().is_some() || self.turns.as_ref().is_some_and(|turns| turns.has_asked());
+        let outcome = outcome.map_err(|stop| if is_awaited { stop } else { self.with_way_out(stop) });
         let mut end = PassEnd {
             step: outcome.map_or_else(|stop| stop.into_step(phase), |()| Step::Done),
             unconfirmed: self.unconfirmed(),

@@ -34,6 +34,11 @@ impl TurnContext {
         Self { tree, to_supervisor: Box::new(to_supervisor), pass, waits: Mutex::default() }
     }
 
+    /// Whether the pass has asked for a turn, so that the supervisor will wake it.
+    pub(super) fn has_asked(&self) -> bool {
+        !self.pass.lock().asked.is_empty()
+    }
+
     /// Counts a write as unanswered until [`answered`](Self::answered) says otherwise.
     pub(super) fn writing(&self) {
         self.pass.lock().unanswered += 1;

@@ -20,7 +20,8 @@ pub struct TreeState {
     pub root: Key,
     /// Its name in the plan.
     pub tree: String,
-    /// Its latest step, which has the reason `Pending` before its first pass. `None` tells that the tree is gone.
+    /// Its latest step, which has the reason `Pending` until a pass over its present value has ended. `None` tells that
+    /// the tree is gone.
     pub step: Option<Step>,
 }
 

@@ -33,9 +33,18 @@ impl TreeRegistration {
     }
 
     pub(crate) fn show(&mut self, step: &Step) {
+        self.recorder.observe(&self.scope, &self.name, step);
+        self.set(step);
+    }
+
+    /// It is no news, and so no Event, that a pass follows an edit.
+    pub(crate) fn show_pending(&mut self) {
+        self.set(&Step::pending());
+    }
+
+    fn set(&mut self, step: &Step) {
         let before = std::mem::replace(&mut self.label, step.label());
         self.scope.services.metrics.tree_moved(self.scope.kind(), Some(before), Some(step.label()));
-        self.recorder.observe(&self.scope, &self.name, step);
         self.handle.0.lock().update(&self.id(), &self.waker, Some(step));
     }
 }

@@ -23,7 +23,7 @@ crate::scenarios! {
         a_replacement_waits_until_the_old_object_has_gone,
         an_invalid_object_fails_without_a_timer_through_an_error_of_our_own,
     ],
-    paused: [a_refused_edit_is_sent_once_in_an_hour],
+    paused: [a_refused_edit_is_sent_again_every_fifty_minutes],
     real: [nothing_is_deleted_for_an_invalid_replacement, each_wording_of_the_server_is_understood],
 }
 
@@ -62,13 +62,13 @@ async fn an_edit_of_the_storage_fails_without_a_timer_until_the_set_is_deleted(w
     assert_eq!(claim["spec"]["resources"]["requests"]["storage"], "2Gi");
 }
 
-async fn a_refused_edit_is_sent_once_in_an_hour(world: World) {
+async fn a_refused_edit_is_sent_again_every_fifty_minutes(world: World) {
     let _running = world.start_passing(STORAGE).await;
     world.ready().await;
     world.proxy.clear();
     world.edit(json!({"a": {"value": 2}})).await;
-    sleep(seconds(3600)).await;
-    assert_eq!(world.sent(writes_to("g-a")).len(), 1);
+    sleep(seconds(7200)).await;
+    assert_eq!(gaps(world.sent(writes_to("g-a")).iter().map(|write| write.at)), [3_000_000; 2]);
     world.edit(json!({"a": {"value": 1}})).await;
     world.ready().await;
 }

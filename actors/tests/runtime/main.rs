@@ -19,6 +19,7 @@ mod guarded;
 mod immutable;
 mod isolation;
 mod kinds;
+mod liveness;
 mod mirrors;
 mod narrow_watches;
 mod observing;
@@ -90,6 +91,7 @@ const MODULES: &[&[Scenario]] = &[
     guarded::SCENARIOS,
     immutable::SCENARIOS,
     isolation::SCENARIOS,
+    liveness::SCENARIOS,
     narrow_watches::SCENARIOS,
     observing::SCENARIOS,
     outside::SCENARIOS,

@@ -25,6 +25,7 @@ use self::{
     state::{Effect, RootStatus},
 };
 use super::{
+    contained::Contained,
     mailbox::{Actor, Crash, Task},
     messages::{AggregatorMessage, SupervisorMessage, Written},
     tree::Peers,
@@ -47,7 +48,7 @@ pub(super) struct Aggregator<C: Controller> {
 struct Root<C: Controller> {
     state: RootStatus<C>,
     /// What the last write has left for the next, if anything. The write in flight has the lock.
-    writer: Option<Arc<Mutex<StatusWriter<C::Status>>>>,
+    writer: Option<Contained<Mutex<StatusWriter<C::Status>>>>,
     write: Option<Task>,
     timer: Option<Task>,
 }
@@ -92,7 +93,7 @@ impl<C: Controller> Actor for Aggregator<C> {
             match effect {
                 Effect::Write(snapshot) => {
                     let (peers, scope, id) = (self.peers.clone(), scope(), id.clone());
-                    let writer = writer.get_or_insert_default().clone();
+                    let writer = writer.get_or_insert_with(|| Contained::new(Mutex::default())).clone();
                     *write = Some(Task::new(tokio::spawn(async move {
                         let written = Box::pin(write_status(&*peers.controller, scope, &writer, snapshot)).await;
                         peers.aggregator.send((id, AggregatorMessage::Written(written)));
@@ -122,7 +123,7 @@ async fn write_status<C: Controller>(
 ) -> Written {
     let Some(scope) = scope else { return Written::NOTHING };
     let planned = &snapshot.root;
-    let decode = || planned.record.decode(scope.kind()).map(Arc::new).ok();
+    let decode = || planned.record.decode(scope.kind()).map(Contained::new).ok();
     let compute = |stored: Option<&C::Status>, brief| match controller.claim(stored) {
         Claim::Elsewhere(_) => None,
         _ => Some(snapshot.status(controller, &*planned.decoded.clone().or_else(decode)?, stored, brief)),

@@ -45,7 +45,8 @@ impl<C: Controller> Snapshot<C> {
             let step = current.map(|report| explained.get(at).and_then(Option::as_ref).unwrap_or(&report.step));
             let waits = current.into_iter().flat_map(|report| &report.waits);
             turns.extend(waits.filter(|it| it.state != TurnState::Queued || !held.contains(&(it.budget, &it.name))));
-            let state = || report.as_ref().and_then(|it| it.state.as_ref()).or_else(|| stored_states.get(role.name()));
+            let state =
+                || report.as_ref().and_then(|it| it.state.as_deref()).or_else(|| stored_states.get(role.name()));
             let summary = tree.as_deref().map(|tree| TreeSummary {
                 name: role.name(),
                 tree,

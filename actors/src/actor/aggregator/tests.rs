@@ -10,6 +10,7 @@ use super::{
 use crate::{
     Controller, Step, Stop,
     actor::{
+        contained::Contained,
         messages::{
             AggregatorMessage as Message, ChildId, ExpectedChild, ExpectedReports, Role, StoredStatus, Written,
         },
@@ -67,7 +68,7 @@ impl Model {
     fn expect(&mut self, stored: StoredStatus, revisions: &[Revision], fresh: bool) -> &mut Self {
         let child = |(at, &revision): (usize, &Revision)| {
             let (role, since) = (Role::Tree(at.to_string().into()), if fresh { revision } else { 1 });
-            ExpectedChild { id: ChildId(at), role, tree: Some(Arc::new(0)), revision, since }
+            ExpectedChild { id: ChildId(at), role, tree: Some(Contained::new(0)), revision, since }
         };
         self.send(Message::Expect(Arc::new(ExpectedReports {
             root: Some(Arc::new(planned(1, stored))),

@@ -127,7 +127,7 @@ impl<C: Controller> Children<C> {
         self.retiring -= usize::from(child.assignment == Assignment::Retiring);
         (child.job, child.revision, child.assignment, child.was_done) =
             (job, self.last_revision, Assignment::Waiting, false);
-        effects.push(Effect::CloseFence(id));
+        effects.extend([Effect::CloseFence(id), Effect::ShowPending(id)]);
     }
 
     fn retire(&mut self, id: ChildId, effects: &mut Vec<Effect<C>>) {
@@ -199,7 +199,7 @@ impl<C: Controller> Children<C> {
         child.crashes.reset();
         child.was_done |= report.was_done && report.revision == child.revision;
         child.report = Some(report.clone());
-        effects.push(Effect::Show(id, report));
+        effects.extend((report.revision == child.revision).then_some(Effect::Show(id, report)));
         held_back && !child.holds_others_back()
     }
 

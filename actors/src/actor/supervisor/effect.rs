@@ -39,6 +39,8 @@ pub(super) enum Effect<C: Controller> {
     Remove(ChildId),
     /// Put the step in the handle, the metrics and the Events.
     Show(ChildId, Arc<Report<C::State>>),
+    /// Say in the handle and the metrics that it has yet to report on its present job.
+    ShowPending(ChildId),
     CountCrash(ChildId, Arc<Report<C::State>>),
     ToAggregator(AggregatorMessage<C>),
     /// Send itself `Dispatch`.

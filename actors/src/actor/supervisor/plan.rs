@@ -10,6 +10,7 @@ use crate::{
     Claim, Controller, Plan, Reader, Step, Stop,
     actor::{
         aggregator::{LARGE, StatusWriter},
+        contained::Contained,
         messages::{Job, PlanOutcome, PlannedRollout, PlannedRoot, Role, StoredStatus, Written},
     },
     cache::{Record, Subscriber},
@@ -75,11 +76,12 @@ pub(super) async fn plan_root<C: Controller>(
                 let trees = trees.into_iter().map(|(name, tree)| (Role::Tree(name.into()), tree));
                 let trees = shared.map(|tree| (Role::Shared, tree)).into_iter().chain(trees);
                 outcome.jobs.extend(finalizer.map(|_| (Role::Finalizer, Job::AddFinalizer)));
-                outcome.jobs.extend(trees.map(|(role, tree)| (role, Job::Reconcile(Arc::new(tree)))));
+                outcome.jobs.extend(trees.map(|(role, tree)| (role, Job::Reconcile(Contained::new(tree)))));
                 outcome.prunes = true;
                 (Step::Done, claim)
             }
             Err(stop) => {
+                let stop = cx.with_way_out(stop);
                 outcome.kept = stop.keeps_trees.then(|| approved(&root));
                 (stop.into_step("Plan"), claim)
             }
@@ -92,7 +94,7 @@ pub(super) async fn plan_root<C: Controller>(
     if step.is_done() && matches!(claim, Claim::Take(_)) && !take(controller, scope, &record).await {
         return PlanOutcome { retry: true, ..PlanOutcome::nothing() };
     }
-    let decoded = (record.json().len() >= LARGE).then(|| Arc::new(root));
+    let decoded = (record.json().len() >= LARGE).then(|| Contained::new(root));
     PlanOutcome { root: Some(PlannedRoot { record, decoded, step, stored }), unconfirmed: cx.unconfirmed(), ..outcome }
 }
 
@@ -144,7 +146,10 @@ fn stored_status(root: &Record, generation: Option<i64>) -> StoredStatus {
 pub(crate) async fn plan<C: Controller>(controller: &C, root: &C::Root, cx: &Reader) -> Result<Plan<C::Tree>, Stop> {
     let plan = contained("plan", cx, async { controller.plan(root, cx).await }).await?;
     let mut names = HashSet::with_capacity(plan.trees.len());
-    match plan.trees.iter().find(|(name, _)| !names.insert(name.as_str())) {
+    // Stored states go by name, that of the shared tree too.
+    let is_shared = |name: &str| plan.shared.is_some() && name == Role::Shared.name();
+    match plan.trees.iter().find(|(name, _)| is_shared(name) || !names.insert(Role::Tree(name[..].into()).turn_name()))
+    {
         Some((name, _)) => Err(Stop::fail(format!("the plan has two trees named {name:?}"))),
         None => Ok(plan),
     }

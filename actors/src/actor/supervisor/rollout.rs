@@ -72,9 +72,9 @@ impl Rollout {
     }
 
     pub(super) fn expect<C: Controller>(&mut self, expected: &ExpectedReports<C>) {
-        self.children = expected.children.iter().map(|child| (child.role.shared_name(), child.id)).collect();
+        self.children = expected.children.iter().map(|child| (child.role.turn_name(), child.id)).collect();
         let children = expected.children.iter().map(|child| Expected {
-            name: child.role.shared_name(),
+            name: child.role.turn_name(),
             revision: child.revision,
             is_tree: matches!(child.role, Role::Tree(_)),
         });
@@ -99,7 +99,7 @@ impl Rollout {
     }
 
     pub(super) fn crashed<S>(&mut self, role: &Role, report: &Report<S>) {
-        self.turns.crashed(&role.shared_name(), report.revision, report.step.message(), Instant::now());
+        self.turns.crashed(&role.turn_name(), report.revision, report.step.message(), Instant::now());
     }
 
     pub(super) fn recorded(&mut self, recorded: Recorded) {

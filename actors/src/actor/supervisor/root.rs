@@ -16,7 +16,7 @@ use crate::{
     },
     cache::Subscriber,
     leadership::fence::Revision,
-    observe::events,
+    observe::{events, registration::TreeRegistration},
     scope::Scope,
 };
 
@@ -151,7 +151,8 @@ impl<C: Controller> Root<C> {
             Effect::CloseFence(child) => self.with_tree(child, |tree| tree.limits.fence.close()),
             Effect::Stop(child) => self.with_tree(child, |tree| tree.mailbox.stop()),
             Effect::Remove(child) => self.trees[child.0] = None,
-            Effect::Show(child, report) => self.with_tree(child, |tree| tree.show(&report.step)),
+            Effect::Show(child, report) => self.with_registration(child, |tree| tree.show(&report.step)),
+            Effect::ShowPending(child) => self.with_registration(child, TreeRegistration::show_pending),
             Effect::CountCrash(child, report) => {
                 let Some(role) = self.tree(child).map(|tree| tree.role.clone()) else { return Ok(()) };
                 let (reason, detail) = (report.step.reason(), report.step.message());
@@ -178,6 +179,10 @@ impl<C: Controller> Root<C> {
 
     fn with_tree(&mut self, child: ChildId, act: impl FnOnce(&mut TreeHandle<C>)) {
         self.tree(child).map(act);
+    }
+
+    fn with_registration(&mut self, child: ChildId, act: impl FnOnce(&mut TreeRegistration)) {
+        self.tree(child).and_then(|tree| tree.registration.as_deref_mut()).map(act);
     }
 
     fn with_rollout(&mut self, act: impl FnOnce(&mut Rollout)) {

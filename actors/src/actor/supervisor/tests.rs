@@ -7,6 +7,7 @@ use super::{effect::Effect, state::RootState};
 use crate::{
     Step, Stop,
     actor::{
+        contained::Contained,
         messages::{
             AggregatorMessage, ChildId, Exit, Job, PlanOutcome, Role, StoredStatus, SupervisorMessage as Message,
         },
@@ -33,13 +34,13 @@ struct Child {
     /// What its fence is open for.
     assigned: Option<(Revision, Job<u8>)>,
     last_revision: Revision,
-    last_tree: Option<Arc<u8>>,
+    last_tree: Option<Contained<u8>>,
 }
 
 fn plan(shared: Option<u8>, trees: &BTreeMap<u8, u8>) -> PlanOutcome<Numbers> {
     let trees = trees.iter().map(|(name, value)| (Role::Tree(name.to_string().into()), *value));
     let jobs = shared.map(|value| (Role::Shared, value)).into_iter().chain(trees);
-    let jobs = jobs.map(|(role, value)| (role, Job::Reconcile(Arc::new(value)))).collect();
+    let jobs = jobs.map(|(role, value)| (role, Job::Reconcile(Contained::new(value)))).collect();
     PlanOutcome { root: Some(planned(1, StoredStatus::Absent)), jobs, prunes: true, ..PlanOutcome::nothing() }
 }
 
@@ -111,6 +112,7 @@ impl Model {
             Effect::Rollout(_)
             | Effect::Wake(_)
             | Effect::Show(..)
+            | Effect::ShowPending(_)
             | Effect::CountCrash(..)
             | Effect::Approved(_)
             | Effect::ToAggregator(_) => {}

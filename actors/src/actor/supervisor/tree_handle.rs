@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::{
-    Controller, Handle, Step, Stop,
+    Controller, Handle, Stop,
     actor::{
         mailbox::{ActorId, Crash, Mailbox},
         messages::{ChildId, Exit, Report, Role, SupervisorMessage, TreeMessage},
@@ -22,7 +22,7 @@ pub(super) struct TreeHandle<C: Controller> {
     pub(super) limits: Arc<WriteLimits>,
     /// What a child has read whose actor exists only while it has work.
     subscriber: Option<Arc<Subscriber>>,
-    registration: Option<Box<TreeRegistration>>,
+    pub(super) registration: Option<Box<TreeRegistration>>,
 }
 
 impl<C: Controller> TreeHandle<C> {
@@ -76,12 +76,6 @@ impl<C: Controller> TreeHandle<C> {
             _ if unread.iter().any(|message| matches!(message, TreeMessage::Assign { .. })) => Exit::Interrupted,
             Exit::Idle if !unread.is_empty() => Exit::Interrupted,
             exit => exit,
-        }
-    }
-
-    pub(super) fn show(&mut self, step: &Step) {
-        if let Some(registration) = &mut self.registration {
-            registration.show(step);
         }
     }
 }

@@ -11,6 +11,7 @@ use tracing::Instrument;
 
 use self::{places::Places, stored_states::StoredStates};
 use super::{
+    contained::Contained,
     mailbox::{Actor, Crash, Mailbox, Message, Task},
     messages::{
         AggregatorMailbox, AggregatorMessage, ChildId, Job, Report, Role, SupervisorMailbox, SupervisorMessage,
@@ -69,10 +70,10 @@ pub(super) struct TreeActor<C: Controller> {
     has_budget: bool,
     /// What its last pass read has been read again from the API server.
     is_refreshed: bool,
-    has_run: bool,
     /// Its timer is that of a debounce, which later changes leave as it is.
     is_debouncing: bool,
-    state: C::State,
+    /// `None` until its first pass, so that the supervisor, which makes the actor, runs none of the embedder's code.
+    state: Option<C::State>,
     backoff: Backoff,
     timer: Option<Task>,
 }
@@ -114,8 +115,8 @@ impl<C: Controller> Peers<C> {
 impl<C: Controller> TreeActor<C> {
     pub(super) fn new(setup: TreeSetup<C>) -> Self {
         let backoff = Backoff::up_to(setup.scope.services.config.max_backoff);
-        let (assignment, has_budget, is_refreshed, has_run, is_debouncing, state, timer) = Default::default();
-        Self { setup, assignment, has_budget, is_refreshed, has_run, is_debouncing, state, backoff, timer }
+        let (assignment, has_budget, is_refreshed, is_debouncing, state, timer) = Default::default();
+        Self { setup, assignment, has_budget, is_refreshed, is_debouncing, state, backoff, timer }
     }
 
     /// Takes in an assignment, and returns how long it asks to wait.
@@ -153,9 +154,8 @@ impl<C: Controller> TreeActor<C> {
         self.take_waiting(&TreeMessage::Wake);
         self.take_waiting(&TreeMessage::Due);
         let role = &self.setup.role;
-        if !std::mem::replace(&mut self.has_run, true) && role.is_long_lived() {
-            let stored = scope.root().and_then(|root| peers.stored_states.of(&peers.controller, &root, role.name()));
-            self.state = stored.unwrap_or_default();
+        if self.state.is_none() && role.is_long_lived() {
+            self.state = scope.root().and_then(|root| peers.stored_states.of(&peers.controller, &root, role.name()));
         }
         let resync = peers.pacing.resync.filter(|_| role.is_long_lived()).map(|period| self.spread(period));
         // No parent: with a feature that an embedder can turn on, ractor would nest this under the sender's span.
@@ -171,15 +171,16 @@ impl<C: Controller> TreeActor<C> {
         let reader = Reader::new(scope.clone(), subscriber.clone());
         let cx = Context::new(reader, limits.clone(), revision, phase(&job), turns);
         let (started, deadline) = (Instant::now(), scope.services.config.pass_deadline);
-        let outcome = timeout(deadline, run(&*peers.controller, &job, &mut self.state, &cx)).await;
+        let state = self.state.get_or_insert_default();
+        let outcome = timeout(deadline, run(&*peers.controller, &job, state, &cx)).await;
         let outcome = outcome.map_err(|_| Overrun { phase: cx.current_phase(), deadline })?;
+        let end = cx.check_current().is_ok().then(|| cx.finish(outcome));
         subscriber.end_pass();
-        if cx.check_current().is_err() {
+        let Some(PassEnd { step, unconfirmed, wake_after, not_before }) = end else {
             Box::pin(cx.report_turns(None)).await;
             return Ok(None);
-        }
+        };
 
-        let PassEnd { step, unconfirmed, wake_after, not_before } = cx.finish(outcome);
         let last = reported.as_ref().filter(|last| last.revision == revision);
         // A tree that was done while its watches worked stays done, or each outage would make the status flap.
         let stays_done = last.is_some_and(|last| last.step.is_done());
@@ -192,7 +193,13 @@ impl<C: Controller> TreeActor<C> {
             true => Box::pin(cx.report_turns(Some(&step))).await,
             false => (Vec::new(), NextPass::WhenWoken),
         };
-        self.report(Report { revision, step, state: Some(self.state.clone()), was_done, waits: waits.into() });
+        self.report(Report {
+            revision,
+            step,
+            state: self.state.clone().map(Contained::new),
+            was_done,
+            waits: waits.into(),
+        });
         if next == NextPass::AfterRefresh {
             self.is_refreshed = Box::pin(cx.refresh_reads()).await.is_ok();
             return Ok(Some(if self.is_refreshed { Duration::ZERO } else { REFRESH_RETRY }));
@@ -202,7 +209,7 @@ impl<C: Controller> TreeActor<C> {
 
     fn turn_context(&mut self) -> TurnContext {
         let (supervisor, root) = (self.setup.peers.supervisor.clone(), self.setup.scope.id());
-        let name = self.setup.role.shared_name();
+        let name = self.setup.role.turn_name();
         TurnContext::new(name.clone(), std::mem::take(&mut self.is_refreshed), move |message| {
             supervisor.send((root.clone(), SupervisorMessage::Turn(name.clone(), Box::new(message))));
         })
@@ -228,7 +235,10 @@ async fn run<C: Controller>(
 ) -> Result<(), Stop> {
     match job {
         Job::Reconcile(tree) => Box::pin(controller.reconcile(tree, state, cx)).await,
-        Job::Prune(trees) => Box::pin(controller.prune(trees, cx)).await,
+        Job::Prune(trees) => {
+            let trees: Vec<_> = trees.iter().map(|tree| tree.shared().clone()).collect();
+            Box::pin(controller.prune(&trees, cx)).await
+        }
         Job::AddFinalizer => Box::pin(finalizer::add(controller, cx)).await,
         Job::CleanUp => Box::pin(finalizer::clean_up(controller, cx)).await,
     }
