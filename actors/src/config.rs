@@ -8,7 +8,8 @@ use crate::Election;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Config {
-    /// Signs writes as their field manager, and Events as their source. Default: `coppice`.
+    /// Signs writes as their field manager, and Events as their source. By default it is empty: a pass then writes as
+    /// its [controller](crate::Controller::name), so that two programs never share fields, and the rest as `coppice`.
     pub name: String,
     /// The lease to hold while writing. Default: none, so the runtime acts at once.
     pub election: Option<Election>,
@@ -37,10 +38,20 @@ pub struct Config {
     pub shutdown_grace: Duration,
 }
 
+/// The runtime's own name. Format versions 1 and 2 had it as the default field manager of all passes.
+const RUNTIME: &str = "coppice";
+
+impl Config {
+    /// The name under which statuses, Leases and Events are written.
+    pub(crate) fn signature(&self) -> &str {
+        if self.name.is_empty() { RUNTIME } else { &self.name }
+    }
+}
+
 impl Default for Config {
     fn default() -> Self {
         Self {
-            name: "coppice".into(),
+            name: String::new(),
             election: None,
             events: false,
             strict_watches: false,

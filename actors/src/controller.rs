@@ -112,8 +112,8 @@ pub trait Controller: Send + Sync + 'static {
 
     /// Tells whether a deleted root left anything to clean up. An `Err` keeps the finalizer.
     ///
-    /// It runs after every tree's actor has exited, and not at all if the root has the skip annotation. Here and in
-    /// the two methods that follow, `root` has its status.
+    /// It runs after every tree's actor has exited, and not at all if the root has the skip annotation or is deleted
+    /// with the propagation `Orphan`. Here and in the two methods that follow, `root` has its status.
     fn evidence(&self, root: &Self::Root, cx: &Context) -> impl Future<Output = Result<Evidence, Stop>> + Send {
         let _ = (root, cx);
         async { Ok(Evidence::Present) }

@@ -42,6 +42,7 @@ pub(crate) async fn run<C: Controller>(
             name: controller.name().into(),
             watches,
             shares_root_kind: false,
+            has_finalizer: false,
             claims: None,
             confirm: Box::new(|_, _| ()),
         }),

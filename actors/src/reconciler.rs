@@ -7,6 +7,7 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
     Context, Controller, Finalizer, Object, Pacing, Plan, Reader, Stop, Summary, Trigger, Watch,
+    context::orphans::CHILD_KIND,
     controller::{MAIN_TREE, default_name},
     merge_conditions,
 };
@@ -87,6 +88,10 @@ impl<R: Reconciler> Controller for R {
         let mut root = root.clone();
         // It also moves with the status.
         root.meta_mut().resource_version = None;
+        // The runtime writes these in mid-pass, and that is no edit.
+        let annotations = &mut root.meta_mut().annotations;
+        annotations.iter_mut().for_each(|all| all.retain(|key, _| !key.starts_with(CHILD_KIND)));
+        annotations.take_if(|all| all.is_empty());
         Ok(Plan::single(WholeRoot(root)))
     }
 

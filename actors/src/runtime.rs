@@ -57,11 +57,19 @@ impl Runtime {
         let leaving: Vec<_> =
             roots.flat_map(|roots| shard.map(|shard| shard.leaving(roots, &name))).flatten().collect();
         leaving.iter().for_each(|watch| self.services.caches.declare(watch.clone()));
+        let has_finalizer = controller.finalizer().is_some();
         let (pacing, controller, services) = (controller.pacing(), Arc::new(controller), self.services.clone());
         services.metrics.introduce(&kind);
         services.root_watches.lock().extend(watches.iter().filter(|watch| watch.kind == kind).cloned());
-        let registered =
-            Arc::new(Registered { controller, name: name.clone(), watches, leaving, pacing, handle: handle.clone() });
+        let registered = Arc::new(Registered {
+            controller,
+            name: name.clone(),
+            watches,
+            leaving,
+            pacing,
+            has_finalizer,
+            handle: handle.clone(),
+        });
         let supervise =
             move |leadership, shared| supervise(registered.clone(), services.clone(), leadership, shared).boxed();
         self.controllers.push(Added { kind, name, supervise: Box::new(supervise) });

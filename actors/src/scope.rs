@@ -31,7 +31,7 @@ pub(crate) struct Services {
 impl Services {
     pub(crate) fn new(client: kube::Client, config: Config) -> Self {
         let metrics = Arc::new(Metrics::default());
-        let (field_manager, deadline) = (config.name.clone(), config.request_deadline);
+        let (field_manager, deadline) = (config.signature().to_owned(), config.request_deadline);
         let api = Arc::new(Api { client, field_manager, deadline, metrics: metrics.clone() });
         let limiter = || RequestLimiter::new(config.prompt_requests, config.slow_requests);
         let (pass_limiter, status_limiter, event_limit) = (limiter(), limiter(), EventLimit::default());
@@ -62,10 +62,29 @@ pub(crate) struct ControllerScope {
     pub(crate) watches: Arc<[Watch]>,
     /// Another controller of the runtime has roots of the same kind.
     pub(crate) shares_root_kind: bool,
+    pub(crate) has_finalizer: bool,
     /// Set if the runtime is a shard.
     pub(crate) claims: Option<Claims>,
     /// Asks the supervisor to answer once the root's plan has caught up with the caches.
     pub(crate) confirm: Box<dyn Fn(RootId, oneshot::Sender<()>) + Send + Sync>,
+}
+
+impl ControllerScope {
+    /// The field manager of its passes.
+    pub(crate) fn manager(&self) -> &str {
+        const LONGEST: usize = 128;
+        let name = &self.services.config.name;
+        if name.is_empty() { &self.name[..self.name.floor_char_boundary(LONGEST)] } else { name }
+    }
+
+    /// The field manager that its passes had in format versions 1 and 2, if that was another.
+    pub(crate) fn former_manager(&self) -> Option<&str> {
+        Some(self.services.config.signature()).filter(|former| *former != self.manager())
+    }
+
+    pub(crate) fn is_or_was(&self, manager: &str) -> bool {
+        manager == self.manager() || Some(manager) == self.former_manager()
+    }
 }
 
 /// Tells a root from an earlier one of its name.

@@ -46,7 +46,8 @@
 //!
 //! - Authentication, authorization, built-in admission, quotas and rate limits.
 //! - Strategic merge patch, which gets 415, and an apply whose body is YAML and not JSON.
-//! - `managedFields` on an object that has no applier. They are tracked, and shown from the first apply on.
+//! - `managedFields` on an object that has no applier. They are tracked, and shown from the first apply on, and to
+//!   a get of the metadata alone.
 //! - In `managedFields`: an updater's ownership of defaults and of structs as such, the limit of ten updaters, and
 //!   `kubectl`'s move from client-side apply. A webhook's changes count as the updater's.
 //! - Defaults, pruning and other validation of built-in kinds: a pod template comes back as it was sent. So a

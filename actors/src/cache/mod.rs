@@ -26,7 +26,7 @@ pub(crate) use self::{
     field_selector::FieldSelector,
     index::{Index, Interest, KindId, Subscriber, Topic},
     query::{Content, Query},
-    record::{LabelId, Owner, Record},
+    record::{APPLIED, LabelId, Owner, Record},
     store::Change,
     watch_cache::{Cache, FIRST_LIST},
 };
@@ -171,9 +171,21 @@ impl Caches {
 
     /// Sends a request. Its answer is for [`answered`](Self::answered) or [`refreshed`](Self::refreshed).
     pub(crate) async fn send(&self, permit: Option<Permit<'_>>, kind: &Kind, key: &Key, call: Call) -> Answer {
+        self.send_as(&self.api.field_manager, permit, kind, key, call).await
+    }
+
+    /// The same for a field manager other than the runtime's.
+    pub(crate) async fn send_as(
+        &self,
+        manager: &str,
+        permit: Option<Permit<'_>>,
+        kind: &Kind,
+        key: &Key,
+        call: Call,
+    ) -> Answer {
         let holding = self.matching(|cache| cache.watch.may_hold(kind, key));
         let known = holding.into_iter().map(|cache| (cache.clone(), cache.store.read().known(key))).collect();
-        let request = self.api.send(kind, key, call);
+        let request = self.api.send_as(manager, kind, key, call);
         Answer {
             text: match permit {
                 Some(permit) => permit.run(request).await,

@@ -12,7 +12,7 @@ use serde_json::value::RawValue;
 use super::fields::ObjectFields;
 use crate::{
     Error, Key,
-    client::managers::applied_fields,
+    client::managers,
     object::{Kind, group},
 };
 
@@ -31,6 +31,8 @@ pub(crate) struct Record {
     pub(crate) controller: Option<Box<Owner>>,
     /// Which controller of that owner keeps the object, if it says.
     pub(crate) kept_by: Option<Box<str>>,
+    /// The root that it is kept for, if it says: its group, kind and name, and its uid unless the object is to outlive it.
+    pub(crate) kept_for: Option<Box<str>>,
     notes: Option<Box<Notes>>,
     pub(crate) deleting: bool,
     /// Its watch has cut something out.
@@ -46,9 +48,12 @@ pub(crate) struct Record {
 #[derive(Clone, Debug)]
 struct Notes {
     admitted: Option<u64>,
-    applied_fields: Option<Box<str>>,
+    /// The field managers that have applied it, each with its fields.
+    applied_fields: Vec<(String, Box<str>)>,
 }
 
+/// The annotation of an applied child that says who last applied what: the field manager, a slash and a digest.
+pub(crate) const APPLIED: &str = "coppice.dev/applied";
 const STATUS_KEY: &str = ",\"status\":";
 
 #[derive(Deserialize)]
@@ -67,11 +72,10 @@ struct Identity {
 struct Annotations {
     #[serde(rename = "coppice.dev/controller")]
     kept_by: Option<Box<str>>,
+    #[serde(rename = "coppice.dev/root")]
+    kept_for: Option<Box<str>>,
     #[serde(rename = "coppice.dev/admitted")]
     admitted: Option<String>,
-    /// A field manager, a slash and a digest.
-    #[serde(rename = "coppice.dev/applied")]
-    applied: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -129,10 +133,11 @@ impl Record {
         let body_end = json.len();
         json.extend(status.into_iter().flat_map(|status| [STATUS_KEY, status.get()]).chain(["}"]));
 
-        let Annotations { kept_by, admitted, applied } = identity.annotations.unwrap_or_default();
+        let Annotations { kept_by, kept_for, admitted } = identity.annotations.unwrap_or_default();
         let admitted = admitted.and_then(|text| u64::from_str_radix(&text, 16).ok());
-        let applied_fields = applied.and_then(|mark| applied_fields(managed_fields?.get(), mark.rsplit_once('/')?.0));
-        let has_notes = admitted.is_some() || applied_fields.is_some();
+        let applied_fields = managed_fields.filter(|_| json[metadata.clone()].contains(APPLIED));
+        let applied_fields = applied_fields.map(|all| managers::applied_fields(all.get())).unwrap_or_default();
+        let has_notes = admitted.is_some() || !applied_fields.is_empty();
         Ok(Self {
             key: Key::new(identity.namespace.as_deref().filter(|name| !name.is_empty()), &identity.name),
             uid: identity.uid.unwrap_or_default(),
@@ -140,6 +145,7 @@ impl Record {
             labels: identity.labels.unwrap_or_default(),
             controller: identity.owner_references.into_iter().flatten().find_map(Owner::of).map(Box::new),
             kept_by,
+            kept_for,
             notes: has_notes.then(|| Box::new(Notes { admitted, applied_fields })),
             trimmed: false,
             deleting: identity.deletion_timestamp.is_some(),
@@ -154,9 +160,15 @@ impl Record {
         self.notes.as_ref()?.admitted
     }
 
-    /// The fields that the last apply of a runtime set and that nobody has changed since, as `fieldsV1`.
-    pub(crate) fn applied_fields(&self) -> Option<&str> {
-        self.notes.as_ref()?.applied_fields.as_deref()
+    /// The fields that this manager's last apply set and that nobody has changed since, as `fieldsV1`.
+    pub(crate) fn applied_fields(&self, manager: &str) -> Option<&str> {
+        self.notes.as_ref()?.applied_fields.iter().find(|(name, _)| name == manager).map(|(_, fields)| &**fields)
+    }
+
+    /// The group, kind and name in [`kept_for`](Self::kept_for), and the uid.
+    pub(crate) fn marked_root(&self) -> Option<([&str; 3], Option<&str>)> {
+        let mut parts = self.kept_for.as_deref()?.split('/');
+        Some(([parts.next()?, parts.next()?, parts.next()?], parts.next()))
     }
 
     /// The same object with its type and metadata alone.
@@ -189,6 +201,7 @@ impl Record {
             labels: self.labels.clone(),
             controller: self.controller.clone(),
             kept_by: self.kept_by.clone(),
+            kept_for: self.kept_for.clone(),
             notes: self.notes.clone(),
             json: [&self.json[..self.body_end], "}"].concat().into(),
             metadata: self.metadata.clone(),
@@ -212,8 +225,9 @@ impl Record {
     }
 
     pub(crate) fn label_ids(&self) -> impl Iterator<Item = LabelId> {
-        let owner = self.controller.iter().map(|owner| LabelId::owner(&owner.api_version, &owner.kind, &owner.name));
-        self.labels.iter().map(|(key, value)| LabelId::new(key, value)).chain(owner)
+        let controller = self.controller.as_ref().map(|owner| [group(&owner.api_version), &owner.kind, &owner.name]);
+        let root = controller.or_else(|| Some(self.marked_root()?.0)).map(LabelId::root);
+        self.labels.iter().map(|(key, value)| LabelId::new(key, value)).chain(root)
     }
 }
 
@@ -243,9 +257,9 @@ impl LabelId {
         Self::hashed((key, value))
     }
 
-    /// A controller is filed like a label. Its uid and version are left out, as a restore or an upgrade changes them.
-    pub(crate) fn owner(api_version: &str, kind: &str, name: &str) -> Self {
-        Self::hashed((group(api_version), kind, name))
+    /// A root's group, kind and name are filed like a label. A restore or an upgrade changes its uid and version.
+    pub(crate) fn root(identity: [&str; 3]) -> Self {
+        Self::hashed(identity)
     }
 
     /// The same label, on objects in this namespace alone.

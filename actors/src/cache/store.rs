@@ -218,7 +218,10 @@ impl Store {
             Some(record) => self.objects.insert(key.clone(), record.clone()),
             None => self.objects.remove(&key),
         };
-        if !old.as_ref().zip(new.as_ref()).is_some_and(|(a, b)| a.labels == b.labels && a.controller == b.controller) {
+        let is_filed_alike = |(a, b): (&Arc<Record>, &Arc<Record>)| {
+            a.labels == b.labels && a.controller == b.controller && a.kept_for == b.kept_for
+        };
+        if !old.as_ref().zip(new.as_ref()).is_some_and(is_filed_alike) {
             for label in old.iter().flat_map(|record| record.label_ids()) {
                 self.by_label.remove(&(label, key.clone()));
             }

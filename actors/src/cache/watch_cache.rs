@@ -53,6 +53,11 @@ pub(crate) struct Failure {
 }
 
 impl Failure {
+    /// Whether the cluster has no such kind.
+    pub(crate) fn is_unserved(&self) -> bool {
+        self.code == Some(404)
+    }
+
     /// Whether waiting will not help.
     pub(crate) fn is_refusal(&self) -> bool {
         matches!(self.code, Some(400 | 401 | 403 | 404))
@@ -223,7 +228,7 @@ impl Cache {
 
     pub(super) fn health(&self) -> WatchHealth {
         let failure = self.failure();
-        let unserved = !self.declared && failure.as_ref().is_some_and(|failure| failure.code == Some(404));
+        let unserved = !self.declared && failure.as_ref().is_some_and(Failure::is_unserved);
         WatchHealth {
             watch: self.watch.object(),
             synced: self.is_synced(),

@@ -87,6 +87,25 @@ pub(crate) fn merged(set: &Value, live: &Value, wanted: &Value) -> Value {
     }
 }
 
+/// Takes the members of `taken` out of `set`, and tells whether it had any.
+pub(crate) fn subtract(set: &mut Value, taken: &Value) -> bool {
+    let (Some(members), mut has_shrunk) = (set.as_object_mut(), false) else { return false };
+    members.retain(|name, member| {
+        let Some(taken) = taken.get(name) else { return true };
+        // An empty node is a member itself. Another is one only if it has the member ".".
+        let is_taken = match is_empty(member) {
+            true => is_empty(taken) || taken.get(".").is_some(),
+            false => {
+                has_shrunk |= subtract(member, taken);
+                is_empty(member)
+            }
+        };
+        has_shrunk |= is_taken;
+        !is_taken
+    });
+    has_shrunk
+}
+
 /// What is left of `live` once the fields in `set` are no longer applied.
 fn without(set: &Value, live: &Value) -> Option<Value> {
     if set.is_null() {

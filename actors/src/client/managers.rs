@@ -11,18 +11,16 @@ pub(crate) fn manager(object: &str, field: &FieldPath, ours: &str) -> String {
     field_manager(object, field, ours).map_or("another writer".into(), |name| format!("the field manager {name:?}"))
 }
 
-/// Whether `manager` wrote the object's reference to the owner with this uid.
-pub(crate) fn sets_owner(object: &str, uid: &str, manager: &str) -> bool {
-    let entries =
-        managed_fields(object).into_iter().flatten().filter(|entry| entry.manager.as_deref() == Some(manager));
+/// The managers that wrote the object's reference to the owner with this uid.
+pub(crate) fn owner_setters(object: &str, uid: &str) -> impl Iterator<Item = String> {
     let reference = format!(r#"k:{{"uid":"{uid}"}}"#);
-    entries
-        .filter_map(|entry| entry.fields_v1)
-        .any(|set| set.0["f:metadata"]["f:ownerReferences"].get(&reference).is_some())
+    managed_fields(object).into_iter().flatten().filter_map(move |entry| {
+        entry.fields_v1?.0["f:metadata"]["f:ownerReferences"].get(&reference).and(entry.manager)
+    })
 }
 
-/// The `fieldsV1` that `manager` holds by server-side apply, out of the text of an object's `managedFields`.
-pub(crate) fn applied_fields(managed_fields: &str, manager: &str) -> Option<Box<str>> {
+/// The `fieldsV1` that each manager holds by server-side apply, out of the text of an object's `managedFields`.
+pub(crate) fn applied_fields(managed_fields: &str) -> Vec<(String, Box<str>)> {
     #[derive(Deserialize)]
     struct Entry<'a> {
         manager: Option<String>,
@@ -31,15 +29,18 @@ pub(crate) fn applied_fields(managed_fields: &str, manager: &str) -> Option<Box<
         #[serde(borrow, rename = "fieldsV1")]
         fields: Option<&'a RawValue>,
     }
-    let is_ours = |entry: &Entry<'_>| {
-        (entry.manager.as_deref(), entry.operation.as_deref()) == (Some(manager), Some("Apply"))
-            && entry.subresource.as_deref().is_none_or(str::is_empty)
+    let is_apply = |entry: &Entry<'_>| {
+        entry.operation.as_deref() == Some("Apply") && entry.subresource.as_deref().is_none_or(str::is_empty)
     };
-    let entries: Vec<Entry<'_>> = serde_json::from_str(managed_fields).ok()?;
-    Some(entries.into_iter().find(is_ours)?.fields?.get().into())
+    let entries: Vec<Entry<'_>> = serde_json::from_str(managed_fields).unwrap_or_default();
+    entries
+        .into_iter()
+        .filter(is_apply)
+        .filter_map(|entry| Some((entry.manager?, entry.fields?.get().into())))
+        .collect()
 }
 
-fn managed_fields(object: &str) -> Option<Vec<ManagedFieldsEntry>> {
+pub(crate) fn managed_fields(object: &str) -> Option<Vec<ManagedFieldsEntry>> {
     #[derive(Deserialize)]
     struct Partial {
         metadata: ObjectMeta,

@@ -94,24 +94,28 @@ pub(crate) struct Api {
 impl Api {
     /// Sends one request and returns the body of the answer.
     pub(crate) async fn send(&self, kind: &Kind, key: &Key, call: Call) -> Result<String, Error> {
+        self.send_as(&self.field_manager, kind, key, call).await
+    }
+
+    pub(crate) async fn send_as(&self, manager: &str, kind: &Kind, key: &Key, call: Call) -> Result<String, Error> {
         let (verb, object) = (call.verb(), kind.object(key));
         // These would change the meaning of the URL. No object can have them in its name.
         let mut segments = key.namespace().into_iter().chain([key.name()]);
         if segments.any(|segment| matches!(segment, "" | "." | "..") || segment.contains(['/', '?', '#', '%'])) {
             return Err(Error::Invalid { object, problem: "this is not a valid name".into() });
         }
-        let request = self.request(&Request::new(kind.path(key.namespace())), key.name(), call, false);
+        let request = Self::request(manager, &Request::new(kind.path(key.namespace())), key.name(), call, false);
         self.exchange(verb, &object, request, |body| text(verb, &object, body)).await
     }
 
     fn request(
-        &self,
+        manager: &str,
         objects: &Request,
         name: &str,
         call: Call,
         dry_run: bool,
     ) -> Result<http::Request<Vec<u8>>, BuildError> {
-        let field_manager = Some(self.field_manager.clone());
+        let field_manager = Some(manager.to_owned());
         let patch = PatchParams { field_manager: field_manager.clone(), dry_run, ..PatchParams::default() };
         match call {
             Call::Get => objects.get(name, &GetParams::default()),
@@ -133,7 +137,7 @@ impl Api {
                 let params = DeleteParams { propagation_policy: Some(propagation), ..DeleteParams::default() };
                 objects.delete(name, &params.preconditions(preconditions))
             }
-            Call::DryRun(call) => self.request(objects, name, *call, true),
+            Call::DryRun(call) => Self::request(manager, objects, name, *call, true),
         }
     }
 

@@ -70,6 +70,30 @@ fn replay_list(live: &[Value], before: &[Value], after: Vec<Value>) -> Value {
         .collect()
 }
 
+/// `live` with the values of `wanted` wherever both have one. Nothing is added, removed or moved.
+pub(crate) fn restated(live: &Value, wanted: &Value) -> Value {
+    match (live, wanted) {
+        (Value::Object(live), Value::Object(_)) => {
+            live.iter().map(|(field, live)| (field.clone(), restated(live, &wanted[field]))).collect()
+        }
+        (Value::Array(live), Value::Array(wanted)) => {
+            let is_aligned = live.iter().map(|it| &it["name"]).eq(wanted.iter().map(|it| &it["name"]));
+            let counterpart = |at: usize| match is_aligned {
+                true => wanted.get(at),
+                false => only_namesake(live, &live[at]).and(only_namesake(wanted, &live[at])),
+            };
+            (0..live.len()).map(|at| restated(&live[at], counterpart(at).unwrap_or(&Value::Null))).collect()
+        }
+        (_, Value::Null | Value::Object(_) | Value::Array(_)) => live.clone(),
+        _ => wanted.clone(),
+    }
+}
+
+fn only_namesake<'a>(list: &'a [Value], entry: &Value) -> Option<&'a Value> {
+    let mut namesakes = list.iter().filter(|other| other["name"].is_string() && other["name"] == entry["name"]);
+    namesakes.next().filter(|_| namesakes.next().is_none())
+}
+
 /// A JSON merge patch (RFC 7386).
 #[derive(Debug, PartialEq)]
 pub(crate) struct MergePatch {

@@ -1,9 +1,8 @@
 //! Patches that the server undoes: through a webhook, a default, or a schema that prunes them.
 
-use serde_json::json;
 use tokio::time::Instant;
 
-use super::{Context, draft::ADMITTED, history::WriteId, objection::Objection};
+use super::{Context, draft::ADMITTED, history::WriteId, objection::Objection, write::REDRAFTS};
 use crate::{
     Error,
     cache::Record,
@@ -62,13 +61,13 @@ impl Context {
         }
     }
 
-    /// Takes in that the server has just undone this patch, and fails if that lost a required field.
-    pub(super) async fn accept_alteration(&self, patch: &Patch<'_>, may_annotate: bool) -> Result<(), Error> {
+    /// Takes in that the server has just undone this patch, and fails if that lost a required field. `again` is the
+    /// request that would send it once more, if the object may be annotated.
+    pub(super) async fn accept_alteration(&self, patch: &Patch<'_>, again: Option<Call>) -> Result<(), Error> {
         self.note_alteration(patch)?;
         // The write itself has succeeded, and without the note a restart costs only one patch.
-        if may_annotate
-            && patch.is_recordable()
-            && let Err(error) = self.record_alteration(patch).await
+        if let Some(again) = again.filter(|_| patch.is_recordable())
+            && let Err(error) = Box::pin(self.record_alteration(patch, again)).await
         {
             tracing::debug!(%error, "cannot note what admission altered");
         }
@@ -88,13 +87,27 @@ impl Context {
 
     /// Notes the same on the object, for the next process and for previews. That is tried once for each alteration: a
     /// webhook that stamps the object on every write would outdate the note each time.
-    async fn record_alteration(&self, patch: &Patch<'_>) -> Result<(), Error> {
-        let Patch { id, kind, live, differences, .. } = patch;
-        let annotations = json!({ADMITTED: format!("{:x}", patch.fingerprint)});
-        let call = Call::Patch(json!({"metadata": {"uid": live.uid, "annotations": annotations}}));
-        let answer = self.request(self.permit().await?, kind, &live.key, call).await?;
-        let stored = self.scope.services.caches.answered(kind, answer)?;
-        self.limits.history.lock().rename_alteration(id, fingerprint(stored.body(), differences));
+    ///
+    /// The note goes out with our values. Admission works on every write, and would alter its own result once more.
+    async fn record_alteration(&self, patch: &Patch<'_>, mut call: Call) -> Result<(), Error> {
+        let (Patch { id, kind, live, differences, .. }, mut version) = (patch, patch.live.version);
+        for _ in 0..REDRAFTS {
+            let (Call::Patch(body) | Call::Apply { object: body, .. }) = &mut call else { break };
+            body["metadata"]["annotations"][ADMITTED] = format!("{:x}", patch.fingerprint).into();
+            body["metadata"]["resourceVersion"] = version.to_string().into();
+            let answer = self.request(self.permit().await?, kind, &live.key, call.clone()).await?;
+            match self.scope.services.caches.answered(kind, answer) {
+                // Most often the object's own controller has just written its status.
+                Err(error) if error.code() == Some(409) => {
+                    let newer = self.refresh(kind, &live.key).await?;
+                    version = newer.filter(|it| it.uid == live.uid && it.body() == live.body()).ok_or(error)?.version;
+                }
+                stored => {
+                    self.limits.history.lock().rename_alteration(id, fingerprint(stored?.body(), differences));
+                    break;
+                }
+            }
+        }
         Ok(())
     }
 

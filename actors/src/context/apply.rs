@@ -11,6 +11,7 @@ use super::{
     delete::Purpose,
     draft::{Relation, Write},
     ensure::infallible,
+    former_manager::Legacy,
     history::{Part, WriteId, existence},
     ownership::Control,
     write::REDRAFTS,
@@ -70,7 +71,8 @@ impl Context {
     ///
     /// Give the fields that you own and no others. One that you gave before and leave out now is removed, while the
     /// server's defaults and what others set survive. The namespace defaults to the root's, and the field manager is
-    /// [`Config::name`](crate::Config::name). To write a status, use [`update`](Self::update). A field that was first
+    /// [`Config::name`](crate::Config::name) or else the controller's name. A `None` is left out, and a `Value::Null` is
+    /// sent. To write a status, use [`update`](Self::update). A field that was first
     /// written some other way, as by `ensure`, is changed by an apply but never removed.
     ///
     /// No request is sent while `object` is the one last applied and nobody has edited its fields, even after a restart:
@@ -88,9 +90,11 @@ impl Context {
 
     /// Whether [`apply_with`](Self::apply_with) would send a request. It subscribes to the object.
     pub async fn would_apply<K: Object>(&self, object: &K, options: &ApplyOptions) -> Result<bool, Error> {
-        let applied = Applied::new(&self.scope, Kind::of::<K>(), object, !options.unowned)?;
+        let applied = Applied::new(self, Kind::of::<K>(), object, !options.unowned)?;
         let (id, live) = Box::pin(self.stored(&applied, options)).await?;
-        live.map_or(Ok(true), |live| Ok(self.due(&id, &applied, &live, options)?.is_some()))
+        let Some(live) = live else { return Ok(true) };
+        Box::pin(self.check_owner(&applied.kind, &live, options)).await?;
+        Ok(self.due(&id, &applied, &live, options)?.is_some())
     }
 
     pub(super) async fn apply_as<K: AnyObject>(
@@ -99,17 +103,22 @@ impl Context {
         object: &K,
         options: &ApplyOptions,
     ) -> Result<K, Error> {
-        let applied = Applied::new(&self.scope, kind, object, !options.unowned)?;
+        let applied = Applied::new(self, kind, object, !options.unowned)?;
         Box::pin(self.converge(&applied, options)).await?.decode(&applied.kind)
     }
 
     /// Subscribes to the object, and returns it whole.
-    async fn stored(&self, applied: &Applied, options: &ApplyOptions) -> Result<(WriteId, Option<Arc<Record>>), Error> {
+    async fn stored(
+        &self,
+        applied: &Applied<'_>,
+        options: &ApplyOptions,
+    ) -> Result<(WriteId, Option<Arc<Record>>), Error> {
         let Applied { kind, key, .. } = applied;
         let cache = self.follow_wanted(kind, &applied.record()?).await?;
-        // An apply cannot insist on creating. The server refuses a second controller, and that is all that guards an
-        // object which the cache has yet to see.
-        let must_be_sure = cache.watch.has_selector() || options.unowned || self.scope.controller.shares_root_kind;
+        if !options.unowned {
+            self.note_child_kind(&cache).await?;
+        }
+        let must_be_sure = cache.watch.has_selector();
         let live = match cache.get(key) {
             Some(cached) if !cached.trimmed => Some(cached),
             None if !must_be_sure => None,
@@ -118,11 +127,19 @@ impl Context {
         Ok(((cache.id, key.clone(), Part::Main), live))
     }
 
+    async fn check_owner(&self, kind: &Kind, live: &Record, options: &ApplyOptions) -> Result<(), Error> {
+        match self.scope.control(live) {
+            Control::Other(problem) => self.refuse_unless_made_here(kind, live, problem).await,
+            Control::Unmarked | Control::Nobody if !options.unowned => self.check_child(kind, live).await,
+            _ => Ok(()),
+        }
+    }
+
     /// What an apply to `live` would mend, unless that is nothing or the server is known to undo it.
     fn due(
         &self,
         id: &WriteId,
-        applied: &Applied,
+        applied: &Applied<'_>,
         live: &Record,
         options: &ApplyOptions,
     ) -> Result<Option<Vec<Difference>>, Error> {
@@ -135,16 +152,14 @@ impl Context {
         Ok((!in_vain).then_some(differences))
     }
 
-    async fn converge(&self, applied: &Applied, options: &ApplyOptions) -> Result<Arc<Record>, Error> {
-        let Applied { kind, key, .. } = applied;
+    async fn converge(&self, applied: &Applied<'_>, options: &ApplyOptions) -> Result<Arc<Record>, Error> {
+        let (Applied { kind, key, .. }, controller) = (applied, &self.scope.controller);
         let (id, mut live) = self.stored(applied, options).await?;
         let (mut redrafts, mut overrules_self) = (0, None);
         loop {
-            let mut differences = Vec::new();
+            let (mut differences, mut legacy) = (Vec::new(), Legacy::Nothing);
             if let Some(present) = &live {
-                if let Control::Other(problem) = self.scope.control(present) {
-                    self.refuse_unless_made_here(kind, present, problem).await?;
-                }
+                self.check_owner(kind, present, options).await?;
                 if present.deleting && options.replace.is_some() {
                     return Err(Error::Terminating { object: kind.object(key), no_retry: NoRetry::Terminating });
                 }
@@ -152,8 +167,17 @@ impl Context {
                     (redrafts, live) = (redrafts + 1, self.renew_owner(&id, kind, present).await?);
                     continue;
                 }
-                let Some(due) = self.due(&id, applied, present, options)? else { return Ok(present.clone()) };
-                differences = due;
+                if !self.is_preview() && redrafts < REDRAFTS {
+                    legacy = self.legacy(applied, present, !options.unowned);
+                }
+                if matches!(legacy, Legacy::Child | Legacy::Shared) {
+                    (redrafts, live) = (redrafts + 1, Box::pin(self.take_fields(&id, applied, present, legacy)).await?);
+                    continue;
+                }
+                match self.due(&id, applied, present, options)? {
+                    None if legacy != Legacy::Unapplied => return Ok(present.clone()),
+                    due => differences = due.unwrap_or_default(),
+                }
             }
             if self.is_preview() {
                 return self.plan_apply(applied, live.as_deref());
@@ -167,6 +191,11 @@ impl Context {
                 self.confirm().await?;
             }
             let error = match self.store(self.permit().await?, kind, &id, live.clone(), write).await {
+                Ok(stored) if legacy != Legacy::Nothing => {
+                    (redrafts, live) =
+                        (redrafts + 1, Some(self.check_result(&id, applied, stored.record, options).await?));
+                    continue;
+                }
                 Ok(stored) => return self.check_result(&id, applied, stored.record, options).await,
                 Err(error) if redrafts >= REDRAFTS => return Err(error),
                 Err(error) => error,
@@ -175,7 +204,11 @@ impl Context {
             match (&error, &live, &options.replace) {
                 // What `ensure` or `update` wrote counts as another manager's, though it has our name.
                 (Error::Conflict { conflicts, .. }, Some(_), _) => {
-                    if force || conflicts.iter().any(|conflict| conflict.manager != self.config().name) {
+                    let is_ours = |manager: &str| match options.unowned && legacy == Legacy::Nothing {
+                        true => manager == controller.manager(),
+                        false => controller.is_or_was(manager),
+                    };
+                    if force || !conflicts.iter().all(|conflict| is_ours(&conflict.manager)) {
                         return Err(error);
                     }
                     overrules_self = version;
@@ -196,7 +229,7 @@ impl Context {
     async fn check_result(
         &self,
         id: &WriteId,
-        applied: &Applied,
+        applied: &Applied<'_>,
         stored: Arc<Record>,
         options: &ApplyOptions,
     ) -> Result<Arc<Record>, Error> {
@@ -205,14 +238,15 @@ impl Context {
             self.limits.history.lock().unaltered(id);
         } else {
             let patch = Patch::new(id, &applied.kind, &stored, &differences, options.required);
-            self.accept_alteration(&patch, !options.unowned).await?;
+            let again = || Call::Apply { object: applied.guarded_by(Some(&stored)), force: true };
+            self.accept_alteration(&patch, (!options.unowned).then(again)).await?;
         }
         Ok(stored)
     }
 
     /// As after a restore from a backup. An apply would add our reference beside that one, which it does not own.
     fn has_earlier_root(&self, live: &Record) -> bool {
-        matches!(self.scope.control(live), Control::Ours)
+        matches!(self.scope.control(live), Control::Ours | Control::Unmarked)
             && live.controller.as_ref().is_some_and(|owner| *owner.uid != *self.scope.uid)
     }
 
@@ -233,11 +267,11 @@ impl Context {
     /// Deletes `old` for the sake of its replacement, and returns what has its name then.
     async fn make_way(
         &self,
-        applied: &Applied,
+        applied: &Applied<'_>,
         old: &Arc<Record>,
         propagation: &PropagationPolicy,
     ) -> Result<Option<Arc<Record>>, Error> {
-        let Applied { kind, key, object } = applied;
+        let Applied { kind, key, object, .. } = applied;
         // A create is validated and admitted before its name is found to be taken. The old object may hold its port.
         let trial = Call::DryRun(Box::new(Call::Create(object.to_string().into())));
         match self.request(self.permit().await?, kind, key, trial).await?.text {
@@ -249,7 +283,7 @@ impl Context {
     }
 
     /// Adds the apply to a preview, and returns the object that is expected of it.
-    fn plan_apply(&self, applied: &Applied, live: Option<&Record>) -> Result<Arc<Record>, Error> {
+    fn plan_apply(&self, applied: &Applied<'_>, live: Option<&Record>) -> Result<Arc<Record>, Error> {
         let (call, expected) = match live.map(|live| applied.foresee(live)) {
             None => (Some(Call::Create(applied.object.to_string().into())), applied.object.to_string()),
             Some((before, after)) => {

@@ -54,7 +54,7 @@ impl Context {
             Some(message) => message,
             None => {
                 let metadata = self.request(self.permit().await?, kind, &id.1, Call::GetMetadata).await?.text;
-                let manager = manager(&metadata.unwrap_or_default(), &field, &self.config().name);
+                let manager = manager(&metadata.unwrap_or_default(), &field, self.scope.controller.manager());
                 let exists = live.first().is_some_and(|(_, exists)| *exists != 0);
                 let problem = match (name.is_empty(), exists) {
                     (true, true) => format!("{manager} keeps creating it"),

@@ -66,9 +66,12 @@ impl Context {
         }
     }
 
-    /// Deletes the objects of kind `K`, in `namespace` or anywhere, that this controller keeps for the root and whose name is not in
-    /// `keep`. Returns those that it deleted, and subscribes to any that turn up later. A namespaced root owns objects
-    /// in its own namespace only, so `None` means that one.
+    /// Deletes the objects of kind `K`, in `namespace` or anywhere, that this controller keeps for the root and that are
+    /// not in `keep`. Returns those that it deleted, and subscribes to any that turn up later. A namespaced root owns
+    /// objects in its own namespace only, so `None` means that one.
+    ///
+    /// An entry of `keep` is a name, or `namespace/name` as a [`Key`] displays. A name alone is an error if children in
+    /// several namespaces have it, since it cannot say which of them are still wanted.
     ///
     /// It deletes as [`delete`](Self::delete) does. One failure does not stop the other deletes.
     pub async fn prune<K: Object>(
@@ -115,21 +118,48 @@ impl Context {
         mut keep: Box<[String]>,
     ) -> Result<Vec<Arc<Record>>, Error> {
         keep.sort_unstable();
-        let (scope, anchors) = (self.scope.clone(), Some(vec![self.scope.children_label()]));
-        let is_stray = move |record: &Record| {
-            keep.binary_search_by(|name| (**name).cmp(record.key.name())).is_err()
-                && !record.deleting
-                && scope.may_prune(record)
+        let keep = Arc::<[String]>::from(keep);
+        let has = |keep: &[String], entry: &str| keep.binary_search_by(|it| (**it).cmp(entry)).is_ok();
+        let spans_namespaces = kind.namespaced && namespace.or(self.root().namespace()).is_none();
+        let (listed, has_keys) = (keep.clone(), keep.iter().any(|entry| entry.contains('/')));
+        let is_in_question = move |child: &Record| {
+            let is_named = !spans_namespaces && has(&listed, child.key.name());
+            !(is_named || (has_keys && has(&listed, &child.key.to_string())))
         };
-        let (filter, any) = (Filter { anchors, accepts: Arc::new(is_stray) }, Selector::default());
-        let query = Query::list(kind, namespace.or(self.root().namespace()), &any, Content::Either);
-        let mut strays = Vec::new();
-        for cache in self.holding_children(query)? {
-            strays.extend(self.select(&*self.synced(cache).await?, query.namespace, &filter, Follow::Contents));
+        let (mut named, strays): (Vec<_>, _) =
+            self.children(kind, namespace, is_in_question).await?.into_iter().partition(|it| has(&keep, it.key.name()));
+        named.sort_by(|a, b| a.key.name().cmp(b.key.name()));
+        if let Some([a, b]) = named.array_windows().find(|[a, b]| a.key.name() == b.key.name()) {
+            let problem = format!("{} has the same name, so list the ones to keep as \"namespace/name\"", b.key);
+            return Err(Error::Invalid { object: kind.object(&a.key), problem });
         }
-        strays.sort_by(|a, b| a.key.cmp(&b.key));
-        strays.dedup_by(|a, b| a.key == b.key);
         Ok(strays)
+    }
+
+    /// The root's children that are `wanted` and not being deleted. It subscribes to them, and to any more.
+    pub(super) async fn children(
+        &self,
+        kind: &Kind,
+        namespace: Option<&str>,
+        wanted: impl Fn(&Record) -> bool + Send + Sync + 'static,
+    ) -> Result<Vec<Arc<Record>>, Error> {
+        let (scope, anchors) = (self.scope.clone(), Some(vec![self.scope.children_label()]));
+        let accepts = move |record: &Record| wanted(record) && !record.deleting && scope.may_be_child(record);
+        let (filter, any) = (Filter { anchors, accepts: Arc::new(accepts) }, Selector::default());
+        let query = Query::list(kind, namespace.or(self.root().namespace()), &any, Content::Either);
+        let (mut found, mut children) = (Vec::new(), Vec::new());
+        for cache in self.holding_children(query)? {
+            found.extend(self.select(&*self.synced(cache).await?, query.namespace, &filter, Follow::Contents));
+        }
+        found.sort_by(|a, b| a.key.cmp(&b.key));
+        found.dedup_by(|a, b| a.key == b.key);
+        for record in found {
+            match Box::pin(self.may_own(kind, &record)).await {
+                Err(error) if error.code() == Some(404) => {}
+                is_child => children.extend(is_child?.then_some(record)),
+            }
+        }
+        Ok(children)
     }
 
     pub(super) async fn remove(
@@ -147,7 +177,7 @@ impl Context {
         }
         loop {
             match (purpose, self.scope.control(&record)) {
-                (Purpose::Stray, _) if !self.scope.may_prune(&record) => return Ok(false),
+                (Purpose::Stray, _) if !self.scope.may_be_child(&record) => return Ok(false),
                 // Its controller makes another, so deleting a pod restarts it and loses nothing.
                 (Purpose::Named, _) if *kind == Kind::of::<Pod>() => {}
                 (_, Control::Other(problem)) => self.refuse_unless_made_here(kind, &record, problem).await?,

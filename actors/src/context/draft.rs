@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{
     history::{FieldValue, existence},
-    ownership::{Control, KEPT_BY},
+    ownership::{Control, KEPT_BY, KEPT_FOR},
 };
 use crate::{
     Error, Key,
@@ -38,6 +38,8 @@ pub(super) struct Target<'a> {
     pub(super) kind: Kind,
     pub(super) key: Key,
     pub(super) relation: Relation,
+    /// As a child, it has no owner reference.
+    pub(super) outlives: bool,
 }
 
 /// The requests that a change needs, in order.
@@ -110,10 +112,12 @@ impl Target<'_> {
         let objection = live.and_then(|live| self.objection(live, changed));
         if self.relation == Relation::Child {
             objection.clone().map_or(Ok(()), |problem| Err(self.invalid(problem)))?;
-            self.scope.adopt(changed).map_err(|problem| self.invalid(problem))?;
+            self.scope.set_owner(changed, self.outlives).map_err(|problem| self.invalid(problem))?;
             self.keep_annotations(live, changed);
         } else if self.relation == Relation::Unowned && self.gives_away(live, changed) {
             changed.annotations.get_or_insert_default().insert(KEPT_BY.into(), self.scope.unowned_mark());
+        } else if self.releases(live, changed) {
+            changed.annotations.iter_mut().for_each(|all| all.retain(|key, _| key != KEPT_BY && key != KEPT_FOR));
         }
         Ok(objection)
     }
@@ -128,6 +132,14 @@ impl Target<'_> {
         (self.relation != Relation::Foreign && !taken_over).then_some(problem)
     }
 
+    /// Whether the change leaves our mark on what is no child: it was copied from one, or loses its owner reference.
+    fn releases(&self, live: Option<&Record>, changed: &ObjectMeta) -> bool {
+        let mark = changed.annotations.as_ref().and_then(|annotations| annotations.get(KEPT_BY));
+        mark.is_some_and(|mark| **mark == *self.scope.controller.name)
+            && changed.owner_references.iter().flatten().all(|owner| owner.controller != Some(true))
+            && (self.relation == Relation::Unowned || live.is_some_and(|live| live.controller.is_some()))
+    }
+
     /// Whether the change gives the object a controller, or one has done so before.
     fn gives_away(&self, live: Option<&Record>, changed: &ObjectMeta) -> bool {
         let is_another = |owner: &OwnerReference| owner.controller == Some(true) && *owner.uid != *self.scope.uid;
@@ -135,13 +147,18 @@ impl Target<'_> {
             && live.is_none_or(|live| matches!(self.scope.control(live), Control::Nobody))
     }
 
-    /// A child without the mark is ours all the same, so it gets one only with a write that is due anyway, unless
-    /// another controller here could take it for its own.
+    /// While its owner reference says whose a child is, it gets a missing mark only with a write that is due anyway,
+    /// unless another controller here could take it for its own.
     fn keep_annotations(&self, live: Option<&Record>, ObjectMeta { annotations, .. }: &mut ObjectMeta) {
         let controller = &self.scope.controller;
-        let marked = live.is_none_or(|live| live.kept_by.is_some()) || controller.shares_root_kind;
+        let can_wait =
+            |live: &&Record| live.controller.is_some() && (live.kept_by.is_some() || !controller.shares_root_kind);
+        let (kept_by, kept_for) = match live.filter(can_wait) {
+            Some(live) => (live.kept_by.as_deref().map(str::to_owned), live.kept_for.as_deref().map(str::to_owned)),
+            None => (Some(controller.name.to_string()), Some(self.scope.root_mark(self.outlives))),
+        };
         let admitted = live.and_then(Record::admitted).map(|fingerprint| format!("{fingerprint:x}"));
-        for (key, value) in [(KEPT_BY, marked.then(|| controller.name.to_string())), (ADMITTED, admitted)] {
+        for (key, value) in [(KEPT_BY, kept_by), (KEPT_FOR, kept_for), (ADMITTED, admitted)] {
             match value {
                 Some(value) => annotations.get_or_insert_default().insert(key.into(), value),
                 None => annotations.as_mut().and_then(|annotations| annotations.remove(key)),
@@ -189,6 +206,7 @@ impl Target<'_> {
         if self.relation == Relation::Child && !in_main.is_empty() {
             let annotations = &mut wanted["metadata"]["annotations"];
             annotations[KEPT_BY] = (*self.scope.controller.name).into();
+            annotations[KEPT_FOR] = self.scope.root_mark(self.outlives).into();
             annotations.as_object_mut().map(|annotations| annotations.remove(ADMITTED));
         }
         Ok(Draft {

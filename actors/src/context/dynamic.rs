@@ -24,7 +24,7 @@ impl Reader {
         Ok(self.served(&K::api_version(&()), &K::kind(&())).await?.is_some())
     }
 
-    async fn served(&self, api_version: &str, kind: &str) -> Result<Option<DynamicKind>, Error> {
+    pub(super) async fn served(&self, api_version: &str, kind: &str) -> Result<Option<DynamicKind>, Error> {
         check_type(api_version, kind)?;
         let (caches, interval) = (&self.scope.services.caches, self.config().discovery_interval);
         Box::pin(self.scope.leadership.during(caches.discover((api_version, kind), &self.subscriber, interval))).await?

@@ -1,5 +1,7 @@
 //! Create-or-patch.
 
+use kube::core::DynamicObject;
+
 use super::{
     Context,
     admission::Patch,
@@ -22,8 +24,8 @@ impl Context {
     /// list carries the resource version; on a conflict `change` runs again on the newer object, so it must be
     /// idempotent. A change to `status` goes to the status subresource.
     ///
-    /// The root becomes the child's controller. A child that has another one is an error. Adopting a child, or
-    /// making a deleted one again, first calls [`confirm`](Self::confirm).
+    /// The root becomes the child's controller. An object that exists and is not ours is an error, unless the pass
+    /// [adopts](Self::adopt) it. Adopting a child, or making a deleted one again, first calls [`confirm`](Self::confirm).
     ///
     /// A patch that the server undoes is not sent again until the object or the change differs. One that another writer
     /// keeps undoing is [`Error::Contested`].
@@ -102,6 +104,18 @@ impl Context {
         Ok(Box::pin(self.write(target, Some(K::default), Checks::default(), infallible(change))).await?.0)
     }
 
+    /// Gives each child of kind `K` its owner reference, or takes that away if they [outlive](Self::outlive_root) the
+    /// root, and changes nothing else. It reaches those that no pass writes at present, and subscribes to any more.
+    pub async fn update_owner_references<K: Object>(&self) -> Result<(), Error> {
+        let kind = Kind::of::<K>();
+        let outlives = self.outlives(&kind);
+        for child in self.children(&kind, None, move |child| child.controller.is_some() == outlives).await? {
+            let target = self.child(kind.clone(), child.key.clone())?;
+            Box::pin(self.write(target, None, Checks::default(), infallible(|_: &mut DynamicObject| ()))).await?;
+        }
+        Ok(())
+    }
+
     /// Like [`ensure`](Self::ensure), for someone else's object: it is neither owned nor, if absent, created.
     ///
     /// Two updates that set one field at once both succeed, and the later one stands. To decide by what is there, use
@@ -155,6 +169,9 @@ impl Context {
         };
         let draft = target.draft(live.as_deref(), Some(K::default), &mut infallible(change))?;
         let Some(write) = draft.main else { return Ok(None) };
+        if let Some(live) = &live {
+            self.check_child(kind, live).await?;
+        }
         let id = (cache.id, key.clone(), Part::Main);
         let in_vain =
             live.map_or(Ok(false), |live| self.is_in_vain(&Patch::new(&id, kind, &live, &write.differences, &[])))?;
@@ -167,7 +184,7 @@ impl Context {
     }
 
     pub(super) fn target(&self, kind: Kind, key: Key, relation: Relation) -> Target<'_> {
-        Target { scope: &self.scope, kind, key, relation }
+        Target { scope: &self.scope, outlives: self.outlives(&kind), kind, key, relation }
     }
 }
 

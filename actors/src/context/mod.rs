@@ -9,9 +9,11 @@ mod delete;
 mod draft;
 mod dynamic;
 mod ensure;
+mod former_manager;
 mod history;
 mod list_live;
 mod objection;
+pub(crate) mod orphans;
 pub(crate) mod outcome;
 mod ownership;
 mod planned_write;
@@ -42,7 +44,7 @@ pub use self::{
     reader::Reader,
     write::Ensured,
 };
-use self::{history::WriteHistory, objection::Objection, turn::TurnContext};
+use self::{history::WriteHistory, objection::Objection, ownership::ChildRules, turn::TurnContext};
 use crate::{
     Error, Key, Object,
     cache::{Answer, Record, Topic},
@@ -73,6 +75,7 @@ pub struct Context {
     confirmed: AtomicBool,
     /// The server has refused a write in a way that a prompt retry cannot mend.
     was_refused: AtomicBool,
+    child_rules: Mutex<ChildRules>,
     objection: Mutex<Option<Objection>>,
     phase: Mutex<(&'static str, Instant)>,
     wake_after: Mutex<Option<Duration>>,
@@ -98,13 +101,14 @@ impl Context {
         phase: &'static str,
         turns: Option<Box<TurnContext>>,
     ) -> Self {
-        let (confirmed, was_refused, objection, wake_after, preview) = Default::default();
+        let (confirmed, was_refused, child_rules, objection, wake_after, preview) = Default::default();
         Self {
             reader,
             limits,
             revision,
             confirmed,
             was_refused,
+            child_rules,
             objection,
             phase: Mutex::new((phase, Instant::now())),
             wake_after,
@@ -168,7 +172,8 @@ impl Context {
         self.check_current()?;
         let turns = self.turns.as_ref().filter(|_| call.verb() != "get" && !matches!(call, Call::DryRun(_)));
         turns.inspect(|turns| turns.writing());
-        let answer = Box::pin(self.scope.services.caches.send(Some(permit), kind, key, call)).await;
+        let (caches, manager) = (&self.scope.services.caches, self.scope.controller.manager());
+        let answer = Box::pin(caches.send_as(manager, Some(permit), kind, key, call)).await;
         turns.inspect(|turns| turns.answered(&answer));
         if answer.text.as_ref().is_err_and(|error| error.no_retry().is_some()) {
             self.was_refused.store(true, Ordering::Relaxed);

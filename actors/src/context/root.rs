@@ -17,9 +17,15 @@ impl Reader {
         &self.scope.uid
     }
 
-    /// The reference that makes the root the controller of an object, for one that you write some other way.
+    /// The reference that makes the root the controller of an object, for one that you write some other way. Write that
+    /// as [`field_manager`](Self::field_manager), or it is taken for another program's and not pruned.
     pub fn owner_reference(&self) -> OwnerReference {
         self.scope.owner_reference()
+    }
+
+    /// The field manager of this controller's writes. See [`Config::name`](crate::Config::name).
+    pub fn field_manager(&self) -> &str {
+        self.scope.controller.manager()
     }
 
     /// Reads the root without its status, and subscribes only to changes outside that.

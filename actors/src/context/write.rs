@@ -9,6 +9,7 @@ use super::{
     admission::Patch,
     draft::{Draft, Relation, Target},
     history::{Part, WriteId},
+    ownership::Control,
     store::Stored,
 };
 use crate::{
@@ -101,6 +102,8 @@ struct PartProgress<'a> {
     whole: Option<Arc<Record>>,
     /// A controller of the object that has been found to be our own doing.
     made_here: Option<Box<Owner>>,
+    /// The version of an object without our mark that has been found to be ours, or adopted.
+    vetted: Option<u64>,
 }
 
 #[derive(PartialEq)]
@@ -118,6 +121,9 @@ impl<'a> Writer<'a> {
     ) -> BoxFuture<'a, Result<Self, Error>> {
         Box::pin(async move {
             let cache = cx.follow(&target.kind, &target.key, Content::Either).await?;
+            if target.relation == Relation::Child {
+                cx.note_child_kind(&cache).await?;
+            }
             // A first create is certain, so a draft made before a wait for the permit would be wasted.
             let creates = may_create && cache.get(&target.key).is_none() && !cx.subscriber.saw_deletion();
             let waits = creates && !cx.is_preview() && cx.scope.services.pass_limiter.is_busy();
@@ -184,10 +190,15 @@ impl<'a> Writer<'a> {
                 cx.refuse_unless_made_here(kind, live, problem).await?;
                 part.made_here.clone_from(&live.controller);
             }
+            if is_child && !matches!(cx.scope.control(live), Control::Ours) && part.vetted != Some(live.version) {
+                part.permit = None;
+                cx.check_child(kind, live).await?;
+                part.vetted = Some(live.version);
+            }
             let patch = Patch::new(id, kind, live, &write.differences, checks.required.unwrap_or_default());
             match part.stage {
                 Stage::Admitted(_) => {
-                    cx.accept_alteration(&patch, is_child && is_main).await?;
+                    cx.accept_alteration(&patch, (is_child && is_main).then_some(write.call)).await?;
                     return Ok(Next::Done);
                 }
                 _ if cx.is_in_vain(&patch)? => return Ok(Next::Done),

@@ -29,7 +29,7 @@ pub(crate) async fn record(scope: &Scope, note: Note<'_>) {
     }
     // The API server accepts Events about a cluster-scoped object in `default` and `kube-system` only.
     let namespace = scope.key.namespace().unwrap_or("default");
-    let instance = services.config.election.as_ref().map_or(&services.config.name, |election| &election.identity);
+    let instance = services.config.election.as_ref().map_or(services.config.signature(), |election| &election.identity);
     let prefix = format!("{}.", scope.key.name());
     let event = json!({
         "apiVersion": "events.k8s.io/v1",
@@ -40,7 +40,7 @@ pub(crate) async fn record(scope: &Scope, note: Note<'_>) {
         "action": "Reconcile",
         "reason": note.reason,
         "note": note.text[..note.text.floor_char_boundary(NOTE_LIMIT)],
-        "reportingController": services.config.name,
+        "reportingController": services.config.signature(),
         "reportingInstance": instance[..instance.floor_char_boundary(128)],
         "regarding": {
             "apiVersion": scope.kind().api_version,

@@ -77,7 +77,7 @@ async fn what_is_no_longer_applied_goes_and_what_others_set_stays(world: World) 
     let set = world.get::<StatefulSet>("g-a").await;
     assert_eq!(set["metadata"]["ownerReferences"][0]["uid"], world.get::<Grove>(GROVE).await["metadata"]["uid"]);
     let manager = &set["metadata"]["managedFields"][0];
-    assert_eq!([&manager["manager"], &manager["operation"]], ["coppice", "Apply"]);
+    assert_eq!([&manager["manager"], &manager["operation"]], ["runtime::Gardener", "Apply"]);
     let mut containers = set["spec"]["template"]["spec"]["containers"].clone();
     containers.as_array_mut().unwrap().push(json!({"name": "proxy", "image": "proxy"}));
     let spec = json!({"replicas": 3, "template": {"spec": {"containers": containers}}});
@@ -200,7 +200,7 @@ async fn the_child_of_an_earlier_root_gets_the_present_one(world: World) {
     // The in-memory garbage collector would take a child whose owner's uid is unknown.
     let earlier = world.create::<Secret>("earlier", json!({})).await["metadata"]["uid"].take();
     let owner = json!({"apiVersion": "test.coppice.dev/v1", "kind": "Grove", "name": GROVE, "uid": earlier, "controller": true});
-    world.create::<ConfigMap>("g-a", json!({"metadata": {"ownerReferences": [owner]}, "data": {"kept": "yes"}})).await;
+    world.create_unmarked("g-a", json!({"metadata": {"ownerReferences": [owner]}, "data": {"kept": "yes"}})).await;
     let _running = restart(&world, PLAIN);
     world.ready().await;
     let child = world.get::<ConfigMap>("g-a").await;

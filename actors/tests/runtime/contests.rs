@@ -48,9 +48,7 @@ async fn a_fight_over_a_field_names_it_and_its_manager(world: World) {
         () = rival(&world) => {}
         _ = world.reaches("Contested") => {}
     }
-    // The in-memory API keeps no managed fields.
-    let who = if world.cluster.kubeconfig().is_some() { r#"the field manager "rival""# } else { "another writer" };
-    assert_eq!(world.message().await, format!("ConfigMap ns/g-a: {who} keeps changing data.value"));
+    assert_eq!(world.message().await, r#"ConfigMap ns/g-a: the field manager "rival" keeps changing data.value"#);
 }
 
 async fn a_fight_slows_down_shows_steadily_and_clears_by_itself(world: World) {
@@ -77,7 +75,7 @@ async fn a_fight_slows_down_while_answers_are_lost(world: World) {
     };
     let create = async {
         loop {
-            world.create::<ConfigMap>("stray", json!({"metadata": {"ownerReferences": owners}})).await;
+            world.create_unmarked("stray", json!({"metadata": {"ownerReferences": owners}})).await;
             world.gone::<ConfigMap>("stray").await;
         }
     };
@@ -127,12 +125,12 @@ async fn a_stray_that_keeps_coming_back_is_contested(world: World) {
     let owners = world.get::<ConfigMap>("g-a").await["metadata"]["ownerReferences"].take();
     let create = async {
         loop {
-            world.create::<ConfigMap>("stray", json!({"metadata": {"ownerReferences": owners}})).await;
+            world.create_unmarked("stray", json!({"metadata": {"ownerReferences": owners}})).await;
             world.gone::<ConfigMap>("stray").await;
         }
     };
     timeout(seconds(30), create).await.unwrap_err();
-    assert_eq!(world.message().await, "ConfigMap ns/stray: another writer keeps creating it");
+    assert_eq!(world.message().await, r#"ConfigMap ns/stray: the field manager "coppice" keeps creating it"#);
     assert_eq!(pauses(&world.sent(is_child_write)), [0, 0, 0, 0, 5, 10]);
     world.ready().await;
 }
@@ -178,7 +176,7 @@ async fn a_fight_over_the_status_slows_down(world: World) {
     timeout(seconds(60), overwrite).await.unwrap_err();
     assert_eq!(pauses(&world.sent(is_status_write)), [0, 0, 0, 0, 5, 10, 20]);
     let [event] = &world.sent(asks(Verb::Create, "events"))[..] else { panic!("expected one Event") };
-    assert_eq!(event.body.as_ref().unwrap()["note"], "another writer keeps changing the status");
+    assert_eq!(event.body.as_ref().unwrap()["note"], r#"the field manager "someone" keeps changing the status"#);
 }
 
 async fn retry_after_holds_back_passes_statuses_and_watches(world: World) {

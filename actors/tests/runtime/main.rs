@@ -7,6 +7,7 @@
 #![allow(clippy::unwrap_used, reason = "a scenario fails by panicking")]
 
 mod admission;
+mod adoption;
 mod apply;
 mod contests;
 mod crashes;
@@ -20,6 +21,7 @@ mod immutable;
 mod isolation;
 mod kinds;
 mod liveness;
+mod managers;
 mod mirrors;
 mod narrow_watches;
 mod observing;
@@ -81,6 +83,7 @@ use scenarios;
 
 const MODULES: &[&[Scenario]] = &[
     admission::SCENARIOS,
+    adoption::SCENARIOS,
     apply::SCENARIOS,
     contests::SCENARIOS,
     crashes::SCENARIOS,
@@ -92,6 +95,7 @@ const MODULES: &[&[Scenario]] = &[
     immutable::SCENARIOS,
     isolation::SCENARIOS,
     liveness::SCENARIOS,
+    managers::SCENARIOS,
     narrow_watches::SCENARIOS,
     observing::SCENARIOS,
     outside::SCENARIOS,

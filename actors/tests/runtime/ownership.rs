@@ -67,6 +67,7 @@ fn secrets_without_data(world: &World) -> Watch {
 
 const KEEP_PASSWORD: Pass = |tree, cx| {
     Box::pin(async {
+        cx.adopt(|_, _| true);
         let keep = |secret: &mut Secret| {
             secret.data.get_or_insert_default().entry("password".into()).or_default();
             secret.labels_mut().insert("value".into(), tree.spec.value.to_string());
@@ -141,7 +142,7 @@ async fn only_what_the_root_controls_is_pruned(world: World) {
     let grove = world.get::<Grove>(GROVE).await;
     for (name, group, controller) in [("plain", "test", false), ("namesake", "other", true), ("stray", "test", true)] {
         let object = owned_by(&grove, &format!("{group}.coppice.dev/v2"), "Grove", GROVE, controller);
-        world.create::<ConfigMap>(name, object).await;
+        world.create_unmarked(name, object).await;
     }
     world.gone::<ConfigMap>("stray").await;
     assert_eq!(
@@ -203,9 +204,8 @@ async fn what_a_pass_gave_to_another_owner_stays_its_own(world: World) {
     };
     world.create::<Plot>("host", json!({"spec": {}})).await;
     let _running = world.start_passing(pass).await;
-    // The first release left no mark. Only a real server has the managed fields that stand in for it.
-    let unmarked = world.cluster.kubeconfig().map(|_| json!({"metadata": {"annotations": null}}));
-    for patch in [json!({})].into_iter().chain(unmarked) {
+    // The first release left no mark, and the managed fields stand in for it.
+    for patch in [json!({}), json!({"metadata": {"annotations": null}})] {
         world.edit(json!({"a": {"value": 1}})).await;
         world.grown("a", 1).await;
         world.patch::<ConfigMap>("g-a", patch).await;
@@ -228,7 +228,7 @@ async fn a_child_taken_over_behind_a_stale_cache_is_not_pruned(world: World) {
 async fn children_of_a_restored_root_are_adopted_and_pruned(world: World) {
     let earlier = world.create::<Plot>("earlier", json!({"spec": {}})).await;
     for name in ["g-a", "g-b"] {
-        world.create::<ConfigMap>(name, owned_by(&earlier, "test.coppice.dev/v1", "Grove", GROVE, true)).await;
+        world.create_unmarked(name, owned_by(&earlier, "test.coppice.dev/v1", "Grove", GROVE, true)).await;
     }
     let _running = world.settled(json!({"a": {}})).await;
     let owners = world.get::<ConfigMap>("g-a").await["metadata"]["ownerReferences"].take();
@@ -239,7 +239,7 @@ async fn children_of_a_restored_root_are_adopted_and_pruned(world: World) {
 async fn two_controllers_of_one_root_prune_only_their_own(world: World) {
     let grove = world.plant(json!({"a": {}, "b": {}})).await;
     // As the first release wrote it: without a mark.
-    let uid = world.create::<ConfigMap>("g-a", owned_by(&grove, "test.coppice.dev/v1", "Grove", GROVE, true)).await;
+    let uid = world.create_unmarked("g-a", owned_by(&grove, "test.coppice.dev/v1", "Grove", GROVE, true)).await;
     let mut together = world.start_beside(Scribe(world.gardener().watches), world.gardener());
     sleep(seconds(60)).await;
     together.stop().await;
@@ -265,5 +265,7 @@ async fn an_unmarked_child_is_marked_only_with_another_change(world: World) {
     world.edit(json!({"a": {"value": 1}})).await;
     world.ready().await;
     let annotations = world.get::<ConfigMap>("g-a").await["metadata"]["annotations"].take();
-    assert_eq!(annotations, json!({"coppice.dev/controller": "runtime::Gardener"}));
+    let root =
+        format!("test.coppice.dev/Grove/g/{}", world.get::<Grove>(GROVE).await["metadata"]["uid"].as_str().unwrap());
+    assert_eq!(annotations, json!({"coppice.dev/controller": "runtime::Gardener", "coppice.dev/root": root}));
 }

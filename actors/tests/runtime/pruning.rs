@@ -128,6 +128,6 @@ async fn a_trimmed_root_can_prune(world: World) {
     let _running = world.start_with(gardener, Config::default());
     world.ready().await;
     let owners = world.get::<ConfigMap>("g-a").await["metadata"]["ownerReferences"].take();
-    world.create::<ConfigMap>("stray", json!({"metadata": {"ownerReferences": owners}})).await;
+    world.create_unmarked("stray", json!({"metadata": {"ownerReferences": owners}})).await;
     world.gone::<ConfigMap>("stray").await;
 }

@@ -26,7 +26,8 @@ crate::scenarios! {
 async fn create_by_client(cx: &Context) -> Result<(), Stop> {
     let metadata = json!({"name": "g-a", "ownerReferences": [cx.owner_reference()]});
     let map: ConfigMap = typed(json!({"metadata": metadata, "data": {"uid": cx.root_uid()}}));
-    Api::namespaced(cx.client(), cx.root().namespace().unwrap()).create(&Default::default(), &map).await?;
+    let params = kube::api::PostParams { field_manager: Some(cx.field_manager().into()), dry_run: false };
+    Api::namespaced(cx.client(), cx.root().namespace().unwrap()).create(&params, &map).await?;
     Ok(())
 }
 

@@ -38,7 +38,7 @@ async fn the_last_trees_go_on_while_the_plan_waits(world: World) {
 async fn nothing_is_pruned_until_the_plan_succeeds(world: World) {
     let _running = waiting(&world).await;
     let owners = world.get::<ConfigMap>("g-a").await["metadata"]["ownerReferences"].take();
-    world.create::<ConfigMap>("g-c", json!({"metadata": {"ownerReferences": owners}})).await;
+    world.create_unmarked("g-c", json!({"metadata": {"ownerReferences": owners}})).await;
     world.edit(json!({"b": null})).await;
     sleep(seconds(60)).await;
     assert!(world.value("b").await.is_some() && !world.get::<ConfigMap>("g-c").await.is_null());

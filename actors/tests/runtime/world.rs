@@ -7,7 +7,7 @@ use coppice_sandbox::{Cluster, Proxy, Request, Verb, Webhook};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{
     Api, Client,
-    api::{ApiResource, DynamicObject, Patch},
+    api::{ApiResource, DynamicObject, Patch, PatchParams, PostParams},
 };
 use prometheus_client::registry::Registry;
 use serde_json::{Value, json};
@@ -96,10 +96,21 @@ impl World {
         Api::namespaced_with(self.client.clone(), &self.namespace, &ApiResource::erase::<K>(&()))
     }
 
-    pub(crate) async fn create<K: Object>(&self, name: &str, mut object: Value) -> Value {
+    pub(crate) async fn create<K: Object>(&self, name: &str, object: Value) -> Value {
+        self.create_as::<K>("someone", name, object).await
+    }
+
+    /// Creates a child as format version 1 wrote it: with no mark, under the field manager that was the default.
+    pub(crate) async fn create_unmarked(&self, name: &str, object: Value) -> Value {
+        self.create_as::<ConfigMap>("coppice", name, object).await
+    }
+
+    /// Creates an object as this field manager.
+    async fn create_as<K: Object>(&self, manager: &str, name: &str, mut object: Value) -> Value {
+        let params = PostParams { field_manager: Some(manager.into()), ..PostParams::default() };
         (object["apiVersion"], object["kind"]) = (json!(K::api_version(&())), json!(K::kind(&())));
         object["metadata"]["name"] = json!(name);
-        json!(self.api::<K>().create(&Default::default(), &serde_json::from_value(object).unwrap()).await.unwrap())
+        json!(self.api::<K>().create(&params, &serde_json::from_value(object).unwrap()).await.unwrap())
     }
 
     /// An object as stored, or `Null`.
@@ -113,7 +124,8 @@ impl World {
 
     pub(crate) async fn patch_status<K: Object>(&self, name: &str, status: Value) {
         let patch = Patch::Merge(json!({"status": status}));
-        self.api::<K>().patch_status(name, &Default::default(), &patch).await.unwrap();
+        let params = PatchParams { field_manager: Some("someone".into()), ..PatchParams::default() };
+        self.api::<K>().patch_status(name, &params, &patch).await.unwrap();
     }
 
     pub(crate) async fn delete<K: Object>(&self, name: &str) {

@@ -140,6 +140,7 @@ fn dispatch(shared: &Arc<Mutex<Store>>, store: &mut Store, head: &Parts, body: B
         return if allowed { scale::serve(store, &call, paths) } else { Err(not_allowed()) };
     }
     match (call.verb, &call.name) {
+        (Verb::Get, _) if call.metadata_only => call.reply(200, &read::find(store, &call)?.with_managers()?),
         (Verb::Get, _) => call.reply(200, &*read::find(store, &call)?),
         (Verb::List, _) => read::list(store, &call),
         (Verb::Watch, _) => watch::open(shared, store, &call),

@@ -134,6 +134,15 @@ impl Object {
         serde_json::from_str(&self.text).map_err(internal)
     }
 
+    /// The same object with its `managedFields`, whether or not it has an applier.
+    pub(super) fn with_managers(&self) -> Result<Self, Refusal> {
+        let mut draft = self.thaw()?;
+        if let Some(managers) = draft.unshown_managers.take() {
+            draft.metadata.managed_fields = serde_json::from_str(&managers).map_err(internal)?;
+        }
+        draft.freeze()
+    }
+
     pub(super) fn thaw(&self) -> Result<Draft, Refusal> {
         Ok(Draft { unshown_managers: self.unshown_managers.clone(), ..Draft::from_value(self.value()?)? })
     }

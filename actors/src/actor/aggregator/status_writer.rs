@@ -176,8 +176,10 @@ pub(super) fn warn_of_contest(scope: Arc<Scope>) {
     tokio::spawn(async move {
         let services = &scope.services;
         let metadata = services.api.send(scope.kind(), &scope.key, Call::GetMetadata).await.unwrap_or_default();
-        let text =
-            format!("{} keeps changing the status", manager(&metadata, &FieldPath::status(), &services.config.name));
+        let text = format!(
+            "{} keeps changing the status",
+            manager(&metadata, &FieldPath::status(), services.config.signature())
+        );
         tracing::warn!(root = %scope.key, detail = text, "slowing down the status writes");
         events::warn(&scope, "Contested", text);
     });

@@ -50,6 +50,7 @@ pub(crate) struct Registered<C> {
     /// Those of the roots that have left its shard.
     pub(crate) leaving: Vec<Watch>,
     pub(crate) pacing: Pacing,
+    pub(crate) has_finalizer: bool,
     pub(crate) handle: Handle,
 }
 
@@ -75,6 +76,7 @@ pub(crate) async fn supervise<C: Controller>(
             name: registered.name.clone(),
             watches: registered.watches.clone(),
             shares_root_kind,
+            has_finalizer: registered.has_finalizer,
             claims: Claims::new(&services, &registered.name),
             confirm: Box::new(move |root, reply| supervisor.send((root, SupervisorMessage::Confirm(reply)))),
         };

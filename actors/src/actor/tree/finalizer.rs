@@ -37,7 +37,9 @@ pub(super) async fn clean_up<C: Controller>(controller: &C, cx: &Context) -> Res
 
     if !finalizer.skip_annotation.as_ref().is_some_and(|key| root.annotations().contains_key(key)) {
         cx.phase("Evidence");
-        if controller.evidence(&root, cx).await? == Evidence::Present {
+        if cx.is_orphaning(root.meta()).await? {
+            tracing::info!("the delete orphans what the root has made, so there is no clean-up");
+        } else if controller.evidence(&root, cx).await? == Evidence::Present {
             cx.phase("CleanUp");
             controller.clean_up(&root, cx).await?;
         }
