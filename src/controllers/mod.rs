@@ -1,5 +1,6 @@
 //! The controllers, which decide what each resource calls for and ask the runtime to make it so.
 
+mod adoption;
 mod claim;
 pub(crate) mod node_groups;
 pub(crate) mod scheduler;

@@ -66,7 +66,23 @@ pub(crate) enum Tree {
     },
 }
 
+/// Under `spec.rollout` the MachineConfigs have no owner reference, so that deleting the resource reboots nothing.
+fn set_ownership(rules: &Rules, cx: &Context) {
+    cx.adopt(super::adoption::by_node_groups);
+    if rules.while_paused.is_some() || !rules.reboots.is_open() {
+        cx.outlive_root::<MachineConfig>();
+    }
+}
+
 impl Tree {
+    fn rules(&self) -> &Rules {
+        match self {
+            Self::Shared(shared) => &shared.rules,
+            Self::Group(group) => &group.common.rules,
+            Self::Invalid { rules, .. } => rules,
+        }
+    }
+
     fn pools(&self) -> Vec<&str> {
         match self {
             Self::Shared(_) => Vec::new(),
@@ -95,10 +111,18 @@ impl Controller for Operator {
     async fn reconcile(&self, tree: &Tree, state: &mut State, cx: &Context) -> Result<(), Stop> {
         // At a start every group's pass waits for the server at once, so what a group seldom or never runs is boxed.
         let settings = &self.cluster.settings;
-        let (outcome, rules) = match tree {
-            Tree::Shared(shared) => return Box::pin(shared.reconcile(settings, state, cx)).await,
-            Tree::Group(group) => (group.reconcile(settings, state, cx).await, &group.common.rules),
-            Tree::Invalid { problem, reason, rules, .. } => (Err(Stop::fail(problem).reason(*reason)), rules),
+        let rules = tree.rules();
+        set_ownership(rules, cx);
+        let outcome = match tree {
+            Tree::Shared(shared) => {
+                // Here, since a paused pool or a removed group may keep its MachineConfig for long with no write.
+                if settings.platform == Platform::OpenShift {
+                    Box::pin(cx.update_owner_references::<MachineConfig>()).await?;
+                }
+                return Box::pin(shared.reconcile(settings, state, cx)).await;
+            }
+            Tree::Group(group) => group.reconcile(settings, state, cx).await,
+            Tree::Invalid { problem, reason, .. } => Err(Stop::fail(problem).reason(*reason)),
         };
         // However the pass went, its pools may be rebooting.
         if !(cx.is_preview() || (rules.reboots.is_open() && rules.restarts.is_open())) {
@@ -108,6 +132,7 @@ impl Controller for Operator {
     }
 
     async fn prune(&self, trees: &[Arc<Tree>], cx: &Context) -> Result<(), Stop> {
+        cx.adopt(super::adoption::by_node_groups);
         prune::prune(&self.cluster.settings, trees, cx).await
     }
 

@@ -58,6 +58,7 @@ impl Controller for Scheduler {
         let settings = &self.cluster.settings;
         let key = (settings.namespace.as_str(), NAME);
         state.applied = false;
+        cx.adopt(super::adoption::by_scheduler);
 
         cx.phase("Scheduler");
         let present = cx.get::<Deployment>(key).await?.and_then(|deployment| deployment.spec?.replicas);

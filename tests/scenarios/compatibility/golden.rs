@@ -124,7 +124,11 @@ fn essence(kind: Kind, object: &Value) -> Value {
     remove(&mut object, "/metadata/ownerReferences/0", &["uid"]);
     let records = ["base-image", "base-image-source", "image-interfaces"]
         .map(|name| format!("numaresourcesoperator.nodetopology.openshift.io/{name}"));
-    remove(&mut object, "/metadata/annotations", &["coppice.dev/controller", &records[0], &records[1], &records[2]]);
+    remove(
+        &mut object,
+        "/metadata/annotations",
+        &["coppice.dev/controller", "coppice.dev/root", &records[0], &records[1], &records[2]],
+    );
     if object["metadata"]["annotations"] == json!({}) {
         remove(&mut object, "/metadata", &["annotations"]);
     }

@@ -1,6 +1,7 @@
 //! The NUMAResourcesOperator on OpenShift.
 
 mod cost;
+mod deleting;
 mod exporters;
 mod independence;
 mod nodes;
@@ -16,6 +17,7 @@ use crate::harness::Scenario;
 pub(crate) fn all() -> Vec<Scenario> {
     let modules = [
         cost::all,
+        deleting::all,
         exporters::all,
         pools::all,
         independence::all,
