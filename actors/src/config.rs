@@ -34,7 +34,8 @@ pub struct Config {
     pub pass_deadline: Duration,
     /// The longest delay between retries, which start at 100 ms and double. Default: 1 min.
     pub max_backoff: Duration,
-    /// How long shutdown waits for running passes before it cancels them. Default: 5 s.
+    /// How long shutdown waits for running passes before it cancels them, and then at most for their states to be
+    /// stored. Default: 5 s.
     pub shutdown_grace: Duration,
 }
 

@@ -21,8 +21,8 @@ pub trait Controller: Send + Sync + 'static {
     type Tree: PartialEq + Send + Sync + 'static;
     /// What a tree's actor keeps from pass to pass and shows to [`status`](Self::status). Use `()` for nothing.
     ///
-    /// It lives in memory, so after a crash or a change of leader it starts from
-    /// [`stored_states`](Self::stored_states), or else from its default.
+    /// After a restart or a change of leader it starts from [`stored_states`](Self::stored_states), or else from its
+    /// default.
     type State: Default + Clone + PartialEq + Send + Sync + 'static;
     /// The root's `status`. Use `()` to write none. Fields that this type does not serialize are left to other writers.
     type Status: Serialize + DeserializeOwned + PartialEq + Send + Sync + 'static;
@@ -36,7 +36,8 @@ pub trait Controller: Send + Sync + 'static {
 
     /// Makes one pass over one tree. It runs when the tree or something it read changes, or its timer ends.
     ///
-    /// `state` is reported however the pass ends, errors included.
+    /// `state` is kept and shown to [`status`](Self::status) unless the pass panics, and so also if it fails, overruns or
+    /// is superseded. See also [`Context::store_state`].
     fn reconcile(
         &self,
         tree: &Self::Tree,
@@ -58,7 +59,8 @@ pub trait Controller: Send + Sync + 'static {
     /// Reads the trees' states back from a stored status, by their names in the plan, or `(shared)`. It must be pure.
     ///
     /// A new actor starts with its state from here, and [`status`](Self::status) is shown that until the first pass
-    /// has ended. So a restart during an outage of an outside service wipes nothing.
+    /// has ended. The runtime also stores these states at a shutdown, and keeps the fields that hold them while the root
+    /// has no plan.
     fn stored_states(&self, stored: &Self::Status) -> Vec<(String, Self::State)> {
         let _ = stored;
         Vec::new()
@@ -160,7 +162,7 @@ impl<T> Plan<T> {
         Self::trees([(MAIN_TREE, tree)])
     }
 
-    /// A plan that writes nothing at all: no pass, no pruning and no status.
+    /// A plan with no pass, no pruning and no status. Only what its last passes had noted is still stored.
     pub fn paused() -> Self {
         Self { shared: None, trees: Vec::new(), paused: true, budgets: Vec::new() }
     }

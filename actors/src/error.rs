@@ -135,7 +135,17 @@ pub enum Error {
         /// The path to the field.
         field: String,
     },
-    /// The pass works for a plan that has been replaced, or its runtime is stopping. Its outcome will be ignored.
+    /// The pass's state is not in the root's status. See [`store_state`](crate::Context::store_state).
+    #[error("cannot store the state of {object}: {cause}")]
+    #[non_exhaustive]
+    Unstored {
+        /// The root.
+        object: ObjectName,
+        /// Why not.
+        cause: String,
+    },
+    /// The pass works for a plan that has been replaced, or its runtime is stopping. Its step will be ignored, and its
+    /// state kept.
     #[error("the pass has been superseded")]
     Superseded,
 }

@@ -1,6 +1,6 @@
 //! What a controller would write for a root, found by running it with its writes held back.
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::AtomicBool};
 
 use crate::{
     Context, Controller, Error, Key, Plan, PlannedWrite, Reader, Step, Watch,
@@ -43,6 +43,7 @@ pub(crate) async fn run<C: Controller>(
             watches,
             shares_root_kind: false,
             has_finalizer: false,
+            has_status: AtomicBool::new(true),
             claims: None,
             confirm: Box::new(|_, _| ()),
         }),
@@ -62,7 +63,7 @@ pub(crate) async fn run<C: Controller>(
         preview.stops.extend((!step.is_done()).then_some((name, step)));
         preview.writes.extend(cx.into_planned_writes());
     };
-    let (mut all, mut states) = (Vec::new(), stored_states::read(controller, &record));
+    let (mut all, mut states) = (Vec::new(), stored_states::read(controller, &record)?);
     for (name, tree) in trees {
         let cx = Context::for_preview(reader(), "Reconcile");
         let mut state = states.remove(&name).unwrap_or_default();

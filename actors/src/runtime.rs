@@ -1,11 +1,11 @@
 //! The runtime: controllers, their shared caches, and the order in which they start and stop.
 
-use std::{future::pending, pin::pin, sync::Arc};
+use std::{future::pending, pin::pin, sync::Arc, time::Duration};
 
 use futures::{FutureExt, future::BoxFuture};
 use kube::Client;
 use prometheus_client::registry::Registry;
-use tokio::task::JoinSet;
+use tokio::{task::JoinSet, time::timeout};
 
 use crate::{
     Config, Controller, Error, Handle, Health, Preview, Shard, Watch,
@@ -106,7 +106,8 @@ impl Runtime {
     /// Runs the controllers until `shutdown` completes. No failure of the cluster or of a controller ends it.
     ///
     /// The controllers start once the declared watches are listed and the lease, if any, is held. At shutdown no
-    /// new request is sent, running passes get [`Config::shutdown_grace`] to finish, and the lease is released.
+    /// pass sends a new request. Running ones get [`Config::shutdown_grace`] to finish, what they have noted is stored,
+    /// and the lease is released.
     /// Dropping the future cancels everything at once, as a crash would. Nothing is deleted either way.
     pub async fn run(self, shutdown: impl Future<Output = ()>) {
         let services = &*self.services;
@@ -130,7 +131,7 @@ impl Runtime {
                 expires = elected => expires,
             };
             distrusts_lease = false;
-            let running = self.start(Arc::new(Leadership::new(expires)));
+            let mut running = self.start(Arc::new(Leadership::new(expires)));
             let leadership = running.leadership.clone();
             let lost = async {
                 let renewals = async {
@@ -155,7 +156,7 @@ impl Runtime {
                 () = &mut shutdown => leadership.end(),
             }
             let drained = tokio::select! {
-                drained = leadership.drain(grace) => drained,
+                drained = running.wind_down(grace) => drained,
                 () = lost => false,
             };
             drop(running);
@@ -173,7 +174,7 @@ impl Runtime {
         let shares = |added: &Added| self.controllers.iter().filter(|other| other.kind == added.kind).count() > 1;
         let supervisors =
             self.controllers.iter().map(|added| (added.supervise)(leadership.clone(), shares(added))).collect();
-        RunningControllers { services: &self.services, leadership, _supervisors: supervisors }
+        RunningControllers { services: &self.services, leadership, supervisors }
     }
 
     /// Finds out what `controller` would write if `root` were stored, and writes nothing.
@@ -192,12 +193,25 @@ impl Runtime {
 struct RunningControllers<'a> {
     services: &'a Services,
     leadership: Arc<Leadership>,
-    _supervisors: JoinSet<()>,
+    supervisors: JoinSet<()>,
+}
+
+impl RunningControllers<'_> {
+    /// Lets the passes finish, and then their states be stored. Tells whether no request was left in flight.
+    async fn wind_down(&mut self, grace: Duration) -> bool {
+        let drained = self.leadership.drain(grace).await;
+        self.leadership.cut();
+        let stored = timeout(grace, async { while self.supervisors.join_next().await.is_some() {} }).await.is_ok();
+        if !stored {
+            tracing::error!("stopping before all that passes have noted is stored");
+        }
+        drained && stored
+    }
 }
 
 impl Drop for RunningControllers<'_> {
     fn drop(&mut self) {
-        self.leadership.end();
+        self.leadership.revoke();
         self.services.metrics.leader.set(0);
     }
 }

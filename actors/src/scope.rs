@@ -1,6 +1,6 @@
 //! What actors share: with the whole runtime, with their controller, and with their root.
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::AtomicBool};
 
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
@@ -63,6 +63,8 @@ pub(crate) struct ControllerScope {
     /// Another controller of the runtime has roots of the same kind.
     pub(crate) shares_root_kind: bool,
     pub(crate) has_finalizer: bool,
+    /// The roots' kind has been found to have a status subresource.
+    pub(crate) has_status: AtomicBool,
     /// Set if the runtime is a shard.
     pub(crate) claims: Option<Claims>,
     /// Asks the supervisor to answer once the root's plan has caught up with the caches.

@@ -16,7 +16,7 @@ const MESSAGE_LIMIT: usize = 32_768;
 pub struct Summary<'a, C: Controller + ?Sized> {
     /// The root as it was planned, without its status.
     pub root: &'a C::Root,
-    /// The status as it stands, if there is one that decodes.
+    /// The status as it stands, if there is one.
     pub stored: Option<&'a C::Status>,
     /// The slowest state of all: the first failure, else the wait with the shortest timer, else [`Step::Done`].
     pub step: &'a Step,
@@ -44,11 +44,13 @@ pub struct TreeSummary<'a, C: Controller + ?Sized> {
     pub tree: &'a C::Tree,
     /// How its last pass ended. Until a pass over this very value has ended, it is ongoing with the reason `Pending`.
     pub step: &'a Step,
-    /// Its state after its last pass, which may have been over an earlier value. Before the first, it is the
-    /// [stored](Controller::stored_states) one.
+    /// Its state as its last pass left it, which may have been over an earlier value, or cut short. Before the first, it
+    /// is the [stored](Controller::stored_states) one.
     pub state: &'a C::State,
     /// Whether a pass over this very value has ended, so that `step` is its outcome.
     pub reported: bool,
+    /// `state` is not what a pass over this very value has ended with.
+    pub(crate) is_interim: bool,
 }
 
 impl<C: Controller + ?Sized> Summary<'_, C> {

@@ -4,7 +4,8 @@
 //! - [`Launcher`] runs a real etcd and kube-apiserver on loopback, behind the same [`Cluster`] handle.
 //! - Either takes a mutating [webhook](Cluster::webhook), and can be [restored](Cluster::restore) from a snapshot.
 //! - [`Proxy`] logs the requests of any `kube::Client` and injects a [`Fault`] into those you choose.
-//! - [`FaultTest`] runs a scenario with a kill after every write and each request failed once.
+//! - [`FaultTest`] runs a scenario with a kill after every write and around every [`Outside`] call, and each request
+//!   failed once.
 //!
 //! ```
 //! use coppice_sandbox::{Cluster, Fault, Proxy, Verb};
@@ -75,7 +76,7 @@ mod webhook;
 
 pub use cluster::Cluster;
 pub use error::Error;
-pub use fault_test::{FaultTest, FaultTestFailure, Survived};
+pub use fault_test::{FaultTest, FaultTestFailure, Outside, Survived};
 pub use proxy::{Fault, Injected, Proxy, Request, Verb};
 pub use real::Launcher;
 pub use snapshot::Snapshot;

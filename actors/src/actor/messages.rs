@@ -41,7 +41,7 @@ pub(super) enum SupervisorMessage<C: Controller> {
     Triggered,
     /// The root has been deleted or has left the shard, or another object has taken its name.
     RootGone,
-    /// From the aggregator: the stored status may now say that the root is another installation's, or no longer.
+    /// From the aggregator: the stored status may no longer decode, or may say otherwise whose the root is.
     ClaimChanged,
     /// From the task that ran the plan.
     Planned(Box<PlanOutcome<C>>),
@@ -87,12 +87,22 @@ pub(super) enum AggregatorMessage<C: Controller> {
     Holders(Option<Arc<Holders>>),
     /// From the caches: the stored status has changed, and the root has this resource version.
     StatusChanged(u64),
+    /// From a pass, a clean-up or a shutdown: store the states that have been reported, and answer then.
+    Store(Extent, oneshot::Sender<Result<(), String>>),
     /// From its timer.
     Due,
     /// From the task that wrote the status.
     Written(Written),
     /// From the supervisor: the root is gone, and so are its actors. This was its last revision.
     Forget(Revision),
+}
+
+/// Which changes to the trees' states are worth a write of their own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Extent {
+    /// Those that a restart would read back.
+    ReadBack,
+    All,
 }
 
 /// A child's number within its root. It is given to another once the child is gone.
@@ -119,13 +129,16 @@ pub(super) enum Job<T> {
     CleanUp,
 }
 
-/// How a pass ended.
+/// How a child's last pass ended, and its state.
 #[derive(Debug, PartialEq)]
 pub(super) struct Report<S> {
     pub(super) revision: Revision,
-    pub(super) step: Step,
-    /// `None` if every pass so far has crashed.
+    /// `None` if no pass has ended at this revision.
+    pub(super) step: Option<Step>,
+    /// `None` if every pass so far has panicked.
     pub(super) state: Option<Contained<S>>,
+    /// The state is that of a pass that has not come to its end.
+    pub(super) is_interim: bool,
     /// This or an earlier pass at this revision was done.
     pub(super) was_done: bool,
     /// The turns that it waits for.
@@ -148,6 +161,8 @@ pub(super) struct PlanOutcome<C: Controller> {
     pub(super) root: Option<PlannedRoot<C>>,
     pub(super) jobs: Vec<(Role, Job<C::Tree>)>,
     pub(super) prunes: bool,
+    /// No other installation or shard can have worked on the root, so the trees' states hold even if they must stop.
+    pub(super) is_ours: bool,
     /// Set, to the tokens in the root's annotations, if the plan stopped and its last trees are to go on.
     pub(super) kept: Option<HashSet<String>>,
     /// `None` if there was no plan, so that the turns stay as they are.
@@ -200,6 +215,8 @@ pub(super) struct ExpectedReports<C: Controller> {
     /// Removed trees are still finishing, so their objects have not been pruned.
     pub(super) retiring: bool,
     pub(super) elsewhere: bool,
+    /// While there is no plan, as for a root that is being deleted: the last one, whose trees' states are still to store.
+    pub(super) suspended: Option<Arc<Self>>,
 }
 
 pub(super) struct ExpectedChild<C: Controller> {
@@ -217,14 +234,20 @@ pub(super) enum Written {
     /// The status is right, and took these bytes and this resource version if it had to be written.
     Done {
         sent: Option<(usize, u64)>,
-        /// It is brief, and the full one is to be tried again after this time.
+        /// It is brief, and so may lack the trees' states.
+        brief: bool,
+        /// When to try the full one again.
         recheck: Option<Duration>,
     },
+    /// The root or the leadership is gone, or the root is about to be planned again.
+    Skipped,
     /// The root had moved on, or the status was too large. Another try may well succeed.
     Outdated,
-    /// The stored status says that the root is another installation's.
-    Elsewhere,
-    Failed,
+    /// The stored status says that the root is another installation's, or does not decode.
+    Blocked,
+    /// The server took the write and dropped a part of the trees' states, as this says.
+    Incomplete(String),
+    Failed(String),
 }
 
 pub(super) type SupervisorMailbox<C> = Mailbox<(RootId, SupervisorMessage<C>)>;
@@ -264,7 +287,7 @@ impl<C: Controller> Message for (RootId, AggregatorMessage<C>) {
 
     fn subject(&self) -> Option<Self::Subject> {
         let child = match &self.1 {
-            AggregatorMessage::Written(_) | AggregatorMessage::Forget(_) => return None,
+            AggregatorMessage::Store(..) | AggregatorMessage::Written(_) | AggregatorMessage::Forget(_) => return None,
             AggregatorMessage::Report(child, _) => Some(*child),
             _ => None,
         };
@@ -274,11 +297,12 @@ impl<C: Controller> Message for (RootId, AggregatorMessage<C>) {
 
 impl<C: Controller> PlanOutcome<C> {
     pub(super) fn nothing() -> Self {
-        let (jobs, prunes, retry, watch_failing) = Default::default();
+        let (jobs, prunes, is_ours, retry, watch_failing) = Default::default();
         Self {
             root: None,
             jobs,
             prunes,
+            is_ours,
             kept: None,
             rollout: None,
             elsewhere: None,
@@ -288,6 +312,31 @@ impl<C: Controller> PlanOutcome<C> {
             unconfirmed: None,
             watch_failing,
         }
+    }
+}
+
+impl<C: Controller> ExpectedReports<C> {
+    pub(super) fn has_trees(&self) -> bool {
+        self.children.iter().any(|child| child.role.is_long_lived())
+    }
+}
+
+impl<S> Report<S> {
+    /// A report of `state` alone, which repeats the step of the `last` one if that is about this revision.
+    pub(super) fn interim(revision: Revision, last: Option<&Self>, state: Option<Contained<S>>) -> Self {
+        let last = last.filter(|last| last.revision == revision);
+        Self {
+            revision,
+            step: last.and_then(|last| last.step.clone()),
+            state,
+            is_interim: true,
+            was_done: last.is_some_and(|last| last.was_done),
+            waits: last.map(|last| last.waits.clone()).unwrap_or_default(),
+        }
+    }
+
+    pub(super) fn step_at(&self, revision: Revision) -> Option<&Step> {
+        self.step.as_ref().filter(|_| self.revision == revision)
     }
 }
 
@@ -353,5 +402,5 @@ impl<T: PartialEq> PartialEq for Job<T> {
 }
 
 impl Written {
-    pub(super) const NOTHING: Self = Self::Done { sent: None, recheck: None };
+    pub(super) const NOTHING: Self = Self::Done { sent: None, brief: false, recheck: None };
 }

@@ -5,6 +5,7 @@ mod aggregator;
 mod contained;
 mod mailbox;
 mod messages;
+mod stored_status;
 mod supervisor;
 #[cfg(test)]
 mod test_controller;

@@ -47,7 +47,8 @@ pub(super) fn report(revision: Revision, step: Step, state: u8) -> Arc<Report<u8
     Arc::new(Report {
         revision,
         was_done: step.is_done(),
-        step,
+        step: Some(step),
+        is_interim: false,
         state: Some(Contained::new(state)),
         waits: Box::default(),
     })

@@ -12,7 +12,7 @@ use thiserror_ext::AsReport;
 use tokio::{sync::watch, time::sleep};
 
 use super::{Caches, Subscriber, Topic};
-use crate::{DynamicKind, Error, ObjectName, client::backoff::Backoff};
+use crate::{DynamicKind, Error, ObjectName, client::backoff::Backoff, object::Kind};
 
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -24,7 +24,8 @@ enum Served {
     Unasked,
     /// There has been no answer yet, for this reason. A later failure leaves the last answer standing.
     Unknown(String),
-    Kinds(Vec<DynamicKind>),
+    /// Each with whether it has a status subresource.
+    Kinds(Arc<[(DynamicKind, bool)]>),
 }
 
 impl Caches {
@@ -35,6 +36,27 @@ impl Caches {
         subscriber: &Subscriber,
         interval: Duration,
     ) -> Result<Option<DynamicKind>, Error> {
+        let served = self.served(api_version, subscriber, interval).await?;
+        Ok(served.iter().find(|(served, _)| served.0.name == kind).map(|(served, _)| served.clone()))
+    }
+
+    /// Whether a kind has a status subresource, if the server tells. It subscribes likewise.
+    pub(crate) async fn has_status(
+        self: &Arc<Self>,
+        kind: &Kind,
+        subscriber: &Subscriber,
+        interval: Duration,
+    ) -> Option<bool> {
+        let served = self.served(&kind.api_version, subscriber, interval).await.ok()?;
+        served.iter().find(|(served, _)| served.0 == *kind).map(|(_, has_status)| *has_status)
+    }
+
+    async fn served(
+        self: &Arc<Self>,
+        api_version: &str,
+        subscriber: &Subscriber,
+        interval: Duration,
+    ) -> Result<Arc<[(DynamicKind, bool)]>, Error> {
         let api_version: Arc<str> = api_version.into();
         subscriber.subscribe(Topic::Served(api_version.clone()), None);
         let start = || {
@@ -47,7 +69,7 @@ impl Caches {
         };
         let mut served = self.discovery.0.lock().entry(api_version.clone()).or_insert_with(start).clone();
         match served.wait_for(|served| *served != Served::Unasked).await.as_deref() {
-            Ok(Served::Kinds(kinds)) => Ok(kinds.iter().find(|served| served.0.name == kind).cloned()),
+            Ok(Served::Kinds(kinds)) => Ok(kinds.clone()),
             Ok(Served::Unknown(cause)) => Err(Error::Unsynced { object: document(&api_version), cause: cause.clone() }),
             _ => Err(Error::Superseded),
         }
@@ -81,10 +103,10 @@ impl Caches {
         }
     }
 
-    async fn served_kinds(&self, api_version: &str) -> Result<Vec<DynamicKind>, Error> {
+    async fn served_kinds(&self, api_version: &str) -> Result<Arc<[(DynamicKind, bool)]>, Error> {
         let object = document(api_version);
         let text = match self.api.discover(api_version, &object).await {
-            Err(error) if error.code() == Some(404) => return Ok(Vec::new()),
+            Err(error) if error.code() == Some(404) => return Ok(Arc::default()),
             answer => answer?,
         };
         let mut list: APIResourceList = serde_json::from_str(&text).map_err(|error| Error::Undecodable {
@@ -95,10 +117,13 @@ impl Caches {
         list.resources.sort_by(|a, b| a.name.cmp(&b.name));
         let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
         // A subresource has a slash in its name, and so makes no kind.
-        let kinds = list.resources.into_iter().filter_map(|served| {
-            let [group, version, api_version] = [group, version, api_version].map(str::to_owned);
-            let resource = ApiResource { group, version, api_version, kind: served.kind, plural: served.name };
-            DynamicKind::new(&resource, if served.namespaced { Scope::Namespaced } else { Scope::Cluster }).ok()
+        let kinds = list.resources.iter().filter_map(|served| {
+            let [group, version, api_version, kind, plural] =
+                [group, version, api_version, &served.kind, &served.name].map(str::to_owned);
+            let has_status = list.resources.iter().any(|it| it.name.strip_suffix("/status") == Some(&plural));
+            let resource = ApiResource { group, version, api_version, kind, plural };
+            let scope = if served.namespaced { Scope::Namespaced } else { Scope::Cluster };
+            Some((DynamicKind::new(&resource, scope).ok()?, has_status))
         });
         Ok(kinds.collect())
     }

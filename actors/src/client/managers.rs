@@ -19,6 +19,11 @@ pub(crate) fn owner_setters(object: &str, uid: &str) -> impl Iterator<Item = Str
     })
 }
 
+pub(crate) fn has_written_status(object: &str, manager: &str) -> bool {
+    let mut entries = managed_fields(object).into_iter().flatten();
+    entries.any(|entry| entry.manager.as_deref() == Some(manager) && entry.subresource.as_deref() == Some("status"))
+}
+
 /// The `fieldsV1` that each manager holds by server-side apply, out of the text of an object's `managedFields`.
 pub(crate) fn applied_fields(managed_fields: &str) -> Vec<(String, Box<str>)> {
     #[derive(Deserialize)]

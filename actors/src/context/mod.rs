@@ -20,6 +20,7 @@ mod planned_write;
 mod reader;
 mod root;
 mod scale;
+pub(crate) mod state;
 mod store;
 pub(crate) mod turn;
 mod unanswered;
@@ -44,7 +45,7 @@ pub use self::{
     reader::Reader,
     write::Ensured,
 };
-use self::{history::WriteHistory, objection::Objection, ownership::ChildRules, turn::TurnContext};
+use self::{history::WriteHistory, objection::Objection, ownership::ChildRules, state::StateSink, turn::TurnContext};
 use crate::{
     Error, Key, Object,
     cache::{Answer, Record, Topic},
@@ -81,6 +82,8 @@ pub struct Context {
     wake_after: Mutex<Option<Duration>>,
     /// Set if the plan has a budget.
     turns: Option<Box<TurnContext>>,
+    /// Set except in a preview.
+    states: Option<Arc<dyn StateSink>>,
     /// In a preview, writes end up here and are not sent.
     preview: Option<Mutex<Vec<PlannedWrite>>>,
 }
@@ -100,6 +103,7 @@ impl Context {
         revision: Revision,
         phase: &'static str,
         turns: Option<Box<TurnContext>>,
+        states: Option<Arc<dyn StateSink>>,
     ) -> Self {
         let (confirmed, was_refused, child_rules, objection, wake_after, preview) = Default::default();
         Self {
@@ -113,6 +117,7 @@ impl Context {
             phase: Mutex::new((phase, Instant::now())),
             wake_after,
             turns,
+            states,
             preview,
         }
     }
@@ -121,7 +126,7 @@ impl Context {
         Self {
             preview: Some(Mutex::default()),
             confirmed: true.into(),
-            ..Self::new(reader, Arc::default(), 0, phase, None)
+            ..Self::new(reader, Arc::default(), 0, phase, None, None)
         }
     }
 

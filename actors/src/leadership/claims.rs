@@ -84,7 +84,7 @@ impl Claims {
         }
     }
 
-    fn is_on(&self, root: &Record) -> bool {
+    pub(crate) fn is_on(&self, root: &Record) -> bool {
         root.labels.get(&self.label) == Some(&self.shard.name)
     }
 

@@ -92,7 +92,7 @@ pub(crate) struct PlotStatus {
     pub(crate) dug: u32,
 }
 
-pub(crate) fn crds() -> [CustomResourceDefinition; 2] {
+pub(crate) fn crds() -> [CustomResourceDefinition; 3] {
     let any = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
     let grove_status = json!({"type": "object", "properties": {
         "conditions": {"type": "array", "items": any},
@@ -107,7 +107,7 @@ pub(crate) fn crds() -> [CustomResourceDefinition; 2] {
     });
     let plot_spec =
         json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true, "properties": {"soil": soil}});
-    [crd("Grove", &any, &grove_status), crd("Plot", &plot_spec, &any)]
+    [crd("Grove", &any, &grove_status), crd("Plot", &plot_spec, &any), crd("Rig", &any, &any)]
 }
 
 pub(crate) fn crd(kind: &str, spec: &Value, status: &Value) -> CustomResourceDefinition {

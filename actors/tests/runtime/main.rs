@@ -32,8 +32,10 @@ mod reconcilers;
 mod restores;
 mod root_access;
 mod roots;
+mod servers;
 mod shards;
 mod stale_views;
+mod states;
 mod status;
 mod supervision;
 mod turns;
@@ -107,6 +109,7 @@ const MODULES: &[&[Scenario]] = &[
     roots::SCENARIOS,
     shards::SCENARIOS,
     stale_views::SCENARIOS,
+    states::SCENARIOS,
     status::SCENARIOS,
     supervision::SCENARIOS,
     turns::SCENARIOS,

@@ -58,8 +58,6 @@ async fn an_overwritten_status_is_restored_and_foreign_fields_survive(world: Wor
     let _running = world.settled(json!({"a": {}})).await;
     world.patch_status::<Grove>(GROVE, json!({"conditions": [], "foreign": "kept"})).await;
     assert_eq!(world.ready().await["foreign"], "kept");
-    world.patch_status::<Grove>(GROVE, json!({"conditions": [], "trees": {"a": "undecodable"}})).await;
-    assert_eq!(world.ready().await["foreign"], "kept");
     assert_eq!(world.journal.count("g-a"), 0);
 }
 

@@ -1,5 +1,6 @@
 //! One scenario, broken at every request in turn.
 
+mod outside;
 mod process;
 mod state;
 
@@ -15,7 +16,9 @@ use serde::Serialize;
 use serde_json::Value;
 use tokio::{task::JoinSet, time::Instant};
 
+pub use self::outside::Outside;
 use self::{
+    outside::KillPoint,
     process::{Breakage, Process},
     state::State,
 };
@@ -26,9 +29,9 @@ type StepResult = Result<(), Box<dyn std::error::Error>>;
 type Step = Box<dyn for<'a> Fn(&'a Cluster) -> LocalBoxFuture<'a, StepResult>>;
 type Mask = Box<dyn Fn(&mut Value)>;
 
-/// Runs a scenario on the in-memory API once without faults, then once with a kill after each write, and once with
-/// each request failed. After every step of every run the controller must fall silent, and the cluster must be as it
-/// was in the first run.
+/// Runs a scenario on the in-memory API once without faults, then once with a kill after each write and around each
+/// [outside](Self::outside) call, and once with each request failed. After every step of every run the controller must
+/// fall silent, and the cluster must be as it was in the first run.
 ///
 /// It works with any controller that takes a `kube::Client`, and needs tokio's paused time.
 ///
@@ -61,6 +64,8 @@ type Mask = Box<dyn Fn(&mut Value)>;
 pub struct FaultTest {
     start: Start,
     others: Vec<Start>,
+    /// Each resets an outside service for a run.
+    outside: Vec<Box<dyn Fn(KillPoint)>>,
     crds: Vec<CustomResourceDefinition>,
     steps: Vec<Step>,
     masks: Vec<Mask>,
@@ -87,9 +92,9 @@ impl FaultTest {
     /// Tests the controller that `start` runs on a client. A kill drops that future and cuts its client off, and
     /// `start` is called again, as it is when the future ends or panics.
     pub fn new<F: Future<Output: Send> + Send + 'static>(start: impl Fn(Client) -> F + Send + Sync + 'static) -> Self {
-        let (others, crds, steps, masks) = Default::default();
+        let (others, outside, crds, steps, masks) = Default::default();
         let faults = vec![Fault::Status(500), Fault::LoseReply];
-        Self { start: boxed(start), others, crds, steps, masks, faults, silence: Duration::from_secs(300) }
+        Self { start: boxed(start), others, outside, crds, steps, masks, faults, silence: Duration::from_secs(300) }
     }
 
     /// Installs these before the controller starts.
@@ -105,6 +110,14 @@ impl FaultTest {
         start: impl Fn(Client) -> F + Send + Sync + 'static,
     ) -> Self {
         self.others.push(boxed(start));
+        self
+    }
+
+    /// Also kills the controller before and after each call to this service. Every run starts it from its default, and
+    /// only your steps check it.
+    pub fn outside<T: Default + 'static>(mut self, service: &Outside<T>) -> Self {
+        let service = service.clone();
+        self.outside.push(Box::new(move |kill_point| service.reset(kill_point)));
         self
     }
 
@@ -151,7 +164,7 @@ impl FaultTest {
         }
         let (mut expected, mut survived) = (Vec::new(), Survived::default());
         self.play(Breakage::None, &mut expected).await?;
-        while self.play(Breakage::KillAfterWrite(survived.kills), &mut expected).await? {
+        while self.play(Breakage::Kill(survived.kills), &mut expected).await? {
             survived.kills += 1;
         }
         if survived.kills == 0 {
@@ -173,6 +186,7 @@ impl FaultTest {
         cluster.install_crds(self.crds.clone()).await.map_err(|error| FaultTestFailure(error.to_string()))?;
         let mut others: JoinSet<()> = self.others.iter().map(|start| start(cluster.client())).collect();
         let process = Process::start(cluster.client(), self.start.clone(), breakage);
+        self.outside.iter().for_each(|reset| reset(process.kill_point()));
         for (number, step) in [None].into_iter().chain(self.steps.iter().map(Some)).enumerate() {
             let outcome = async {
                 if let Some(step) = step {

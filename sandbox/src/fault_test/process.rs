@@ -2,9 +2,13 @@
 
 use std::{
     collections::HashSet,
+    fmt::Display,
     future::pending,
     panic::AssertUnwindSafe,
-    sync::{Arc, OnceLock},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicUsize, Ordering},
+    },
     time::Duration,
 };
 
@@ -15,7 +19,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tower::BoxError;
 
-use super::Start;
+use super::{Start, outside::KillPoint};
 use crate::{Fault, Injected, Proxy, Request, Verb};
 
 const RESTART_DELAY: Duration = Duration::from_secs(1);
@@ -24,11 +28,11 @@ const PATIENCE: u32 = 12;
 const WRITE_LIMIT: usize = 20_000;
 const SHOWN_WRITES: usize = 12;
 
-/// Requests are counted from 0.
+/// Requests and kill points are counted from 0. There is one of those after each write, and two around each outside call.
 #[derive(Clone, Copy)]
 pub(super) enum Breakage {
     None,
-    KillAfterWrite(usize),
+    Kill(usize),
     Request(usize, Fault),
 }
 
@@ -43,11 +47,13 @@ struct Shared {
     breakage: Breakage,
     struck: Arc<OnceLock<String>>,
     writes: Mutex<Writes>,
+    kill_points: AtomicUsize,
+    /// Cancelled when the present life of the process ends.
+    dead: Mutex<CancellationToken>,
 }
 
 #[derive(Default)]
 struct Writes {
-    total: usize,
     in_this_step: usize,
     last: Option<Instant>,
 }
@@ -57,13 +63,15 @@ impl Process {
         let (proxy, struck) = (Proxy::new(client), Arc::<OnceLock<String>>::default());
         let fault = match breakage {
             Breakage::Request(at, fault) => Some(proxy.inject(nth_request(at, fault, struck.clone()), fault)),
-            Breakage::None | Breakage::KillAfterWrite(_) => None,
+            Breakage::None | Breakage::Kill(_) => None,
         };
-        let shared = Arc::new(Shared { proxy, breakage, struck, writes: Mutex::default() });
+        let (writes, kill_points, dead) = Default::default();
+        let shared = Arc::new(Shared { proxy, breakage, struck, writes, kill_points, dead });
         let process = shared.clone();
         let task = tokio::spawn(async move {
             loop {
                 let dead = CancellationToken::new();
+                *process.dead.lock() = dead.clone();
                 let life = AssertUnwindSafe(async { start(process.client(dead.clone())).await }).catch_unwind();
                 let cut_off = dead.clone().drop_guard();
                 dead.run_until_cancelled(life).await;
@@ -72,6 +80,11 @@ impl Process {
             }
         });
         Self { shared, _fault: fault, _task: AbortOnDropHandle::new(task) }
+    }
+
+    pub(super) fn kill_point(&self) -> KillPoint {
+        let shared = self.shared.clone();
+        Arc::new(move |place| shared.dies(place))
     }
 
     /// The breakage in words, once it has happened.
@@ -117,15 +130,15 @@ impl Shared {
                 if dead.is_cancelled() {
                     return pending().await;
                 }
-                let number = is_real_write(&request).then(|| shared.count_write());
+                if is_real_write(&request) {
+                    shared.count_write();
+                }
                 // A loop of writes that never waits would keep the paused clock from moving.
                 if shared.writes.lock().in_this_step > WRITE_LIMIT {
                     return pending().await;
                 }
                 let answer = upstream.send(http::Request::from_parts(head, body.into())).await;
-                if matches!(shared.breakage, Breakage::KillAfterWrite(at) if number == Some(at)) {
-                    shared.struck.get_or_init(|| format!("a kill after `{}`", request.action()));
-                    dead.cancel();
+                if is_real_write(&request) && shared.dies(&format_args!("after `{}`", request.action())) {
                     return pending().await;
                 }
                 answer.map_err(BoxError::from)
@@ -134,11 +147,20 @@ impl Shared {
         Client::new(tower::service_fn(serve), "default")
     }
 
-    /// Returns the write's number.
-    fn count_write(&self) -> usize {
+    fn count_write(&self) {
         let mut writes = self.writes.lock();
-        *writes = Writes { total: writes.total + 1, in_this_step: writes.in_this_step + 1, last: Some(Instant::now()) };
-        writes.total - 1
+        *writes = Writes { in_this_step: writes.in_this_step + 1, last: Some(Instant::now()) };
+    }
+
+    /// Passes a kill point, and tells whether the process is dead then.
+    fn dies(&self, place: &dyn Display) -> bool {
+        let dead = self.dead.lock().clone();
+        let number = self.kill_points.fetch_add(1, Ordering::SeqCst);
+        if matches!(self.breakage, Breakage::Kill(at) if at == number) {
+            self.struck.get_or_init(|| format!("a kill {place}"));
+            dead.cancel();
+        }
+        dead.is_cancelled()
     }
 }
 

@@ -23,7 +23,17 @@ use crate::{
 
 impl Group {
     pub(super) async fn reconcile(&self, settings: &Settings, state: &mut State, cx: &Context) -> Result<(), Stop> {
-        *state = State { memory: std::mem::take(&mut state.memory), ..State::default() };
+        let fresh = State { memory: std::mem::take(&mut state.memory), ..State::default() };
+        let last = std::mem::replace(state, fresh);
+        let outcome = self.pass(settings, state, cx).await;
+        // What the last pass found says more than half of what this one would have.
+        if cx.is_superseded() {
+            *state = State { memory: std::mem::take(&mut state.memory), ..last };
+        }
+        outcome
+    }
+
+    async fn pass(&self, settings: &Settings, state: &mut State, cx: &Context) -> Result<(), Stop> {
         state.notices.extend(self.exporter.polling_notice());
 
         // All pools are checked before any write, so that a group that cannot get its exporters does not reboot.

@@ -1,7 +1,8 @@
 //! The aggregator: one for each controller. It collects the trees' reports, and alone writes each root's status. The
 //! writes run as tasks, so no root can hold up another.
 //!
-//! [`state`] decides when a status is due, [`reduce`] computes it, and [`status_writer`] stores it.
+//! [`state`] decides when a status is due, [`reduce`] computes it, [`mod@write`] keeps the trees' states in it, and
+//! [`status_writer`] stores it.
 
 mod hold;
 mod reduce;
@@ -10,8 +11,10 @@ mod state;
 mod status_patch;
 mod status_text;
 mod status_writer;
+mod store;
 #[cfg(test)]
 mod tests;
+mod write;
 
 use std::sync::Arc;
 
@@ -21,17 +24,16 @@ use tokio::{sync::Mutex, time::Instant};
 pub(super) use self::status_writer::{LARGE, StatusWriter};
 use self::{
     hold::Delays,
-    reduce::Snapshot,
     state::{Effect, RootStatus},
 };
 use super::{
     contained::Contained,
     mailbox::{Actor, Crash, Task},
-    messages::{AggregatorMessage, SupervisorMessage, Written},
+    messages::{AggregatorMessage, SupervisorMessage},
     tree::Peers,
 };
 use crate::{
-    Claim, Controller,
+    Controller,
     cache::Cache,
     scope::{ControllerScope, RootId, Scope},
 };
@@ -95,7 +97,14 @@ impl<C: Controller> Actor for Aggregator<C> {
                     let (peers, scope, id) = (self.peers.clone(), scope(), id.clone());
                     let writer = writer.get_or_insert_with(|| Contained::new(Mutex::default())).clone();
                     *write = Some(Task::new(tokio::spawn(async move {
-                        let written = Box::pin(write_status(&*peers.controller, scope, &writer, snapshot)).await;
+                        let written = Box::pin(write::status(&*peers.controller, scope, &writer, snapshot)).await;
+                        peers.aggregator.send((id, AggregatorMessage::Written(written)));
+                    })));
+                }
+                Effect::Store(snapshot, extent) => {
+                    let (peers, scope, id) = (self.peers.clone(), scope(), id.clone());
+                    *write = Some(Task::new(tokio::spawn(async move {
+                        let written = Box::pin(write::states(&*peers.controller, scope, snapshot, extent)).await;
                         peers.aggregator.send((id, AggregatorMessage::Written(written)));
                     })));
                 }
@@ -113,20 +122,4 @@ impl<C: Controller> Actor for Aggregator<C> {
         }
         Ok(())
     }
-}
-
-async fn write_status<C: Controller>(
-    controller: &C,
-    scope: Option<Arc<Scope>>,
-    writer: &Mutex<StatusWriter<C::Status>>,
-    snapshot: Snapshot<C>,
-) -> Written {
-    let Some(scope) = scope else { return Written::NOTHING };
-    let planned = &snapshot.root;
-    let decode = || planned.record.decode(scope.kind()).map(Contained::new).ok();
-    let compute = |stored: Option<&C::Status>, brief| match controller.claim(stored) {
-        Claim::Elsewhere(_) => None,
-        _ => Some(snapshot.status(controller, &*planned.decoded.clone().or_else(decode)?, stored, brief)),
-    };
-    writer.lock().await.write(&scope, &planned.record, compute).await
 }

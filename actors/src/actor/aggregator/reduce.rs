@@ -20,6 +20,8 @@ pub(super) struct Snapshot<C: Controller> {
     /// The latest of each expected child, which may be for another revision.
     pub(super) reports: Vec<Option<Arc<Report<C::State>>>>,
     pub(super) holders: Option<Arc<Holders>>,
+    /// The failure to show because the server drops a part of the states.
+    pub(super) incomplete: Option<Arc<Step>>,
 }
 
 impl<C: Controller> Snapshot<C> {
@@ -35,14 +37,16 @@ impl<C: Controller> Snapshot<C> {
         let mut turns: Vec<_> = holders.into_iter().flat_map(|holders| &holders.held).collect();
         let held: HashSet<_> = turns.iter().map(|turn| (turn.budget, &turn.name)).collect();
         let explain = |holders: &Holders| -> Vec<_> {
-            self.reports.iter().map(|it| it.as_ref().and_then(|it| holders.explain(&it.step, &it.waits))).collect()
+            let explain = |report: &Arc<Report<_>>| holders.explain(report.step.as_ref()?, &report.waits);
+            self.reports.iter().map(|report| report.as_ref().and_then(explain)).collect()
         };
         let explained = holders.map(explain).unwrap_or_default();
         root_steps.extend(holders.and_then(|holders| holders.failure.as_ref()));
+        root_steps.extend(self.incomplete.as_deref());
         for (at, ExpectedChild { role, tree, revision, .. }) in self.expected.children.iter().enumerate() {
             let report = &self.reports[at];
             let current = report.as_ref().filter(|report| report.revision == *revision);
-            let step = current.map(|report| explained.get(at).and_then(Option::as_ref).unwrap_or(&report.step));
+            let step = current.and_then(|report| explained.get(at).and_then(Option::as_ref).or(report.step.as_ref()));
             let waits = current.into_iter().flat_map(|report| &report.waits);
             turns.extend(waits.filter(|it| it.state != TurnState::Queued || !held.contains(&(it.budget, &it.name))));
             let state =
@@ -53,6 +57,7 @@ impl<C: Controller> Snapshot<C> {
                 step: step.unwrap_or(&pending),
                 state: state().unwrap_or(&no_state),
                 reported: step.is_some(),
+                is_interim: current.is_none_or(|report| report.is_interim),
             });
             let (steps, unreported) = if let Role::Tree(_) = role {
                 trees.extend(summary);

@@ -1,6 +1,6 @@
 //! Who is to report for one root, and what each has last reported.
 
-use std::sync::Arc;
+use std::{iter::repeat, sync::Arc};
 
 use crate::{
     Controller,
@@ -16,14 +16,17 @@ pub(super) struct Reports<C: Controller> {
 }
 
 struct Entry<S> {
+    /// `None` also for a suspended tree.
     expected: Option<Revision>,
+    /// The first revision of the child that has this id.
+    since: Revision,
     /// It may be for an earlier revision, or for one that has yet to be expected.
     report: Option<Arc<Report<S>>>,
 }
 
 impl<S> Entry<S> {
     fn is_unreported(&self) -> bool {
-        self.expected.is_some() && self.expected != self.report.as_ref().map(|report| report.revision)
+        self.expected.is_some_and(|revision| self.report.as_ref().and_then(|it| it.step_at(revision)).is_none())
     }
 }
 
@@ -36,10 +39,11 @@ impl<C: Controller> Reports<C> {
         let mut earlier = std::mem::take(&mut self.entries);
         let length = expected.children.iter().map(|child| child.id.0 + 1).max().unwrap_or(0);
         self.entries.reserve_exact(length);
-        for child in &expected.children {
+        let suspended = expected.suspended.iter().flat_map(|it| &it.children).filter(|it| it.role.is_long_lived());
+        for (child, is_active) in expected.children.iter().zip(repeat(true)).chain(suspended.zip(repeat(false))) {
             let report = earlier.get_mut(child.id.0).and_then(|entry| entry.report.take());
             let report = report.filter(|report| child.since <= report.revision);
-            *self.entry(child.id) = Entry { expected: Some(child.revision), report };
+            *self.entry(child.id) = Entry { expected: is_active.then_some(child.revision), since: child.since, report };
         }
         // A report can overtake the message that expects it.
         for (at, entry) in earlier.into_iter().enumerate() {
@@ -51,32 +55,31 @@ impl<C: Controller> Reports<C> {
         self.expected = Some(expected);
     }
 
-    /// Takes a report unless it is stale, and tells whether it did.
-    pub(super) fn record(&mut self, child: ChildId, report: Arc<Report<C::State>>) -> bool {
+    /// Takes a report unless the child has sent a later one. Of one for an earlier revision, only the state counts.
+    pub(super) fn record(&mut self, child: ChildId, report: Arc<Report<C::State>>) {
         let entry = self.entry(child);
-        let latest = entry.expected.max(entry.report.as_ref().map(|report| report.revision));
-        if latest > Some(report.revision) {
-            return false;
+        if report.revision < entry.report.as_ref().map_or(entry.since, |last| last.revision) {
+            return;
         }
         let was_unreported = entry.is_unreported();
         entry.report = Some(report);
         self.unreported = usize::from(entry.is_unreported()) + self.unreported - usize::from(was_unreported);
-        true
     }
 
     /// Takes the supervisor's copy of a report, unless the child has sent one since.
     pub(super) fn recover(&mut self, child: ChildId, report: Arc<Report<C::State>>) {
-        let entry = self.entry(child);
-        if entry.report.is_none() {
-            let was_unreported = entry.is_unreported();
-            entry.report = Some(report);
-            self.unreported = usize::from(entry.is_unreported()) + self.unreported - usize::from(was_unreported);
+        if self.entry(child).report.is_none() {
+            self.record(child, report);
         }
+    }
+
+    pub(super) fn of(&self, child: ChildId) -> Option<&Arc<Report<C::State>>> {
+        self.entries.get(child.0)?.report.as_ref()
     }
 
     fn entry(&mut self, child: ChildId) -> &mut Entry<C::State> {
         if self.entries.len() <= child.0 {
-            self.entries.resize_with(child.0 + 1, || Entry { expected: None, report: None });
+            self.entries.resize_with(child.0 + 1, || Entry { expected: None, since: 0, report: None });
         }
         &mut self.entries[child.0]
     }
@@ -90,11 +93,5 @@ impl<C: Controller> Reports<C> {
     /// How many children have not reported for their present revision.
     pub(super) fn unreported(&self) -> usize {
         self.unreported
-    }
-
-    /// The latest report of each expected child, in the order of the plan.
-    pub(super) fn latest(&self) -> Vec<Option<Arc<Report<C::State>>>> {
-        let children = self.expected.iter().flat_map(|expected| &expected.children);
-        children.map(|child| self.entries[child.id.0].report.clone()).collect()
     }
 }

@@ -8,10 +8,11 @@ use super::{
     hold::{Delays, Hold},
     reduce::Snapshot,
     reports::Reports,
+    store::Store,
 };
 use crate::{
-    Controller,
-    actor::messages::{AggregatorMessage, ExpectedReports, Written},
+    Controller, Step, Stop,
+    actor::messages::{AggregatorMessage, ExpectedReports, Extent, PlannedRoot, Written},
     client::backoff::{Backoff, FREE_RESTORATIONS, QUICK, fight_pause},
     rollout::Holders,
 };
@@ -24,6 +25,8 @@ const GAP_FOR_CHILD: Duration = Duration::from_micros(50);
 pub(super) enum Effect<C: Controller> {
     /// Compute the status in a task, and write it if it differs. The task answers with `Written`.
     Write(Snapshot<C>),
+    /// The same for the part of it that holds the trees' states.
+    Store(Snapshot<C>, Extent),
     /// Send itself `Due` then, in place of any earlier timer.
     DueAt(Instant),
     CancelTimer,
@@ -45,12 +48,28 @@ enum Doubt {
     Outdated,
 }
 
+/// The write in flight. There is one at most.
+struct Writing {
+    purpose: Purpose,
+    /// It has states that the stored status lacks.
+    has_news: bool,
+}
+
+enum Purpose {
+    Status(Doubt),
+    States(Store),
+}
+
 pub(super) struct RootStatus<C: Controller> {
     reports: Reports<C>,
     holders: Option<Arc<Holders>>,
     doubt: Doubt,
-    /// The reason for the write in flight. There is one at most.
-    writing: Option<Doubt>,
+    /// A tree has reported a state that no write has been given.
+    has_news: bool,
+    store: Option<Store>,
+    writing: Option<Writing>,
+    /// The failure to show while the server drops a part of the states.
+    incomplete: Option<Arc<Step>>,
     /// The version at which the status last changed, unless that was our own write.
     foreign_version: Option<u64>,
     last_write: Option<(Instant, u64)>,
@@ -59,6 +78,8 @@ pub(super) struct RootStatus<C: Controller> {
     started: bool,
     hold: Option<Hold>,
     not_before: Instant,
+    /// The end of the backoff, which does not hold for a write that someone waits for.
+    retry_at: Instant,
     /// When to try the full status again.
     recheck: Option<Instant>,
     timer: Option<Instant>,
@@ -71,13 +92,17 @@ impl<C: Controller> RootStatus<C> {
             reports: Reports::new(),
             holders: None,
             doubt: Doubt::None,
+            has_news: false,
+            store: None,
             writing: None,
+            incomplete: None,
             foreign_version: None,
             last_write: None,
             restorations: 0,
             started: false,
             hold: None,
             not_before: now,
+            retry_at: now,
             recheck: None,
             timer: None,
             backoff: Backoff::up_to(max_backoff),
@@ -99,20 +124,20 @@ impl<C: Controller> RootStatus<C> {
                 self.expect(expected, now);
             }
             AggregatorMessage::Report(child, report) => {
-                let (unreported, is_done) = (self.reports.unreported(), report.step.is_done());
-                if self.reports.record(child, report) {
-                    self.doubt = Doubt::Outdated;
-                    self.hold.iter_mut().filter(|_| !is_done).for_each(Hold::distrust);
-                    self.hold
-                        .iter_mut()
-                        .filter(|_| self.reports.unreported() < unreported)
-                        .for_each(|it| it.progress(now));
-                }
+                let (unreported, is_bad) = (self.reports.unreported(), report.step.iter().any(|it| !it.is_done()));
+                let is_news = report.is_interim || self.reports.of(child).is_none_or(|last| last.state != report.state);
+                self.reports.record(child, report);
+                self.doubt = Doubt::Outdated;
+                self.hold.iter_mut().filter(|_| is_bad).for_each(Hold::distrust);
+                self.hold.iter_mut().filter(|_| self.reports.unreported() < unreported).for_each(|it| it.progress(now));
+                self.note_states(is_news);
             }
             AggregatorMessage::Recover(reports) => {
                 reports.into_iter().for_each(|(child, report)| self.reports.recover(child, report));
                 self.doubt = Doubt::Outdated;
+                self.note_states(true);
             }
+            AggregatorMessage::Store(extent, reply) => Store { extent, waiting: vec![reply] }.join(&mut self.store),
             AggregatorMessage::Holders(holders) => (self.holders, self.doubt) = (holders, Doubt::Outdated),
             AggregatorMessage::StatusChanged(version) => self.foreign_version = Some(version),
             AggregatorMessage::Due => self.timer = None,
@@ -137,30 +162,59 @@ impl<C: Controller> RootStatus<C> {
         }
         self.reports.expect(expected);
         self.doubt = Doubt::Outdated;
+        self.note_states(false);
+    }
+
+    /// No status would have the states of trees that are suspended, so those get a write of their own.
+    fn note_states(&mut self, is_news: bool) {
+        self.has_news |= is_news && size_of::<C::State>() > 0;
+        if self.reports.expected.as_ref().is_some_and(|expected| expected.suspended.is_some()) {
+            Store::unasked().join(&mut self.store);
+        }
     }
 
     fn written(&mut self, written: Written, now: Instant, effects: &mut Vec<Effect<C>>) {
-        let Some(cause) = self.writing.take() else { return };
+        let Some(Writing { purpose, has_news }) = self.writing.take() else { return };
         let children = self.reports.expected.as_ref().map_or(0, |expected| expected.children.len());
         self.not_before = now + GAP.max(GAP_FOR_CHILD.saturating_mul(children.try_into().unwrap_or(u32::MAX)));
-        match written {
-            Written::Done { sent, recheck } => {
+        let is_partial = matches!(purpose, Purpose::States(Store { extent: Extent::ReadBack, .. }));
+        self.has_news |= has_news && (is_partial || !matches!(written, Written::Done { brief: false, .. }));
+        match &written {
+            Written::Done { sent, .. } => {
                 self.backoff.reset();
-                self.recheck = recheck.map(|delay| now + delay);
-                let Some((bytes, version)) = sent else { return };
-                self.not_before += Duration::from_micros(bytes as u64);
-                self.restorations += u32::from(cause == Doubt::Overwritten);
-                let contested = cause == Doubt::Overwritten && self.restorations == FREE_RESTORATIONS;
-                effects.extend(contested.then_some(Effect::WarnOfContest));
-                self.last_write = Some((now, version));
-            }
-            Written::Elsewhere => effects.push(Effect::CheckClaim),
-            Written::Outdated | Written::Failed => {
-                if let Written::Failed = written {
-                    self.not_before = now + self.backoff.next();
+                self.retry_at = now;
+                if let Some((bytes, version)) = *sent {
+                    self.not_before += Duration::from_micros(bytes as u64);
+                    self.last_write = Some((now, version));
                 }
-                self.raise(cause);
             }
+            Written::Blocked => effects.push(Effect::CheckClaim),
+            Written::Incomplete(_) | Written::Failed(_) => self.retry_at = now + self.backoff.next(),
+            Written::Skipped | Written::Outdated => {}
+        }
+        match (purpose, written) {
+            (Purpose::Status(cause), Written::Done { sent, recheck, .. }) => {
+                self.recheck = recheck.map(|delay| now + delay);
+                if self.incomplete.take().is_some() {
+                    self.doubt = Doubt::Outdated;
+                }
+                if sent.is_some() && cause == Doubt::Overwritten {
+                    self.restorations += 1;
+                    effects.extend((self.restorations == FREE_RESTORATIONS).then_some(Effect::WarnOfContest));
+                }
+            }
+            (Purpose::Status(cause), Written::Outdated | Written::Failed(_)) => self.raise(cause),
+            (Purpose::Status(_), Written::Incomplete(problem)) => {
+                self.incomplete = Some(Arc::new(Stop::retry(problem).reason("StatusIncomplete").into_step("")));
+                self.doubt = Doubt::Outdated;
+            }
+            (Purpose::States(store), Written::Done { .. }) => store.answer(&Ok(())),
+            (Purpose::States(store), Written::Outdated) => store.join(&mut self.store),
+            (Purpose::States(store), Written::Incomplete(problem) | Written::Failed(problem)) => {
+                store.answer(&Err(problem));
+                self.note_states(false);
+            }
+            (_, Written::Skipped | Written::Blocked) => {}
         }
     }
 
@@ -181,6 +235,9 @@ impl<C: Controller> RootStatus<C> {
             }
             self.raise(Doubt::Overwritten);
         }
+        if self.schedule_store(&expected, now, effects) {
+            return;
+        }
         let Some(root) = expected.root.clone() else { return };
         if self.reports.unreported() == 0 && !expected.retiring {
             self.hold = None;
@@ -194,24 +251,57 @@ impl<C: Controller> RootStatus<C> {
             Doubt::Outdated => Some(now),
         };
         let Some(due) = due else { return };
-        let due = due.max(self.not_before).max(self.hold.as_mut().map_or(now, |hold| hold.end(now, delays)));
-        if now < due {
-            // A timer that ends early only causes another look.
-            if self.timer.is_none_or(|timer| due < timer) {
-                effects.push(Effect::DueAt(*self.timer.insert(due)));
-            }
+        let held_until = self.hold.as_mut().map_or(now, |hold| hold.end(now, delays));
+        if !self.is_due(due.max(self.retry_at).max(held_until), now, effects) {
             return;
         }
-        effects.extend(self.timer.take().map(|_| Effect::CancelTimer));
         // Once the status shows trees as pending, there is nothing more to hold it back for.
         self.hold = self.hold.map(|_| Hold::ended(now));
         let cause = std::mem::replace(&mut self.doubt, Doubt::None);
-        (self.writing, self.recheck) = (Some(if cause == Doubt::None { Doubt::Outdated } else { cause }), None);
-        effects.push(Effect::Write(Snapshot {
-            root,
-            reports: self.reports.latest(),
-            expected,
-            holders: self.holders.clone(),
-        }));
+        let purpose = Purpose::Status(if cause == Doubt::None { Doubt::Outdated } else { cause });
+        let has_news = expected.has_trees() && std::mem::take(&mut self.has_news);
+        (self.writing, self.recheck) = (Some(Writing { purpose, has_news }), None);
+        effects.push(Effect::Write(self.snapshot(root, expected)));
+    }
+
+    /// The same for a write of the states alone, which goes first. Tells whether there is one to come.
+    fn schedule_store(
+        &mut self,
+        expected: &Arc<ExpectedReports<C>>,
+        now: Instant,
+        effects: &mut Vec<Effect<C>>,
+    ) -> bool {
+        let Some(store) = self.store.take() else { return false };
+        let planned = expected.suspended.as_ref().unwrap_or(expected);
+        let Some(root) = planned.root.clone() else { return false };
+        if !self.has_news || !planned.has_trees() {
+            store.answer(&Ok(()));
+            return false;
+        }
+        let is_awaited = !store.waiting.is_empty();
+        if !self.is_due(if is_awaited { now } else { self.retry_at }, now, effects) {
+            self.store = Some(store);
+            return is_awaited;
+        }
+        effects.push(Effect::Store(self.snapshot(root, planned.clone()), store.extent));
+        self.writing = Some(Writing { purpose: Purpose::States(store), has_news: std::mem::take(&mut self.has_news) });
+        true
+    }
+
+    /// Whether a write that is `due` then may start now. If not, it sets the timer.
+    fn is_due(&mut self, due: Instant, now: Instant, effects: &mut Vec<Effect<C>>) -> bool {
+        let due = due.max(self.not_before);
+        if due <= now {
+            effects.extend(self.timer.take().map(|_| Effect::CancelTimer));
+        } else if self.timer.is_none_or(|timer| due < timer) {
+            // A timer that ends early only causes another look.
+            effects.push(Effect::DueAt(*self.timer.insert(due)));
+        }
+        due <= now
+    }
+
+    fn snapshot(&self, root: Arc<PlannedRoot<C>>, expected: Arc<ExpectedReports<C>>) -> Snapshot<C> {
+        let reports = expected.children.iter().map(|child| self.reports.of(child.id).cloned()).collect();
+        Snapshot { root, reports, expected, holders: self.holders.clone(), incomplete: self.incomplete.clone() }
     }
 }

@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     Error,
-    actor::messages::Written,
+    actor::{messages::Written, stored_status, supervisor::status_check::NO_SUBRESOURCE},
     cache::{Answer, Record},
     client::{Call, difference::FieldPath, limiter::LastRequest, managers::manager},
     error::panic_text,
@@ -36,6 +36,7 @@ pub(in crate::actor) struct StatusWriter<S> {
     last_request: LastRequest,
     known: Option<Known<S>>,
     too_large: Option<TooLarge>,
+    is_for_states: bool,
 }
 
 /// A state of the root, and the status that it stands for. After a write that is what we sent, not what was stored:
@@ -58,40 +59,53 @@ struct TooLarge {
 
 impl<S> Default for StatusWriter<S> {
     fn default() -> Self {
-        Self { last_request: LastRequest::default(), known: None, too_large: None }
+        Self { last_request: LastRequest::default(), known: None, too_large: None, is_for_states: false }
     }
 }
 
 impl<S: Serialize + DeserializeOwned + PartialEq> StatusWriter<S> {
+    /// One that has no brief form to fall back on, and still writes during a shutdown.
+    pub(super) fn for_states() -> Self {
+        Self { is_for_states: true, ..Self::default() }
+    }
+
+    /// What the last write sent and the root that it got back, unless the two are known to agree.
+    pub(super) fn altered(&self) -> Option<(&S, &Record)> {
+        self.known.as_ref().and_then(|known| Some((known.status.as_ref()?, &*known.root)))
+    }
+
     /// Whether a new one would do as well.
     pub(super) fn is_blank(&self) -> bool {
         self.known.is_none() && self.too_large.is_none() && self.last_request.is_blank()
     }
 
-    /// Writes what `compute` makes of the stored status, in its brief form if asked. `None` stands for a status that is
-    /// another installation's. A failure is logged.
+    /// Writes what `compute` makes of the stored status, in its brief form if asked. With `None`, or if that does not
+    /// decode, the write is [`Written::Blocked`]. A failure is logged.
     pub(in crate::actor) async fn write(
         &mut self,
         scope: &Scope,
         planned: &Arc<Record>,
-        compute: impl Fn(Option<&S>, bool) -> Option<S>,
+        compute: impl Fn(&Record, Option<&S>, bool) -> Option<S>,
     ) -> Written {
-        let Some(_admitted) = scope.leadership.admit() else { return Written::NOTHING };
+        let admitted = scope.leadership.admit();
+        if admitted.is_none() && !self.is_for_states {
+            return Written::Skipped;
+        }
         let problem = match AssertUnwindSafe(self.try_write(scope, planned, compute)).catch_unwind().await {
             Ok(Ok(written)) => return written,
-            Ok(Err(Error::Superseded)) => return Written::NOTHING,
+            Ok(Err(Error::Superseded)) => return Written::Skipped,
             Ok(Err(error)) => error.to_report_string(),
             Err(panic) => format!("computing it panicked: {}", panic_text(&*panic)),
         };
         tracing::warn!(root = %scope.key, error = problem, "cannot write the status");
-        Written::Failed
+        Written::Failed(problem)
     }
 
     async fn try_write(
         &mut self,
         scope: &Scope,
         planned: &Arc<Record>,
-        compute: impl Fn(Option<&S>, bool) -> Option<S>,
+        compute: impl Fn(&Record, Option<&S>, bool) -> Option<S>,
     ) -> Result<Written, Error> {
         // Before the status is computed, since it would be outdated by then.
         if let Some(at) = self.last_request.retry_at() {
@@ -99,15 +113,16 @@ impl<S: Serialize + DeserializeOwned + PartialEq> StatusWriter<S> {
             return Ok(Written::Outdated);
         }
         // A root that has changed since it was planned is about to be planned again, and may turn out to be paused.
-        let Some(root) = scope.root().filter(|root| root.same_intent(planned)) else { return Ok(Written::NOTHING) };
-        let decode = |root: &Record| root.status().and_then(|status| serde_json::from_str::<S>(status).ok());
+        let Some(root) = scope.root().filter(|root| root.same_intent(planned)) else { return Ok(Written::Skipped) };
+        let decode = |root: &Record| stored_status::decode::<S>(scope.kind(), root);
         let live_size = root.status().map_or(0, str::len);
         let mut fresh;
         let known = match self.known.take_if(|known| known.root.status() == root.status()) {
             Some(known) => self.known.insert(Known { root: root.clone(), ..known }),
             None => {
                 self.known = None;
-                fresh = Known { root: root.clone(), status: decode(&root), text: None, plain: PlainLists::default() };
+                let Ok(status) = decode(&root) else { return Ok(Written::Blocked) };
+                fresh = Known { root: root.clone(), status, text: None, plain: PlainLists::default() };
                 if live_size < LARGE { &mut fresh } else { self.known.insert(fresh) }
             }
         };
@@ -118,14 +133,19 @@ impl<S: Serialize + DeserializeOwned + PartialEq> StatusWriter<S> {
         self.too_large.take_if(|too_large| !too_large.plan.ptr_eq(&plan));
         let limit = self.too_large.as_ref().map_or(ROOT_LIMIT.saturating_sub(root.len_without_status()), |it| it.limit);
         let recheck = self.too_large.as_ref().map(|it| it.at + RECHECK - now).filter(|delay| !delay.is_zero());
-        let (mut brief, unchanged) = (recheck.is_some(), Written::Done { sent: None, recheck });
+        let mut brief = recheck.is_some();
+        let done = |sent, brief| Written::Done { sent, recheck, brief };
         let (wanted, text) = loop {
-            let Some(wanted) = compute(stored, brief) else { return Ok(Written::Elsewhere) };
+            let Some(wanted) = compute(&root, stored, brief) else { return Ok(Written::Blocked) };
             if stored == Some(&wanted) {
-                return Ok(unchanged);
+                return Ok(done(None, brief));
             }
             if let Some(text) = encode(&wanted, if brief { usize::MAX } else { limit })? {
                 break (wanted, text);
+            }
+            if self.is_for_states {
+                let problem = "its status would be too large with the trees' states".into();
+                return Err(Error::Invalid { object: scope.kind().object(&scope.key), problem });
             }
             (brief, self.too_large) = (true, Some(TooLarge { plan: plan.clone(), at: now, limit }));
         };
@@ -133,7 +153,7 @@ impl<S: Serialize + DeserializeOwned + PartialEq> StatusWriter<S> {
             known.text = stored.map(|stored| encode(stored, usize::MAX)).transpose()?.flatten();
         }
         let patch = encoded(scope, StatusPatch::between(&root, known.text.as_ref(), &text, &known.plain))?;
-        let Some(StatusPatch { body, plain }) = patch else { return Ok(unchanged) };
+        let Some(StatusPatch { body, plain }) = patch else { return Ok(done(None, brief)) };
         // The answer will need the room. Only after a failed write is this needed again.
         known.text = None;
 
@@ -142,20 +162,27 @@ impl<S: Serialize + DeserializeOwned + PartialEq> StatusWriter<S> {
         services.metrics.status_write(scope.kind(), answer.text.as_ref().err());
         match services.caches.answered(scope.kind(), answer) {
             Ok(root) => {
-                let (sent, tells_itself) =
-                    (Some((size, root.version)), size < LARGE && decode(&root).as_ref() == Some(&wanted));
+                let (sent, tells_itself) = (
+                    Some((size, root.version)),
+                    size < LARGE && decode(&root).ok().flatten().as_ref() == Some(&wanted),
+                );
                 self.known = (!tells_itself).then_some(Known { root, status: Some(wanted), text: Some(text), plain });
                 self.too_large.take_if(|_| !brief);
-                Ok(Written::Done { sent, recheck })
+                Ok(done(sent, brief))
             }
-            Err(error) if error.is_too_large() && !brief => {
+            Err(error) if error.is_too_large() && !brief && !self.is_for_states => {
                 self.too_large = Some(TooLarge { plan, at: now, limit: size - size.div_ceil(8) });
                 Ok(Written::Outdated)
             }
             Err(error) if matches!(error.code(), Some(404 | 409)) => {
                 let live = services.caches.refreshed(scope.kind(), self.send(scope, Call::Get).await?)?;
-                let moved_on = live.is_none_or(|live| live.version != root.version);
-                if moved_on { Ok(Written::Outdated) } else { Err(error) }
+                match error.code() {
+                    _ if live.is_none_or(|live| live.version != root.version) => Ok(Written::Outdated),
+                    Some(404) => {
+                        Err(Error::Invalid { object: scope.kind().object(&scope.key), problem: NO_SUBRESOURCE.into() })
+                    }
+                    _ => Err(error),
+                }
             }
             Err(error) => Err(error),
         }
@@ -163,8 +190,9 @@ impl<S: Serialize + DeserializeOwned + PartialEq> StatusWriter<S> {
 
     async fn send(&self, scope: &Scope, call: Call) -> Result<Answer, Error> {
         let Scope { services, leadership, key, .. } = scope;
-        let permit = leadership.during(services.status_limiter.acquire(&self.last_request)).await?;
-        if !leadership.is_live() {
+        let acquire = services.status_limiter.acquire(&self.last_request);
+        let permit = if self.is_for_states { acquire.await } else { leadership.during(acquire).await? };
+        if !(leadership.is_live() || (self.is_for_states && leadership.holds_lease())) {
             return Err(Error::Superseded);
         }
         Ok(services.caches.send(Some(permit), scope.kind(), key, call).await)

@@ -50,7 +50,7 @@ impl Model {
     fn send(&mut self, message: Message<Numbers>) -> &mut Self {
         for effect in self.state.handle(message, self.now, || self.delays) {
             match effect {
-                Effect::Write(snapshot) => {
+                Effect::Write(snapshot) | Effect::Store(snapshot, _) => {
                     assert!(!std::mem::replace(&mut self.writing, true), "two writes in flight");
                     let status = snapshot.status(&Numbers, &Default::default(), None, false);
                     self.writes.push(((self.now - self.start).as_millis(), status));
@@ -76,6 +76,7 @@ impl Model {
             revision: revisions.iter().copied().max().unwrap_or(0),
             retiring: false,
             elsewhere: false,
+            suspended: None,
         })))
     }
 
@@ -146,7 +147,7 @@ fn a_recovered_report_never_replaces_one_that_came_directly() {
 fn the_event_of_our_own_write_causes_no_other_and_someone_elses_does() {
     let mut model = Model::new();
     model.expect(StoredStatus::Absent, &[], true).send(Message::StatusChanged(5));
-    assert_eq!(model.end_write(Written::Done { sent: Some((0, 5)), recheck: None }).wait(1).times(), [0]);
+    assert_eq!(model.end_write(Written::Done { sent: Some((0, 5)), brief: false, recheck: None }).wait(1).times(), [0]);
     assert_eq!(model.send(Message::StatusChanged(6)).wait(1).times(), [0, 1000]);
 }
 
@@ -163,7 +164,7 @@ fn a_failed_write_is_retried_with_backoff() {
     let mut model = Model::new();
     model.expect(StoredStatus::Absent, &[], true);
     for _ in 0..3 {
-        model.now = model.end_write(Written::Failed).timer.take().unwrap();
+        model.now = model.end_write(Written::Failed("no".into())).timer.take().unwrap();
         model.send(Message::Due);
     }
     assert_eq!(model.times(), [0, 100, 300, 700]);
@@ -205,7 +206,7 @@ proptest! {
                 }
                 Event::Expect => model.expect(StoredStatus::Absent, &[CURRENT; TREES], false),
                 Event::Wait(seconds) => model.wait(seconds),
-                Event::WriteFails => model.end_write(Written::Failed),
+                Event::WriteFails => model.end_write(Written::Failed("no".into())),
             };
             let all_done = current.iter().all(|tree| matches!(tree, Some(("Done", _))));
             prop_assert!(all_done || model.writes.iter().all(|(_, (reason, _))| reason != "Done"));

@@ -19,6 +19,8 @@ enum Assignment {
     Given,
     /// It has no job, and its actor has been told to stop.
     Retiring,
+    /// It is a tree of a root that has no plan at present. Its actor is gone, and its state is kept.
+    Parked,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -47,13 +49,15 @@ pub(super) struct Children<C: Controller> {
     /// Those that have a job, in the order of the plan.
     planned: Vec<ChildId>,
     retiring: usize,
+    /// Trees that retire are parked.
+    parks: bool,
     pub(super) last_revision: Revision,
     max_backoff: Duration,
 }
 
 impl<C: Controller> Children<C> {
     pub(super) fn new(last_revision: Revision, max_backoff: Duration) -> Self {
-        Self { all: Vec::new(), planned: Vec::new(), retiring: 0, last_revision, max_backoff }
+        Self { all: Vec::new(), planned: Vec::new(), retiring: 0, parks: false, last_revision, max_backoff }
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -79,7 +83,14 @@ impl<C: Controller> Children<C> {
     }
 
     /// Sets everyone's job and retires the rest. With `renew`, a job that has not changed gets a new revision too.
-    pub(super) fn assign(&mut self, jobs: Vec<(Role, Job<C::Tree>)>, renew: bool, effects: &mut Vec<Effect<C>>) {
+    pub(super) fn assign(
+        &mut self,
+        jobs: Vec<(Role, Job<C::Tree>)>,
+        renew: bool,
+        parks: bool,
+        effects: &mut Vec<Effect<C>>,
+    ) {
+        self.parks = parks;
         let mut leaving: HashMap<_, _> = self.iter().map(|(id, child)| (child.role.clone(), id)).collect();
         let mut free: Vec<_> = (0..self.all.len()).rev().filter(|at| self.all[*at].is_none()).map(ChildId).collect();
         self.planned = Vec::with_capacity(jobs.len());
@@ -96,7 +107,8 @@ impl<C: Controller> Children<C> {
             };
             // What the pruner spares is set when the children are dispatched.
             let same = child.job == job || role == Role::Prune;
-            if renew || !same || child.assignment == Assignment::Retiring {
+            effects.extend((child.assignment == Assignment::Parked).then_some(Effect::Add(id, role)));
+            if renew || !same || matches!(child.assignment, Assignment::Retiring | Assignment::Parked) {
                 self.change_job(id, job, effects);
             }
         }
@@ -134,14 +146,22 @@ impl<C: Controller> Children<C> {
         let Some(child) = self.all[id.0].as_mut().filter(|child| child.assignment != Assignment::Retiring) else {
             return;
         };
-        effects.push(Effect::CloseFence(id));
         if child.actor == ActorState::Absent {
-            self.all[id.0] = None;
-            return effects.push(Effect::Remove(id));
+            return self.remove(id, effects);
         }
+        effects.push(Effect::CloseFence(id));
         effects.extend((child.actor == ActorState::Running).then_some(Effect::Stop(id)));
         (child.assignment, child.actor) = (Assignment::Retiring, ActorState::Stopping);
         self.retiring += 1;
+    }
+
+    /// Drops or parks a child that has no job and no actor.
+    fn remove(&mut self, id: ChildId, effects: &mut Vec<Effect<C>>) {
+        let Some(child) = self.all[id.0].take() else { return };
+        effects.extend((child.assignment != Assignment::Parked).then_some(Effect::Remove(id)));
+        if self.parks && child.role.is_long_lived() {
+            self.all[id.0] = Some(Child { assignment: Assignment::Parked, ..child });
+        }
     }
 
     /// Tells the pruner which trees to spare. A retiring one is spared until its actor has exited.
@@ -168,7 +188,7 @@ impl<C: Controller> Children<C> {
     }
 
     pub(super) fn reports(&self) -> Vec<(ChildId, Arc<Report<C::State>>)> {
-        self.in_order().filter_map(|(id, child)| Some((id, child.report.clone()?))).collect()
+        self.iter().filter_map(|(id, child)| Some((id, child.report.clone()?))).collect()
     }
 
     /// Gives out the jobs that nothing holds back. The finalizer comes before the shared tree, and both before the rest.
@@ -196,10 +216,12 @@ impl<C: Controller> Children<C> {
     ) -> bool {
         let Some(child) = self.get(id).filter(|child| child.since <= report.revision) else { return false };
         let held_back = child.holds_others_back();
-        child.crashes.reset();
+        if !report.is_interim {
+            child.crashes.reset();
+            effects.extend(report.step_at(child.revision).map(|step| Effect::Show(id, step.clone())));
+        }
         child.was_done |= report.was_done && report.revision == child.revision;
-        child.report = Some(report.clone());
-        effects.extend((report.revision == child.revision).then_some(Effect::Show(id, report)));
+        child.report = Some(report);
         held_back && !child.holds_others_back()
     }
 
@@ -222,21 +244,21 @@ impl<C: Controller> Children<C> {
         child.actor = ActorState::Absent;
         match (child.assignment, exit) {
             (Assignment::Retiring, _) => {
-                (self.all[id.0], self.retiring) = (None, self.retiring - 1);
-                effects.push(Effect::Remove(id));
+                self.retiring -= 1;
+                self.remove(id, effects);
                 return true;
             }
-            (Assignment::Waiting, _) => return true,
+            (Assignment::Waiting | Assignment::Parked, _) => return true,
             (Assignment::Given, Exit::Idle) if !child.role.is_long_lived() => {}
             (Assignment::Given, Exit::Idle | Exit::Interrupted) => child.give(id, None, effects),
             (Assignment::Given, Exit::Crashed(step)) => {
                 let state = child.report.as_ref().and_then(|last| last.state.clone());
                 let (revision, was_done) = (child.revision, child.was_done);
-                let report = Arc::new(Report { revision, step, state, was_done, waits: Box::default() });
-                child.report = Some(report.clone());
+                let report = Report { step: Some(step.clone()), was_done, ..Report::interim(revision, None, state) };
+                let report = child.report.insert(Arc::new(report)).clone();
                 effects.extend([
-                    Effect::CountCrash(id, report.clone()),
-                    Effect::Show(id, report.clone()),
+                    Effect::CountCrash(id, revision, step.clone()),
+                    Effect::Show(id, step),
                     Effect::ToAggregator(AggregatorMessage::Report(id, report)),
                 ]);
                 let delay = child.crashes.next();

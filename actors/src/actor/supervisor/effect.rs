@@ -5,7 +5,7 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 use tokio::sync::oneshot;
 
 use crate::{
-    Controller,
+    Controller, Step,
     actor::messages::{AggregatorMessage, ChildId, Job, PlannedRollout, Report, Role},
     leadership::fence::Revision,
 };
@@ -38,10 +38,10 @@ pub(super) enum Effect<C: Controller> {
     Stop(ChildId),
     Remove(ChildId),
     /// Put the step in the handle, the metrics and the Events.
-    Show(ChildId, Arc<Report<C::State>>),
+    Show(ChildId, Step),
     /// Say in the handle and the metrics that it has yet to report on its present job.
     ShowPending(ChildId),
-    CountCrash(ChildId, Arc<Report<C::State>>),
+    CountCrash(ChildId, Revision, Step),
     ToAggregator(AggregatorMessage<C>),
     /// Send itself `Dispatch`.
     Dispatch,

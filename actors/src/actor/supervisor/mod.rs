@@ -9,7 +9,9 @@ pub(super) mod plan;
 mod releases;
 mod rollout;
 mod root;
+mod shutdown;
 mod state;
+pub(super) mod status_check;
 #[cfg(test)]
 mod tests;
 mod tree_handle;
@@ -54,7 +56,7 @@ pub(crate) struct Registered<C> {
     pub(crate) handle: Handle,
 }
 
-/// Runs a controller's actors until the future is dropped, which kills them.
+/// Runs a controller's actors until a shutdown has stored their states. Dropping the future kills them.
 pub(crate) async fn supervise<C: Controller>(
     registered: Arc<Registered<C>>,
     services: Arc<Services>,
@@ -77,13 +79,16 @@ pub(crate) async fn supervise<C: Controller>(
             watches: registered.watches.clone(),
             shares_root_kind,
             has_finalizer: registered.has_finalizer,
+            has_status: false.into(),
             claims: Claims::new(&services, &registered.name),
             confirm: Box::new(move |root, reply| supervisor.send((root, SupervisorMessage::Confirm(reply)))),
         };
-        let error = Supervisor::run(&registered, Arc::new(scope), &running.0).await.err();
-        tracing::error!(error = error.map(|error| error.to_string()), "restarting a supervisor");
+        let Err(error) = Supervisor::run(&registered, Arc::new(scope), &running.0).await else { return };
+        tracing::error!(%error, "restarting a supervisor");
         drop(running);
-        tokio::time::sleep(RESTART_DELAY).await;
+        if leadership.during(tokio::time::sleep(RESTART_DELAY)).await.is_err() {
+            return;
+        }
     }
 }
 
@@ -98,7 +103,7 @@ struct Supervisor<C: Controller> {
 }
 
 impl<C: Controller> Supervisor<C> {
-    /// Returns when the actor has ended.
+    /// Returns after a shutdown, or fails when the actor has ended.
     async fn run(
         registered: &Registered<C>,
         scope: Arc<ControllerScope>,
@@ -107,7 +112,7 @@ impl<C: Controller> Supervisor<C> {
         let (services, kind) = (scope.services.clone(), Kind::of::<C::Root>());
         let root_watches: Vec<_> = registered.watches.iter().filter(|watch| watch.kind == kind).cloned().collect();
         let caches: Arc<[_]> = services.root_caches(&root_watches).into();
-        let controller = registered.controller.clone();
+        let (controller, leadership) = (registered.controller.clone(), scope.leadership.clone());
         let peers = Arc::new(Peers::new(controller, registered.pacing, mailbox.clone()));
         let around = Surroundings {
             peers: peers.clone(),
@@ -124,6 +129,7 @@ impl<C: Controller> Supervisor<C> {
         // Or the rest of a first list would be taken for changes.
         caches.iter().for_each(|cache| cache.finish_announcing());
         let subscriber = Subscriber::new(&services.caches.index, || ());
+        let shut_down = shutdown::store_states::<C>(&leadership, &caches, peers.aggregator.clone());
         let announce = move |change: &Change| {
             announce(&peers, change);
             false
@@ -132,7 +138,8 @@ impl<C: Controller> Supervisor<C> {
         let listed = caches.iter().chain(&leaving).flat_map(|cache| cache.store.read().candidates(None, None));
         let listed = announce_listed(listed.map(|root| RootId::of(&root)).collect(), mailbox, &services);
         tokio::select! {
-            ended = ended => Ok(ended?),
+            ended = ended => Err(ended.map_or_else(Crash::from, |()| "it has ended".into())),
+            () = shut_down => Ok(()),
             ((), never) = futures::future::join(listed, triggers::follow(registered, &caches, mailbox)) => match never {},
         }
     }

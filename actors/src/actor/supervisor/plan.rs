@@ -6,12 +6,14 @@ use futures::FutureExt;
 use kube::{Resource, ResourceExt};
 use serde::Deserialize;
 
+use super::status_check::{self, NO_SUBRESOURCE};
 use crate::{
     Claim, Controller, Plan, Reader, Step, Stop,
     actor::{
         aggregator::{LARGE, StatusWriter},
         contained::Contained,
         messages::{Job, PlanOutcome, PlannedRollout, PlannedRoot, Role, StoredStatus, Written},
+        stored_status::UNDECODABLE,
     },
     cache::{Record, Subscriber},
     error::panic_text,
@@ -40,8 +42,8 @@ pub(super) async fn plan_root<C: Controller>(
             Claimed::Undecided => return PlanOutcome { retry: true, ..outcome },
         }
     }
-    let Some(whole) = scope.root() else { return outcome };
-    let record = Arc::new(whole.without_status());
+    outcome.is_ours = true;
+    let Some(record) = scope.root().map(|whole| Arc::new(whole.without_status())) else { return outcome };
     let root: C::Root = match record.decode(scope.kind()) {
         Ok(root) => root,
         Err(error) => {
@@ -51,25 +53,35 @@ pub(super) async fn plan_root<C: Controller>(
             return outcome;
         }
     };
+    if !record.deleting && status_check::lacks_subresource::<C>(scope, &subscriber).await {
+        let detail = format!("{} is left alone: {NO_SUBRESOURCE}", scope.kind().object(&scope.key));
+        tracing::error!(detail, "a root's status cannot be stored");
+        events::warn(scope, "NoStatusSubresource", detail);
+        return outcome;
+    }
+    let (mut claim, mut stored) = (Ok(Claim::Ours), StoredStatus::Current);
+    if check_claim {
+        claim = status_check::stored::<C>(scope, &subscriber).await.map(|(whole, status)| {
+            stored = stored_status(&whole, root.meta().generation);
+            controller.claim(status.as_ref())
+        });
+    }
     let cx = Reader::new(scope.clone(), subscriber);
-    let (claim, stored) = match check_claim {
-        true => (controller.claim(decoded_status(&whole).as_ref()), stored_status(&whole, root.meta().generation)),
-        false => (Claim::Ours, StoredStatus::Current),
-    };
-    drop(whole);
 
     let finalizer = controller.finalizer();
     let (step, claim) = match claim {
-        Claim::Elsewhere(why) => return PlanOutcome { elsewhere: Some(why), ..outcome },
+        Ok(Claim::Elsewhere(why)) => return PlanOutcome { elsewhere: Some(why), is_ours: false, ..outcome },
         // Whatever the trees would create now, the garbage collector is about to remove.
         _ if record.deleting => {
-            if !finalizer.is_some_and(|finalizer| root.finalizers().contains(&finalizer.name)) {
+            let Some(finalizer) = finalizer.filter(|finalizer| root.finalizers().contains(&finalizer.name)) else {
                 return outcome;
-            }
-            outcome.jobs.push((Role::Finalizer, Job::CleanUp));
-            (Step::Done, Claim::Ours)
+            };
+            let is_skipped = finalizer.skip_annotation.is_some_and(|key| root.annotations().contains_key(&key));
+            outcome.jobs.extend((claim.is_ok() || is_skipped).then_some((Role::Finalizer, Job::CleanUp)));
+            (claim.map_or_else(|stop| failure(scope, stop), |_| Step::Done), Claim::Ours)
         }
-        claim => match plan(controller, &root, &cx).await {
+        Err(stop) => (failure(scope, stop), Claim::Ours),
+        Ok(claim) => match plan(controller, &root, &cx).await {
             Ok(Plan { paused: true, .. }) => return outcome,
             Ok(Plan { shared, trees, budgets, .. }) => {
                 outcome.rollout = Some(PlannedRollout { budgets, approved: approved(&root) });
@@ -98,10 +110,19 @@ pub(super) async fn plan_root<C: Controller>(
     PlanOutcome { root: Some(PlannedRoot { record, decoded, step, stored }), unconfirmed: cx.unconfirmed(), ..outcome }
 }
 
+/// The step for a stored status that cannot be read. A status may be unable to say so, so an Event does too.
+fn failure(scope: &Arc<Scope>, stop: Stop) -> Step {
+    let step = stop.into_step("Plan");
+    if step.reason() == UNDECODABLE {
+        events::warn(scope, UNDECODABLE, step.message().to_owned());
+    }
+    step
+}
+
 /// For a panic in the controller's `claim` or `finalizer`, or in decoding its types.
 pub(super) fn panicked<C: Controller>(panic: &(dyn std::any::Any + Send)) -> PlanOutcome<C> {
     tracing::error!(error = panic_text(panic), "planning panicked");
-    PlanOutcome { retry: true, ..PlanOutcome::nothing() }
+    PlanOutcome { retry: true, is_ours: true, ..PlanOutcome::nothing() }
 }
 
 fn approved(root: &impl ResourceExt) -> HashSet<String> {
@@ -109,13 +130,9 @@ fn approved(root: &impl ResourceExt) -> HashSet<String> {
     approvals.map(|(_, token)| token.trim().to_owned()).collect()
 }
 
-fn decoded_status<S: serde::de::DeserializeOwned>(root: &Record) -> Option<S> {
-    serde_json::from_str(root.status()?).ok()
-}
-
 /// Stores the claim, and tells whether the root is ours then.
 async fn take<C: Controller>(controller: &C, scope: &Scope, planned: &Arc<Record>) -> bool {
-    let compute = |stored: Option<&C::Status>, _| match controller.claim(stored) {
+    let compute = |_: &Record, stored: Option<&C::Status>, _| match controller.claim(stored) {
         Claim::Take(status) => Some(status),
         _ => None,
     };

@@ -12,9 +12,10 @@ use crate::{
     Budget, Controller, Key,
     actor::{
         mailbox::Task,
-        messages::{AggregatorMessage, ChildId, ExpectedReports, PlannedRollout, Report, Role, SupervisorMessage},
+        messages::{AggregatorMessage, ChildId, ExpectedReports, PlannedRollout, Role, SupervisorMessage},
         tree::Peers,
     },
+    leadership::fence::Revision,
     observe::metrics::TurnCounts,
     rollout::{
         Holders, Name, TurnMessage,
@@ -98,8 +99,8 @@ impl Rollout {
         }
     }
 
-    pub(super) fn crashed<S>(&mut self, role: &Role, report: &Report<S>) {
-        self.turns.crashed(&role.turn_name(), report.revision, report.step.message(), Instant::now());
+    pub(super) fn crashed(&mut self, role: &Role, revision: Revision, message: &str) {
+        self.turns.crashed(&role.turn_name(), revision, message, Instant::now());
     }
 
     pub(super) fn recorded(&mut self, recorded: Recorded) {

@@ -151,14 +151,14 @@ impl<C: Controller> Root<C> {
             Effect::CloseFence(child) => self.with_tree(child, |tree| tree.limits.fence.close()),
             Effect::Stop(child) => self.with_tree(child, |tree| tree.mailbox.stop()),
             Effect::Remove(child) => self.trees[child.0] = None,
-            Effect::Show(child, report) => self.with_registration(child, |tree| tree.show(&report.step)),
+            Effect::Show(child, step) => self.with_registration(child, |tree| tree.show(&step)),
             Effect::ShowPending(child) => self.with_registration(child, TreeRegistration::show_pending),
-            Effect::CountCrash(child, report) => {
+            Effect::CountCrash(child, revision, step) => {
                 let Some(role) = self.tree(child).map(|tree| tree.role.clone()) else { return Ok(()) };
-                let (reason, detail) = (report.step.reason(), report.step.message());
+                let (reason, detail) = (step.reason(), step.message());
                 tracing::error!(root = %scope.key, tree = role.name(), reason, detail, "restarting an actor");
                 scope.services.metrics.restart(scope.kind(), reason);
-                self.with_rollout(|rollout| rollout.crashed(&role, &report));
+                self.with_rollout(|rollout| rollout.crashed(&role, revision, detail));
             }
             Effect::ToAggregator(message) => {
                 if let AggregatorMessage::Expect(expected) = &message {

@@ -40,6 +40,8 @@ pub(super) struct RootState<C: Controller> {
     /// The next plan must look at the claim, whatever the running one finds.
     claim_changed: bool,
     children: Children<C>,
+    /// What the aggregator was told when the root last had trees.
+    last_with_trees: Option<Arc<ExpectedReports<C>>>,
     /// The names of the plan's budgets.
     budgets: Box<[&'static str]>,
     backoff: Backoff,
@@ -54,6 +56,7 @@ impl<C: Controller> RootState<C> {
             claim: ClaimState::Unchecked,
             claim_changed: false,
             children: Children::new(revision, max_backoff),
+            last_with_trees: None,
             budgets: Box::default(),
             backoff: Backoff::up_to(max_backoff),
         }
@@ -124,6 +127,7 @@ impl<C: Controller> RootState<C> {
             mut root,
             mut jobs,
             prunes,
+            is_ours,
             kept,
             rollout,
             elsewhere,
@@ -165,7 +169,10 @@ impl<C: Controller> RootState<C> {
             renew |= std::mem::replace(&mut self.budgets, budgets) != self.budgets;
             effects.push(Effect::Rollout(rollout));
         }
-        self.children.assign(jobs, renew, effects);
+        // Only a plan that has succeeded prunes, and only that can say that a tree is gone for good.
+        let parks = is_ours && !prunes;
+        self.last_with_trees.take_if(|_| !parks);
+        self.children.assign(jobs, renew, parks, effects);
         self.dispatch(effects);
         effects.extend(waiting.into_iter().map(Effect::Confirmed));
         match next {
@@ -186,9 +193,9 @@ impl<C: Controller> RootState<C> {
 
     fn end(&mut self, effects: &mut Vec<Effect<C>>) {
         let planning = std::mem::replace(&mut self.planning, Planning::Ended);
-        self.planned = None;
+        (self.planned, self.last_with_trees) = (None, None);
         self.set_claim(None, effects);
-        self.children.assign(Vec::new(), false, effects);
+        self.children.assign(Vec::new(), false, false, effects);
         if let Planning::Running { waiting, next } = planning {
             effects.extend(waiting.into_iter().chain(next.into_iter().flatten()).map(Effect::Confirmed));
         }
@@ -201,14 +208,21 @@ impl<C: Controller> RootState<C> {
             return effects.extend([Effect::ToAggregator(AggregatorMessage::Forget(last)), Effect::Forget(last)]);
         }
         self.children.update_pruner(effects);
-        let expected = ExpectedReports {
+        let mut expected = ExpectedReports {
             root: self.planned.clone(),
             children: self.children.expected(),
             revision: self.children.last_revision,
             retiring: self.children.has_retiring(),
             elsewhere: self.claim == ClaimState::Elsewhere,
+            suspended: None,
         };
-        effects.push(Effect::ToAggregator(AggregatorMessage::Expect(Arc::new(expected))));
+        let expected = if expected.has_trees() {
+            self.last_with_trees.insert(Arc::new(expected)).clone()
+        } else {
+            expected.suspended.clone_from(&self.last_with_trees);
+            Arc::new(expected)
+        };
+        effects.push(Effect::ToAggregator(AggregatorMessage::Expect(expected)));
         self.children.dispatch(effects);
     }
 }

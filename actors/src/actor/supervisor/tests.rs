@@ -1,4 +1,4 @@
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
 use proptest::prelude::*;
 use tokio::sync::oneshot;
@@ -241,7 +241,7 @@ fn play(events: Vec<Event>) -> Model {
         match event {
             Event::Changed => model.send(Message::RootChanged),
             Event::Planned(shared, trees) => model.planned(plan(shared, &trees)),
-            Event::Paused => model.planned(PlanOutcome::nothing()),
+            Event::Paused => model.planned(PlanOutcome { is_ours: true, ..PlanOutcome::nothing() }),
             Event::Done(id) => model.report(id, Step::Done),
             Event::Exit(id, how) => {
                 model.exit(id, [Exit::Idle, Exit::Interrupted, crash()].into_iter().nth(how.into()).unwrap())

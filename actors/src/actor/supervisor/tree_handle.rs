@@ -7,7 +7,7 @@ use crate::{
     actor::{
         mailbox::{ActorId, Crash, Mailbox},
         messages::{ChildId, Exit, Report, Role, SupervisorMessage, TreeMessage},
-        tree::{Overrun, Peers, TreeActor, TreeSetup},
+        tree::{Overrun, Peers, Reporter, TreeActor, TreeSetup},
     },
     cache::Subscriber,
     context::WriteLimits,
@@ -55,17 +55,9 @@ impl<C: Controller> TreeHandle<C> {
             self.subscriber.get_or_insert_with(|| Arc::new(Subscriber::new(index, wake))).clone()
         };
         let (role, mailbox, limits) = (self.role.clone(), self.mailbox.clone(), self.limits.clone());
-        let setup = TreeSetup {
-            peers: peers.clone(),
-            scope: scope.clone(),
-            id,
-            role,
-            mailbox,
-            limits,
-            subscriber,
-            reported,
-            is_unchanged,
-        };
+        let reporter =
+            Arc::new(Reporter { peers: peers.clone(), scope: scope.clone(), id, role, last: reported.into() });
+        let setup = TreeSetup { reporter, mailbox, limits, subscriber, is_unchanged };
         Ok(self.mailbox.spawn(TreeActor::new(setup), peers.supervisor.as_parent()).await?.0)
     }
 

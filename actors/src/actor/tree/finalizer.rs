@@ -30,6 +30,8 @@ pub(super) async fn add<C: Controller>(controller: &C, cx: &Context) -> Result<(
 
 pub(super) async fn clean_up<C: Controller>(controller: &C, cx: &Context) -> Result<(), Stop> {
     let Some(finalizer) = controller.finalizer() else { return Ok(()) };
+    // The trees have stopped, and what they noted last may be just what needs cleaning up.
+    let stored = cx.store_reported().await;
     // Live, because evidence that the cache has yet to see would otherwise be missed for good.
     let root = cx.get_live::<C::Root>(cx.root()).await?;
     let held = |root: &C::Root| root.meta().deletion_timestamp.is_some() && root.finalizers().contains(&finalizer.name);
@@ -39,9 +41,12 @@ pub(super) async fn clean_up<C: Controller>(controller: &C, cx: &Context) -> Res
         cx.phase("Evidence");
         if cx.is_orphaning(root.meta()).await? {
             tracing::info!("the delete orphans what the root has made, so there is no clean-up");
-        } else if controller.evidence(&root, cx).await? == Evidence::Present {
-            cx.phase("CleanUp");
-            controller.clean_up(&root, cx).await?;
+        } else {
+            stored?;
+            if controller.evidence(&root, cx).await? == Evidence::Present {
+                cx.phase("CleanUp");
+                controller.clean_up(&root, cx).await?;
+            }
         }
     }
     cx.phase("Release");

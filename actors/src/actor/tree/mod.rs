@@ -2,6 +2,7 @@
 
 mod finalizer;
 mod places;
+mod reporter;
 pub(crate) mod stored_states;
 
 use std::{sync::Arc, time::Duration};
@@ -9,14 +10,12 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::{Instant, timeout};
 use tracing::Instrument;
 
+pub(super) use self::reporter::Reporter;
 use self::{places::Places, stored_states::StoredStates};
 use super::{
     contained::Contained,
     mailbox::{Actor, Crash, Mailbox, Message, Task},
-    messages::{
-        AggregatorMailbox, AggregatorMessage, ChildId, Job, Report, Role, SupervisorMailbox, SupervisorMessage,
-        TreeMessage,
-    },
+    messages::{AggregatorMailbox, Job, Report, SupervisorMailbox, SupervisorMessage, TreeMessage},
 };
 use crate::{
     Context, Controller, Pacing, Reader, Step, Stop,
@@ -25,7 +24,6 @@ use crate::{
     context::{WriteLimits, outcome::PassEnd, turn::TurnContext},
     leadership::fence::Revision,
     rollout::NextPass,
-    scope::Scope,
 };
 
 /// When to try again to read live what a turn's end rests on.
@@ -51,15 +49,10 @@ pub(super) struct Peers<C: Controller> {
 
 /// What the supervisor starts a tree actor with.
 pub(super) struct TreeSetup<C: Controller> {
-    pub(super) peers: Arc<Peers<C>>,
-    pub(super) scope: Arc<Scope>,
-    pub(super) id: ChildId,
-    pub(super) role: Role,
+    pub(super) reporter: Arc<Reporter<C>>,
     pub(super) mailbox: Mailbox<TreeMessage<C>>,
     pub(super) limits: Arc<WriteLimits>,
     pub(super) subscriber: Arc<Subscriber>,
-    /// The last report, which is not sent again.
-    pub(super) reported: Option<Arc<Report<C::State>>>,
     /// Its root was there when the supervisor started, and has not changed since.
     pub(super) is_unchanged: bool,
 }
@@ -86,7 +79,7 @@ impl<C: Controller> Actor for TreeActor<C> {
         let is_routine =
             if self.assignment.is_some() { !is_change && !self.is_debouncing } else { self.setup.is_unchanged };
         let mut delay = self.receive(message);
-        let TreeSetup { peers, role, mailbox, .. } = &self.setup;
+        let (Reporter { peers, role, .. }, mailbox) = (&*self.setup.reporter, &self.setup.mailbox);
         if let Some(debounce) = peers.pacing.debounce.filter(|_| is_change && role.is_long_lived()) {
             if !std::mem::replace(&mut self.is_debouncing, true) {
                 self.timer = Some(mailbox.send_after(debounce, TreeMessage::Due));
@@ -98,7 +91,7 @@ impl<C: Controller> Actor for TreeActor<C> {
             delay = self.pass_if_current(is_routine).await?;
         }
         self.timer = delay.map(|delay| self.setup.mailbox.send_after(delay, TreeMessage::Due));
-        if self.timer.is_none() && !self.setup.role.is_long_lived() {
+        if self.timer.is_none() && !self.setup.reporter.role.is_long_lived() {
             self.setup.mailbox.stop();
         }
         Ok(())
@@ -114,7 +107,7 @@ impl<C: Controller> Peers<C> {
 
 impl<C: Controller> TreeActor<C> {
     pub(super) fn new(setup: TreeSetup<C>) -> Self {
-        let backoff = Backoff::up_to(setup.scope.services.config.max_backoff);
+        let backoff = Backoff::up_to(setup.reporter.scope.services.config.max_backoff);
         let (assignment, has_budget, is_refreshed, is_debouncing, state, timer) = Default::default();
         Self { setup, assignment, has_budget, is_refreshed, is_debouncing, state, backoff, timer }
     }
@@ -128,7 +121,8 @@ impl<C: Controller> TreeActor<C> {
     }
 
     fn spread(&self, delay: Duration) -> Duration {
-        self.setup.peers.pacing.spread(delay, (&self.setup.scope.key, self.setup.role.name()))
+        let Reporter { peers, scope, role, .. } = &*self.setup.reporter;
+        peers.pacing.spread(delay, (&scope.key, role.name()))
     }
 
     fn take_waiting(&self, like: &TreeMessage<C>) -> Option<TreeMessage<C>> {
@@ -137,7 +131,8 @@ impl<C: Controller> TreeActor<C> {
 
     /// Waits for a place among the running passes. Returns when to run again unprompted.
     async fn pass_if_current(&mut self, is_routine: bool) -> Result<Option<Duration>, Crash> {
-        let (peers, scope) = (self.setup.peers.clone(), self.setup.scope.clone());
+        let reporter = self.setup.reporter.clone();
+        let Reporter { peers, scope, role, .. } = &*reporter;
         let mut _place = None;
         if let Some(places) = peers.places.as_ref().filter(|_| !matches!(self.assignment, Some((_, Job::AddFinalizer))))
         {
@@ -149,13 +144,18 @@ impl<C: Controller> TreeActor<C> {
             self.take_waiting(&any).map(|newer| self.receive(newer));
         }
         let assignment = self.assignment.clone().filter(|(revision, _)| self.setup.limits.fence.admits(*revision));
-        let Some(((revision, job), _admitted)) = assignment.zip(scope.leadership.admit()) else { return Ok(None) };
+        let Some(((revision, job), _admitted)) = assignment.zip(scope.leadership.admit_pass()) else { return Ok(None) };
         // This pass sees whatever a waiting wake-up is about.
         self.take_waiting(&TreeMessage::Wake);
         self.take_waiting(&TreeMessage::Due);
-        let role = &self.setup.role;
         if self.state.is_none() && role.is_long_lived() {
-            self.state = scope.root().and_then(|root| peers.stored_states.of(&peers.controller, &root, role.name()));
+            let reported = reporter.last().and_then(|last| last.state.as_deref().cloned());
+            let stored = |root| peers.stored_states.of(&peers.controller, &root, role.name());
+            match reported.map(|state| Ok(Some(state))).or_else(|| scope.root().map(stored)) {
+                Some(Ok(state)) => self.state = state,
+                // The root is gone, or its status does not decode. The supervisor is about to find that out.
+                _ => return Ok(Some(self.backoff.next())),
+            }
         }
         let resync = peers.pacing.resync.filter(|_| role.is_long_lived()).map(|period| self.spread(period));
         // No parent: with a feature that an embedder can turn on, ractor would nest this under the sender's span.
@@ -167,24 +167,32 @@ impl<C: Controller> TreeActor<C> {
     /// Returns when to run again unprompted.
     async fn pass(&mut self, revision: Revision, job: Job<C::Tree>) -> Result<Option<Duration>, Crash> {
         let turns = self.has_budget.then(|| Box::new(self.turn_context()));
-        let TreeSetup { peers, scope, limits, subscriber, reported, .. } = &self.setup;
+        let TreeSetup { reporter, limits, subscriber, .. } = &self.setup;
+        let Reporter { peers, scope, .. } = &**reporter;
         let reader = Reader::new(scope.clone(), subscriber.clone());
-        let cx = Context::new(reader, limits.clone(), revision, phase(&job), turns);
+        let cx = Context::new(reader, limits.clone(), revision, phase(&job), turns, Some(reporter.clone()));
         let (started, deadline) = (Instant::now(), scope.services.config.pass_deadline);
         let state = self.state.get_or_insert_default();
-        let outcome = timeout(deadline, run(&*peers.controller, &job, state, &cx)).await;
-        let outcome = outcome.map_err(|_| Overrun { phase: cx.current_phase(), deadline })?;
-        let end = cx.check_current().is_ok().then(|| cx.finish(outcome));
+        let pass = scope.leadership.until_cut(timeout(deadline, run(&*peers.controller, &job, state, &cx)));
+        let end = match pass.await {
+            Some(Ok(outcome)) => cx.check_current().is_ok().then(|| cx.finish(outcome)),
+            Some(Err(_)) => {
+                reporter.keep(revision, state);
+                return Err(Overrun { phase: cx.current_phase(), deadline }.into());
+            }
+            None => None,
+        };
         subscriber.end_pass();
         let Some(PassEnd { step, unconfirmed, wake_after, not_before }) = end else {
+            reporter.keep(revision, state);
             Box::pin(cx.report_turns(None)).await;
             return Ok(None);
         };
 
-        let last = reported.as_ref().filter(|last| last.revision == revision);
+        let (last, state) = (reporter.last(), Some(Contained::new(state.clone())));
         // A tree that was done while its watches worked stays done, or each outage would make the status flap.
-        let stays_done = last.is_some_and(|last| last.step.is_done());
-        let was_done = step.is_done() || last.is_some_and(|last| last.was_done);
+        let stays_done = last.as_ref().and_then(|last| last.step_at(revision)).is_some_and(Step::is_done);
+        let was_done = step.is_done() || last.as_ref().is_some_and(|last| last.revision == revision && last.was_done);
         let step = unconfirmed.filter(|_| step.is_done() && !stays_done).unwrap_or(step);
         scope.services.metrics.pass(scope.kind(), phase(&job), &step, started.elapsed());
         let delay = self.backoff.after(&step).map(|delay| self.spread(delay.max(not_before)));
@@ -193,13 +201,8 @@ impl<C: Controller> TreeActor<C> {
             true => Box::pin(cx.report_turns(Some(&step))).await,
             false => (Vec::new(), NextPass::WhenWoken),
         };
-        self.report(Report {
-            revision,
-            step,
-            state: self.state.clone().map(Contained::new),
-            was_done,
-            waits: waits.into(),
-        });
+        log(&step, last.as_ref().and_then(|last| last.step.as_ref()));
+        reporter.report(Report { revision, step: Some(step), state, is_interim: false, was_done, waits: waits.into() });
         if next == NextPass::AfterRefresh {
             self.is_refreshed = Box::pin(cx.refresh_reads()).await.is_ok();
             return Ok(Some(if self.is_refreshed { Duration::ZERO } else { REFRESH_RETRY }));
@@ -208,22 +211,11 @@ impl<C: Controller> TreeActor<C> {
     }
 
     fn turn_context(&mut self) -> TurnContext {
-        let (supervisor, root) = (self.setup.peers.supervisor.clone(), self.setup.scope.id());
-        let name = self.setup.role.turn_name();
+        let Reporter { peers, scope, role, .. } = &*self.setup.reporter;
+        let (supervisor, root, name) = (peers.supervisor.clone(), scope.id(), role.turn_name());
         TurnContext::new(name.clone(), std::mem::take(&mut self.is_refreshed), move |message| {
             supervisor.send((root.clone(), SupervisorMessage::Turn(name.clone(), Box::new(message))));
         })
-    }
-
-    fn report(&mut self, report: Report<C::State>) {
-        let TreeSetup { peers, scope, id, reported, .. } = &mut self.setup;
-        log(&report.step, reported.as_ref().map(|last| &last.step));
-        if reported.as_deref() != Some(&report) {
-            let report = reported.insert(Arc::new(report));
-            // The supervisor's copy goes first, so that a report is never lost with the aggregator alone.
-            peers.supervisor.send((scope.id(), SupervisorMessage::Reported(*id, report.clone())));
-            peers.aggregator.send((scope.id(), AggregatorMessage::Report(*id, report.clone())));
-        }
     }
 }
 

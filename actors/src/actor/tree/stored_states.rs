@@ -7,7 +7,12 @@ use std::{
 
 use parking_lot::Mutex;
 
-use crate::{Controller, actor::aggregator::LARGE, cache::Record};
+use crate::{
+    Controller, Error,
+    actor::{aggregator::LARGE, stored_status},
+    cache::Record,
+    object::Kind,
+};
 
 type ByTree<C> = HashMap<String, <C as Controller>::State>;
 
@@ -19,22 +24,21 @@ impl<C: Controller> StoredStates<C> {
         Self(Mutex::default())
     }
 
-    pub(super) fn of(&self, controller: &C, root: &Arc<Record>, tree: &str) -> Option<C::State> {
-        if root.status()?.len() < LARGE {
-            return read(controller, root).remove(tree);
+    pub(super) fn of(&self, controller: &C, root: &Arc<Record>, tree: &str) -> Result<Option<C::State>, Error> {
+        if root.status().is_none_or(|status| status.len() < LARGE) {
+            return Ok(read(controller, root)?.remove(tree));
         }
         let mut known = self.0.lock();
         known.retain(|(root, _)| root.strong_count() > 0);
-        let at = known.iter().position(|(it, _)| it.as_ptr() == Arc::as_ptr(root)).unwrap_or_else(|| {
-            known.push((Arc::downgrade(root), read(controller, root)));
-            known.len() - 1
-        });
-        known[at].1.get(tree).cloned()
+        let at = known.iter().position(|(it, _)| it.as_ptr() == Arc::as_ptr(root)).unwrap_or(known.len());
+        if at == known.len() {
+            known.push((Arc::downgrade(root), read(controller, root)?));
+        }
+        Ok(known[at].1.get(tree).cloned())
     }
 }
 
-/// A status that does not decode holds none.
-pub(crate) fn read<C: Controller>(controller: &C, root: &Record) -> ByTree<C> {
-    let stored = root.status().and_then(|status| serde_json::from_str(status).ok());
-    stored.into_iter().flat_map(|stored| controller.stored_states(&stored)).collect()
+pub(crate) fn read<C: Controller>(controller: &C, root: &Record) -> Result<ByTree<C>, Error> {
+    let stored = stored_status::decode(&Kind::of::<C::Root>(), root)?;
+    Ok(stored.into_iter().flat_map(|stored| controller.stored_states(&stored)).collect())
 }

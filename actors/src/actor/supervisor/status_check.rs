@@ -1,0 +1,81 @@
+//! Keeps the trees from running where their states could not be read back or stored.
+
+use std::sync::{Arc, atomic::Ordering};
+
+use serde::Deserialize;
+
+use crate::{
+    Controller, Error, Stop,
+    actor::stored_status,
+    cache::{Record, Subscriber, Topic},
+    client::{Call, limiter::LastRequest, managers::has_written_status},
+    scope::Scope,
+};
+
+pub(in crate::actor) const NO_SUBRESOURCE: &str =
+    "its kind has no status subresource; add `subresources: {status: {}}` to the CustomResourceDefinition";
+
+/// The stored status, if there is one. After a stop, any change to the root wakes the plan.
+pub(super) async fn stored<C: Controller>(
+    scope: &Scope,
+    subscriber: &Subscriber,
+) -> Result<(Arc<Record>, Option<C::Status>), Stop> {
+    let mut is_subscribed = false;
+    loop {
+        let root = scope.root().ok_or(Error::Superseded)?;
+        let mut decoded = stored_status::decode(scope.kind(), &root);
+        // It has none of the fields that the type has now, but an earlier version of the program may have had others.
+        if matches!(decoded, Ok(None)) && size_of::<C::Status>() > 0 && Box::pin(is_ours(scope, &root)).await? {
+            decoded = stored_status::decode_whole(scope.kind(), &root).map(Some);
+        }
+        match decoded {
+            Ok(status) => return Ok((root, status)),
+            Err(error) if is_subscribed => {
+                let advice = "nothing runs until the status or its Rust type is mended, as by `#[serde(default)]`";
+                return Err(Stop::fail(format!("{error}; {advice}")).reason(stored_status::UNDECODABLE));
+            }
+            Err(_) => subscriber.subscribe(Topic::Object(scope.cache.id, scope.key.clone()), None),
+        }
+        is_subscribed = true;
+    }
+}
+
+async fn is_ours(scope: &Scope, root: &Record) -> Result<bool, Error> {
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    struct Status {
+        conditions: Vec<serde_json::Value>,
+    }
+    let Some(status) = root.status().filter(|it| !scope.controller.shares_root_kind && !matches!(*it, "{}" | "null"))
+    else {
+        return Ok(false);
+    };
+    if serde_json::from_str::<Status>(status).unwrap_or_default().conditions.iter().any(|it| it["type"] == "Ready") {
+        return Ok(true);
+    }
+    let (services, last) = (&scope.services, LastRequest::default());
+    let permit = scope.leadership.during(services.pass_limiter.acquire(&last)).await?;
+    let metadata = services.caches.send(Some(permit), scope.kind(), &scope.key, Call::GetMetadata).await.text?;
+    Ok(has_written_status(&metadata, services.config.signature()))
+}
+
+/// Whether the trees have states to store, and the server says that it has no place for them. A change wakes the plan.
+pub(super) async fn lacks_subresource<C: Controller>(scope: &Scope, subscriber: &Subscriber) -> bool {
+    let (services, has_status) = (&scope.services, &scope.controller.has_status);
+    if size_of::<C::State>() == 0 || size_of::<C::Status>() == 0 || has_status.load(Ordering::Relaxed) {
+        return false;
+    }
+    // The server is asked again for as long as there is a subscriber, so that stays only while the answer is no.
+    let passing = Subscriber::new(&services.caches.index, || ());
+    for subscriber in [&passing, subscriber] {
+        let asked = services.caches.has_status(scope.kind(), subscriber, services.config.discovery_interval);
+        match Box::pin(asked).await {
+            Some(false) => {}
+            known => {
+                has_status.fetch_or(known.is_some(), Ordering::Relaxed);
+                return false;
+            }
+        }
+    }
+    true
+}
