@@ -102,6 +102,7 @@ mod context;
 mod controller;
 mod error;
 mod leadership;
+mod mask;
 mod object;
 mod observe;
 mod pacing;

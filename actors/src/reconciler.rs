@@ -97,7 +97,9 @@ impl<R: Reconciler> Controller for R {
 
     async fn reconcile(&self, tree: &Self::Tree, status: &mut R::Status, cx: &Context) -> Result<(), Stop> {
         R::conditions(status).clear();
-        Reconciler::reconcile(self, &tree.0, status, cx).await
+        let outcome = Reconciler::reconcile(self, &tree.0, status, cx).await;
+        R::conditions(status).iter_mut().for_each(|condition| cx.mask(&mut condition.message));
+        outcome
     }
 
     fn status(&self, summary: &Summary<'_, Self>) -> R::Status {

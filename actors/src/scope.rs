@@ -111,12 +111,14 @@ pub(crate) struct Scope {
     pub(crate) cache: Arc<Cache>,
     pub(crate) key: Key,
     pub(crate) uid: Arc<str>,
+    /// The Secrets that its last plan has read.
+    pub(crate) planned_secrets: Mutex<Vec<Arc<Record>>>,
 }
 
 impl Scope {
     pub(crate) fn new(controller: Arc<ControllerScope>, cache: Arc<Cache>, RootId { key, uid }: RootId) -> Arc<Self> {
         let (services, leadership) = (controller.services.clone(), controller.leadership.clone());
-        Arc::new(Self { controller, services, leadership, cache, key, uid })
+        Arc::new(Self { controller, services, leadership, cache, key, uid, planned_secrets: Mutex::default() })
     }
 
     pub(crate) fn id(&self) -> RootId {

@@ -70,6 +70,12 @@ impl Step {
         }
     }
 
+    pub(crate) fn edit_message(&mut self, edit: impl FnOnce(&mut String)) {
+        if let Self::Ongoing { message, .. } | Self::Failed { message, .. } = self {
+            edit(message);
+        }
+    }
+
     /// That of a tree whose first pass over its present value has not ended.
     pub(crate) fn pending() -> Self {
         Stop::wait("reconciling").into_step("")
@@ -103,7 +109,7 @@ impl Step {
 #[must_use]
 pub struct Stop {
     reason: Option<Cow<'static, str>>,
-    message: String,
+    pub(crate) message: String,
     next: Next,
     pub(crate) keeps_trees: bool,
 }

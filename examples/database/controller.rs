@@ -70,7 +70,7 @@ impl Controller for Databases {
             ours(Watch::all::<StatefulSet>()),
             ours(Watch::all::<Job>()),
             ours(Watch::all::<PersistentVolumeClaim>()).metadata_only(),
-            Watch::all::<Secret>().on_demand(),
+            Watch::all::<Secret>().metadata_only(),
         ]
     }
 

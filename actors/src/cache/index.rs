@@ -9,7 +9,11 @@ use dashmap::{DashMap, Entry};
 use foldhash::{HashSet, fast::RandomState};
 use parking_lot::Mutex;
 
-use super::{record::LabelId, store::Change, subscriptions::Subscriptions};
+use super::{
+    record::{LabelId, Record},
+    store::Change,
+    subscriptions::Subscriptions,
+};
 use crate::Key;
 
 /// A kind's number within one set of caches.
@@ -43,7 +47,11 @@ struct Subscription {
     interests: Vec<Interest>,
     /// The present pass has read it.
     renewed: bool,
+    slot: Option<Arc<Slot>>,
 }
+
+/// The whole of an object whose watch has only its metadata. Its readers share it, and it goes with the last of them.
+pub(crate) type Slot = tokio::sync::Mutex<Option<Arc<Record>>>;
 
 struct Listener {
     wake: Box<dyn Fn() + Send + Sync>,
@@ -131,7 +139,8 @@ impl Subscriber {
     /// Call this before the read, so that no change can fall between the two.
     pub(crate) fn subscribe(&self, topic: Topic, interest: Option<Interest>) {
         let interests = || interest.as_slice().to_vec();
-        let fresh = || Subscription { listener: self.listener.clone(), interests: interests(), renewed: true };
+        let fresh =
+            || Subscription { listener: self.listener.clone(), interests: interests(), renewed: true, slot: None };
         match self.index.topics.entry(topic.clone()) {
             Entry::Vacant(entry) => drop(entry.insert(Subscriptions::One(self.id, fresh()))),
             Entry::Occupied(mut entry) => match entry.get_mut().get_mut(self.id) {
@@ -147,6 +156,15 @@ impl Subscriber {
             },
         }
         self.topics.lock().push(topic);
+    }
+
+    /// Subscribes to an object, and returns its slot.
+    pub(crate) fn slot(&self, topic: Topic) -> Arc<Slot> {
+        self.subscribe(topic.clone(), None);
+        let Some(mut all) = self.index.topics.get_mut(&topic) else { return Arc::default() };
+        let slot = all.iter().find_map(|other| other.slot.clone()).unwrap_or_default();
+        all.get_mut(self.id).into_iter().for_each(|own| own.slot = Some(slot.clone()));
+        slot
     }
 
     /// Ends a pass, dropping the subscriptions that it did not renew.

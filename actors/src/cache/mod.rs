@@ -115,7 +115,7 @@ impl Caches {
                     tracing::warn!(%object, declaration, "no declared watch covers a read, so its whole kind is watched");
                 }
                 let mut watch = declared.cloned().unwrap_or_else(|| Watch::of(query.kind.clone()));
-                (watch.trim, watch.optional, watch.metadata_only) = (None, false, query.content == Content::Metadata);
+                (watch.trim, watch.optional, watch.metadata_only) = (None, false, query.wants_metadata());
                 watch
             })
         })
@@ -342,7 +342,7 @@ impl Caches {
 fn serving(all: &[Arc<Cache>], query: Query<'_>, own: &[Watch]) -> Option<Arc<Cache>> {
     let serves = |watch: &Watch| {
         // What another controller trims away, or can do without, this one may need.
-        let is_partial = watch.trim.is_some() || (watch.metadata_only && query.content != Content::Metadata);
+        let is_partial = watch.trim.is_some() || (watch.metadata_only && !query.wants_metadata());
         let is_own =
             |it: &Watch| it.same_objects(watch) || it.demanded_by(query).is_some_and(|it| it.same_objects(watch));
         !(is_partial || watch.optional || watch.on_demand) || own.iter().any(is_own)

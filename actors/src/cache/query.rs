@@ -23,13 +23,17 @@ pub(crate) struct Query<'a> {
 pub(crate) enum Content {
     Whole,
     Metadata,
-    /// The whole if it is there. A write can fetch what the cache lacks.
+    /// The whole if it is there. A write, and a read of a Secret, can fetch what the cache lacks.
     Either,
 }
 
 impl Content {
     pub(crate) fn read_as(kind: &Kind) -> Self {
-        if kind.metadata_only { Self::Metadata } else { Self::Whole }
+        match kind {
+            Kind { metadata_only: true, .. } => Self::Metadata,
+            _ if kind.is_secret() => Self::Either,
+            _ => Self::Whole,
+        }
     }
 }
 
@@ -42,6 +46,11 @@ impl<'a> Query<'a> {
     pub(crate) fn list(kind: &'a Kind, namespace: Option<&'a str>, labels: &'a Selector, content: Content) -> Self {
         let namespace = namespace.filter(|_| kind.namespaced);
         Self { kind, namespace, name: None, labels: Some(labels), fields: None, content }
+    }
+
+    /// Whether a watch of metadata is all that it should have.
+    pub(super) fn wants_metadata(&self) -> bool {
+        self.content == Content::Metadata || (self.content == Content::Either && self.kind.is_secret())
     }
 
     pub(crate) fn object_name(&self) -> ObjectName {

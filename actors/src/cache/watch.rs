@@ -66,7 +66,7 @@ impl Watch {
     }
 
     /// Watches each object that is read or written by name, on its own, from that read until a minute or two after
-    /// the last. Use it for names that roots choose, such as that of a Secret, so that no other object is ever sent.
+    /// the last. Use it where the right to list is limited to some names.
     ///
     /// Each such object takes a connection. It serves no list, chooses no roots, and does not count for readiness. Narrow
     /// it by namespace alone: with labels or fields it serves nothing.
@@ -96,8 +96,8 @@ impl Watch {
 
     /// Asks the server for metadata alone, so that the rest is neither sent nor cached.
     ///
-    /// It serves reads of `PartialObjectMeta<K>` and [`keys`](crate::Reader::keys), and writes, which read the object
-    /// whole from the server first. Any change to an object wakes its readers, those of
+    /// It serves reads of `PartialObjectMeta<K>` and [`keys`](crate::Reader::keys), and also writes and reads of
+    /// Secrets, which fetch the object whole. Any change to an object wakes its readers, those of
     /// [`get_live`](crate::Context::get_live) too.
     pub fn metadata_only(mut self) -> Self {
         self.metadata_only = true;

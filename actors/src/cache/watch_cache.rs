@@ -21,6 +21,9 @@ use crate::{Error, Key, ObjectName};
 /// How long reads wait for a first list before they fail. A refusal fails them at once.
 pub(crate) const FIRST_LIST: Duration = Duration::from_secs(60);
 
+/// Where `kubectl apply` keeps a copy of the object, a Secret's data included.
+const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
 /// The state of one watch.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -156,6 +159,9 @@ impl Cache {
     }
 
     pub(super) fn record(&self, text: &str) -> Result<Arc<Record>, Error> {
+        let is_of_secrets = self.watch.metadata_only && self.watch.kind.is_secret();
+        let without_copy = (is_of_secrets && text.contains(LAST_APPLIED)).then(|| without_last_applied(text)).flatten();
+        let text = without_copy.as_deref().unwrap_or(text);
         let trimmed = self.watch.trim.and_then(|trim| {
             let mut object: Value = serde_json::from_str(text).ok()?;
             if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
@@ -237,4 +243,10 @@ impl Cache {
             required: !self.watch.optional && !self.watch.on_demand && !unserved,
         }
     }
+}
+
+fn without_last_applied(text: &str) -> Option<String> {
+    let mut object: Value = serde_json::from_str(text).ok()?;
+    object.pointer_mut("/metadata/annotations")?.as_object_mut()?.remove(LAST_APPLIED);
+    Some(object.to_string())
 }

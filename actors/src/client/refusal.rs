@@ -26,6 +26,9 @@ const IMMUTABLE: [&str; 8] = [
     "may not be changed in an update",
 ];
 
+/// What the server's validation puts before the value that it refuses.
+const BEFORE_VALUE: [&str; 4] = ["Invalid value: ", "Unsupported value: ", "Duplicate value: ", ": Not found: "];
+
 /// Priority and Fairness answers in plain text, and gives its delay in the header alone.
 pub(super) fn of_response(verb: &'static str, object: ObjectName, head: &Parts, body: &str) -> Error {
     let status = serde_json::from_str::<Status>(body).ok().filter(|status| !status.message.is_empty());
@@ -39,19 +42,55 @@ pub(crate) fn of_event(object: ObjectName, status: Status) -> Error {
 }
 
 fn refused(verb: &'static str, object: ObjectName, status: Status, header: Option<u64>) -> Error {
-    let Status { code, mut message, details, .. } = status;
+    let Status { code, message, details, .. } = status;
     let causes = details.iter().flat_map(|details| &details.causes);
     let conflicts: Vec<_> = causes.filter_map(conflict).take(MOST_CONFLICTS).collect();
     if code == 409 && !conflicts.is_empty() {
         return Error::Conflict { object, conflicts, no_retry: NoRetry::Conflict };
     }
     let no_retry = no_retry(code, &message).filter(|_| matches!(verb, "create" | "patch"));
+    let mut message = without_values(&message);
     if message.len() > MESSAGE_LIMIT {
         message = format!("{}…", &message[..message.floor_char_boundary(MESSAGE_LIMIT)]);
     }
     let seconds = header.or(details.map(|details| details.retry_after_seconds.into())).filter(|seconds| *seconds > 0);
     let retry_after = seconds.map(|seconds| Duration::from_secs(seconds).min(LONGEST_RETRY_AFTER));
     Error::Refused { verb, object, code, message, retry_after, no_retry }
+}
+
+/// A refusal's fields and causes, without the values that it quotes. One of those can be a whole pod template, with
+/// whatever was copied into it.
+fn without_values(message: &str) -> String {
+    let mut rest = message;
+    // The refusal of an edit to a pod goes on with a diff.
+    if let Some((first, _)) = message.split_once('\n').filter(|(first, _)| first.contains(" is invalid: ")) {
+        rest = first;
+    }
+    let mut kept = String::new();
+    while let Some(end) = BEFORE_VALUE.iter().filter_map(|words| Some(rest.find(words)? + words.len())).min() {
+        kept.push_str(rest[..end].trim_end_matches(": "));
+        rest = after_value(&rest[end..]);
+    }
+    kept + rest
+}
+
+/// Skips a value in the syntax of Go or of JSON.
+fn after_value(text: &str) -> &str {
+    let (mut depth, mut is_quoted, mut is_escaped) = (0usize, false, false);
+    for (at, byte) in text.bytes().enumerate() {
+        match byte {
+            _ if is_escaped => is_escaped = false,
+            b'\\' => is_escaped = true,
+            b'"' => is_quoted = !is_quoted,
+            _ if is_quoted => {}
+            b'{' | b'[' | b'(' => depth += 1,
+            b'}' | b']' | b')' if depth > 0 => depth -= 1,
+            b']' => return &text[at..],
+            b':' | b',' if depth == 0 && text[at + 1..].starts_with(' ') => return &text[at..],
+            _ => {}
+        }
+    }
+    ""
 }
 
 /// The cause reads `conflict with "manager"`, and may go on with a subresource, a version and a time.
@@ -127,6 +166,24 @@ mod tests {
             no_retry(422, r#"admission webhook "w" denied the request: Service "s" is invalid: no quota"#),
             None
         );
+    }
+
+    #[test]
+    fn a_refusal_keeps_its_fields_and_causes_and_loses_its_values() {
+        for (given, kept) in [
+            (
+                r#"a: Invalid value: core.Pod{Env:[]core.EnvVar{Value:"x\": }"}, P:(*int)(nil)}: no"#,
+                "a: Invalid value: no",
+            ),
+            (r#"a: Invalid value: {"env":[{"value":"x"}]}: immutable"#, "a: Invalid value: immutable"),
+            (r#"[a: Duplicate value: "x", b: Not found: "é"]"#, "[a: Duplicate value, b: Not found]"),
+            (r#"a: Unsupported value: "x": supported values: "y""#, r#"a: Unsupported value: supported values: "y""#),
+            ("a: Invalid value: -1: too low", "a: Invalid value: too low"),
+            (r#"a: Invalid value: "cut sh"#, "a: Invalid value"),
+            ("spec: Forbidden: no updates\n- Value: \"x\"", "spec: Forbidden: no updates"),
+        ] {
+            assert_eq!(without_values(&format!("Job j is invalid: {given}")), format!("Job j is invalid: {kept}"));
+        }
     }
 
     #[test]

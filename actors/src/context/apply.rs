@@ -124,6 +124,7 @@ impl Context {
             None if !must_be_sure => None,
             _ => self.refresh(kind, key).await?,
         };
+        self.note_secret(kind, live.as_ref());
         Ok(((cache.id, key.clone(), Part::Main), live))
     }
 

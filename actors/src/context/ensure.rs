@@ -167,6 +167,7 @@ impl Context {
             Some(cached) if cached.trimmed => self.refresh(kind, key).await?,
             cached => cached,
         };
+        self.note_secret(kind, live.as_ref());
         let draft = target.draft(live.as_deref(), Some(K::default), &mut infallible(change))?;
         let Some(write) = draft.main else { return Ok(None) };
         if let Some(live) = &live {

@@ -1,5 +1,7 @@
 //! A list that comes from the API server and not from a cache.
 
+use std::sync::Arc;
+
 use serde::Deserialize;
 
 use super::Context;
@@ -18,7 +20,9 @@ impl Context {
         let (mut objects, mut next) = (Vec::new(), None);
         loop {
             let take = |text: &str| {
-                objects.extend(Record::parse(&kind, text)?.decode(&kind).ok());
+                let record = Arc::new(Record::parse(&kind, text)?);
+                self.note_secret(&kind, Some(&record));
+                objects.extend(record.decode(&kind).ok());
                 Ok(())
             };
             let permit = self.permit().await?;

@@ -20,6 +20,7 @@ mod planned_write;
 mod reader;
 mod root;
 mod scale;
+mod secrets;
 pub(crate) mod state;
 mod store;
 pub(crate) mod turn;
@@ -188,7 +189,8 @@ impl Context {
 
     /// Reads an object live and brings the caches up to date with it.
     async fn refresh(&self, kind: &Kind, key: &Key) -> Result<Option<Arc<Record>>, Error> {
-        self.scope.services.caches.refreshed(kind, self.request(self.permit().await?, kind, key, Call::Get).await?)
+        let answer = self.request(self.permit().await?, kind, key, Call::Get).await?;
+        self.scope.services.caches.refreshed(kind, answer).inspect(|live| self.note_secret(kind, live.as_ref()))
     }
 
     pub(crate) fn current_phase(&self) -> &'static str {

@@ -60,6 +60,7 @@ impl Context {
             end.not_before = end.not_before.max(until - now);
             end.wake_after = end.wake_after.into_iter().chain([end.not_before]).min();
         }
+        end.step.edit_message(|message| self.mask(message));
         end
     }
 }

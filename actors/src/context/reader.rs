@@ -21,6 +21,8 @@ pub struct Reader {
     pub(super) subscriber: Arc<Subscriber>,
     /// Names the first watch that was failing when it was read.
     unconfirmed: Mutex<Option<Stop>>,
+    /// The Secrets that it has read or written.
+    pub(super) secrets: Mutex<Vec<Arc<Record>>>,
     /// The root of a preview, which is not the stored one.
     pub(super) previewed: Option<Arc<Record>>,
 }
@@ -57,7 +59,7 @@ pub(super) fn outside_status() -> Interest {
 
 impl Reader {
     pub(crate) fn new(scope: Arc<Scope>, subscriber: Arc<Subscriber>) -> Self {
-        Self { scope, subscriber, unconfirmed: Mutex::default(), previewed: None }
+        Self { scope, subscriber, unconfirmed: Mutex::default(), secrets: Mutex::default(), previewed: None }
     }
 
     pub(crate) fn previewing(self, root: Arc<Record>) -> Self {
@@ -74,6 +76,8 @@ impl Reader {
     }
 
     /// Reads one object. `None` means that it does not exist; one that cannot be listed or decoded is an error.
+    ///
+    /// A Secret is fetched by name and followed by a watch of metadata, so that no other Secret's data is sent or held.
     pub async fn get<K: Object>(&self, key: impl Into<Key>) -> Result<Option<K>, Error> {
         self.read(Kind::of::<K>(), key.into()).await
     }
@@ -83,7 +87,8 @@ impl Reader {
         let (kind, key) = (Kind::of::<K>(), key.into());
         let query = Query { content: Content::read_as(&kind), ..Query::object(&kind, &key) };
         let cache = self.follow_for(query, &key, Some(outside_status())).await?;
-        self.look_up(&cache, &key)?.map(|record| record.without_status().decode(&kind)).transpose()
+        let record = self.with_data(&cache, &kind, self.look_up(&cache, &key)?).await?;
+        record.map(|record| record.without_status().decode(&kind)).transpose()
     }
 
     /// Reads an object that the work cannot go on without. If it does not exist, the stop waits for it to appear.
@@ -125,7 +130,7 @@ impl Reader {
 
     pub(super) async fn read<K: AnyObject>(&self, kind: Kind, key: Key) -> Result<Option<K>, Error> {
         let cache = self.follow(&kind, &key, Content::read_as(&kind)).await?;
-        self.look_up(&cache, &key)?.map(|record| record.decode(&kind)).transpose()
+        self.with_data(&cache, &kind, self.look_up(&cache, &key)?).await?.map(|record| record.decode(&kind)).transpose()
     }
 
     /// A root that is missing from its shard's watch may have moved to another, and must not be read as deleted.
@@ -143,7 +148,12 @@ impl Reader {
         fields: &str,
     ) -> Result<Vec<K>, Error> {
         let fields = FieldSelector::parse(fields);
-        let query = Query { fields: Some(&fields), ..Query::list(&kind, namespace, labels, Content::read_as(&kind)) };
+        // To fetch Secrets one by one is of no use if all are wanted, or if their metadata cannot tell which.
+        let content = match Content::read_as(&kind) {
+            Content::Either if labels.selects_all() || fields.outside_metadata().is_some() => Content::Whole,
+            content => content,
+        };
+        let query = Query { fields: Some(&fields), ..Query::list(&kind, namespace, labels, content) };
         if let Some(term) = fields.malformed() {
             let problem = format!("{term:?} in the field selector is not `field=value` or `field!=value`");
             return Err(Error::Invalid { object: query.object_name(), problem });
@@ -161,7 +171,11 @@ impl Reader {
             filter.accepts = Arc::new(move |record| has_labels(record) && unchecked.matches(record));
         }
         let records = self.select(&cache, query.namespace, &filter, Follow::Contents);
-        records.iter().map(|record| record.decode(&kind)).collect()
+        let mut objects = Vec::with_capacity(records.len());
+        for record in records {
+            objects.extend(self.with_data(&cache, &kind, Some(record)).await?);
+        }
+        objects.iter().map(|record| record.decode(&kind)).collect()
     }
 
     /// Subscribes to the objects that `filter` takes, and returns those in `cache`.

@@ -73,6 +73,7 @@ impl Context {
             && !self.is_preview()
             && let Ok(permit) = self.permit().await
         {
+            let note = Note { text: &self.masked(note.text), ..note };
             let _ = permit.run(Box::pin(events::record(&self.scope, note).map(Ok))).await;
         }
     }

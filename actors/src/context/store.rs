@@ -52,6 +52,7 @@ impl Context {
         };
         let record =
             self.scope.services.caches.answered(kind, self.request_write(permit, kind, id, call, attempt).await?)?;
+        self.note_secret(kind, Some(&record));
         tracing::info!(verb, object = %kind.object(key), "wrote an object");
         let mut stored = Stored { record: record.clone(), alone: true, effective: true };
         let left = match live {

@@ -150,6 +150,7 @@ impl<'a> Writer<'a> {
             }
             (_, cached) => cached,
         };
+        self.cx.note_secret(kind, self.live.as_ref());
         self.last = self.live.clone().filter(|_| self.checks.guarded);
         Ok(())
     }

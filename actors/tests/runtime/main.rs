@@ -32,6 +32,7 @@ mod reconcilers;
 mod restores;
 mod root_access;
 mod roots;
+mod secrets;
 mod servers;
 mod shards;
 mod stale_views;
@@ -107,6 +108,7 @@ const MODULES: &[&[Scenario]] = &[
     restores::SCENARIOS,
     root_access::SCENARIOS,
     roots::SCENARIOS,
+    secrets::SCENARIOS,
     shards::SCENARIOS,
     stale_views::SCENARIOS,
     states::SCENARIOS,

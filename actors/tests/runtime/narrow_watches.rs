@@ -135,7 +135,8 @@ async fn a_set_of_namespaces_chooses_the_roots(world: World) {
     }
     let is_inside =
         |it: &Request| [&world, &second].iter().any(|world| it.namespace.as_ref() == Some(&world.namespace));
-    assert!(world.proxy.requests().iter().all(is_inside));
+    let is_discovery = |it: &Request| it.resource.starts_with("/apis/");
+    assert!(world.proxy.requests().iter().all(|it| is_inside(it) || is_discovery(it)));
     assert_eq!(outside.status().await, Value::Null);
 }
 
@@ -147,7 +148,7 @@ async fn stamp(tree: &Tree, cx: &Context) -> Result<(), Stop> {
         secret.annotations_mut().insert("length".into(), length.to_string());
     };
     cx.update(key, stamp).await?;
-    let whole = cx.get::<Secret>(key).await.map(drop).map_err(|error| error.no_retry());
+    let whole = cx.list::<Secret>(Some(key.0), &Selector::default()).await.map(drop).map_err(|error| error.no_retry());
     Err(Stop::wait(format!("{labels:?} {whole:?}")))
 }
 

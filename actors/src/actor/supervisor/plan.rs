@@ -161,7 +161,11 @@ fn stored_status(root: &Record, generation: Option<i64>) -> StoredStatus {
 
 /// Runs a controller's plan, turning a panic, an overrun or a repeated tree name into a failure.
 pub(crate) async fn plan<C: Controller>(controller: &C, root: &C::Root, cx: &Reader) -> Result<Plan<C::Tree>, Stop> {
-    let plan = contained("plan", cx, async { controller.plan(root, cx).await }).await?;
+    let plan = contained("plan", cx, async { controller.plan(root, cx).await }).await.map_err(|mut stop| {
+        cx.mask(&mut stop.message);
+        stop
+    })?;
+    cx.pass_secrets_on();
     let mut names = HashSet::with_capacity(plan.trees.len());
     // Stored states go by name, that of the shared tree too.
     let is_shared = |name: &str| plan.shared.is_some() && name == Role::Shared.name();

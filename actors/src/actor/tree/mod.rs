@@ -5,8 +5,9 @@ mod places;
 mod reporter;
 pub(crate) mod stored_states;
 
-use std::{sync::Arc, time::Duration};
+use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
+use futures::FutureExt;
 use tokio::time::{Instant, timeout};
 use tracing::Instrument;
 
@@ -22,6 +23,7 @@ use crate::{
     cache::Subscriber,
     client::backoff::Backoff,
     context::{WriteLimits, outcome::PassEnd, turn::TurnContext},
+    error::panic_text,
     leadership::fence::Revision,
     rollout::NextPass,
 };
@@ -173,9 +175,10 @@ impl<C: Controller> TreeActor<C> {
         let cx = Context::new(reader, limits.clone(), revision, phase(&job), turns, Some(reporter.clone()));
         let (started, deadline) = (Instant::now(), scope.services.config.pass_deadline);
         let state = self.state.get_or_insert_default();
-        let pass = scope.leadership.until_cut(timeout(deadline, run(&*peers.controller, &job, state, &cx)));
-        let end = match pass.await {
-            Some(Ok(outcome)) => cx.check_current().is_ok().then(|| cx.finish(outcome)),
+        let pass = AssertUnwindSafe(run(&*peers.controller, &job, state, &cx)).catch_unwind();
+        let end = match scope.leadership.until_cut(timeout(deadline, pass)).await {
+            Some(Ok(Err(panic))) => return Err(cx.masked(panic_text(&*panic)).into()),
+            Some(Ok(Ok(outcome))) => cx.check_current().is_ok().then(|| cx.finish(outcome)),
             Some(Err(_)) => {
                 reporter.keep(revision, state);
                 return Err(Overrun { phase: cx.current_phase(), deadline }.into());
