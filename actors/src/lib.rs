@@ -97,6 +97,7 @@
 mod actor;
 mod cache;
 mod client;
+mod conditions;
 mod config;
 mod context;
 mod controller;

@@ -7,9 +7,9 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
     Context, Controller, Finalizer, Object, Pacing, Plan, Reader, Stop, Summary, Trigger, Watch,
+    conditions::{self, Added},
     context::orphans::CHILD_KIND,
     controller::{MAIN_TREE, default_name},
-    merge_conditions,
 };
 
 /// A [`Controller`] with one tree for each root, and the [standard conditions](Summary::standard_conditions) in its
@@ -25,7 +25,8 @@ pub trait Reconciler: Send + Sync + 'static {
     /// Makes one pass. It runs when the root changes outside its status, something it read changes, or its timer ends.
     ///
     /// `root` has no status and no resource version. `status` is as the last pass left it, or at first as it is stored,
-    /// and is written however this one ends. Its conditions start empty: any that you add replace their namesakes.
+    /// and is written however this one ends. Its conditions start empty. Those that you add replace their namesakes,
+    /// one that you no longer add is removed, and other writers' stay.
     fn reconcile(
         &self,
         root: &Self::Root,
@@ -106,13 +107,11 @@ impl<R: Reconciler> Controller for R {
         let mut stored = summary.stored.cloned().unwrap_or_default();
         let old = std::mem::take(R::conditions(&mut stored));
         let mut status = summary.trees.first().map_or(stored, |tree| tree.state.clone());
-        let own = std::mem::take(R::conditions(&mut status)).into_iter().map(|mut own| {
-            if let Some(unchanged) = old.iter().find(|old| old.type_ == own.type_ && old.status == own.status) {
-                own.last_transition_time = unchanged.last_transition_time.clone();
-            }
-            own
-        });
-        *R::conditions(&mut status) = merge_conditions(&summary.standard_conditions(&old), own);
+        let added = match summary.trees.first() {
+            Some(tree) if !tree.is_interim => Added::Exactly(std::mem::take(R::conditions(&mut status))),
+            _ => Added::Unknown,
+        };
+        *R::conditions(&mut status) = conditions::update(summary, &old, added);
         status
     }
 

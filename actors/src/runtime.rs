@@ -1,6 +1,6 @@
 //! The runtime: controllers, their shared caches, and the order in which they start and stop.
 
-use std::{future::pending, pin::pin, sync::Arc, time::Duration};
+use std::{any::TypeId, future::pending, pin::pin, sync::Arc, time::Duration};
 
 use futures::{FutureExt, future::BoxFuture};
 use kube::Client;
@@ -14,6 +14,7 @@ use crate::{
     object::Kind,
     observe::health::CacheMetrics,
     preview,
+    reconciler::WholeRoot,
     scope::Services,
 };
 
@@ -54,6 +55,9 @@ impl Runtime {
         let is_free = |name: &String| !self.controllers.iter().any(|other| other.kind == kind && *other.name == *name);
         let name: Arc<str> = names.find(is_free).unwrap_or_default().into();
         let roots = watches.iter().filter(|watch| watch.kind == kind && !watch.on_demand);
+        if TypeId::of::<C::Tree>() == TypeId::of::<WholeRoot<C::Root>>() {
+            self.services.reconcilers.lock().extend(roots.clone().map(|watch| (name.clone(), watch.clone())));
+        }
         let leaving: Vec<_> =
             roots.flat_map(|roots| shard.map(|shard| shard.leaving(roots, &name))).flatten().collect();
         leaving.iter().for_each(|watch| self.services.caches.declare(watch.clone()));

@@ -21,6 +21,8 @@ pub(crate) struct Services {
     pub(crate) caches: Arc<Caches>,
     /// Those of all controllers.
     pub(crate) root_watches: Mutex<Vec<Watch>>,
+    /// The same for the reconcilers, each with its reconciler's name.
+    pub(crate) reconcilers: Mutex<Vec<(Arc<str>, Watch)>>,
     pub(crate) metrics: Arc<Metrics>,
     pub(crate) pass_limiter: RequestLimiter,
     /// Apart from the passes' limiter, so that a status never queues behind trees.
@@ -38,6 +40,7 @@ impl Services {
         Self {
             caches: Arc::new(Caches::new(api.clone())),
             root_watches: Mutex::default(),
+            reconcilers: Mutex::default(),
             api,
             metrics,
             pass_limiter,
@@ -127,6 +130,18 @@ impl Scope {
 
     pub(crate) fn kind(&self) -> &Kind {
         &self.cache.watch.kind
+    }
+
+    /// The names of the runtime's reconcilers of this root, if it has several controllers of the kind.
+    pub(crate) fn reconcilers(&self, root: &Record) -> Vec<String> {
+        if !self.controller.shares_root_kind {
+            return Vec::new();
+        }
+        let all = self.services.reconcilers.lock();
+        let of_root = all.iter().filter(|(_, watch)| watch.may_hold(self.kind(), &self.key) && watch.selects(root));
+        let mut names: Vec<_> = of_root.map(|(name, _)| name.to_string()).collect();
+        names.dedup();
+        names
     }
 
     /// The cached root, unless it is gone or another object has taken its name.

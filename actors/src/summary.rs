@@ -6,7 +6,10 @@ use k8s_openapi::{
 };
 use kube::Resource;
 
-use crate::{Controller, Retry, Step, TurnSummary};
+use crate::{
+    Controller, Step, TurnSummary,
+    conditions::{self, Added},
+};
 
 /// The API server's limit on a condition's message, in characters.
 const MESSAGE_LIMIT: usize = 32_768;
@@ -33,6 +36,10 @@ pub struct Summary<'a, C: Controller + ?Sized> {
     pub brief: bool,
     /// The time for transitions, in whole seconds.
     pub now: Timestamp,
+    /// The controller's name.
+    pub(crate) controller: &'a str,
+    /// The names of the runtime's reconcilers of this root, if the runtime has several controllers of its kind.
+    pub(crate) reconcilers: &'a [String],
 }
 
 /// One tree and its latest report.
@@ -86,12 +93,11 @@ impl<C: Controller + ?Sized> Summary<'_, C> {
     /// | `Ready` | Done. It always has the step's reason and message |
     /// | `Reconciling` | A wait, or a failure that will be retried |
     /// | `Stalled` | A failure that only a change can mend |
+    ///
+    /// Where several controllers write them for one root, they are about the worst, so `Ready` holds only when all are
+    /// done. For that, the message of `Reconciling` or `Stalled`, whichever does not hold, lists those that are not.
     pub fn standard_conditions(&self, stored: &[Condition]) -> Vec<Condition> {
-        let stalled = matches!(self.step, Step::Failed { retry: Retry::OnChange, .. });
-        let others = [("Reconciling", !stalled && !self.step.is_done()), ("Stalled", stalled)].map(|(type_, holds)| {
-            self.condition(stored, type_, holds, self.step.reason(), if holds { self.step.message() } else { "" })
-        });
-        merge_conditions(stored, [self.step_condition(stored, "Ready")].into_iter().chain(others))
+        conditions::update(self, stored, Added::Unknown)
     }
 
     /// A condition that cannot be judged at present: as it is in `stored`, or else `Unknown`, with its type as reason.

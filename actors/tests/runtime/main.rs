@@ -9,6 +9,7 @@
 mod admission;
 mod adoption;
 mod apply;
+mod conditions;
 mod contests;
 mod crashes;
 mod dynamic;
@@ -88,6 +89,7 @@ const MODULES: &[&[Scenario]] = &[
     admission::SCENARIOS,
     adoption::SCENARIOS,
     apply::SCENARIOS,
+    conditions::SCENARIOS,
     contests::SCENARIOS,
     crashes::SCENARIOS,
     dynamic::SCENARIOS,

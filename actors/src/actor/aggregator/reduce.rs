@@ -25,7 +25,15 @@ pub(super) struct Snapshot<C: Controller> {
 }
 
 impl<C: Controller> Snapshot<C> {
-    pub(super) fn status(&self, controller: &C, root: &C::Root, stored: Option<&C::Status>, brief: bool) -> C::Status {
+    /// `names` are the controller's own, and those of the root's reconcilers.
+    pub(super) fn status(
+        &self,
+        controller: &C,
+        names: (&str, &[String]),
+        root: &C::Root,
+        stored: Option<&C::Status>,
+        brief: bool,
+    ) -> C::Status {
         let (pending, no_state) = (Step::pending(), C::State::default());
         let stored_states: LazyCell<HashMap<_, _>, _> =
             LazyCell::new(|| stored.into_iter().flat_map(|stored| controller.stored_states(stored)).collect());
@@ -75,6 +83,18 @@ impl<C: Controller> Snapshot<C> {
         root_steps.extend(self.expected.retiring.then_some(&retiring));
         let root_step = Step::slowest(root_steps.iter().copied().chain(root_pending));
         let step = Step::slowest(root_steps.into_iter().chain(tree_steps).chain(root_pending.or(tree_pending)));
-        controller.status(&Summary { root, stored, step, root_step, shared, trees, turns, brief, now: summary::now() })
+        controller.status(&Summary {
+            root,
+            stored,
+            step,
+            root_step,
+            shared,
+            trees,
+            turns,
+            brief,
+            now: summary::now(),
+            controller: names.0,
+            reconcilers: names.1,
+        })
     }
 }

@@ -52,7 +52,7 @@ impl Model {
             match effect {
                 Effect::Write(snapshot) | Effect::Store(snapshot, _) => {
                     assert!(!std::mem::replace(&mut self.writing, true), "two writes in flight");
-                    let status = snapshot.status(&Numbers, &Default::default(), None, false);
+                    let status = snapshot.status(&Numbers, ("", &[]), &Default::default(), None, false);
                     self.writes.push(((self.now - self.start).as_millis(), status));
                 }
                 Effect::DueAt(at) => self.timer = Some(at),

@@ -107,7 +107,8 @@ impl<C: Controller> Compute<'_, C> {
         let planned = &self.snapshot.root;
         let decode = || planned.record.decode(self.scope.kind()).map(Contained::new).ok();
         let decoded = planned.decoded.clone().or_else(decode)?;
-        let status = |stored: Option<&C::Status>| self.snapshot.status(self.controller, &decoded, stored, brief);
+        let names = (&*self.scope.controller.name, &*self.scope.reconcilers(root));
+        let status = |stored: Option<&C::Status>| self.snapshot.status(self.controller, names, &decoded, stored, brief);
         // A status that is not of our type may still have conditions, which the controller must see to keep them.
         let stand_in = match stored {
             None if root.status().is_some() => with_verdict_of(root, &status(None)),
