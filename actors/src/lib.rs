@@ -86,11 +86,14 @@
 //! - **Cancellation.** A pass whose tree has changed runs on, but its requests fail with [`Error::Superseded`]. A pass
 //!   is dropped at an await only at its deadline, when the lease is lost or the cluster restored, or when shutdown's grace ends.
 //! - **Restarts.** A pass that panics or overruns shows as failed, and its actor restarts with backoff.
-//! - **Other writers.** What another controller controls is neither written nor deleted. A write that a webhook or
-//!   another writer undoes is not repeated at full speed, and the tree says why.
+//! - **State.** What a pass has noted is stored even if it fails, is superseded or meets a shutdown. To survive a crash
+//!   too, it calls [`Context::store_state`].
+//! - **Other writers.** Only what the controller has made or [adopts](Context::adopt) is changed as a child or pruned. A
+//!   write that a webhook or another writer undoes is not repeated at full speed, and the tree says why.
+//! - **Secrets.** Reading one caches no other's data, and its values are masked in what the runtime writes.
 //! - **Rollouts.** With a [`Budget`] in the plan, only so many trees at once get the [turn](Context::turn) that a
 //!   disruptive write needs, across restarts and failovers too.
-//! - **Retries.** The [`Stop`] that ends a pass says when the next one runs. Nothing polls.
+//! - **Retries.** The [`Stop`] that ends a pass says when the next one runs.
 //!
 //! In the repository, `docs/runtime.md` has them in full, and `docs/embedding.md` is a tutorial.
 

@@ -6,13 +6,13 @@ mod on_kube;
 use std::{future::pending, time::Duration};
 
 use coppice_sandbox::{Cluster, Launcher};
-use futures::FutureExt;
+use futures::{FutureExt, future::LocalBoxFuture};
 use k8s_openapi::api::{
     apps::v1::StatefulSet,
     batch::v1::Job,
     core::v1::{PersistentVolumeClaim, Service},
 };
-use kube::{Api, Client, CustomResourceExt};
+use kube::{Api, Client, CustomResourceExt, ResourceExt, api::DeleteParams};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
@@ -88,7 +88,7 @@ async fn restricted_client(cluster: &Cluster) -> Outcome<Client> {
         ("databases/finalizers", "update"),
         ("services statefulsets jobs", "get list watch create patch delete"),
         ("persistentvolumeclaims", "get list watch delete"),
-        ("secrets", "list watch"),
+        ("secrets", "get list watch"),
         ("configmaps", "get create patch"),
     ];
     let rules = rules.map(|(resources, verbs)| {
@@ -126,6 +126,41 @@ async fn run_both(cluster: &Cluster) -> Outcome {
 #[tokio::test(start_paused = true)]
 async fn both_controllers_pass_one_life_cycle_in_memory() -> Outcome {
     run_both(&Cluster::memory()).await
+}
+
+/// The controller is down during the delete, and finds only children that have lost their owner.
+async fn orphaning(cluster: &Cluster) -> Outcome {
+    let databases = Api::<Database>::default_namespaced(cluster.client());
+    cluster.install_crds([Database::crd()]).await?;
+    let client = restricted_client(cluster).await?;
+    let with_controller = async |steps: LocalBoxFuture<'_, Outcome>| {
+        tokio::select! {
+            () = crate::runtime(client.clone()).run(pending()) => Err("the controller has stopped".into()),
+            outcome = steps => outcome,
+        }
+    };
+    cluster.apply(&secret()).await?;
+    declare(cluster, 1, "db:1", "1Gi").await?;
+    with_controller(reaches(cluster, json!(["RolloutPending", ["db:1"]])).boxed_local()).await?;
+    run_pods(cluster).await?;
+    databases.delete("db", &DeleteParams::orphan()).await?;
+    until("the children are orphans", async || Ok(databases.get("db").await?.finalizers().len() == 1)).await?;
+    with_controller(until("it is gone", async || Ok(databases.get_opt("db").await?.is_none())).boxed_local()).await?;
+    let claim = Api::<PersistentVolumeClaim>::default_namespaced(cluster.client()).get("data-db-0-0").await?;
+    let set = Api::<StatefulSet>::default_namespaced(cluster.client()).get("db-0").await?;
+    assert!(claim.metadata.deletion_timestamp.is_none() && set.owner_references().is_empty());
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_orphaning_delete_keeps_the_volumes_in_memory() -> Outcome {
+    orphaning(&Cluster::memory()).await
+}
+
+#[tokio::test]
+#[ignore = "needs a real API server; run it with --ignored"]
+async fn an_orphaning_delete_keeps_the_volumes_beside_the_real_garbage_collector() -> Outcome {
+    orphaning(&Launcher::new().controllers(["garbagecollector"]).start().await?).await
 }
 
 #[tokio::test]

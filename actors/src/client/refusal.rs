@@ -68,14 +68,15 @@ fn without_values(message: &str) -> String {
     }
     let mut kept = String::new();
     while let Some(end) = BEFORE_VALUE.iter().filter_map(|words| Some(rest.find(words)? + words.len())).min() {
-        kept.push_str(rest[..end].trim_end_matches(": "));
-        rest = after_value(&rest[end..]);
+        let end = end - ": ".len();
+        kept.push_str(&rest[..end]);
+        rest = after_value(&rest[end + ": ".len()..]).unwrap_or(&rest[end..]);
     }
     kept + rest
 }
 
-/// Skips a value in the syntax of Go or of JSON.
-fn after_value(text: &str) -> &str {
+/// Skips a value in the syntax of Go or of JSON. `None` if the server has left it out, and the text is words.
+fn after_value(text: &str) -> Option<&str> {
     let (mut depth, mut is_quoted, mut is_escaped) = (0usize, false, false);
     for (at, byte) in text.bytes().enumerate() {
         match byte {
@@ -85,12 +86,13 @@ fn after_value(text: &str) -> &str {
             _ if is_quoted => {}
             b'{' | b'[' | b'(' => depth += 1,
             b'}' | b']' | b')' if depth > 0 => depth -= 1,
-            b']' => return &text[at..],
-            b':' | b',' if depth == 0 && text[at + 1..].starts_with(' ') => return &text[at..],
+            b']' => return Some(&text[at..]),
+            b':' | b',' if depth == 0 && text[at + 1..].starts_with(' ') => return Some(&text[at..]),
+            b' ' if depth == 0 && !text[..at].ends_with("interface") => return None,
             _ => {}
         }
     }
-    ""
+    Some("")
 }
 
 /// The cause reads `conflict with "manager"`, and may go on with a subresource, a version and a time.
@@ -178,6 +180,8 @@ mod tests {
             (r#"a: Invalid value: {"env":[{"value":"x"}]}: immutable"#, "a: Invalid value: immutable"),
             (r#"[a: Duplicate value: "x", b: Not found: "é"]"#, "[a: Duplicate value, b: Not found]"),
             (r#"a: Unsupported value: "x": supported values: "y""#, r#"a: Unsupported value: supported values: "y""#),
+            (r#"a: Invalid value: map[string]interface {}{"b":"x"}: no"#, "a: Invalid value: no"),
+            ("a: Invalid value: field is immutable", "a: Invalid value: field is immutable"),
             ("a: Invalid value: -1: too low", "a: Invalid value: too low"),
             (r#"a: Invalid value: "cut sh"#, "a: Invalid value"),
             ("spec: Forbidden: no updates\n- Value: \"x\"", "spec: Forbidden: no updates"),

@@ -103,7 +103,7 @@ async fn an_orphan_goes_only_to_a_root_of_the_same_name(world: World) {
     world.delete::<Grove>(GROVE).await;
     world.create::<Grove>("g-a", json!({"spec": {"trees": {"b": {"value": 2}}}})).await;
     let _running = world.start();
-    let reason = async || world.get::<Grove>("g-a").await["status"]["conditions"][0]["reason"].take();
+    let reason = async || world.get::<Grove>("g-a").await["status"]["conditions"][0]["reason"].clone();
     world.until("the other root has failed", async || reason().await == "GrowFailed").await;
     assert_eq!(world.value("a-b").await, Some(1));
     world.plant(json!({"a-b": {"value": 3}})).await;

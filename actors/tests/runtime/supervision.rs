@@ -90,7 +90,7 @@ async fn an_idle_root_with_one_tree_has_one_task(world: World) {
     let _running =
         world.start_with(crate::gardener::Gardener { finalizes: true, ..world.gardener() }, Default::default());
     world.plant(json!({"a": {}})).await;
-    sleep(seconds(10)).await;
+    sleep(seconds(60)).await;
     let before = tasks();
     for number in 0..100 {
         world.create::<Grove>(&format!("r{number}"), json!({"spec": {"trees": {"a": {}}}})).await;

@@ -135,7 +135,9 @@ async fn kubernetes_runs_without_any_openshift_api(mut world: World) {
     let mount = named(&container["volumeMounts"]).unwrap();
     let argument = format!("--kubelet-config-file={}/config.yaml", mount["mountPath"].as_str().unwrap());
     assert!(mount["readOnly"] == true && container["args"].as_array().unwrap().contains(&argument.into()));
-    let service = world.get(SERVICE, "numaresources-rte-metrics-service").await;
+    let mut service = world.get(SERVICE, "numaresources-rte-metrics-service").await;
+    // It names the resource's API group.
+    service["metadata"]["annotations"]["coppice.dev/root"].take();
     let everything =
         format!("{template}{}{}", service["metadata"]["annotations"], scheduler_template(&world, "").await);
     for absent in ["openshift", "seLinux", "secret", "--metrics-tls"] {

@@ -66,8 +66,8 @@ async fn rival(world: &World) {
 
 async fn a_toleration_that_keeps_coming_back_is_contested(mut world: World) {
     world.available_with(&["a"], [plain("a")]).await;
-    // A real server calls a client that names no manager "unknown".
-    let who = if world.cluster.kubeconfig().is_some() { r#"the field manager "unknown""# } else { "another writer" };
+    // That is what a server calls a client that names no manager.
+    let who = r#"the field manager "unknown""#;
     let problem =
         format!("DaemonSet numaresources/{}: {who} keeps changing spec.template.spec.tolerations", exporter("a"));
     let verdict = format!("Degraded/Contested: 1/1 failed; {problem}");

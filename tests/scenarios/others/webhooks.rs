@@ -12,6 +12,7 @@ use crate::{
 pub(super) fn all() -> Vec<Scenario> {
     scenarios![On::Both =>
         a_mirrored_image_and_a_raised_ignition_version_are_left_alone,
+        a_mirror_that_adds_a_path_on_every_write_adds_it_once,
         a_stripped_toleration_or_argument_fails_its_group_alone,
     ]
 }
@@ -71,6 +72,29 @@ async fn a_mirrored_image_and_a_raised_ignition_version_are_left_alone(mut world
     world.until_period("a", "20s").await;
     assert_eq!(world.field(DAEMON_SET, &exporter("a"), "/metadata/generation").await, 2);
     assert_eq!(world.field(MACHINE_CONFIG, &machine_config("a"), "/metadata/generation").await, 1);
+}
+
+async fn a_mirror_that_adds_a_path_on_every_write_adds_it_once(mut world: World) {
+    let add_path = |set: &mut Value| {
+        let image = &mut set["spec"]["template"]["spec"]["containers"][0]["image"];
+        *image = format!("mirror.test/cache/{}", image.as_str().unwrap().split_once('/').unwrap().1).into();
+    };
+    let _webhook = world.cluster.webhook(DAEMON_SET.plural, add_path).await.unwrap();
+    let image_and_generation = async |world: &World| {
+        let set = world.get(DAEMON_SET, &exporter("a")).await;
+        json!([set["spec"]["template"]["spec"]["containers"][0]["image"], set["metadata"]["generation"]])
+    };
+    world.available_with(&["a"], [plain("a")]).await;
+    world.stop().await;
+    world.start();
+    world.quiet().await;
+    assert_eq!(image_and_generation(&world).await, json!(["mirror.test/cache/exporter:1", 1]));
+
+    world.set_groups([with_period(plain("a"), "20s")]).await;
+    world.converge(&["a"]).await;
+    world.until_period("a", "20s").await;
+    world.quiet().await;
+    assert_eq!(image_and_generation(&world).await, json!(["mirror.test/cache/exporter:1", 2]));
 }
 
 async fn a_stripped_toleration_or_argument_fails_its_group_alone(mut world: World) {

@@ -176,7 +176,9 @@ impl<C: Controller> RootStatus<C> {
     fn written(&mut self, written: Written, now: Instant, effects: &mut Vec<Effect<C>>) {
         let Some(Writing { purpose, has_news }) = self.writing.take() else { return };
         let children = self.reports.expected.as_ref().map_or(0, |expected| expected.children.len());
-        self.not_before = now + GAP.max(GAP_FOR_CHILD.saturating_mul(children.try_into().unwrap_or(u32::MAX)));
+        if !matches!(written, Written::Skipped) {
+            self.not_before = now + GAP.max(GAP_FOR_CHILD.saturating_mul(children.try_into().unwrap_or(u32::MAX)));
+        }
         let is_partial = matches!(purpose, Purpose::States(Store { extent: Extent::ReadBack, .. }));
         self.has_news |= has_news && (is_partial || !matches!(written, Written::Done { brief: false, .. }));
         match &written {
@@ -198,10 +200,7 @@ impl<C: Controller> RootStatus<C> {
                 if self.incomplete.take().is_some() {
                     self.doubt = Doubt::Outdated;
                 }
-                if sent.is_some() && cause == Doubt::Overwritten {
-                    self.restorations += 1;
-                    effects.extend((self.restorations == FREE_RESTORATIONS).then_some(Effect::WarnOfContest));
-                }
+                self.restorations += u32::from(sent.is_some() && cause == Doubt::Overwritten);
             }
             (Purpose::Status(cause), Written::Outdated | Written::Failed(_)) => self.raise(cause),
             (Purpose::Status(_), Written::Incomplete(problem)) => {
@@ -233,6 +232,9 @@ impl<C: Controller> RootStatus<C> {
             if self.doubt == Doubt::None && self.last_write.is_none_or(|(at, _)| now > at + QUICK) {
                 self.restorations = 0;
             }
+            // Now, while the managed fields still name the other writer.
+            let is_contested = self.doubt == Doubt::None && self.restorations == FREE_RESTORATIONS;
+            effects.extend(is_contested.then_some(Effect::WarnOfContest));
             self.raise(Doubt::Overwritten);
         }
         if self.schedule_store(&expected, now, effects) {

@@ -69,9 +69,11 @@ impl<S: Serialize + DeserializeOwned + PartialEq> StatusWriter<S> {
         Self { is_for_states: true, ..Self::default() }
     }
 
-    /// What the last write sent and the root that it got back, unless the two are known to agree.
+    /// What the last write sent and the root that it got back, unless the two agree or are large and of one size.
     pub(super) fn altered(&self) -> Option<(&S, &Record)> {
-        self.known.as_ref().and_then(|known| Some((known.status.as_ref()?, &*known.root)))
+        let Known { root, status, text, .. } = self.known.as_ref()?;
+        let sent = text.as_ref()?.len();
+        status.as_ref().filter(|_| sent < LARGE || root.status().map(str::len) != Some(sent)).zip(Some(&**root))
     }
 
     /// Whether a new one would do as well.
