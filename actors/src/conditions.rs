@@ -103,16 +103,20 @@ impl Ledger {
 
     /// Notes whether this controller is done. At a new generation, no other is until it says so.
     fn enter<C: Controller + ?Sized>(&mut self, summary: &Summary<'_, C>, is_current: bool) {
-        let (me, together) = (summary.controller, summary.reconcilers);
-        let is_here = |name: &str| together.iter().any(|it| it == name);
+        let (me, here) = (summary.controller, summary.reconcilers);
+        let of_root = || here.iter().filter(|(_, has_root)| **has_root).map(|(name, _)| name);
         let entry = |name: &str, state| {
-            let beside = together.iter().filter(|other| *other != name && is_here(name)).cloned().collect();
+            let beside = of_root().filter(|other| *other != name && here.contains_key(name)).cloned().collect();
             (name.to_owned(), Unfinished { state, beside })
         };
         if !is_current {
-            self.unfinished = together.iter().map(|name| entry(name, State::Pending)).collect();
+            self.unfinished = of_root().map(|name| entry(name, State::Pending)).collect();
         }
-        self.unfinished.retain(|name, entry| name != me && (is_here(name) || entry.beside.iter().all(|it| it != me)));
+        // One that has lost the root, or has been taken out of this runtime, will never finish.
+        let is_at_work = |name: &String, entry: &Unfinished| {
+            here.get(name).copied().unwrap_or_else(|| entry.beside.iter().all(|other| other != me))
+        };
+        self.unfinished.retain(|name, entry| name != me && is_at_work(name, entry));
         self.unfinished.extend(match summary.step {
             Step::Done => None,
             Step::Ongoing { .. } => Some(entry(me, State::Ongoing)),

@@ -8,8 +8,9 @@ use crate::Election;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Config {
-    /// Signs writes as their field manager, and Events as their source. By default it is empty: a pass then writes as
-    /// its [controller](crate::Controller::name), so that two programs never share fields, and the rest as `coppice`.
+    /// Signs writes as their field manager, and Events as their source. By default it is empty. Each controller then
+    /// writes under [its own name](crate::Controller::name), so that two programs never share fields, and Events and the
+    /// Lease are signed `coppice`.
     pub name: String,
     /// The lease to hold while writing. Default: none, so the runtime acts at once.
     pub election: Option<Election>,
@@ -43,7 +44,7 @@ pub struct Config {
 const RUNTIME: &str = "coppice";
 
 impl Config {
-    /// The name under which statuses, Leases and Events are written.
+    /// The name under which Leases, claims and Events are written.
     pub(crate) fn signature(&self) -> &str {
         if self.name.is_empty() { RUNTIME } else { &self.name }
     }

@@ -106,7 +106,13 @@ impl<R: Reconciler> Controller for R {
     fn status(&self, summary: &Summary<'_, Self>) -> R::Status {
         let mut stored = summary.stored.cloned().unwrap_or_default();
         let old = std::mem::take(R::conditions(&mut stored));
-        let mut status = summary.trees.first().map_or(stored, |tree| tree.state.clone());
+        let mut status = match summary.trees.first() {
+            Some(tree) if tree.is_interim => {
+                with_generation_of(&stored, tree.state).unwrap_or_else(|| tree.state.clone())
+            }
+            Some(tree) => tree.state.clone(),
+            None => stored,
+        };
         let added = match summary.trees.first() {
             Some(tree) if !tree.is_interim => Added::Exactly(std::mem::take(R::conditions(&mut status))),
             _ => Added::Unknown,
@@ -144,4 +150,14 @@ impl<R: Reconciler> Controller for R {
     async fn clean_up(&self, root: &R::Root, cx: &Context) -> Result<(), Stop> {
         Reconciler::clean_up(self, root, cx).await
     }
+}
+
+/// `status` with the observed generation of `stored`, if it has another. A pass may set that long before its end.
+fn with_generation_of<S: Serialize + DeserializeOwned>(stored: &S, status: &S) -> Option<S> {
+    const OBSERVED: &str = "observedGeneration";
+    let (stored, mut status) = (serde_json::to_value(stored).ok()?, serde_json::to_value(status).ok()?);
+    let fields = status.as_object_mut().filter(|fields| fields.get(OBSERVED) != stored.get(OBSERVED))?;
+    fields.remove(OBSERVED);
+    fields.extend(stored.get(OBSERVED).map(|generation| (OBSERVED.to_owned(), generation.clone())));
+    serde_json::from_value(status).ok()
 }

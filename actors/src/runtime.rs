@@ -64,6 +64,7 @@ impl Runtime {
         let has_finalizer = controller.finalizer().is_some();
         let (pacing, controller, services) = (controller.pacing(), Arc::new(controller), self.services.clone());
         services.metrics.introduce(&kind);
+        services.names.lock().push(name.clone());
         services.root_watches.lock().extend(watches.iter().filter(|watch| watch.kind == kind).cloned());
         let registered = Arc::new(Registered {
             controller,

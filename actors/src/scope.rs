@@ -1,14 +1,20 @@
 //! What actors share: with the whole runtime, with their controller, and with their root.
 
-use std::sync::{Arc, atomic::AtomicBool};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, atomic::AtomicBool},
+};
 
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use crate::{
-    Config, Key, Watch,
+    Config, Error, Key, Watch,
     cache::{Cache, Caches, Record},
-    client::{Api, limiter::RequestLimiter},
+    client::{
+        Api, Call,
+        limiter::{LastRequest, RequestLimiter},
+    },
     leadership::{Leadership, claims::Claims},
     object::Kind,
     observe::{event_limit::EventLimit, metrics::Metrics},
@@ -23,6 +29,8 @@ pub(crate) struct Services {
     pub(crate) root_watches: Mutex<Vec<Watch>>,
     /// The same for the reconcilers, each with its reconciler's name.
     pub(crate) reconcilers: Mutex<Vec<(Arc<str>, Watch)>>,
+    /// The names of all controllers.
+    pub(crate) names: Mutex<Vec<Arc<str>>>,
     pub(crate) metrics: Arc<Metrics>,
     pub(crate) pass_limiter: RequestLimiter,
     /// Apart from the passes' limiter, so that a status never queues behind trees.
@@ -41,6 +49,7 @@ impl Services {
             caches: Arc::new(Caches::new(api.clone())),
             root_watches: Mutex::default(),
             reconcilers: Mutex::default(),
+            names: Mutex::default(),
             api,
             metrics,
             pass_limiter,
@@ -75,7 +84,7 @@ pub(crate) struct ControllerScope {
 }
 
 impl ControllerScope {
-    /// The field manager of its passes.
+    /// The field manager of its passes and its statuses.
     pub(crate) fn manager(&self) -> &str {
         const LONGEST: usize = 128;
         let name = &self.services.config.name;
@@ -114,6 +123,8 @@ pub(crate) struct Scope {
     pub(crate) cache: Arc<Cache>,
     pub(crate) key: Key,
     pub(crate) uid: Arc<str>,
+    /// It has been seen with the finalizer of an orphaning delete, which the garbage collector soon takes off.
+    pub(crate) is_orphaning: AtomicBool,
     /// The Secrets that its last plan has read.
     pub(crate) planned_secrets: Mutex<Vec<Arc<Record>>>,
 }
@@ -121,7 +132,16 @@ pub(crate) struct Scope {
 impl Scope {
     pub(crate) fn new(controller: Arc<ControllerScope>, cache: Arc<Cache>, RootId { key, uid }: RootId) -> Arc<Self> {
         let (services, leadership) = (controller.services.clone(), controller.leadership.clone());
-        Arc::new(Self { controller, services, leadership, cache, key, uid, planned_secrets: Mutex::default() })
+        Arc::new(Self {
+            controller,
+            services,
+            leadership,
+            cache,
+            key,
+            uid,
+            is_orphaning: false.into(),
+            planned_secrets: Mutex::default(),
+        })
     }
 
     pub(crate) fn id(&self) -> RootId {
@@ -132,16 +152,23 @@ impl Scope {
         &self.cache.watch.kind
     }
 
-    /// The names of the runtime's reconcilers of this root, if it has several controllers of the kind.
-    pub(crate) fn reconcilers(&self, root: &Record) -> Vec<String> {
-        if !self.controller.shares_root_kind {
-            return Vec::new();
+    /// The runtime's reconcilers of this kind, if it has several controllers of it, and whether this root is each one's.
+    pub(crate) fn reconcilers(&self, root: &Record) -> BTreeMap<String, bool> {
+        let mut names = BTreeMap::new();
+        if self.controller.shares_root_kind {
+            for (name, watch) in self.services.reconcilers.lock().iter().filter(|(_, it)| it.kind == *self.kind()) {
+                *names.entry(name.to_string()).or_default() |=
+                    watch.may_hold(self.kind(), &self.key) && watch.selects(root);
+            }
         }
-        let all = self.services.reconcilers.lock();
-        let of_root = all.iter().filter(|(_, watch)| watch.may_hold(self.kind(), &self.key) && watch.selects(root));
-        let mut names: Vec<_> = of_root.map(|(name, _)| name.to_string()).collect();
-        names.dedup();
         names
+    }
+
+    /// Reads an object from the API server and brings the caches up to date with it, for a plan as for a pass.
+    pub(crate) async fn fetch(&self, kind: &Kind, key: &Key) -> Result<Option<Arc<Record>>, Error> {
+        let (services, last) = (&self.services, LastRequest::default());
+        let permit = self.leadership.during(services.pass_limiter.acquire(&last)).await?;
+        services.caches.refreshed(kind, services.caches.send(Some(permit), kind, key, Call::Get).await)
     }
 
     /// The cached root, unless it is gone or another object has taken its name.

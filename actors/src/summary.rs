@@ -1,5 +1,7 @@
 //! What a controller's `status` is computed from.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::{Condition, Time},
     jiff::Timestamp,
@@ -38,8 +40,8 @@ pub struct Summary<'a, C: Controller + ?Sized> {
     pub now: Timestamp,
     /// The controller's name.
     pub(crate) controller: &'a str,
-    /// The names of the runtime's reconcilers of this root, if the runtime has several controllers of its kind.
-    pub(crate) reconcilers: &'a [String],
+    /// See [`Scope::reconcilers`](crate::scope::Scope::reconcilers).
+    pub(crate) reconcilers: &'a BTreeMap<String, bool>,
 }
 
 /// One tree and its latest report.

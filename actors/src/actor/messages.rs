@@ -26,6 +26,7 @@ use super::{
 use crate::{
     Budget, Controller, Step, TurnSummary,
     cache::Record,
+    context::state::Unwritten,
     leadership::fence::Revision,
     rollout::{Holders, Name, PRUNER, TurnMessage, record::Recorded},
     scope::RootId,
@@ -37,6 +38,8 @@ pub(super) enum SupervisorMessage<C: Controller> {
     RootListed(#[expect(dead_code, reason = "it tells by being dropped")] Arc<oneshot::Sender<Infallible>>),
     /// From the caches or a timer: the root has appeared or changed outside its status, or its plan is due again.
     RootChanged,
+    /// From the caches: the root is being deleted, and what it has made is to stay.
+    Orphaning,
     /// From the controller's triggers: plan the root, and give each tree a pass.
     Triggered,
     /// The root has been deleted or has left the shard, or another object has taken its name.
@@ -88,7 +91,7 @@ pub(super) enum AggregatorMessage<C: Controller> {
     /// From the caches: the stored status has changed, and the root has this resource version.
     StatusChanged(u64),
     /// From a pass, a clean-up or a shutdown: store the states that have been reported, and answer then.
-    Store(Extent, oneshot::Sender<Result<(), String>>),
+    Store(Extent, oneshot::Sender<Result<(), Unwritten>>),
     /// From its timer.
     Due,
     /// From the task that wrote the status.
@@ -169,7 +172,7 @@ pub(super) struct PlanOutcome<C: Controller> {
     pub(super) rollout: Option<PlannedRollout>,
     /// Why the root is another installation's.
     pub(super) elsewhere: Option<String>,
-    /// The root was found to have this shard's claim.
+    /// The root is as its last leader left it or newer, and in a shard has this shard's claim.
     pub(super) claimed: bool,
     /// When to look again, if another shard has yet to release it.
     pub(super) awaited: Option<Duration>,
@@ -247,7 +250,7 @@ pub(super) enum Written {
     Blocked,
     /// The server took the write and dropped a part of the trees' states, as this says.
     Incomplete(String),
-    Failed(String),
+    Failed(Unwritten),
 }
 
 pub(super) type SupervisorMailbox<C> = Mailbox<(RootId, SupervisorMessage<C>)>;

@@ -19,9 +19,10 @@ pub(crate) fn owner_setters(object: &str, uid: &str) -> impl Iterator<Item = Str
     })
 }
 
-pub(crate) fn has_written_status(object: &str, manager: &str) -> bool {
-    let mut entries = managed_fields(object).into_iter().flatten();
-    entries.any(|entry| entry.manager.as_deref() == Some(manager) && entry.subresource.as_deref() == Some("status"))
+/// The managers that have written to the object's status.
+pub(crate) fn status_writers(object: &str) -> impl Iterator<Item = String> {
+    let entries = managed_fields(object).into_iter().flatten();
+    entries.filter(|entry| entry.subresource.as_deref() == Some("status")).filter_map(|entry| entry.manager)
 }
 
 /// The `fieldsV1` that each manager holds by server-side apply, out of the text of an object's `managedFields`.

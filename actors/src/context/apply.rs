@@ -206,7 +206,11 @@ impl Context {
                 // What `ensure` or `update` wrote counts as another manager's, though it has our name.
                 (Error::Conflict { conflicts, .. }, Some(_), _) => {
                     let is_ours = |manager: &str| match options.unowned && legacy == Legacy::Nothing {
-                        true => manager == controller.manager(),
+                        // Controllers that share an object share its fields, and one of them must change a value first.
+                        true => {
+                            let names = self.scope.services.names.lock();
+                            manager == controller.manager() || names.iter().any(|name| **name == *manager)
+                        }
                         false => controller.is_or_was(manager),
                     };
                     if force || !conflicts.iter().all(|conflict| is_ours(&conflict.manager)) {

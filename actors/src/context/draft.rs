@@ -127,7 +127,8 @@ impl Target<'_> {
         let Control::Other(problem) = self.scope.control(live) else { return None };
         // A change may take an object over by removing the other controller's reference from the list. One that replaces
         // the list or the metadata whole never looked at it.
-        let kept_list = changed.owner_references.as_ref().filter(|_| changed.uid.is_some());
+        let kept_list =
+            changed.owner_references.as_ref().filter(|_| changed.uid.is_some() && live.controller.is_some());
         let taken_over = kept_list.is_some_and(|owners| owners.iter().all(|owner| owner.controller != Some(true)));
         (self.relation != Relation::Foreign && !taken_over).then_some(problem)
     }

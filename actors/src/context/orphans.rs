@@ -1,6 +1,6 @@
 //! Tells an orphaning delete of the root from its children, once the garbage collector has taken its own finalizer off.
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::Ordering};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::core::Selector;
@@ -15,6 +15,13 @@ use crate::{
 
 /// Before a kind, in an annotation of a root that has such children. The value is their `apiVersion`.
 pub(crate) const CHILD_KIND: &str = "children.coppice.dev/";
+/// The finalizers by which the garbage collector holds a root during an orphaning and a foreground delete.
+pub(crate) const ORPHAN: &str = "orphan";
+const FOREGROUND: &str = "foregroundDeletion";
+
+pub(crate) fn has_finalizer(root: &ObjectMeta, name: &str) -> bool {
+    root.finalizers.iter().flatten().any(|finalizer| finalizer == name)
+}
 
 impl Context {
     /// Notes on the root that it has children in this cache, if a process that starts after its deletion would have to
@@ -39,8 +46,9 @@ impl Context {
 
     /// Whether the root, which is being deleted, is to leave everything behind.
     pub(crate) async fn is_orphaning(&self, root: &ObjectMeta) -> Result<bool, Error> {
-        if root.finalizers.iter().flatten().any(|name| name == "orphan") {
-            return Ok(true);
+        let is_seen = self.scope.is_orphaning.load(Ordering::Relaxed) || has_finalizer(root, ORPHAN);
+        if is_seen || has_finalizer(root, FOREGROUND) {
+            return Ok(is_seen);
         }
         let (caches, namespace) = (self.caches_of_children(root).await?, self.root().namespace());
         let in_caches = |labels: Option<_>| {
@@ -51,9 +59,13 @@ impl Context {
             caches.iter().flat_map(in_one)
         };
         let mut children: Vec<_> = in_caches(Some(self.scope.children_label())).collect();
-        children.sort_by_key(|(child, _)| self.is_orphan(child) != Some(true));
+        // One that is still owned outweighs a copy or a child that somebody has orphaned by hand.
+        children.sort_by_key(|(child, _)| self.is_orphan(child));
         // An orphan of format version 2 does not say whose it was, so it counts only if no child is found that does.
-        let of_any_root = in_caches(None).filter(|(record, _)| self.is_orphan(record) == Some(true));
+        let is_younger = |record: &Record| {
+            record.metadata().is_some_and(|it: ObjectMeta| it.creation_timestamp >= root.creation_timestamp)
+        };
+        let of_any_root = in_caches(None).filter(|(it, _)| self.is_orphan(it) == Some(true) && is_younger(it));
         // The garbage collector had orphaned all before it let go of the root, so one live read tells.
         for (cached, cache) in children.into_iter().filter(|it| self.is_orphan(&it.0).is_some()).chain(of_any_root) {
             let kind = &cache.watch.kind;

@@ -24,7 +24,7 @@ impl Reader {
                 let slot = self.subscriber.slot(Topic::Object(cache.id, known.key.clone()));
                 let mut whole = slot.lock().await;
                 if whole.as_ref().is_none_or(|whole| whole.version < known.version || whole.uid != known.uid) {
-                    *whole = Box::pin(self.fetch(kind, &known.key)).await?;
+                    *whole = Box::pin(self.scope.fetch(kind, &known.key)).await?;
                 }
                 whole.clone()
             }

@@ -7,13 +7,25 @@ use tokio::sync::oneshot;
 use super::Context;
 use crate::{Error, leadership::fence::Revision};
 
+/// Why a status was not written.
+#[derive(Clone, Debug, thiserror::Error)]
+pub(crate) enum Unwritten {
+    #[error("its status would be too large with the trees' states")]
+    TooLarge,
+    /// The same write would fail again.
+    #[error("{0}")]
+    Refused(String),
+    #[error("{0}")]
+    Failed(String),
+}
+
 /// The way to the aggregator, without the controller's types.
 pub(crate) trait StateSink: Send + Sync {
     /// Reports the pass's state, or says why this is none.
     fn note(&self, revision: Revision, state: &dyn Any) -> Result<(), String>;
 
     /// Asks for all reported states to be stored. There is no answer if the root is no longer ours to write.
-    fn store(&self) -> oneshot::Receiver<Result<(), String>>;
+    fn store(&self) -> oneshot::Receiver<Result<(), Unwritten>>;
 }
 
 impl Context {
@@ -26,7 +38,7 @@ impl Context {
     pub async fn store_state<S: Any + Sync>(&self, state: &S) -> Result<(), Error> {
         let Some(sink) = &self.states else { return Ok(()) };
         sink.note(self.revision, state).map_err(|cause| self.unstored(cause))?;
-        self.store_reported().await?;
+        sink.store().await.map_err(|_| Error::Superseded)?.map_err(|cause| self.unstored(cause.to_string()))?;
         self.check_current()
     }
 
@@ -35,10 +47,13 @@ impl Context {
         !self.is_preview() && self.check_current().is_err()
     }
 
-    /// Waits until the status has the states that the root's trees have reported.
+    /// Waits until the status has the states that the root's trees have reported, if it has room for them.
     pub(crate) async fn store_reported(&self) -> Result<(), Error> {
         let Some(sink) = &self.states else { return Ok(()) };
-        sink.store().await.map_err(|_| Error::Superseded)?.map_err(|cause| self.unstored(cause))
+        match sink.store().await.map_err(|_| Error::Superseded)? {
+            Ok(()) | Err(Unwritten::TooLarge) => Ok(()),
+            Err(cause) => Err(self.unstored(cause.to_string())),
+        }
     }
 
     fn unstored(&self, cause: String) -> Error {

@@ -6,7 +6,6 @@ use super::Reader;
 use crate::{
     Error, Key,
     cache::{Cache, Content, Interest, Query, Record, Topic},
-    client::{Call, limiter::LastRequest},
     object::Kind,
 };
 
@@ -50,19 +49,12 @@ impl Reader {
                 return Ok(cache.clone());
             }
         }
-        match self.fetch(kind, key).await? {
+        match self.scope.fetch(kind, key).await? {
             Some(live) => {
                 caches.iter().find(|cache| cache.watch.selects(&live)).cloned().ok_or_else(|| query.undeclared())
             }
             None => Ok(first.clone()),
         }
-    }
-
-    /// Reads an object from the API server, for a plan as for a pass.
-    pub(super) async fn fetch(&self, kind: &Kind, key: &Key) -> Result<Option<Arc<Record>>, Error> {
-        let (services, last) = (&self.scope.services, LastRequest::default());
-        let permit = self.scope.leadership.during(services.pass_limiter.acquire(&last)).await?;
-        services.caches.refreshed(kind, services.caches.send(Some(permit), kind, key, Call::Get).await)
     }
 
     /// Subscribes to the object that is to become `wanted`. If the cache has a selector, it may lack one that exists.

@@ -29,6 +29,7 @@ crate::scenarios! {
         orphans_of_an_undeclared_kind_tell_it_too,
         orphans_without_the_roots_name_tell_it_too,
         the_orphans_of_an_earlier_root_prevent_no_clean_up,
+        nor_does_a_copy_of_a_child,
         a_cluster_scoped_root_prunes_across_namespaces,
     ],
     paused: [],
@@ -203,6 +204,15 @@ async fn orphans_of_an_undeclared_kind_tell_it_too(world: World) {
 async fn orphans_without_the_roots_name_tell_it_too(world: World) {
     let of_format_2 = json!({"metadata": {"ownerReferences": null, "annotations": {"coppice.dev/root": null}}});
     assert_eq!(clean_ups_after_downtime(&world, &world.gardener().watches, of_format_2).await, 0);
+}
+
+async fn nor_does_a_copy_of_a_child(world: World) {
+    let _running = settled_with_stump(&world, &world.gardener().watches).await;
+    let annotations = world.get::<ConfigMap>("g-a").await["metadata"]["annotations"].take();
+    world.create::<ConfigMap>("backup", json!({"metadata": {"annotations": annotations}})).await;
+    world.delete::<Grove>(GROVE).await;
+    world.gone::<Grove>(GROVE).await;
+    assert_eq!(world.journal.count("clean up"), 1);
 }
 
 async fn the_orphans_of_an_earlier_root_prevent_no_clean_up(world: World) {

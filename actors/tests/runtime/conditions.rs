@@ -142,9 +142,11 @@ async fn a_reconciler_that_was_removed_or_has_other_roots_is_not_waited_for(worl
     holds(&world, &["Ready"], "").await;
     drop(running);
 
-    world.patch_status::<Rig>("r", json!({"conditions": []})).await;
-    let elsewhere = Told("b", told(&world, "b").1.labelled(Selector::from_iter([("of", "b")])));
-    let _running = start(&world, told(&world, "a"), [elsewhere]);
+    world.patch::<Rig>("r", json!({"metadata": {"labels": {"of": "b"}}})).await;
+    let by_label = |name| Told(name, told(&world, name).1.labelled(Selector::from_iter([("of", name)])));
+    let _running = start(&world, by_label("a"), [by_label("b")]);
+    holds(&world, &["Stalled"], "b fails").await;
+    world.patch::<Rig>("r", json!({"metadata": {"labels": {"of": "a"}}})).await;
     holds(&world, &["Ready"], "").await;
 }
 

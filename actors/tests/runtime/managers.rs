@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use crate::{
     gardener::{Gardener, Pass, Tree},
     kinds::{Grove, Plot},
-    workloads::typed,
+    workloads::{config_map, typed},
     world::*,
 };
 
@@ -20,6 +20,7 @@ crate::scenarios! {
     both: [
         two_programs_keep_their_own_keys_of_one_object,
         two_programs_with_explicit_names_keep_their_own_keys,
+        two_controllers_of_one_runtime_can_change_a_value_that_they_share,
         a_child_of_the_former_manager_moves_with_no_change_of_value,
         of_an_unowned_object_only_what_is_applied_moves,
         an_explicit_name_moves_nothing,
@@ -99,6 +100,19 @@ async fn two_programs_keep_their_own_keys_of_one_object(world: World) {
 
 async fn two_programs_with_explicit_names_keep_their_own_keys(world: World) {
     share(world, named("ours"), named("theirs")).await;
+}
+
+async fn two_controllers_of_one_runtime_can_change_a_value_that_they_share(world: World) {
+    let pass: Pass = |tree, cx| {
+        Box::pin(async { Ok(cx.apply_with(&config_map(tree), &ApplyOptions::default().unowned()).await.map(drop)?) })
+    };
+    world.plant(json!({"a": {"value": 1}})).await;
+    let gardener = Gardener { pass, ..world.gardener() };
+    let _running = world.start_beside(gardener.clone(), gardener);
+    let appliers = async || world.get::<ConfigMap>("g-a").await["metadata"]["managedFields"].as_array().map(Vec::len);
+    world.until("both have applied", async || appliers().await == Some(2)).await;
+    world.edit(json!({"a": {"value": 2}})).await;
+    world.grown("a", 2).await;
 }
 
 /// Moves the image to a mirror and adds a path, on every write.

@@ -3,9 +3,9 @@
 use std::{future::pending, sync::Arc};
 
 use coppice_actors::{
-    Config, Context, Controller, Error, Finalizer, Plan, Reader, Reconciler, Runtime, Stop, Summary, Watch,
+    Config, Context, Controller, Election, Error, Finalizer, Plan, Reader, Reconciler, Runtime, Stop, Summary, Watch,
 };
-use coppice_sandbox::{Cluster, Fault, FaultTest, Outside};
+use coppice_sandbox::{Cluster, Fault, FaultTest, Outside, Proxy, Verb};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::{Api, CustomResource, CustomResourceExt};
 use serde::{Deserialize, Serialize};
@@ -26,6 +26,8 @@ crate::scenarios! {
         nor_does_one_that_cuts_the_pass_short,
         nor_does_an_edit_a_failed_plan_or_a_pause_in_mid_create,
         nor_does_an_overrun,
+        nor_does_a_failover_to_a_standby_whose_watch_lags,
+        an_unfinished_pass_does_not_advance_the_observed_generation,
         a_stored_state_outlasts_a_panic_and_advances_no_generation,
         a_state_is_not_stored_onto_a_new_root_of_the_same_name,
         a_status_that_does_not_decode_stops_the_root_until_it_is_mended,
@@ -35,6 +37,7 @@ crate::scenarios! {
         a_state_that_the_schema_drops_is_named,
     ],
     paused: [
+        an_orphaning_delete_keeps_the_machine_of_a_root_without_children,
         a_failed_store_keeps_the_outside_call_from_being_made,
         the_documented_pattern_makes_exactly_one_machine,
         the_fault_test_catches_a_create_without_a_key,
@@ -56,6 +59,8 @@ pub(crate) struct RigStatus {
     zone: String,
     #[serde(default)]
     conditions: Vec<Condition>,
+    #[serde(rename = "observedGeneration", skip_serializing_if = "Option::is_none")]
+    observed: Option<i64>,
 }
 
 /// The same under kinds whose CRDs the scenarios change.
@@ -144,7 +149,7 @@ impl<K: coppice_actors::Object + Clone> Reconciler for Short<K> {
     async fn reconcile(&self, root: &K, status: &mut RigStatus, cx: &Context) -> Result<(), Stop> {
         let then = json!(root)["spec"]["then"].as_str().unwrap_or_default().to_owned();
         if then == "store first" {
-            status.zone = "ordered".into();
+            (status.zone, status.observed) = ("ordered".into(), root.meta().generation);
             cx.store_state(status).await?;
         }
         self.0.make(&mut status.machine, &then, cx).await
@@ -191,7 +196,7 @@ impl Controller for Long {
 
     fn status(&self, summary: &Summary<'_, Self>) -> RigStatus {
         let conditions = summary.standard_conditions(summary.stored.map_or(&[], |stored| &stored.conditions));
-        RigStatus { machine: summary.trees.first().and_then(|tree| *tree.state), zone: String::new(), conditions }
+        RigStatus { machine: summary.trees.first().and_then(|tree| *tree.state), conditions, ..RigStatus::default() }
     }
 
     fn stored_states(&self, stored: &RigStatus) -> Vec<(String, Option<u32>)> {
@@ -344,6 +349,42 @@ async fn nor_does_an_overrun(world: World) {
     }
 }
 
+async fn nor_does_a_failover_to_a_standby_whose_watch_lags(world: World) {
+    let elected = |identity| {
+        let mut config = Config::default();
+        config.election = Some(Election::new(&world.namespace, "lease", identity));
+        config
+    };
+    let (yard, mut leader) = mid_create(&world, Form::Short, "", elected("first")).await;
+    let proxy = Proxy::new(world.client.clone());
+    let _lag = proxy.inject(asks(Verb::Watch, "rigs"), Fault::HoldEvents);
+    let standby = Running::start(Runtime::with_config(proxy.client(), elected("second")), short::<Rig>(&yard));
+    world.until("the standby is warm", async || standby.health.is_ready()).await;
+    let stopped = leader.stop();
+    sleep(seconds(1) / 5).await;
+    yard.answer();
+    stopped.await;
+    assert_eq!((reaches::<Rig>(&world, "Done").await["machine"].take(), yard.machines()), (json!(1), vec![true]));
+}
+
+async fn an_unfinished_pass_does_not_advance_the_observed_generation(world: World) {
+    let (yard, _running) = mid_create(&world, Form::Short, "store first", Config::default()).await;
+    let status = reaches::<Rig>(&world, "Pending").await;
+    assert!(status["zone"] == "ordered" && status["observedGeneration"].as_i64() < Some(1), "{status}");
+    yard.answer();
+    assert_eq!(reaches::<Rig>(&world, "Done").await["observedGeneration"], 1);
+}
+
+async fn an_orphaning_delete_keeps_the_machine_of_a_root_without_children(world: World) {
+    let (yard, _running) = mid_create(&world, Form::Short, "", Config::default()).await;
+    let rigs = Api::<Rig>::namespaced(world.client.clone(), &world.namespace);
+    rigs.delete("r", &kube::api::DeleteParams::orphan()).await.unwrap();
+    reaches::<Rig>(&world, "PrunePending").await;
+    yard.answer();
+    world.gone::<Rig>("r").await;
+    assert_eq!(yard.machines(), [true]);
+}
+
 async fn a_stored_state_outlasts_a_panic_and_advances_no_generation(world: World) {
     let (yard, running) = mid_create(&world, Form::Long, "store and panic", Config::default()).await;
     let before = reaches::<Rig>(&world, "Pending").await;
@@ -413,7 +454,9 @@ async fn a_status_with_only_others_fields_is_an_absent_one(world: World) {
         "type": "Foreign", "status": "True", "reason": "R", "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z",
     });
     world.create::<Rig>("r", json!({"spec": {}})).await;
-    world.patch_status::<Rig>("r", json!({"note": "kept", "conditions": [foreign]})).await;
+    let mut ready = foreign.clone();
+    ready["type"] = "Ready".into();
+    world.patch_status::<Rig>("r", json!({"note": "kept", "conditions": [foreign, ready]})).await;
     let _running = start(&world, &Yard::answering(&world), Form::Short, Config::default());
     let status = reaches::<Rig>(&world, "Done").await;
     assert_eq!((&status["note"], &status["conditions"][0], &status["machine"]), (&json!("kept"), &foreign, &json!(1)));

@@ -13,6 +13,7 @@ crate::scenarios! {
         a_failed_status_write_is_retried_unprompted,
         an_overwritten_status_is_restored_and_foreign_fields_survive,
         a_status_too_large_to_store_keeps_its_conditions,
+        a_root_with_a_brief_status_can_be_deleted,
         a_status_that_the_server_finds_too_large_is_sent_brief,
         a_restart_writes_nothing,
     ],
@@ -68,6 +69,15 @@ async fn a_status_too_large_to_store_keeps_its_conditions(world: World) {
     assert_eq!((&status["brief"], &status["trees"]), (&json!(true), &json!({})));
     world.edit(json!({"a": {"ballast": 0}})).await;
     assert_eq!(world.ready().await["brief"], false);
+}
+
+async fn a_root_with_a_brief_status_can_be_deleted(world: World) {
+    world.plant(json!({"a": {"value": 1, "ballast": 1_600_000}})).await;
+    let _running =
+        world.start_with(crate::gardener::Gardener { finalizes: true, ..world.gardener() }, Default::default());
+    assert_eq!(world.ready().await["brief"], true);
+    world.delete::<Grove>(GROVE).await;
+    world.gone::<Grove>(GROVE).await;
 }
 
 async fn a_status_that_the_server_finds_too_large_is_sent_brief(world: World) {

@@ -15,10 +15,14 @@ use super::{
 };
 use crate::reply::{self, Refusal, Reply};
 
+const ORPHAN: &str = "orphan";
+
 #[derive(Clone, Copy, PartialEq)]
 enum Order {
     OwnerFirst,
     DependentsFirst,
+    /// The owner is held while its dependents are orphaned.
+    Orphaning,
 }
 
 enum Outcome {
@@ -75,8 +79,17 @@ fn delete_as_asked(store: &mut Store, call: &Call, object: &Arc<Object>) -> Resu
     let policy = asked.unwrap_or(if call.kind.is("batch", "Job") { "Orphan" } else { "Background" });
     match policy {
         "Orphan" if !dry_run => {
+            // Whoever holds a finalizer on it can tell an orphaning delete by this state alone.
+            let is_held = object.thaw()?.metadata.finalizers.is_some() && !object.terminating;
+            let marked = is_held.then(|| delete(store, &call.kind, object, Order::Orphaning, false)).transpose()?;
             for dependent in store.dependents_of(&object.uid) {
                 disown(store, &dependent, |owner| *owner.uid == *object.uid)?;
+            }
+            if let Some(Outcome::Terminating(marked)) = marked {
+                let mut draft = marked.thaw()?;
+                draft.metadata.finalizers.iter_mut().for_each(|all| all.retain(|name| name != ORPHAN));
+                store.put(&call.kind.id, draft)?;
+                return Ok(Outcome::Terminating(marked));
             }
         }
         "Orphan" | "Background" | "Foreground" => {}
@@ -104,6 +117,8 @@ fn delete(
         draft.set_field("status", Some(json!({"phase": "Terminating"})));
     } else if order == Order::DependentsFirst {
         draft.metadata.finalizers.get_or_insert_default().push(FOREGROUND.to_owned());
+    } else if order == Order::Orphaning {
+        draft.metadata.finalizers.get_or_insert_default().push(ORPHAN.to_owned());
     } else if draft.metadata.finalizers.is_none() {
         if !dry_run {
             store.remove(&kind.id, &object.key);

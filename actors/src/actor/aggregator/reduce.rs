@@ -2,7 +2,7 @@
 
 use std::{
     cell::LazyCell,
-    collections::{HashMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
     sync::Arc,
 };
 
@@ -29,7 +29,7 @@ impl<C: Controller> Snapshot<C> {
     pub(super) fn status(
         &self,
         controller: &C,
-        names: (&str, &[String]),
+        names: (&str, &BTreeMap<String, bool>),
         root: &C::Root,
         stored: Option<&C::Status>,
         brief: bool,

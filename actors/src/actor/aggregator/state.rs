@@ -14,6 +14,7 @@ use crate::{
     Controller, Step, Stop,
     actor::messages::{AggregatorMessage, ExpectedReports, Extent, PlannedRoot, Written},
     client::backoff::{Backoff, FREE_RESTORATIONS, QUICK, fight_pause},
+    context::state::Unwritten,
     rollout::Holders,
 };
 
@@ -209,7 +210,9 @@ impl<C: Controller> RootStatus<C> {
             }
             (Purpose::States(store), Written::Done { .. }) => store.answer(&Ok(())),
             (Purpose::States(store), Written::Outdated) => store.join(&mut self.store),
-            (Purpose::States(store), Written::Incomplete(problem) | Written::Failed(problem)) => {
+            (Purpose::States(store), Written::Incomplete(problem)) => store.answer(&Err(Unwritten::Refused(problem))),
+            (Purpose::States(store), Written::Failed(Unwritten::TooLarge)) => store.answer(&Err(Unwritten::TooLarge)),
+            (Purpose::States(store), Written::Failed(problem)) => {
                 store.answer(&Err(problem));
                 self.note_states(false);
             }

@@ -20,6 +20,7 @@ use crate::{
     actor::{messages::Written, stored_status, supervisor::status_check::NO_SUBRESOURCE},
     cache::{Answer, Record},
     client::{Call, difference::FieldPath, limiter::LastRequest, managers::manager},
+    context::state::Unwritten,
     error::panic_text,
     observe::events,
     scope::Scope,
@@ -96,10 +97,14 @@ impl<S: Serialize + DeserializeOwned + PartialEq> StatusWriter<S> {
         let problem = match AssertUnwindSafe(self.try_write(scope, planned, compute)).catch_unwind().await {
             Ok(Ok(written)) => return written,
             Ok(Err(Error::Superseded)) => return Written::Skipped,
-            Ok(Err(error)) => error.to_report_string(),
-            Err(panic) => format!("computing it panicked: {}", panic_text(&*panic)),
+            Ok(Err(error)) if error.is_too_large() => Unwritten::TooLarge,
+            Ok(Err(error)) if error.no_retry().is_some() || matches!(error, Error::Invalid { .. }) => {
+                Unwritten::Refused(error.to_report_string())
+            }
+            Ok(Err(error)) => Unwritten::Failed(error.to_report_string()),
+            Err(panic) => Unwritten::Refused(format!("computing it panicked: {}", panic_text(&*panic))),
         };
-        tracing::warn!(root = %scope.key, error = problem, "cannot write the status");
+        tracing::warn!(root = %scope.key, error = %problem, "cannot write the status");
         Written::Failed(problem)
     }
 
@@ -146,8 +151,7 @@ impl<S: Serialize + DeserializeOwned + PartialEq> StatusWriter<S> {
                 break (wanted, text);
             }
             if self.is_for_states {
-                let problem = "its status would be too large with the trees' states".into();
-                return Err(Error::Invalid { object: scope.kind().object(&scope.key), problem });
+                return Ok(Written::Failed(Unwritten::TooLarge));
             }
             (brief, self.too_large) = (true, Some(TooLarge { plan: plan.clone(), at: now, limit }));
         };
@@ -197,7 +201,7 @@ impl<S: Serialize + DeserializeOwned + PartialEq> StatusWriter<S> {
         if !(leadership.is_live() || (self.is_for_states && leadership.holds_lease())) {
             return Err(Error::Superseded);
         }
-        Ok(services.caches.send(Some(permit), scope.kind(), key, call).await)
+        Ok(services.caches.send_as(scope.controller.manager(), Some(permit), scope.kind(), key, call).await)
     }
 }
 
@@ -208,7 +212,7 @@ pub(super) fn warn_of_contest(scope: Arc<Scope>) {
         let metadata = services.api.send(scope.kind(), &scope.key, Call::GetMetadata).await.unwrap_or_default();
         let text = format!(
             "{} keeps changing the status",
-            manager(&metadata, &FieldPath::status(), services.config.signature())
+            manager(&metadata, &FieldPath::status(), scope.controller.manager())
         );
         tracing::warn!(root = %scope.key, detail = text, "slowing down the status writes");
         events::warn(&scope, "Contested", text);

@@ -5,12 +5,12 @@
 
 use tokio::sync::oneshot;
 
-use crate::actor::messages::Extent;
+use crate::{actor::messages::Extent, context::state::Unwritten};
 
 /// A write of the states that is due or in flight. Dropping it tells those who wait that the root is no longer ours.
 pub(super) struct Store {
     pub(super) extent: Extent,
-    pub(super) waiting: Vec<oneshot::Sender<Result<(), String>>>,
+    pub(super) waiting: Vec<oneshot::Sender<Result<(), Unwritten>>>,
 }
 
 impl Store {
@@ -25,7 +25,7 @@ impl Store {
         due.waiting.extend(self.waiting);
     }
 
-    pub(super) fn answer(self, result: &Result<(), String>) {
+    pub(super) fn answer(self, result: &Result<(), Unwritten>) {
         self.waiting.into_iter().for_each(|reply| _ = reply.send(result.clone()));
     }
 }

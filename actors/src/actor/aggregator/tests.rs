@@ -16,6 +16,7 @@ use crate::{
         },
         test_controller::{Numbers, planned, report},
     },
+    context::state::Unwritten,
     leadership::fence::Revision,
 };
 
@@ -52,7 +53,7 @@ impl Model {
             match effect {
                 Effect::Write(snapshot) | Effect::Store(snapshot, _) => {
                     assert!(!std::mem::replace(&mut self.writing, true), "two writes in flight");
-                    let status = snapshot.status(&Numbers, ("", &[]), &Default::default(), None, false);
+                    let status = snapshot.status(&Numbers, ("", &Default::default()), &Default::default(), None, false);
                     self.writes.push(((self.now - self.start).as_millis(), status));
                 }
                 Effect::DueAt(at) => self.timer = Some(at),
@@ -164,7 +165,7 @@ fn a_failed_write_is_retried_with_backoff() {
     let mut model = Model::new();
     model.expect(StoredStatus::Absent, &[], true);
     for _ in 0..3 {
-        model.now = model.end_write(Written::Failed("no".into())).timer.take().unwrap();
+        model.now = model.end_write(Written::Failed(Unwritten::TooLarge)).timer.take().unwrap();
         model.send(Message::Due);
     }
     assert_eq!(model.times(), [0, 100, 300, 700]);
@@ -206,7 +207,7 @@ proptest! {
                 }
                 Event::Expect => model.expect(StoredStatus::Absent, &[CURRENT; TREES], false),
                 Event::Wait(seconds) => model.wait(seconds),
-                Event::WriteFails => model.end_write(Written::Failed("no".into())),
+                Event::WriteFails => model.end_write(Written::Failed(Unwritten::TooLarge)),
             };
             let all_done = current.iter().all(|tree| matches!(tree, Some(("Done", _))));
             prop_assert!(all_done || model.writes.iter().all(|(_, (reason, _))| reason != "Done"));

@@ -22,6 +22,7 @@ use crate::{
         stored_status::{self, UNDECODABLE, VERDICT},
     },
     cache::Record,
+    context::state::Unwritten,
     scope::Scope,
 };
 
@@ -85,7 +86,9 @@ pub(super) async fn states<C: Controller>(
     let mut writer = StatusWriter::for_states();
     match writer.write(&scope, &root, wanted).await {
         Written::Blocked if is_needless.into_inner() => Written::NOTHING,
-        Written::Blocked => Written::Failed("its status does not decode, or is another installation's".into()),
+        Written::Blocked => {
+            Written::Failed(Unwritten::Refused("its status does not decode, or is another installation's".into()))
+        }
         // The root has moved on since it was read here.
         Written::Skipped if scope.leadership.holds_lease() => Written::Outdated,
         written => compute.check(written, &mut writer),
@@ -107,7 +110,7 @@ impl<C: Controller> Compute<'_, C> {
         let planned = &self.snapshot.root;
         let decode = || planned.record.decode(self.scope.kind()).map(Contained::new).ok();
         let decoded = planned.decoded.clone().or_else(decode)?;
-        let names = (&*self.scope.controller.name, &*self.scope.reconcilers(root));
+        let names = (&*self.scope.controller.name, &self.scope.reconcilers(root));
         let status = |stored: Option<&C::Status>| self.snapshot.status(self.controller, names, &decoded, stored, brief);
         // A status that is not of our type may still have conditions, which the controller must see to keep them.
         let stand_in = match stored {

@@ -35,6 +35,7 @@ use super::{
 use crate::{
     Controller, Handle, Key, Pacing, Watch,
     cache::{Cache, Change, Subscriber, Topic},
+    context::orphans::{ORPHAN, has_finalizer},
     leadership::{Leadership, claims::Claims},
     object::Kind,
     scope::{ControllerScope, RootId, Scope, Services},
@@ -226,6 +227,9 @@ async fn announce_listed<C: Controller>(roots: Vec<RootId>, supervisor: &Supervi
 fn announce<C: Controller>(peers: &Peers<C>, change: &Change) {
     let Some(root) = change.new.as_ref().or(change.old.as_ref()) else { return };
     let states = change.old.as_ref().zip(change.new.as_ref());
+    if root.deleting && root.metadata().is_some_and(|metadata| has_finalizer(&metadata, ORPHAN)) {
+        peers.supervisor.send((RootId::of(root), SupervisorMessage::Orphaning));
+    }
     // The release of a root that has left the shard names its version. Those are cached without a body.
     let may_be_leaving = root.trimmed && root.body().is_empty();
     if may_be_leaving || !states.is_some_and(|(old, new)| old.same_intent(new)) {

@@ -41,6 +41,10 @@ pub(super) async fn plan_root<C: Controller>(
             Claimed::Awaited(delay) => return PlanOutcome { awaited: Some(delay), ..outcome },
             Claimed::Undecided => return PlanOutcome { retry: true, ..outcome },
         }
+    } else if was_claimed || status_check::catch_up::<C>(scope).await {
+        outcome.claimed = true;
+    } else {
+        return PlanOutcome { retry: true, ..outcome };
     }
     outcome.is_ours = true;
     let Some(record) = scope.root().map(|whole| Arc::new(whole.without_status())) else { return outcome };

@@ -1,6 +1,9 @@
 //! One root under the supervisor: its state machine, and the tasks and actors that carry out the effects.
 
-use std::{panic::AssertUnwindSafe, sync::Arc};
+use std::{
+    panic::AssertUnwindSafe,
+    sync::{Arc, atomic::Ordering},
+};
 
 use foldhash::HashMap;
 use futures::FutureExt;
@@ -42,7 +45,7 @@ pub(super) struct Root<C: Controller> {
     /// Its turns, if its plan has a budget.
     rollout: Option<Box<Rollout>>,
     elsewhere: bool,
-    /// The last plan found this shard's claim on it.
+    /// See [`PlanOutcome::claimed`](crate::actor::messages::PlanOutcome::claimed).
     claimed: bool,
     /// It was there when the supervisor started, and has not changed since.
     is_unchanged: bool,
@@ -73,6 +76,10 @@ impl<C: Controller> Root<C> {
         let message = match message {
             SupervisorMessage::RootListed(_) | SupervisorMessage::RootChanged => {
                 self.is_unchanged = matches!(message, SupervisorMessage::RootListed(_));
+                message
+            }
+            SupervisorMessage::Orphaning => {
+                self.scope.is_orphaning.store(true, Ordering::Relaxed);
                 message
             }
             SupervisorMessage::Exited(child, exit) => {

@@ -9,13 +9,14 @@ use crate::{
     Controller,
     actor::messages::{AggregatorMailbox, AggregatorMessage, Extent},
     cache::{Cache, Record},
+    context::state::Unwritten,
     leadership::Leadership,
     scope::RootId,
 };
 
 const RETRY: Duration = Duration::from_millis(500);
 
-/// `caches` hold the roots. It tries until it succeeds, so the caller sets the deadline.
+/// `caches` hold the roots. It tries again while that may help, so the caller sets the deadline.
 pub(super) async fn store_states<C: Controller>(
     leadership: &Leadership,
     caches: &[Arc<Cache>],
@@ -26,7 +27,7 @@ pub(super) async fn store_states<C: Controller>(
         loop {
             let (reply, stored) = oneshot::channel();
             aggregator.send((RootId::of(&root), AggregatorMessage::Store(Extent::ReadBack, reply)));
-            let Ok(Err(_)) = stored.await else { return };
+            let Ok(Err(Unwritten::Failed(_))) = stored.await else { return };
             tokio::time::sleep(RETRY).await;
         }
     };

@@ -94,6 +94,8 @@ impl<C: Controller> RootState<C> {
                     effects.push(Effect::Dispatch);
                 }
             }
+            // That is for the clean-up to know.
+            SupervisorMessage::Orphaning => {}
             // Turns have a state machine of their own.
             SupervisorMessage::Turn(..) | SupervisorMessage::Recorded(_) | SupervisorMessage::TurnsDue => {}
             SupervisorMessage::Dispatch => self.dispatch(&mut effects),

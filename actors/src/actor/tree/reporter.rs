@@ -12,7 +12,7 @@ use crate::{
         contained::Contained,
         messages::{AggregatorMessage, ChildId, Extent, Report, Role, SupervisorMessage},
     },
-    context::state::StateSink,
+    context::state::{StateSink, Unwritten},
     leadership::fence::Revision,
     scope::Scope,
 };
@@ -67,7 +67,7 @@ impl<C: Controller> StateSink for Reporter<C> {
         Ok(())
     }
 
-    fn store(&self) -> oneshot::Receiver<Result<(), String>> {
+    fn store(&self) -> oneshot::Receiver<Result<(), Unwritten>> {
         let (reply, stored) = oneshot::channel();
         self.peers.aggregator.send((self.scope.id(), AggregatorMessage::Store(Extent::All, reply)));
         stored
