@@ -180,7 +180,7 @@ async fn identify(image: &ImageId, deployment: &ClusterDeployment, cx: &Context)
 async fn image_config(install: &Install, deployment: &ClusterDeployment, cx: &Context) -> Result<ImageConfig, Stop> {
     let unset = || Stop::retry(format!("ClusterDeployment {}: spec.pullSecretRef is not set", Key::of(deployment)));
     let key = Key::from((&install.image.namespace, &deployment.spec.pull_secret_ref.as_ref().ok_or_else(unset)?.name));
-    // Live, so that the process neither caches nor may list every Secret.
+    // Live, so that the process needs no right to list Secrets.
     let secret =
         cx.get_live::<Secret>(&key).await?.ok_or_else(|| Stop::retry(format!("Secret {key} does not exist")))?;
     let bytes = secret.data.unwrap_or_default().remove(".dockerconfigjson").unwrap_or_default();

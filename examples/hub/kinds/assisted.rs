@@ -22,7 +22,7 @@ pub(crate) struct AgentStatus {
     #[serde(skip_serializing_if = "Progress::is_unknown")]
     pub(crate) progress: Progress,
     pub(crate) debug_info: DebugInfo,
-    /// This and the next are others' to write. Never sending them keeps them safe from a status that starts blank.
+    /// This and the next are others' to write.
     #[serde(skip_serializing)]
     pub(crate) inventory: Inventory,
     #[serde(skip_serializing)]

@@ -220,6 +220,9 @@ async fn a_status_that_does_not_decode_loses_no_evidence(bench: Bench) -> Outcom
     let approved = json!({"approvedCSRs": [{"name": "csr", "type": "client"}]});
     case.enrol("a", HALFWAY, |agent| agent["status"]["csrStatus"] = approved.clone()).await?;
     case.bench.hub.patch_status::<Agent>("a", json!({"conditions": "none"})).await?;
+    super::eventually(|| case.bench.metric("trees", "Agent") == 0).await?;
+    assert_eq!(case.bench.hub.get::<Agent>("a").await?["status"]["conditions"], "none");
+    case.bench.hub.patch_status::<Agent>("a", json!({"conditions": []})).await?;
     let status = &case.bench.hub.reaches::<Agent>("a", "Installed", "InstallationPending").await?["status"];
     assert_eq!((&status["csrStatus"], &status["progress"]["currentStage"]), (&approved, &json!(HALFWAY)));
     Ok(())

@@ -112,7 +112,8 @@ async fn an_unset_reference_or_a_missing_object_waits_for_a_watch(bench: Bench) 
     bench.hub.create::<ImageClusterInstall>("edge", json!({"spec": {}})).await?;
     let case = Case::start(bench, Duration::ZERO);
     let (hub, pending) = (&case.bench.hub, "ConfigurationPending");
-    case.waits(pending, "spec.clusterDeploymentRef is not set", None).await?;
+    // This pass has read nothing that could wake it, so the runtime gives it a timer.
+    case.waits(pending, "spec.clusterDeploymentRef is not set", Some(60)).await?;
     hub.patch::<ImageClusterInstall>("edge", json!({"spec": {"clusterDeploymentRef": {"name": "edge"}}})).await?;
     case.waits(pending, "ClusterDeployment ns/edge does not exist", None).await?;
     samples::create_edge_deployment(hub).await?;

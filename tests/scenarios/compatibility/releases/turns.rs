@@ -22,6 +22,9 @@ async fn a_pool_that_is_paused_across_two_releases_keeps_its_policy_until_its_ow
     install(&mut world, "4.16.50", &pools).await;
     world.available_with(&pools, pools.map(plain)).await;
     world.set_rollout(json!({"maxRebootingPools": 1, "whilePaused": "Stage"})).await;
+    // That takes the owner references off the MachineConfigs.
+    world.quiet().await;
+    world.proxy.clear();
     for pool in pools {
         world.patch(POOL, pool, json!({"spec": {"paused": true}})).await;
     }
