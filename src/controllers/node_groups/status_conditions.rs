@@ -22,8 +22,9 @@ use crate::{
 };
 
 /// Failures that keep their reason in the Degraded condition. Any other is an `InternalError`.
-const DEGRADED_REASONS: [&str; 13] = [
+const DEGRADED_REASONS: [&str; 14] = [
     UNSUPPORTED,
+    "StatusUndecodable",
     INVALID_GROUPS,
     "IncorrectNUMAResourcesOperatorResourceName",
     CUSTOM_IMAGE,

@@ -54,7 +54,7 @@ fn verdict(step: &Step) -> Verdict {
         Step::Done => Verdict::Available { message },
         Step::Ongoing { .. } => Verdict::Progressing { reason: "Progressing".into(), message },
         Step::Failed { reason, .. } => Verdict::Degraded {
-            reason: conditions::degraded_reason(reason, &[WRONG_NAME, INVALID_IMAGE, UNSUPPORTED]),
+            reason: conditions::degraded_reason(reason, &[WRONG_NAME, INVALID_IMAGE, UNSUPPORTED, "StatusUndecodable"]),
             message,
         },
     }

@@ -11,7 +11,7 @@ use crate::{
 };
 
 pub(super) fn all() -> Vec<Scenario> {
-    scenarios![On::Both =>
+    let mut all = scenarios![On::Both =>
         the_status_lists_each_group_as_far_as_it_has_come,
         both_resources_say_what_kstatus_reads,
         pods_that_fail_after_available_turn_it_off,
@@ -22,7 +22,10 @@ pub(super) fn all() -> Vec<Scenario> {
         an_overwritten_status_is_put_right,
         pool_conditions_are_forwarded_on_request,
         a_status_too_large_to_store_keeps_its_conditions,
-    ]
+    ];
+    // A real server's validation refuses such a status under our CRD.
+    all.extend(scenarios![On::Memory => a_status_that_does_not_decode_is_named_and_kept]);
+    all
 }
 
 const ROLLING: &str =
@@ -166,6 +169,19 @@ async fn an_overwritten_status_is_put_right(mut world: World) {
     world.patch_status(OPERATOR, ROOT, json!({"conditions": null, "daemonsets": [{"name": "other"}]})).await;
     world.until_verdict("Available").await;
     assert_eq!(world.status().await["daemonsets"][0]["name"], exporter("a"));
+}
+
+async fn a_status_that_does_not_decode_is_named_and_kept(mut world: World) {
+    world.available_with(&["a"], [plain("a")]).await;
+    let nameless = json!([{"conditions": []}]);
+    world.patch_status(OPERATOR, ROOT, json!({"machineconfigpools": nameless})).await;
+    world.until(async || world.condition("Degraded").await["reason"].take(), "StatusUndecodable").await;
+    let message = world.condition("Degraded").await["message"].take();
+    assert!(message.as_str().unwrap().contains("status.machineconfigpools[0]: missing field `name`"), "{message}");
+    assert_eq!(world.status().await["machineconfigpools"], nameless);
+    world.patch_status(OPERATOR, ROOT, json!({"machineconfigpools": null})).await;
+    world.until_verdict("Available").await;
+    assert_eq!(world.child_writes(), [""; 0]);
 }
 
 async fn pool_conditions_are_forwarded_on_request(mut world: World) {
