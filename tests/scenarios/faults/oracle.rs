@@ -91,9 +91,11 @@ pub(super) async fn snapshot(world: &World) -> Snapshot {
         [SCC, SERVICE, SERVICE_ACCOUNT, NETWORK_POLICY, ROLE, ROLE_BINDING, CLUSTER_ROLE, CLUSTER_ROLE_BINDING];
     let mut objects = Snapshot::from([("status".to_owned(), world.status().await)]);
     for kind in workloads.into_iter().chain(shared) {
-        for mut object in
-            world.list(kind).await.into_iter().filter(|object| object["metadata"]["ownerReferences"].is_array())
-        {
+        let is_child = |object: &Value| {
+            let metadata = &object["metadata"];
+            metadata["ownerReferences"].is_array() || metadata["annotations"]["coppice.dev/root"].is_string()
+        };
+        for mut object in world.list(kind).await.into_iter().filter(is_child) {
             object.as_object_mut().unwrap().remove("status");
             objects.insert(format!("{} {}", kind.name, object["metadata"]["name"].as_str().unwrap()), object);
         }
@@ -120,7 +122,12 @@ fn no_uncalled_for_write(run: &Run) -> Result<(), String> {
             ("machineconfigs", verb @ (Verb::Create | Verb::Delete)) => {
                 pool_named(machine_config).is_some_and(|pool| inputs.permits_machine_config(pool, verb == Verb::Create))
             }
-            ("machineconfigs", _) => !run.webhooks.is_empty() && changes_no_content(&write),
+            ("machineconfigs", _) => {
+                let owners = write.body.as_ref().unwrap()["metadata"].get("ownerReferences");
+                // With an owner it would go with the resource, which must not happen under a rollout.
+                let may_move = |owners: &Value| owners.is_null() || inputs.rollout.is_none();
+                owners.map_or(!run.webhooks.is_empty(), may_move) && changes_no_content(&write)
+            }
             ("daemonsets", Verb::Delete) => {
                 pool_named(exporter).is_some_and(|pool| inputs.permits_deleting_daemon_set(pool))
             }
@@ -133,7 +140,7 @@ fn no_uncalled_for_write(run: &Run) -> Result<(), String> {
     Ok(())
 }
 
-/// Whether a patch of a MachineConfig has nothing but annotations and what the webhook will undo.
+/// Whether a patch of a MachineConfig has nothing but annotations, its owner and what the webhook will undo.
 fn changes_no_content(write: &Request) -> bool {
     let patch = write.body.as_ref().unwrap();
     let undone = json!({"config": {"ignition": {"version": "3.2.0"}}});
