@@ -195,7 +195,7 @@ fn outcomes(ensured: Ensured, evidence: Evidence) {
 fn stops(
     message: impl Into<String> + Copy,
     reason: impl Into<Cow<'static, str>>,
-    error: impl std::error::Error,
+    error: impl std::error::Error + Send + Sync,
     delay: Duration,
 ) -> [Stop; 5] {
     let failure = Stop::fail(message).reason(reason);
