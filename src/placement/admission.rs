@@ -65,7 +65,9 @@ pub(super) fn admit(pod: &Spec, node: &Node, picks: Picks) -> Admission {
         _ => how(Cause::Zones { container: container.map(|it| it.name.clone()), shortage }),
     };
     let (is_per_pod, mut pod_zone) = (policy.is_some_and(|it| it.is_per_pod()), None);
-    if let Some(hinted) = state.hinted(&peak).filter(|_| is_per_pod) {
+    // For a pod's hint the memory manager overlooks a size of huge pages that only init containers ask for.
+    let is_heeded = |it: &Resource| pod.containers.iter().any(|container| container.resources.requests.of(it) > 0);
+    if let Some(hinted) = state.hinted(&peak.only(|it, _| !it.is_bytes() || is_heeded(it))).filter(|_| is_per_pod) {
         match lowest_zone(zones, &hinted) {
             Ok(zone) => pod_zone = Some(zone),
             Err(short) => return refuse(Admission::Refused, None, lowest_zone(zones, &peak).err().unwrap_or(short)),
@@ -96,9 +98,17 @@ pub(super) fn admit(pod: &Spec, node: &Node, picks: Picks) -> Admission {
         if cpus > free && node.kubelet.settings().is_some_and(|it| it.full_pcpus_only) {
             return Admission::Refused(Cause::FewCores { container: name, cpus, free });
         }
-        if let Err(short) = lowest_zone(&state.zones[zone..=zone], &need.only(|it, _| it.is_bytes())) {
-            let whole = if is_per_pod { lowest_zone(zones, &peak) } else { own };
-            return refuse(Admission::OutOfMemory, named, whole.err().unwrap_or(short));
+        let is_short =
+            |(it, amount): &(&Resource, i64)| it.is_bytes() && state.zones[zone].stock(it).available < *amount;
+        if let Some((resource, _)) = need.iter().find(is_short) {
+            return match if is_per_pod { lowest_zone(zones, &peak) } else { own } {
+                Err(short) => refuse(Admission::OutOfMemory, named, short),
+                Ok(_) => Admission::OutOfMemory(Cause::Overlooked {
+                    container: name,
+                    resource: resource.clone(),
+                    zone: zones[zone].id,
+                }),
+            };
         }
         state.give(zone, container, *lasts, need);
         kept.extend(lasts.then_some(zones[zone].id));

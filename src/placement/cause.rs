@@ -25,6 +25,12 @@ pub(crate) enum Cause {
         resource: Resource,
         zone: u32,
     },
+    /// The pod's zone is chosen without regard to what `container` needs of `resource`.
+    Overlooked {
+        container: String,
+        resource: Resource,
+        zone: u32,
+    },
     PartOfCore {
         container: String,
         cpus: i64,
@@ -110,6 +116,7 @@ impl Cause {
             Self::Zones { shortage: Shortage::Short { .. }, .. } => "ZoneShort",
             Self::Zones { shortage: Shortage::Apart { .. }, .. } => "DifferentZones",
             Self::Tied { .. } => "InitContainerZone",
+            Self::Overlooked { .. } => "InitContainerHugePages",
             Self::PartOfCore { .. } | Self::FewCores { .. } => "WholeCores",
             Self::Total { .. } => "NodeShort",
         }
@@ -120,6 +127,7 @@ impl Cause {
         match self {
             Self::Zones { shortage: Shortage::Short { resource, .. }, .. }
             | Self::Tied { resource, .. }
+            | Self::Overlooked { resource, .. }
             | Self::Total { resource, .. } => vec![resource.clone()],
             Self::Zones { shortage: Shortage::Apart { first, second }, .. } => {
                 first.0.iter().chain([&second.0]).cloned().collect()
@@ -163,6 +171,11 @@ impl Cause {
             Self::Tied { container, init, resource, zone } => format!(
                 "container {container} reuses the {} of init container {init}, which ties it to {node} zone {zone}, \
                  where it has no room",
+                resource.noun()
+            ),
+            Self::Overlooked { container, resource, zone } => format!(
+                "the kubelet overlooks the {} that only init containers ask for, and picks {node} zone {zone}, where \
+                 container {container} has no room",
                 resource.noun()
             ),
             Self::PartOfCore { container, cpus: asked } => format!(

@@ -83,6 +83,7 @@ impl<'a> Fit<'a> {
             Cause::Selector | Cause::Affinity => "NodeAffinity".into(),
             Cause::Cordon | Cause::Taint(_) => "TaintToleration".into(),
             Cause::Zones { .. } if self.is_out_of_memory => "UnexpectedAdmissionError".into(),
+            Cause::Overlooked { .. } => "UnexpectedAdmissionError".into(),
             Cause::Distrust(_) | Cause::Zones { .. } | Cause::Tied { .. } => "TopologyAffinityError".into(),
             Cause::PartOfCore { .. } | Cause::FewCores { .. } => "SMTAlignmentError".into(),
             Cause::Total { resource, .. } => format!("OutOf{}", resource.name()),

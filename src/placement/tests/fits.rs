@@ -85,6 +85,15 @@ fn memory_that_has_no_place_at_all_is_refused_only_when_it_is_given_out() {
 }
 
 #[test]
+fn a_pods_zone_is_chosen_without_the_huge_pages_that_only_an_init_container_asks_for() {
+    let scene = Scene::new("pod").node("a", &["1Gi", "4Gi"].map(|free| json!({"cpu": 4, "hugepages-1Gi": free})));
+    let paged = |name, pages| container(name, json!({"cpu": 1, "hugepages-1Gi": pages}));
+    let parts = ["picks a zone 0, where container init has no room", "fail it with UnexpectedAdmissionError"];
+    assert_tells(&scene.why(&pod([paged("init", "2Gi"), cpus("a", 1)])), Some(false), &parts);
+    assert_eq!(scene.outcome(&pod([paged("init", "2Gi"), paged("a", "1Gi")])), "node-1");
+}
+
+#[test]
 fn devices_are_aligned_for_any_pod_and_huge_pages_for_a_guaranteed_one() {
     let zones = [json!({"cpu": 4, NIC: 1, "hugepages-1Gi": "4Gi"}), json!({"cpu": 4, NIC: 2, "hugepages-1Gi": "1Gi"})];
     let scene = Scene::new("container").node("a", &zones);
