@@ -16,7 +16,7 @@ use crate::{
         ROLE_BINDING, SCC, SERVICE, SERVICE_ACCOUNT,
     },
     stage::NODES,
-    world::World,
+    world::{ROOT, World},
 };
 
 const FOLDER: &str = "COPPICE_TEST_GOLDEN";
@@ -52,10 +52,11 @@ fn name(object: &Value) -> &str {
 }
 
 async fn compare(mut world: World, platform: Platform) {
-    let [input, output] = ["input", "output"].map(|side| {
+    let [input, mut output] = ["input", "output"].map(|side| {
         let file = format!("{}-{side}.yaml", platform.to_string().to_lowercase());
         read_documents(&PathBuf::from(std::env::var_os(FOLDER).unwrap()).join(file))
     });
+    add_excludes(&input, &mut output);
     world.put(API_SERVER, "cluster", json!({"spec": {}})).await;
     for object in &input {
         apply(&world, object).await;
@@ -92,6 +93,28 @@ async fn compare(mut world: World, platform: Platform) {
         }
     }
     assert_eq!(compared, output.len());
+}
+
+/// The Go operator ignores `podExcludes` for a pool without a KubeletConfig. This adds the ConfigMap that such a pool gets.
+fn add_excludes(input: &[Value], output: &mut Vec<Value>) {
+    const HASH: &str = "/spec/template/metadata/annotations/configmap.hash";
+    let Some(excludes) = input.iter().find_map(|object| object["spec"]["podExcludes"].as_array()) else { return };
+    let entry = |pods: &Value| {
+        let [name, namespace] = ["name", "namespace"].map(|key| pods[key].as_str().unwrap());
+        format!("- namePattern: {name}\n  namespacePattern: {namespace}\n")
+    };
+    let file = format!("kubelet: {{}}\npodExclude:\n{}", String::from_iter(excludes.iter().map(entry)));
+    let mut added = Vec::new();
+    for set in output.iter_mut().filter(|object| object.pointer(HASH).is_some_and(|hash| hash == "")) {
+        *set.pointer_mut(HASH).unwrap() = hash_of(&file).into();
+        let labels = json!({
+            "nodegroup.nodetopology.openshift.io/machineconfigpool": name(set).strip_prefix("numaresourcesoperator-"),
+            "numaresourcesoperator.nodetopology.openshift.io/name": ROOT,
+        });
+        let metadata = json!({"name": name(set), "namespace": set["metadata"]["namespace"], "labels": labels});
+        added.push(json!({"kind": "ConfigMap", "metadata": metadata, "data": {"config.yaml": file}}));
+    }
+    output.append(&mut added);
 }
 
 /// Fails at the first field that differs, since whole objects are too long to compare by eye.

@@ -54,12 +54,12 @@ async fn each_operator_sample_gets_its_exporter(mut world: World) {
     // As they stand, the KubeletConfig does not select the pool.
     apply(&world, &take("nrop.ocpci")).await;
     world.converge(&["worker"]).await;
-    until_file(&world, "worker", None).await;
+    let excludes = "podExclude:\n\
+                    - namePattern: image-pruner-*\n  namespacePattern: openshift-image-registry\n\
+                    - namePattern: collect-profiles-*\n  namespacePattern: openshift-operator-lifecycle-manager\n";
+    until_file(&world, "worker", Some(&format!("kubelet: {{}}\n{excludes}"))).await;
     world.patch(POOL, "worker", json!({"metadata": {"labels": {"cnf-worker-tuning": "enabled"}}})).await;
-    let file = file_with("single-numa-node")
-        + "  topologyManagerScope: pod\npodExclude:\n\
-           - namePattern: image-pruner-*\n  namespacePattern: openshift-image-registry\n\
-           - namePattern: collect-profiles-*\n  namespacePattern: openshift-operator-lifecycle-manager\n";
+    let file = file_with("single-numa-node") + "  topologyManagerScope: pod\n" + excludes;
     until_file(&world, "worker", Some(&file)).await;
 
     let image = apply(&world, &take("nrop.image")).await["spec"]["imageSpec"].as_str().unwrap().to_owned();
