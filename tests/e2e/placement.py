@@ -97,13 +97,21 @@ def _try(site: Site, pod: Object, free: pods.Zones) -> tuple[str, str]:
     happened = status.get("reason") or ("admitted" if "startTime" in status else "Unschedulable")
     if happened == "admitted":
         # The zones that it has taken something of are those in which the exporter now finds less.
-        lasting = pod["spec"]["containers"] + [it for it in pod["spec"]["initContainers"] if "restartPolicy" in it]
-        is_pinned = status["qosClass"] == "Guaranteed" or pods.DEVICE in json.dumps(lasting)
-        now = until("it shows", lambda: it if (it := _free(site)) != free else None, brief=True) if is_pinned else free
+        now = until("all of it shows", lambda: _with_all_of(site, pod, status["qosClass"], free), brief=True)
         happened += f" on {[zone for zone in free if now[zone] != free[zone]]}"
     site.cluster.kubectl(f"delete pod -n {NAMESPACE} --force --grace-period=0 --wait=false", name)
     until("the zones are as before", lambda: _free(site) == free, brief=True)
     return foretold, happened
+
+
+def _with_all_of(site: Site, pod: Object, qos: str, before: pods.Zones) -> pods.Zones | None:
+    """What is free, once it lacks what the last container got too. The exporter may look in mid-admission."""
+    lasting = pod["spec"]["containers"] + [it for it in pod["spec"]["initContainers"] if "restartPolicy" in it]
+    resource, unit = ("memory", pods.MEBI) if qos == "Guaranteed" else (pods.DEVICE, 1)
+    asked = sum(int(it["resources"].get("limits", {}).get(resource, "0").removesuffix("Mi")) for it in lasting)
+    now = _free(site)
+    taken = sum(before[zone].get(resource, 0) - now[zone].get(resource, 0) for zone in now)
+    return now if taken == asked * unit else None
 
 
 def _why(site: Site, pod: Object) -> Object:
