@@ -206,6 +206,8 @@ def _a_finished_pod_closes_the_node_to_a_dedicated_informer(site: Site) -> None:
             return str(_why(site, small)["nodes"][0]["reasons"])
 
         until("`why` blames it", lambda: "InvalidTopology" in (found := reasons()) and f"{NAMESPACE}/finished" in found)
+        # A resync may have come while the exporter still listed the pod. Its next change closes the node again.
+        site.cluster.kubectl(f"annotate pod finished -n {NAMESPACE} changed=yes")
         site.cluster.apply(small)
         said = condition(until("the next is decided", lambda: _decided(site, "small")), "PodScheduled").get("message")
         expect(f"the scheduler distrusts the node: {said}", "invalid node topology data" in str(said), True)
