@@ -38,6 +38,8 @@ pub(super) struct Fit<'a> {
     pub(super) zones: Option<Vec<u32>>,
     /// Whether it is the kubelet's memory manager that refuses.
     is_out_of_memory: bool,
+    /// Whether the scheduler has told this pod of invalid topology data.
+    is_distrust_known: bool,
 }
 
 impl<'a> Fit<'a> {
@@ -52,7 +54,8 @@ impl<'a> Fit<'a> {
         let (reasons, admission) =
             (causes.into_iter().map(|it| (first, it)).collect(), admit(pod, node, Picks::Reusable));
         let is_out_of_memory = matches!(admission, Admission::OutOfMemory(_));
-        let mut fit = Self { node, reasons, unknown: None, zones: None, is_out_of_memory };
+        let is_distrust_known = was_told_of_distrust(subject);
+        let mut fit = Self { node, reasons, unknown: None, zones: None, is_out_of_memory, is_distrust_known };
         match admission {
             Admission::Admitted(zones) => fit.zones = Some(zones),
             Admission::Refused(cause) | Admission::OutOfMemory(cause) => {
@@ -74,7 +77,12 @@ impl<'a> Fit<'a> {
     }
 
     pub(super) fn fits(&self) -> Option<bool> {
-        if self.reasons.is_empty() { self.unknown.is_none().then_some(true) } else { Some(false) }
+        match &self.reasons[..] {
+            [] => self.unknown.is_none().then_some(true),
+            // The scheduler may go on using the node until a pod of another scheduler next changes there.
+            [(_, Cause::Distrust(_))] if !self.is_distrust_known => None,
+            _ => Some(false),
+        }
     }
 
     /// The `status.reason` of a pod that the kubelet refuses for this.
@@ -110,9 +118,13 @@ impl<'a> Fit<'a> {
     }
 }
 
+fn was_told_of_distrust(subject: &Subject) -> bool {
+    subject.said.as_ref().is_some_and(|said| said.contains("invalid node topology data"))
+}
+
 /// Why the scheduler's cache takes the node's topology for invalid.
 fn distrust(subject: &Subject, node: &Node, cluster: &Cluster) -> Option<String> {
-    let has_said_so = subject.said.as_ref().is_some_and(|said| said.contains("invalid node topology data"));
+    let has_said_so = was_told_of_distrust(subject);
     match (&node.mismatch, &node.topology) {
         (Some(mismatch), _) => (mismatch.closes_node || has_said_so).then(|| mismatch.difference.clone()),
         (None, Some(topology)) if has_said_so && cluster.scheduler.caches && topology.fingerprint.is_none() => {

@@ -96,7 +96,9 @@ fn a_fingerprint_that_differs_names_the_pods_that_the_two_sides_disagree_on() {
         scene.resident("shared", "Running", json!({"name": "a"}));
         scene.fingerprint(seen);
         scene.scheduler["spec"]["schedulerInformer"] = informer.into();
-        assert_tells(&scene.why(&pod([cpus("a", 1)])), Some(fits), &[wanted]);
+        assert_tells(&scene.why(&pod([cpus("a", 1)])), fits.then_some(true), &[wanted]);
+        let said = json!([{"type": "PodScheduled", "status": "False", "message": "1 invalid node topology data"}]);
+        assert_tells(&scene.why(&live(pod([cpus("a", 1)]), json!({"conditions": said}))), Some(fits), &[wanted]);
         scene.scheduler["spec"]["cacheResyncPeriod"] = "0".into();
         assert_eq!(scene.outcome(&pod([cpus("a", 1)])), "node-0");
     }
