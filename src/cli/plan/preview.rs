@@ -1,6 +1,6 @@
 //! Runs the operator's controllers with their writes held back.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use coppice_actors::{Controller, Retry, Runtime, Step};
 use kube::{Client, Resource};
@@ -92,7 +92,12 @@ impl Preview {
             let tree = (!is_whole).then_some(tree);
             self.held.push(Held { kind: kind.to_string(), tree, failed: step.is_failed(), reason, message });
         }
-        self.writes.extend(preview.writes.into_iter().map(Change::of_write));
+        // A preview does not see its own writes, so a MachineConfig's new owner is also in its group's later write.
+        let mut written = BTreeSet::new();
+        let mut writes = preview.writes;
+        writes.reverse();
+        writes.retain(|write| write.object.kind != "MachineConfig" || written.insert(write.object.key.clone()));
+        self.writes.extend(writes.into_iter().rev().map(Change::of_write));
         Ok(())
     }
 }

@@ -28,6 +28,8 @@ pub(super) fn all() -> Vec<Scenario> {
     )
 }
 
+const NEW_UID: &str = "00000000-0000-0000-0000-000000000000";
+
 /// Whether `live` is `planned` but for what the server adds.
 fn fulfils(live: &Value, planned: &Value) -> bool {
     match (live, planned) {
@@ -38,6 +40,10 @@ fn fulfils(live: &Value, planned: &Value) -> bool {
         }),
         (Value::Array(live), Value::Array(planned)) => {
             live.len() == planned.len() && live.iter().zip(planned).all(|(live, planned)| fulfils(live, planned))
+        }
+        // The uid of a resource that has yet to be created.
+        (Value::String(live), Value::String(planned)) if planned.ends_with(NEW_UID) => {
+            live.len() == planned.len() && live.starts_with(&planned[..planned.len() - NEW_UID.len()])
         }
         _ => live == planned,
     }
