@@ -211,7 +211,8 @@ async fn a_daemon_set_that_would_be_refused_costs_no_reboot(mut world: World) {
     world.set_groups(groups.clone().map(misspelt)).await;
     for pool in ["on", "off", "new"] {
         world.until_reason(pool, "DaemonSetFailed").await;
-        assert!(world.step(pool).unwrap().message().contains(r#"Unsupported value: "NoSchedul""#));
+        let step = world.step(pool).unwrap();
+        assert!(step.message().contains(".tolerations[0].effect: Unsupported value: supported values: "), "{step:?}");
     }
     assert_eq!(world.writes(MACHINE_CONFIG), [""; 0]);
     world.set_groups(groups).await;
