@@ -9,6 +9,8 @@ use crate::{Error, cache::Record, object::Kind};
 
 /// The reason of a root whose status does not decode.
 pub(super) const UNDECODABLE: &str = "StatusUndecodable";
+pub(super) const NO_SUBRESOURCE: &str =
+    "its kind has no status subresource; add `subresources: {status: {}}` to the CustomResourceDefinition";
 /// The fields that judge a root as a whole. All others may hold the trees' states.
 pub(super) const VERDICT: [&str; 2] = ["conditions", "observedGeneration"];
 

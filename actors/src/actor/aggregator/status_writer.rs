@@ -17,7 +17,10 @@ use super::{
 };
 use crate::{
     Error,
-    actor::{messages::Written, stored_status, supervisor::status_check::NO_SUBRESOURCE},
+    actor::{
+        messages::Written,
+        stored_status::{self, NO_SUBRESOURCE},
+    },
     cache::{Answer, Record},
     client::{Call, difference::FieldPath, limiter::LastRequest, managers::manager},
     context::state::Unwritten,

@@ -11,7 +11,7 @@ mod rollout;
 mod root;
 mod shutdown;
 mod state;
-pub(super) mod status_check;
+mod status_check;
 #[cfg(test)]
 mod tests;
 mod tree_handle;

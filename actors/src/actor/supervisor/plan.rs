@@ -6,14 +6,14 @@ use futures::FutureExt;
 use kube::{Resource, ResourceExt};
 use serde::Deserialize;
 
-use super::status_check::{self, NO_SUBRESOURCE};
+use super::status_check;
 use crate::{
     Claim, Controller, Plan, Reader, Step, Stop,
     actor::{
         aggregator::{LARGE, StatusWriter},
         contained::Contained,
         messages::{Job, PlanOutcome, PlannedRollout, PlannedRoot, Role, StoredStatus, Written},
-        stored_status::UNDECODABLE,
+        stored_status::{NO_SUBRESOURCE, UNDECODABLE},
     },
     cache::{Record, Subscriber},
     error::panic_text,

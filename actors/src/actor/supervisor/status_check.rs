@@ -16,9 +16,6 @@ use crate::{
     scope::Scope,
 };
 
-pub(in crate::actor) const NO_SUBRESOURCE: &str =
-    "its kind has no status subresource; add `subresources: {status: {}}` to the CustomResourceDefinition";
-
 /// Reads the root live if this process may have been a standby, whose watch can be behind the last leader's last write.
 /// Tells whether the cached root is now new enough to take the trees' states from.
 pub(super) async fn catch_up<C: Controller>(scope: &Scope) -> bool {
