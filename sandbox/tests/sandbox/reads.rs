@@ -106,7 +106,10 @@ async fn metadata_can_be_read_alone(api: Session) {
     let accept = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
     let partial = api.send(http::Request::get(format!("{MAPS}/a")).header("accept", accept), Vec::new()).await.ok();
     let expected = json!({"apiVersion": "meta.k8s.io/v1", "kind": "PartialObjectMetadata", "data": null});
-    assert_eq!(partial, with(created, expected));
+    // The in-memory API shows these here, and in other answers only once the object has an applier.
+    let managers = &partial["metadata"]["managedFields"];
+    assert_eq!(managers[0]["fieldsV1"], json!({"f:data": {".": {}, "f:key": {}}}));
+    assert_eq!(partial, with(with(created, expected), json!({"metadata": {"managedFields": managers}})));
 }
 
 async fn a_restart_cuts_watches_and_keeps_objects(api: Session) {
