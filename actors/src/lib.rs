@@ -95,7 +95,7 @@
 //!   disruptive write needs, across restarts and failovers too.
 //! - **Retries.** The [`Stop`] that ends a pass says when the next one runs.
 //!
-//! In the repository, `docs/runtime.md` has them in full, and `docs/embedding.md` is a tutorial.
+//! In the repository, `docs/reference/runtime.md` has them in full, and `docs/embedding/tutorial.md` is a tutorial.
 
 mod actor;
 mod cache;

@@ -1,6 +1,6 @@
 //! What many node groups cost an operator, measured from outside its process.
 //!
-//! `docs/performance.md` has the method and the figures.
+//! `docs/contributing/performance.md` has the method and the figures.
 
 mod baseline;
 mod contender;
@@ -35,7 +35,7 @@ use self::{
 type Error = Box<dyn std::error::Error + Send + Sync>;
 type Result<T> = std::result::Result<T, Error>;
 
-/// Measures Coppice beside other controllers. See docs/performance.md
+/// Measures Coppice beside other controllers. See docs/contributing/performance.md
 #[derive(Parser)]
 struct Arguments {
     /// The cases to run

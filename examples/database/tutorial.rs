@@ -1,9 +1,9 @@
-//! Holds `docs/embedding.md` to this code.
+//! Holds `docs/embedding/tutorial.md` to this code.
 
 const CONTROLLER: &str = include_str!("controller.rs");
 
 fn tutorial() -> String {
-    std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/embedding.md")).unwrap()
+    std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/embedding/tutorial.md")).unwrap()
 }
 
 fn filled(text: &str) -> Vec<&str> {

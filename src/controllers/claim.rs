@@ -21,7 +21,7 @@ pub(super) fn claim<S>(
         Some(owner) if owner == namespace => Claim::Ours,
         Some(owner) => Claim::Elsewhere(format!(
             "its status says that the operator in namespace {owner:?} manages it, so this one, in {namespace:?}, writes \
-             nothing for it; to hand it over, see \"A second Coppice\" in docs/reliability.md"
+             nothing for it; to hand it over, see \"A second Coppice\" in docs/reference/reliability.md"
         )),
         None => {
             let others = related.iter().filter(|object| object.resource != NAMESPACES).cloned();

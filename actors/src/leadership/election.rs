@@ -46,7 +46,7 @@ impl Election {
     /// the default shard `<name>`, so give all shards one namespace and name.
     ///
     /// A shard claims each root with a label before it writes for it. When a root moves, the shard that gains it waits
-    /// until the other has released that claim, or its Lease has run out. `docs/sharding.md` has the rest.
+    /// until the other has released that claim, or its Lease has run out. `docs/embedding/sharding.md` has the rest.
     pub fn shard(self, shard: Shard) -> Self {
         Self { shard: Some(shard), ..self }
     }

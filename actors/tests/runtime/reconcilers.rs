@@ -60,7 +60,7 @@ async fn a_short_controller_keeps_its_child_and_its_status(world: World) {
     assert_eq!(holds(&world, &["Reconciling"]).await["keys"], 2);
 }
 
-/// `docs/testing.md` shows this.
+/// `docs/embedding/testing.md` shows this.
 async fn a_short_controller_survives_every_kill_and_failed_request(_: World) {
     let source = |data| json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}, "data": data});
     let survived = FaultTest::new(async |client| {

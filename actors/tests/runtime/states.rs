@@ -504,7 +504,7 @@ async fn a_failed_store_keeps_the_outside_call_from_being_made(world: World) {
     assert_eq!(reaches::<Rig>(&world, "Done").await["machine"], 1);
 }
 
-/// `docs/testing.md` shows this.
+/// `docs/embedding/testing.md` shows this.
 async fn the_documented_pattern_makes_exactly_one_machine(_: World) {
     let cloud = Cloud::default();
     let machines = |count: usize| {

@@ -34,7 +34,7 @@ fn inner<'a>(outer: &'a Value, key: &'a str) -> impl Iterator<Item = &'a Value> 
 
 async fn each_alert_is_documented_and_has_a_firing_and_a_silent_case(_: World) {
     let (rules, cases) = (rules(), serde_saphyr::from_str::<Value>(CASES).unwrap());
-    let manual = std::fs::read_to_string(deploy().join("../docs/operating.md")).unwrap();
+    let manual = std::fs::read_to_string(deploy().join("../docs/operating/monitoring.md")).unwrap();
     let alerts: Vec<_> = inner(&rules["groups"], "rules").map(|rule| rule["alert"].as_str().unwrap()).collect();
     let fires = |check: &Value| check["exp_alerts"].as_array().is_some_and(|alerts| !alerts.is_empty());
     let checks: Vec<_> =
@@ -42,7 +42,7 @@ async fn each_alert_is_documented_and_has_a_firing_and_a_silent_case(_: World) {
     for alert in &alerts {
         assert!(checks.contains(&(alert, true)), "no case has {alert} firing");
         assert!(checks.contains(&(alert, false)), "no case has {alert} silent");
-        assert!(manual.contains(&format!("`{alert}`")), "operating.md lacks {alert}");
+        assert!(manual.contains(&format!("`{alert}`")), "monitoring.md lacks {alert}");
     }
     // A misspelt name would always be silent.
     checks.iter().for_each(|(name, _)| assert!(alerts.contains(name), "{name} is no alert"));

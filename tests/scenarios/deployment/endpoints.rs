@@ -204,7 +204,7 @@ async fn metrics_and_logs_describe_each_pass(world: World) {
     };
     world.until(used_by_alerts_and_missing, Vec::<&str>::new()).await;
     let metrics = process.metrics(&world).await;
-    let reference = std::fs::read_to_string(deploy().join("../docs/reference.md")).unwrap();
+    let reference = std::fs::read_to_string(deploy().join("../docs/reference/operator.md")).unwrap();
     for name in metrics.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()) {
         assert!(reference.contains(&format!("`{name}`")), "the reference lacks {name}");
     }

@@ -70,7 +70,7 @@ async fn run_and_uninstall(world: &World, uninstall: impl AsyncFn() -> i32) -> V
 
 /// Runs the manual's block of commands that follows this heading.
 async fn follow_manual(world: &World, heading: &str) -> String {
-    let manual = std::fs::read_to_string(deploy().join("../docs/installing.md")).unwrap();
+    let manual = std::fs::read_to_string(deploy().join("../docs/operating/uninstall.md")).unwrap();
     let script = manual.split_once(heading).unwrap().1.split("```").nth(1).unwrap().strip_prefix("sh\n").unwrap();
     let path = format!("{}:/usr/bin:/bin", world.cluster.kubectl().unwrap().parent().unwrap().display());
     let mut shell = Command::new("/bin/sh");
@@ -99,8 +99,8 @@ async fn kustomize_reboots_nothing_and_the_manual_removes_the_rest(world: World)
     // As one is left under `spec.rollout`.
     world.patch(MACHINE_CONFIG, &machine_config("a"), json!({"metadata": {"ownerReferences": null}})).await;
     world.put_file("50-theirs", "a", "/etc/theirs", "data:,").await;
-    assert_eq!(follow_manual(&world, "### Delete the resource").await.lines().count(), 2);
-    follow_manual(&world, "### Remove everything").await;
+    assert_eq!(follow_manual(&world, "## Delete the resource").await.lines().count(), 2);
+    follow_manual(&world, "## Remove everything").await;
     let everything = "get crds,clusterroles,clusterrolebindings,flowschemas,machineconfigs,namespaces -o name";
     let left = kubectl(&world, everything, "").await.ok();
     let is_ours = |name: &&str| ["coppice", "numaresources", "topolog", "/rte"].iter().any(|word| name.contains(word));

@@ -1,4 +1,4 @@
-//! The operator under faults. `docs/reliability.md` says what is promised, and how to run these at length.
+//! The operator under faults. `docs/reference/reliability.md` says what is promised, and how to run these at length.
 
 mod exhaustive;
 mod fields;

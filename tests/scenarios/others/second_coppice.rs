@@ -65,7 +65,7 @@ async fn the_second_stands_by_until_the_resource_is_handed_over(mut world: World
     assert!(event["note"].as_str().unwrap().contains(&format!("namespace {NAMESPACE:?}")));
     assert_eq!(world.field(MACHINE_CONFIG, &machine_config("a"), "/metadata/generation").await, 1);
 
-    // The step in docs/reliability.md.
+    // The step in docs/reference/reliability.md.
     world.quiet().await;
     world.proxy.clear();
     let related = json!([{"group": "", "resource": "namespaces", "name": OTHER}]);
