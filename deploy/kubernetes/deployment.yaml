@@ -41,7 +41,7 @@ spec:
       containers:
       - name: coppice
         # No image is published. Build deploy/Containerfile, and name yours under "images" in an overlay.
-        image: localhost/coppice:0.1.0
+        image: localhost/coppice:0.2.0
         args:
         - --log-format=text
         env:
