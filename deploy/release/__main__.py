@@ -1,5 +1,5 @@
 """Builds a release: the image, the command, the chart, the OLM bundles, the CRDs, an install.yaml for each
-platform, and their checksums. It needs cargo, helm, kubectl and PyYAML, and no container engine."""
+platform, and their checksums. It needs buildah, cargo, helm, kubectl and PyYAML, and no container engine."""
 
 import argparse
 import hashlib
@@ -9,9 +9,9 @@ import tempfile
 import tomllib
 from pathlib import Path
 
-from . import binary, bundle, manifests, oci
+from . import archives, binary, bundle, manifests
 from .manifests import DEPLOY, PLACEHOLDER, PLATFORMS, Reference
-from .tools import REPOSITORY, Failure
+from .tools import REPOSITORY, Failure, run
 
 VERSION: str = tomllib.loads((REPOSITORY / "Cargo.toml").read_text())["workspace"]["package"]["version"]
 CHECKSUMS = "SHA256SUMS"
@@ -45,19 +45,18 @@ def write(options: argparse.Namespace, folder: Path) -> None:
     (folder / "crds.yaml").write_text(manifests.crds())
     for platform in PLATFORMS:
         (folder / f"install-{platform}.yaml").write_text(manifests.install(DEPLOY / platform, image))
+    run("buildah", "--version")
     if not options.no_image:
         program = (options.binary or binary.build(REPOSITORY)).resolve()
-        built = binary.image(program, str(image))
         # OpenShift's mirrors serve images by digest.
-        pinned = Reference(image.repository, digest=built.write(folder / "image.tar"))
-        (folder / f"coppice-{VERSION}-linux-{built.architecture}.tar.gz").write_bytes(binary.archive(program))
+        pinned = Reference(image.repository, digest=binary.write_image(program, str(image), folder / "image.tar"))
+        binary.write_tarball(program, folder / f"coppice-{VERSION}-linux-{binary.architecture(program)}.tar.gz")
     for platform in ["openshift", "hypershift"]:
-        files = bundle.files(platform, VERSION, pinned, options.bundle_exporter)
-        (folder / f"bundle-{platform}.tar.gz").write_bytes(oci.compress(oci.tar(files)))
-        name = f"{image.repository}-bundle-{platform}:{VERSION}"
-        # Nothing in a bundle runs, so its architecture means nothing.
-        labelled = oci.Image(name, "amd64", files, {"Labels": bundle.labels(platform)})
-        labelled.write(folder / f"bundle-{platform}-image.tar")
+        with archives.folder_of(bundle.files(platform, VERSION, pinned, options.bundle_exporter)) as files:
+            archives.write_tarball(files, folder / f"bundle-{platform}.tar.gz")
+            name, output = f"{image.repository}-bundle-{platform}:{VERSION}", folder / f"bundle-{platform}-image.tar"
+            # Nothing in a bundle runs, so its architecture means nothing.
+            archives.write_image(bundle.containerfile(platform), files, name, "amd64", output)
     sums = [f"{hashlib.sha256(path.read_bytes()).hexdigest()}  {path.name}\n" for path in sorted(folder.iterdir())]
     (folder / CHECKSUMS).write_text("".join(sums))
 

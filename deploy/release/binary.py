@@ -6,7 +6,7 @@ import struct
 import subprocess
 from pathlib import Path
 
-from . import oci
+from . import archives
 from .tools import REPOSITORY, Failure, run
 
 # By ELF's number for the machine.
@@ -15,7 +15,7 @@ PT_INTERP = 3
 
 
 def build(checkout: Path) -> Path:
-    """Builds it as deploy/Containerfile does."""
+    """Builds a static binary for this machine's architecture."""
     target = run("rustc", "--print", "host-tuple").strip()
     command = ["cargo", "build", "--release", "--locked", "--no-default-features", "--features=cli", "--bin=coppice"]
     # Naming the target keeps the flag away from procedural macros, which cannot be static.
@@ -41,24 +41,23 @@ def architecture(binary: Path) -> str:
     return ARCHITECTURES[machine]
 
 
-def image(binary: Path, name: str) -> oci.Image:
-    """The image of deploy/Containerfile."""
-    platform = architecture(binary)
-    files: oci.Files = {"coppice": oci.Program(binary.read_bytes()), "licenses/LICENSE": _licence()}
-    return oci.Image(name, platform, files, {"User": "65532:65532", "Entrypoint": ["/coppice"]})
+def write_image(binary: Path, name: str, output: Path) -> str:
+    """Builds deploy/Containerfile around the binary, and returns the image's digest."""
+    platform, containerfile = architecture(binary), (REPOSITORY / "deploy/Containerfile").read_text()
+    with archives.folder_of(_files(binary)) as folder:
+        (folder / "coppice").chmod(0o755)
+        return archives.write_image(containerfile, folder, name, platform, output)
 
 
-def archive(binary: Path) -> bytes:
-    """The command, under kubectl's name for a plugin too, with its completions."""
+def write_tarball(binary: Path, output: Path) -> None:
+    """Packs the command, under kubectl's name for a plugin too, with its completions."""
     shells = {"bash": "coppice.bash", "fish": "coppice.fish", "zsh": "_coppice"}
-    files: oci.Files = {
-        "coppice": oci.Program(binary.read_bytes()),
-        "kubectl-coppice": oci.Link("coppice"),
-        "LICENSE": _licence(),
-        **{f"completions/{name}": run(binary, "completions", shell).encode() for shell, name in shells.items()},
-    }
-    return oci.compress(oci.tar(files))
+    completions = {f"completions/{name}": run(binary, "completions", shell).encode() for shell, name in shells.items()}
+    with archives.folder_of(_files(binary) | completions) as folder:
+        (folder / "coppice").chmod(0o755)
+        (folder / "kubectl-coppice").symlink_to("coppice")
+        archives.write_tarball(folder, output)
 
 
-def _licence() -> bytes:
-    return (REPOSITORY / "LICENSE").read_bytes()
+def _files(binary: Path) -> dict[str, bytes]:
+    return {"coppice": binary.read_bytes(), "LICENSE": (REPOSITORY / "LICENSE").read_bytes()}

@@ -32,6 +32,11 @@ def labels(platform: str) -> dict[str, str]:
     return {f"operators.operatorframework.io.bundle.{key}.v1": value for key, value in pairs.items()}
 
 
+def containerfile(platform: str) -> str:
+    pairs = " ".join(f"{key}={value}" for key, value in labels(platform).items())
+    return f"FROM scratch\nCOPY . /\nLABEL {pairs}\n"
+
+
 def files(platform: str, version: str, image: Reference, exporter: Reference | None) -> dict[str, bytes]:
     objects: dict[str, list[Object]] = defaultdict(list)
     for found in yaml.load_all(f"{crds()}---\n{install(DEPLOY / platform, image)}", yaml.CSafeLoader):

@@ -112,7 +112,7 @@ def prepare(options: argparse.Namespace, scratch: Path, stack: ExitStack) -> Set
     run("tar", "-xf", scratch / "released.tar", "-C", released)
     old = options.released_binary or binary.build(released)
     old_image = tagged(old)
-    binary.image(old, old_image).write(released / "image.tar")
+    binary.write_image(old, old_image, released / "image.tar")
     new = (options.binary or binary.build(REPOSITORY)).resolve()
     image = tagged(new)
     run(sys.executable, "-m", "deploy.release", f"--binary={new}", f"--image={image}", f"--output={dist}")

@@ -81,10 +81,14 @@ class Node:
 
 
 def image_name(archive: Path) -> str:
-    """The name in an archive of `docker save` or `podman save`."""
+    """The name in an archive of `docker save` or `podman save`, or in a release's OCI archive."""
     try:
         with tarfile.open(archive) as files:
-            manifest = files.extractfile("manifest.json")
-            return str(json.loads(manifest.read() if manifest else b"")[0]["RepoTags"][0])
+            is_dockers = "manifest.json" in files.getnames()
+            file = files.extractfile("manifest.json" if is_dockers else "index.json")
+            index = json.loads(file.read() if file else b"")
+            if is_dockers:
+                return str(index[0]["RepoTags"][0])
+            return str(index["manifests"][0]["annotations"]["org.opencontainers.image.ref.name"])
     except (OSError, tarfile.TarError, LookupError, TypeError, ValueError) as error:
         raise Failure(f"{archive} is not an archive of a named image, as `docker save` writes") from error

@@ -1,5 +1,5 @@
 # kind create cluster --config cluster.yaml
-# podman save localhost/coppice:0.2.0 -o coppice.tar && kind load image-archive coppice.tar
+# python3 -m deploy.release && kind load image-archive target/dist/image.tar
 apiVersion: kind.x-k8s.io/v1alpha4
 kind: Cluster
 nodes:

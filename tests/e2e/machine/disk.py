@@ -6,7 +6,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from deploy.release import oci
+from deploy.release import archives
 from deploy.release.tools import run
 
 from .addresses import API_SERVER, NODE, PODS
@@ -18,6 +18,12 @@ PACKAGES = (
 )
 INIT = "#!/bin/sh\nmount -o ro /dev/vdb /mnt && exec /bin/sh /mnt/init.sh\n"
 BUSYBOX = "localhost/busybox:debian"
+# It is the pods' sandbox too. A first process ends on SIGTERM only if it has a handler.
+BUSYBOX_CONTAINERFILE = """FROM scratch
+COPY . /
+ENV PATH=/bin
+CMD ["/bin/sh", "-c", "trap exit TERM; sleep 2147483647 & wait"]
+"""
 CONTAINERD = f"""version = 2
 [plugins."io.containerd.grpc.v1.cri"]
 sandbox_image = "{BUSYBOX}"
@@ -67,11 +73,11 @@ def boot_files(
     network = {"cniVersion": "1.0.0", "name": "pods", "plugins": [{"type": "ptp", "ipam": ipam}]}
     (files / "cni/pods.conflist").write_text(json.dumps(network))
 
-    programs: dict[str, oci.Program | oci.Link] = {name: oci.Link("busybox") for name in ["bin/sh", "bin/sleep"]}
-    programs["bin/busybox"] = oci.Program((system_folder / "busybox").read_bytes())
-    # It is the pods' sandbox too. A first process ends on SIGTERM only if it has a handler.
-    config = {"Cmd": ["/bin/sh", "-c", "trap exit TERM; sleep 2147483647 & wait"], "Env": ["PATH=/bin"]}
-    oci.Image(BUSYBOX, "amd64", programs, config).write(files / "busybox.tar")
+    with archives.folder_of({"bin/busybox": (system_folder / "busybox").read_bytes()}) as image:
+        (image / "bin/busybox").chmod(0o755)
+        for name in ["sh", "sleep"]:
+            (image / "bin" / name).symlink_to("busybox")
+        archives.write_image(BUSYBOX_CONTAINERFILE, image, BUSYBOX, "amd64", files / "busybox.tar")
     run("mke2fs", "-q", "-t", "ext4", "-d", files, folder / "boot.img", "256M")
     return folder / "boot.img"
 
