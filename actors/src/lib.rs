@@ -118,11 +118,12 @@ mod scope;
 mod step;
 mod summary;
 mod trigger;
+mod write;
 
 pub use self::{
     cache::{Watch, WatchHealth},
     config::Config,
-    context::{Action, ApplyOptions, Context, Ensured, PlannedWrite, Reader},
+    context::{ApplyOptions, Context, Reader},
     controller::{Claim, Controller, Evidence, Finalizer, Plan},
     error::{Error, FieldConflict, NoRetry},
     leadership::{
@@ -142,4 +143,5 @@ pub use self::{
     step::{Retry, Step, Stop},
     summary::{Summary, TreeSummary, merge_conditions},
     trigger::Trigger,
+    write::{Action, Ensured, PlannedWrite},
 };

@@ -3,13 +3,31 @@
 use std::{collections::BTreeMap, ops::Range, sync::Arc};
 
 use k8s_openapi::ByteString;
+use parking_lot::Mutex;
 use serde::Deserialize;
 
-use crate::cache::Record;
+use crate::{cache::Record, object::Kind};
 
 /// A shorter value, such as `true` or `5432`, would be found in text that has nothing to do with it.
 const SHORTEST: usize = 6;
 const MASK: &str = "<secret>";
+
+/// The Secrets that a plan or a pass has read or written.
+#[derive(Default)]
+pub(crate) struct SeenSecrets(Mutex<Vec<Arc<Record>>>);
+
+impl SeenSecrets {
+    /// Call this with each object that the controller's code gets to see.
+    pub(crate) fn note(&self, kind: &Kind, record: Option<&Arc<Record>>) {
+        if let Some(record) = record.filter(|record| kind.is_secret() && !record.body().is_empty()) {
+            self.0.lock().push(record.clone());
+        }
+    }
+
+    pub(crate) fn all(&self) -> Vec<Arc<Record>> {
+        self.0.lock().clone()
+    }
+}
 
 #[derive(Default, Deserialize)]
 struct Secret {

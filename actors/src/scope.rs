@@ -95,10 +95,6 @@ impl ControllerScope {
     pub(crate) fn former_manager(&self) -> Option<&str> {
         Some(self.services.config.signature()).filter(|former| *former != self.manager())
     }
-
-    pub(crate) fn is_or_was(&self, manager: &str) -> bool {
-        manager == self.manager() || Some(manager) == self.former_manager()
-    }
 }
 
 /// Tells a root from an earlier one of its name.

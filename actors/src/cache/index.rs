@@ -200,12 +200,7 @@ impl Subscriber {
         self.topics.lock().is_empty()
     }
 
-    /// Whether anything that it followed has ever been deleted.
-    pub(crate) fn saw_deletion(&self) -> bool {
-        self.deletions() > 0
-    }
-
-    /// How often that has happened.
+    /// How often something that it followed has been deleted.
     pub(crate) fn deletions(&self) -> u32 {
         self.listener.deletions.load(Ordering::SeqCst)
     }

@@ -26,7 +26,7 @@ pub(crate) use self::{
     field_selector::FieldSelector,
     index::{Index, Interest, KindId, Subscriber, Topic},
     query::{Content, Query},
-    record::{APPLIED, LabelId, Owner, Record},
+    record::{ADMITTED, APPLIED, LabelId, Owner, Record},
     store::Change,
     watch_cache::{Cache, FIRST_LIST},
 };
@@ -52,13 +52,13 @@ pub(crate) struct Caches {
 }
 
 /// The answer to a request about one object.
-pub(crate) struct Answer {
+pub(crate) struct Response {
     pub(crate) text: Result<String, Error>,
     /// What each cache knew of the object before the request was sent.
     known: Vec<(Arc<Cache>, Known)>,
 }
 
-impl Answer {
+impl Response {
     /// Whether it leaves open if a write took effect. After a server error, such as a time-out of etcd, it still may.
     pub(crate) fn is_inconclusive(&self) -> bool {
         let is_refusal =
@@ -170,7 +170,7 @@ impl Caches {
     }
 
     /// Sends a request. Its answer is for [`answered`](Self::answered) or [`refreshed`](Self::refreshed).
-    pub(crate) async fn send(&self, permit: Option<Permit<'_>>, kind: &Kind, key: &Key, call: Call) -> Answer {
+    pub(crate) async fn send(&self, permit: Option<Permit<'_>>, kind: &Kind, key: &Key, call: Call) -> Response {
         self.send_as(&self.api.field_manager, permit, kind, key, call).await
     }
 
@@ -182,11 +182,11 @@ impl Caches {
         kind: &Kind,
         key: &Key,
         call: Call,
-    ) -> Answer {
+    ) -> Response {
         let holding = self.matching(|cache| cache.watch.may_hold(kind, key));
         let known = holding.into_iter().map(|cache| (cache.clone(), cache.store.read().known(key))).collect();
         let request = self.api.send_as(manager, kind, key, call);
-        Answer {
+        Response {
             text: match permit {
                 Some(permit) => permit.run(request).await,
                 None => request.await,
@@ -196,7 +196,7 @@ impl Caches {
     }
 
     /// Stores the object that a request returned, so that every actor sees it however far the watch lags.
-    pub(crate) fn answered(&self, kind: &Kind, Answer { text, known }: Answer) -> Result<Arc<Record>, Error> {
+    pub(crate) fn answered(&self, kind: &Kind, Response { text, known }: Response) -> Result<Arc<Record>, Error> {
         let text = text?;
         let delivered = |(key, version): (Key, u64)| {
             known
@@ -231,7 +231,7 @@ impl Caches {
     }
 
     /// Takes the answer to a live read.
-    pub(crate) fn refreshed(&self, kind: &Kind, answer: Answer) -> Result<Option<Arc<Record>>, Error> {
+    pub(crate) fn refreshed(&self, kind: &Kind, answer: Response) -> Result<Option<Arc<Record>>, Error> {
         if !answer.text.as_ref().is_err_and(|error| error.code() == Some(404)) {
             return self.answered(kind, answer).map(Some);
         }

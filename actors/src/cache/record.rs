@@ -7,7 +7,7 @@ use std::{
 };
 
 use serde::{Deserialize, de::DeserializeOwned};
-use serde_json::value::RawValue;
+use serde_json::{Value, value::RawValue};
 
 use super::fields::ObjectFields;
 use crate::{
@@ -54,6 +54,8 @@ struct Notes {
 
 /// The annotation of an applied child that says who last applied what: the field manager, a slash and a digest.
 pub(crate) const APPLIED: &str = "coppice.dev/applied";
+/// The annotation that holds the fingerprint of a patch which the server would undo.
+pub(crate) const ADMITTED: &str = "coppice.dev/admitted";
 const STATUS_KEY: &str = ",\"status\":";
 
 #[derive(Deserialize)]
@@ -181,6 +183,10 @@ impl Record {
         &self.json
     }
 
+    pub(crate) fn value(&self) -> Value {
+        serde_json::from_str(&self.json).unwrap_or_default()
+    }
+
     pub(crate) fn status(&self) -> Option<&str> {
         self.json[self.body_end..].strip_prefix(STATUS_KEY)?.strip_suffix('}')
     }
@@ -222,6 +228,11 @@ impl Record {
     /// All but the metadata and the status.
     pub(crate) fn body(&self) -> &str {
         &self.json[self.metadata.end..self.body_end]
+    }
+
+    /// The [`body`](Self::body) as a JSON object.
+    pub(crate) fn body_value(&self) -> Value {
+        serde_json::from_str(&format!("{{{}}}", self.body().trim_start_matches(','))).unwrap_or_default()
     }
 
     pub(crate) fn label_ids(&self) -> impl Iterator<Item = LabelId> {

@@ -32,6 +32,15 @@ impl Difference {
         Self { path, live: digest(live), wanted: digest(wanted), lacks: !contains(live, wanted) }
     }
 
+    /// The object itself is to be created, or deleted.
+    pub(crate) fn existence(wanted: bool) -> Self {
+        Self { path: FieldPath::default(), live: (!wanted).into(), wanted: wanted.into(), lacks: wanted }
+    }
+
+    pub(crate) fn is_existence(&self) -> bool {
+        self.path.0.is_empty()
+    }
+
     /// Whether a wanted field is not there at all.
     pub(crate) fn is_dropped(&self) -> bool {
         self.lacks && self.live == digest(&Value::Null)

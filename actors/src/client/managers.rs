@@ -47,11 +47,15 @@ pub(crate) fn applied_fields(managed_fields: &str) -> Vec<(String, Box<str>)> {
 }
 
 pub(crate) fn managed_fields(object: &str) -> Option<Vec<ManagedFieldsEntry>> {
+    metadata(object)?.managed_fields
+}
+
+pub(crate) fn metadata(object: &str) -> Option<ObjectMeta> {
     #[derive(Deserialize)]
     struct Partial {
         metadata: ObjectMeta,
     }
-    serde_json::from_str::<Partial>(object).ok()?.metadata.managed_fields
+    Some(serde_json::from_str::<Partial>(object).ok()?.metadata)
 }
 
 /// Who last wrote `field`. Nobody manages a field that has been removed, so failing that, who else last wrote any.

@@ -70,11 +70,13 @@ fn replay_list(live: &[Value], before: &[Value], after: Vec<Value>) -> Value {
         .collect()
 }
 
-/// `live` with the values of `wanted` wherever both have one. Nothing is added, removed or moved.
-pub(crate) fn restated(live: &Value, wanted: &Value) -> Value {
+/// `live` with the values of `wanted` wherever both have one, and `altered` differs from `live`. Nothing is added,
+/// removed or moved.
+pub(crate) fn restated(live: &Value, altered: &Value, wanted: &Value) -> Value {
     match (live, wanted) {
+        _ if live == altered => live.clone(),
         (Value::Object(live), Value::Object(_)) => {
-            live.iter().map(|(field, live)| (field.clone(), restated(live, &wanted[field]))).collect()
+            live.iter().map(|(field, live)| (field.clone(), restated(live, &altered[field], &wanted[field]))).collect()
         }
         (Value::Array(live), Value::Array(wanted)) => {
             let is_aligned = live.iter().map(|it| &it["name"]).eq(wanted.iter().map(|it| &it["name"]));
@@ -82,7 +84,8 @@ pub(crate) fn restated(live: &Value, wanted: &Value) -> Value {
                 true => wanted.get(at),
                 false => only_namesake(live, &live[at]).and(only_namesake(wanted, &live[at])),
             };
-            (0..live.len()).map(|at| restated(&live[at], counterpart(at).unwrap_or(&Value::Null))).collect()
+            let restate = |at: usize| restated(&live[at], &altered[at], counterpart(at).unwrap_or(&Value::Null));
+            (0..live.len()).map(restate).collect()
         }
         (_, Value::Null | Value::Object(_) | Value::Array(_)) => live.clone(),
         _ => wanted.clone(),
@@ -94,7 +97,7 @@ fn only_namesake<'a>(list: &'a [Value], entry: &Value) -> Option<&'a Value> {
     namesakes.next().filter(|_| namesakes.next().is_none())
 }
 
-/// A JSON merge patch (RFC 7386).
+/// A JSON merge patch (RFC 7386). The `json-patch` crate applies these, but cannot work one out.
 #[derive(Debug, PartialEq)]
 pub(crate) struct MergePatch {
     pub(crate) body: Value,

@@ -6,8 +6,11 @@ use kube::{
 };
 use serde_json::json;
 
-use super::{ApplyOptions, Context, Ensured, Reader, ensure::infallible, write::Checks};
-use crate::{DynamicKind, Error, Key, Object, object::check_type};
+use super::{
+    ApplyOptions, Context, Reader,
+    ensure::{CHANGE, infallible},
+};
+use crate::{DynamicKind, Ensured, Error, Key, Object, object::check_type, write::Relation};
 
 impl Reader {
     /// Looks a kind up on the server. `None` means that it is not served, as when its CRD is not installed.
@@ -82,13 +85,13 @@ impl Context {
         mut change: impl FnMut(&mut DynamicObject),
     ) -> Result<Ensured, Error> {
         let DynamicKind(kind) = kind;
-        let target = self.child(kind.clone(), key.into())?;
+        let intent = self.intent(kind.clone(), key.into(), Relation::Child, CHANGE)?;
         let blank = || DynamicObject { types: None, metadata: Default::default(), data: json!({}) };
         let typed = |object: &mut DynamicObject| {
             change(object);
             object.types = Some(TypeMeta { api_version: kind.api_version.to_string(), kind: kind.name.to_string() });
         };
-        Ok(Box::pin(self.write(target, Some(blank), Checks::default(), infallible(typed))).await?.0)
+        Ok(Box::pin(self.change(intent, Some(blank), infallible(typed))).await?.effect)
     }
 
     /// [`update_guarded`](Self::update_guarded), for a kind that has no Rust type.

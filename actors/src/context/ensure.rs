@@ -1,20 +1,19 @@
-//! Create-or-patch.
+//! Create-or-patch, and changes to objects that exist.
 
-use kube::core::DynamicObject;
+use std::sync::Arc;
 
-use super::{
-    Context,
-    admission::Patch,
-    draft::{Relation, Target},
-    history::Part,
-    write::{Checks, Ensured},
-};
+use futures::future::BoxFuture;
+
+use super::Context;
 use crate::{
-    Error, Key, Object,
-    cache::Content,
+    Ensured, Error, Key, Object,
+    cache::{Cache, Content},
     client::Call,
     object::{AnyObject, Kind},
+    write::{Goal, Intent, Outcome, Relation},
 };
+
+pub(super) const CHANGE: Goal = Goal::Change { guarded: false };
 
 impl Context {
     /// Creates or patches a child of the root, and subscribes to it.
@@ -43,8 +42,8 @@ impl Context {
         key: impl Into<Key>,
         change: impl FnMut(&mut K) -> Result<(), E>,
     ) -> Result<Ensured, E> {
-        let target = self.child(Kind::of::<K>(), key.into())?;
-        Ok(Box::pin(self.write(target, Some(K::default), Checks::default(), change)).await?.0)
+        let intent = self.intent(Kind::of::<K>(), key.into(), Relation::Child, CHANGE)?;
+        Ok(Box::pin(self.change(intent, Some(K::default), change)).await?.effect)
     }
 
     /// Like [`ensure`](Self::ensure), and checks what admission made of the write, by running `change` on the result.
@@ -57,9 +56,9 @@ impl Context {
         required: &[&str],
         change: impl FnMut(&mut K),
     ) -> Result<Ensured, Error> {
-        let target = self.child(Kind::of::<K>(), key.into())?;
-        let checks = Checks { required: Some(required), guarded: false };
-        Ok(Box::pin(self.write(target, Some(K::default), checks, infallible(change))).await?.0)
+        let intent = self.intent(Kind::of::<K>(), key.into(), Relation::Child, CHANGE)?;
+        let intent = Intent { required: Some(required), ..intent };
+        Ok(Box::pin(self.change(intent, Some(K::default), infallible(change))).await?.effect)
     }
 
     /// Whether [`ensure`](Self::ensure) would create or patch the child, status aside. Unlike a comparison of your own,
@@ -69,7 +68,7 @@ impl Context {
         key: impl Into<Key>,
         change: impl FnMut(&mut K),
     ) -> Result<bool, Error> {
-        Ok(Box::pin(self.pending(&self.child(Kind::of::<K>(), key.into())?, change)).await?.is_some())
+        Ok(self.due(key.into(), change).await?.is_some())
     }
 
     /// Fails if the server would refuse what [`ensure`](Self::ensure) would send. It stores nothing, and in a preview
@@ -79,18 +78,17 @@ impl Context {
         key: impl Into<Key>,
         change: impl FnMut(&mut K),
     ) -> Result<(), Error> {
-        let target = self.child(Kind::of::<K>(), key.into())?;
-        let Some(mut call) = Box::pin(self.pending(&target, change)).await?.filter(|_| !self.is_preview()) else {
+        let key = key.into();
+        let Some(mut call) = self.due(key.clone(), change).await?.filter(|_| !self.writer.is_preview()) else {
             return Ok(());
         };
         // A newer version of the object is no reason to think that the write would be refused.
-        if let Call::Patch(body) = &mut call {
+        if let Call::Patch(body) = &mut *call {
             body.get_mut("metadata")
                 .and_then(|it| it.as_object_mut())
                 .map(|metadata| metadata.remove("resourceVersion"));
         }
-        let call = Call::DryRun(Box::new(call));
-        self.request(self.permit().await?, &target.kind, &target.key, call).await?.text.map(drop)
+        self.writer.fetch(&Kind::of::<K>(), &key, Call::DryRun(call)).await.map(drop)
     }
 
     /// Like [`ensure`](Self::ensure), for an object that must outlive the root or that the root cannot own. It
@@ -100,20 +98,8 @@ impl Context {
         key: impl Into<Key>,
         change: impl FnMut(&mut K),
     ) -> Result<Ensured, Error> {
-        let target = self.target(Kind::of::<K>(), key.into(), Relation::Unowned);
-        Ok(Box::pin(self.write(target, Some(K::default), Checks::default(), infallible(change))).await?.0)
-    }
-
-    /// Gives each child of kind `K` its owner reference, or takes that away if they [outlive](Self::outlive_root) the
-    /// root, and changes nothing else. It reaches those that no pass writes at present, and subscribes to any more.
-    pub async fn update_owner_references<K: Object>(&self) -> Result<(), Error> {
-        let kind = Kind::of::<K>();
-        let outlives = self.outlives(&kind);
-        for child in self.children(&kind, None, move |child| child.controller.is_some() == outlives).await? {
-            let target = self.child(kind.clone(), child.key.clone())?;
-            Box::pin(self.write(target, None, Checks::default(), infallible(|_: &mut DynamicObject| ()))).await?;
-        }
-        Ok(())
+        let intent = Intent::new(Kind::of::<K>(), key.into(), Relation::Unowned, CHANGE);
+        Ok(Box::pin(self.change(intent, Some(K::default), infallible(change))).await?.effect)
     }
 
     /// Like [`ensure`](Self::ensure), for someone else's object: it is neither owned nor, if absent, created.
@@ -121,8 +107,8 @@ impl Context {
     /// Two updates that set one field at once both succeed, and the later one stands. To decide by what is there, use
     /// [`update_guarded`](Self::update_guarded).
     pub async fn update<K: Object>(&self, key: impl Into<Key>, change: impl FnMut(&mut K)) -> Result<Ensured, Error> {
-        let target = self.target(Kind::of::<K>(), key.into(), Relation::Foreign);
-        Ok(Box::pin(self.write(target, None, Checks::default(), infallible(change))).await?.0)
+        let intent = Intent::new(Kind::of::<K>(), key.into(), Relation::Foreign, CHANGE);
+        Ok(Box::pin(self.change(intent, None, infallible(change))).await?.effect)
     }
 
     /// Like [`update`](Self::update), but the write applies only to the version that `change` was given. If the object
@@ -139,53 +125,59 @@ impl Context {
         self.write_guarded(Kind::of::<K>(), key.into(), change).await
     }
 
+    /// Sets an object's replicas through its scale subresource, and subscribes to it. As with
+    /// [`update`](Self::update), it may be anyone's, and nothing happens if it does not exist.
+    ///
+    /// Leave the replicas out of what you [`apply`](Self::apply) to the same object. A custom resource's scale is read
+    /// from the server on each call, since only its CRD knows the field.
+    pub async fn scale<K: Object>(&self, key: impl Into<Key>, replicas: i32) -> Result<Ensured, Error> {
+        Box::pin(self.write_scale(&Kind::of::<K>(), &key.into(), replicas)).await
+    }
+
+    pub(super) async fn write_scale(&self, kind: &Kind, key: &Key, replicas: i32) -> Result<Ensured, Error> {
+        let cached = self.follow(kind, key, Content::Either).await?.get(key);
+        let intent = Intent::new(kind.clone(), key.clone(), Relation::Foreign, Goal::Scale(replicas));
+        Ok(self.writer.write(&intent, cached).await?.effect)
+    }
+
     pub(super) async fn write_guarded<K: AnyObject>(
         &self,
         kind: Kind,
         key: Key,
-        mut change: impl FnMut(&mut K),
+        change: impl FnMut(&mut K),
     ) -> Result<Option<K>, Error> {
-        let target = self.target(kind.clone(), key, Relation::Foreign);
-        let checks = Checks { required: None, guarded: true };
-        let (outcome, last) = Box::pin(self.write(target, None, checks, infallible(&mut change))).await?;
-        let mut object = last.map(|record| record.decode(&kind)).transpose()?;
-        if let Some(unwritten) = object.as_mut().filter(|_| self.is_preview() && outcome != Ensured::Unchanged) {
-            change(unwritten);
-        }
-        Ok(object)
+        let intent = Intent::new(kind.clone(), key, Relation::Foreign, Goal::Change { guarded: true });
+        let outcome = Box::pin(self.change(intent, None, infallible(change))).await?;
+        outcome.live.map(|record| record.decode(&kind)).transpose()
     }
 
     /// The request that [`ensure`](Self::ensure) would send first.
-    async fn pending<K: Object + Default>(
+    async fn due<K: Object + Default>(&self, key: Key, change: impl FnMut(&mut K)) -> Result<Option<Box<Call>>, Error> {
+        let intent = Intent { only_asks: true, ..self.intent(Kind::of::<K>(), key, Relation::Child, CHANGE)? };
+        Ok(Box::pin(self.change(intent, Some(K::default), infallible(change))).await?.due)
+    }
+
+    /// Subscribes to the object, and changes it. Without `blank`, nothing is created.
+    pub(super) async fn change<K: AnyObject, E: From<Error>>(
         &self,
-        target: &Target<'_>,
-        change: impl FnMut(&mut K),
-    ) -> Result<Option<Call>, Error> {
-        let Target { kind, key, .. } = target;
-        let cache = self.follow(kind, key, Content::Either).await?;
-        let live = match cache.get(key) {
-            Some(cached) if cached.trimmed => self.refresh(kind, key).await?,
-            cached => cached,
-        };
-        self.note_secret(kind, live.as_ref());
-        let draft = target.draft(live.as_deref(), Some(K::default), &mut infallible(change))?;
-        let Some(write) = draft.main else { return Ok(None) };
-        if let Some(live) = &live {
-            self.check_child(kind, live).await?;
+        intent: Intent<'_>,
+        blank: Option<fn() -> K>,
+        change: impl FnMut(&mut K) -> Result<(), E>,
+    ) -> Result<Outcome, E> {
+        let cache = self.follow_written(&intent).await?;
+        let outcome = self.writer.change(&intent, &cache, blank, change).await?;
+        if outcome.effect == Ensured::Created && cache.watch.has_selector() && !self.writer.is_preview() {
+            // This fails if the new object is outside the watch, where no change to it would be seen.
+            self.follow_written(&intent).await?;
         }
-        let id = (cache.id, key.clone(), Part::Main);
-        let in_vain =
-            live.map_or(Ok(false), |live| self.is_in_vain(&Patch::new(&id, kind, &live, &write.differences, &[])))?;
-        Ok((!in_vain).then_some(write.call))
+        Ok(outcome)
     }
 
-    pub(super) fn child(&self, kind: Kind, key: Key) -> Result<Target<'_>, Error> {
-        self.scope.check_reach(&kind, &key)?;
-        Ok(self.target(kind, key, Relation::Child))
-    }
-
-    pub(super) fn target(&self, kind: Kind, key: Key, relation: Relation) -> Target<'_> {
-        Target { scope: &self.scope, outlives: self.outlives(&kind), kind, key, relation }
+    fn follow_written<'a>(&'a self, intent: &'a Intent<'a>) -> BoxFuture<'a, Result<Arc<Cache>, Error>> {
+        Box::pin(async {
+            let cache = self.follow(&intent.kind, &intent.key, Content::Either).await?;
+            self.note_child_kind(intent, &cache).await.map(|()| cache)
+        })
     }
 }
 

@@ -11,6 +11,7 @@ use crate::{
     Error,
     cache::{Cache, Content, Query, Record},
     client::Call,
+    write::{Intent, Relation},
 };
 
 /// Before a kind, in an annotation of a root that has such children. The value is their `apiVersion`.
@@ -26,16 +27,21 @@ pub(crate) fn has_finalizer(root: &ObjectMeta, name: &str) -> bool {
 impl Context {
     /// Notes on the root that it has children in this cache, if a process that starts after its deletion would have to
     /// look for them and would not know where.
-    pub(super) async fn note_child_kind(&self, cache: &Cache) -> Result<(), Error> {
+    pub(super) async fn note_child_kind(&self, intent: &Intent<'_>, cache: &Cache) -> Result<(), Error> {
         let (scope, kind) = (&self.scope, &cache.watch.kind);
-        if !scope.controller.has_finalizer || self.declares(cache) {
+        if intent.relation != Relation::Child
+            || intent.only_asks
+            || !scope.controller.has_finalizer
+            || self.declares(cache)
+        {
             return Ok(());
         }
         let annotation = format!("{CHILD_KIND}{}", kind.name);
         if scope.root().is_some_and(|root| !root.trimmed && !root.json().contains(&format!("\"{annotation}\":"))) {
             let patch = json!({"metadata": {"uid": scope.uid, "annotations": {annotation: kind.api_version}}});
-            let answer = self.request(self.permit().await?, scope.kind(), &scope.key, Call::Patch(patch)).await?;
-            scope.services.caches.answered(scope.kind(), answer)?;
+            let response =
+                self.writer.request(self.writer.permit().await?, scope.kind(), &scope.key, Call::Patch(patch)).await?;
+            scope.services.caches.answered(scope.kind(), response)?;
         }
         Ok(())
     }
@@ -58,7 +64,7 @@ impl Context {
             };
             caches.iter().flat_map(in_one)
         };
-        let mut children: Vec<_> = in_caches(Some(self.scope.children_label())).collect();
+        let mut children: Vec<_> = in_caches(Some(self.writer.keeper().children_label())).collect();
         // One that is still owned outweighs a copy or a child that somebody has orphaned by hand.
         children.sort_by_key(|(child, _)| self.is_orphan(child));
         // An orphan of format version 2 does not say whose it was, so it counts only if no child is found that does.
@@ -69,7 +75,7 @@ impl Context {
         // The garbage collector had orphaned all before it let go of the root, so one live read tells.
         for (cached, cache) in children.into_iter().filter(|it| self.is_orphan(&it.0).is_some()).chain(of_any_root) {
             let kind = &cache.watch.kind;
-            let verdict = match self.request(self.permit().await?, kind, &cached.key, Call::GetMetadata).await?.text {
+            let verdict = match self.writer.fetch(kind, &cached.key, Call::GetMetadata).await {
                 Err(error) if error.code() == Some(404) => None,
                 Err(error) if error.code() == Some(403) => self.is_orphan(&cached),
                 live => self.is_orphan(&Record::parse(kind, &live?)?),

@@ -1,11 +1,11 @@
 //! How a pass ends: as the controller says, unless the runtime knows that it cannot be done.
 
-use std::{sync::atomic::Ordering, time::Duration};
+use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{Context, Reader, objection::Objection};
-use crate::{Step, Stop};
+use super::{Context, Reader};
+use crate::{Step, Stop, write::Objection};
 
 /// When a write that the server refused for good is sent again. Its CRD or its limits may have changed by then.
 const AFTER_REFUSAL: Duration = Duration::from_secs(50 * 60);
@@ -33,16 +33,11 @@ impl Reader {
 }
 
 impl Context {
-    pub(super) fn object(&self, objection: Objection) {
-        self.objection.lock().get_or_insert(objection);
-    }
-
     pub(crate) fn finish(&self, outcome: Result<(), Stop>) -> PassEnd {
         let (phase, now) = (self.current_phase(), Instant::now());
         self.phase(phase);
-        let fight = self.limits.history.lock().end_pass(now);
-        let objection = self.objection.lock().take().or(fight.map(|(text, until)| Objection::contested(text, until)));
-        if outcome.is_err() && self.was_refused.load(Ordering::Relaxed) {
+        let objection = self.writer.end_pass(now);
+        if outcome.is_err() && self.writer.was_refused() {
             self.wake_after(AFTER_REFUSAL);
         }
         let is_awaited = self.wake_after.lock().is_some() || self.turns.as_ref().is_some_and(|turns| turns.has_asked());
@@ -51,7 +46,7 @@ impl Context {
             step: outcome.map_or_else(|stop| stop.into_step(phase), |()| Step::Done),
             unconfirmed: self.unconfirmed(),
             wake_after: *self.wake_after.lock(),
-            not_before: self.limits.last_request.retry_at().map_or(Duration::ZERO, |at| at - now),
+            not_before: self.writer.retry_after(now),
         };
         // A failure with another cause is the controller's to tell.
         let explains = |objection: &Objection| !end.step.is_failed() || end.step.message().contains(&objection.message);

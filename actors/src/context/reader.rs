@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use crate::{
     Config, Error, Key, Object, Step, Stop,
     cache::{Cache, Change, Content, FieldSelector, Interest, LabelId, Query, Record, Subscriber, Topic},
+    mask::SeenSecrets,
     object::{AnyObject, Kind},
     scope::Scope,
 };
@@ -21,8 +22,7 @@ pub struct Reader {
     pub(super) subscriber: Arc<Subscriber>,
     /// Names the first watch that was failing when it was read.
     unconfirmed: Mutex<Option<Stop>>,
-    /// The Secrets that it has read or written.
-    pub(super) secrets: Mutex<Vec<Arc<Record>>>,
+    pub(super) secrets: Arc<SeenSecrets>,
     /// The root of a preview, which is not the stored one.
     pub(super) previewed: Option<Arc<Record>>,
 }
@@ -59,7 +59,7 @@ pub(super) fn outside_status() -> Interest {
 
 impl Reader {
     pub(crate) fn new(scope: Arc<Scope>, subscriber: Arc<Subscriber>) -> Self {
-        Self { scope, subscriber, unconfirmed: Mutex::default(), secrets: Mutex::default(), previewed: None }
+        Self { scope, subscriber, unconfirmed: Mutex::default(), secrets: Arc::default(), previewed: None }
     }
 
     pub(crate) fn previewing(self, root: Arc<Record>) -> Self {

@@ -9,6 +9,7 @@ use crate::{
     cache::Topic,
     object::Kind,
     observe::events::{self, Note},
+    write::Keeper,
 };
 
 impl Reader {
@@ -20,7 +21,7 @@ impl Reader {
     /// The reference that makes the root the controller of an object, for one that you write some other way. Write that
     /// as [`field_manager`](Self::field_manager), or it is taken for another program's and not pruned.
     pub fn owner_reference(&self) -> OwnerReference {
-        self.scope.owner_reference()
+        Keeper::of(&self.scope).owner_reference()
     }
 
     /// The field manager of this controller's writes. See [`Config::name`](crate::Config::name).
@@ -70,8 +71,8 @@ impl Context {
 
     async fn record_event(&self, note: Note<'_>) {
         if self.scope.services.config.events
-            && !self.is_preview()
-            && let Ok(permit) = self.permit().await
+            && !self.writer.is_preview()
+            && let Ok(permit) = self.writer.permit().await
         {
             let note = Note { text: &self.masked(note.text), ..note };
             let _ = permit.run(Box::pin(events::record(&self.scope, note).map(Ok))).await;

@@ -30,24 +30,17 @@ impl Reader {
             }
             record => record,
         };
-        self.note_secret(kind, record.as_ref());
+        self.secrets.note(kind, record.as_ref());
         Ok(record)
-    }
-
-    /// Call this with each object that the controller's code gets to see.
-    pub(super) fn note_secret(&self, kind: &Kind, record: Option<&Arc<Record>>) {
-        if let Some(record) = record.filter(|record| kind.is_secret() && !record.body().is_empty()) {
-            self.secrets.lock().push(record.clone());
-        }
     }
 
     /// Makes the root's passes mask what this plan has read too, since their trees may have been given it.
     pub(crate) fn pass_secrets_on(&self) {
-        self.scope.planned_secrets.lock().clone_from(&self.secrets.lock());
+        *self.scope.planned_secrets.lock() = self.secrets.all();
     }
 
     pub(crate) fn mask(&self, text: &mut String) {
-        let secrets = [self.secrets.lock().clone(), self.scope.planned_secrets.lock().clone()];
+        let secrets = [self.secrets.all(), self.scope.planned_secrets.lock().clone()];
         mask(secrets.iter().flatten(), text);
     }
 

@@ -37,14 +37,14 @@ impl Context {
     /// its result. A superseded pass still stores its state, and then gets [`Error::Superseded`].
     pub async fn store_state<S: Any + Sync>(&self, state: &S) -> Result<(), Error> {
         let Some(sink) = &self.states else { return Ok(()) };
-        sink.note(self.revision, state).map_err(|cause| self.unstored(cause))?;
+        sink.note(self.writer.revision, state).map_err(|cause| self.unstored(cause))?;
         sink.store().await.map_err(|_| Error::Superseded)?.map_err(|cause| self.unstored(cause.to_string()))?;
         self.check_current()
     }
 
     /// Whether this pass's tree has changed or been removed, or the runtime is stopping, so that its writes would fail.
     pub fn is_superseded(&self) -> bool {
-        !self.is_preview() && self.check_current().is_err()
+        !self.writer.is_preview() && self.check_current().is_err()
     }
 
     /// Waits until the status has the states that the root's trees have reported, if it has room for them.

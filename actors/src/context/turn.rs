@@ -9,7 +9,6 @@ use tokio::{sync::oneshot, time::Instant};
 use super::{Context, Reader};
 use crate::{
     Budget, Error, Retry, Step, Stop, Turn, TurnState, TurnSummary,
-    cache::Answer as Response,
     rollout::{APPROVAL_PREFIX, Answer, Name, NextPass, PRUNER, PassOutcome, PassTurns, TurnMessage, WAITING},
 };
 
@@ -37,15 +36,6 @@ impl TurnContext {
     /// Whether the pass has asked for a turn, so that the supervisor will wake it.
     pub(super) fn has_asked(&self) -> bool {
         !self.pass.lock().asked.is_empty()
-    }
-
-    /// Counts a write as unanswered until [`answered`](Self::answered) says otherwise.
-    pub(super) fn writing(&self) {
-        self.pass.lock().unanswered += 1;
-    }
-
-    pub(super) fn answered(&self, response: &Response) {
-        self.pass.lock().unanswered -= usize::from(!response.is_inconclusive());
     }
 }
 
@@ -79,7 +69,7 @@ impl Context {
     ///
     /// A turn that is granted has been stored, and [`confirm`](Self::confirm) has been called.
     pub async fn take_turn(&self, turn: &Turn) -> Result<(), Stop> {
-        if self.is_preview() {
+        if self.writer.is_preview() {
             return Ok(());
         }
         let delay = turn.not_before.and_then(|time| Duration::try_from(time.duration_since(self.now())).ok());
@@ -177,7 +167,12 @@ impl Context {
             Some(Step::Failed { message, retry: Retry::OnChange, .. }) => PassOutcome::Failed(message.clone()),
             Some(Step::Failed { message, .. }) => PassOutcome::Retrying(message.clone()),
         };
-        let mut pass = PassTurns { revision: self.revision, outcome, ..std::mem::take(&mut *turns.pass.lock()) };
+        let mut pass = PassTurns {
+            revision: self.writer.revision,
+            unanswered: self.writer.has_unanswered().into(),
+            outcome,
+            ..std::mem::take(&mut *turns.pass.lock())
+        };
         if step.is_none() {
             (pass.ended, pass.disrupted) = Default::default();
         }
@@ -188,7 +183,7 @@ impl Context {
     /// Reads the root, and each object that the pass read by name, from the API server.
     pub(crate) async fn refresh_reads(&self) -> Result<(), Error> {
         for (kind, key) in self.subscriber.objects() {
-            match self.refresh(&self.scope.services.caches.kind(kind), &key).await {
+            match self.writer.refresh(&self.scope.services.caches.kind(kind), &key).await {
                 // The right to watch a kind need not come with the right to get it.
                 Err(error) if error.code() != Some(403) => return Err(error),
                 _ => {}

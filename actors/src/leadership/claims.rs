@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     Error, Key,
-    cache::{Answer, Record},
+    cache::{Record, Response},
     client::{
         Call,
         backoff::Backoff,
@@ -162,7 +162,7 @@ impl Claims {
     }
 
     /// It fails once the leadership is over.
-    async fn send(&self, scope: &Scope, kind: &Kind, key: &Key, call: Call) -> Result<Answer, Error> {
+    async fn send(&self, scope: &Scope, kind: &Kind, key: &Key, call: Call) -> Result<Response, Error> {
         let last = LastRequest::default();
         let permit = scope.leadership.during(self.limiter.acquire(&last)).await?;
         let _admitted = scope.leadership.admit().ok_or(Error::Superseded)?;

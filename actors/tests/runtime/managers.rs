@@ -1,10 +1,13 @@
 //! Field managers: each program keeps its own fields, and what an earlier release applied becomes its controller's.
 
+use std::collections::BTreeSet;
+
 use coppice_actors::{ApplyOptions, Config, Context, Controller, Plan, Reader, Runtime, Stop, Summary, Watch};
+use futures::TryStreamExt;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{
-    Api,
-    api::{DynamicObject, Patch, PatchParams},
+    Api, ResourceExt,
+    api::{DynamicObject, Patch, PatchParams, WatchEvent},
     core::GroupVersionKind,
 };
 use serde_json::{Value, json};
@@ -24,6 +27,9 @@ crate::scenarios! {
         a_child_of_the_former_manager_moves_with_no_change_of_value,
         of_an_unowned_object_only_what_is_applied_moves,
         an_explicit_name_moves_nothing,
+        a_move_that_meets_a_change_grows_no_image,
+        a_new_owner_after_a_restore_grows_no_image,
+        taking_an_owner_reference_away_grows_no_image,
         a_null_is_applied_and_a_none_is_not,
         a_webhook_that_adds_a_path_each_time_adds_it_once_to_what_is_ensured,
         a_webhook_that_adds_a_path_each_time_adds_it_once_to_what_is_applied,
@@ -155,12 +161,74 @@ async fn a_child_of_the_former_manager_moves_with_no_change_of_value(world: Worl
     world.edit(json!({"a": {"value": 2}})).await;
     let mut events = std::pin::pin!(events);
     loop {
-        let event = futures::TryStreamExt::try_next(&mut events).await.unwrap();
-        let Some(kube::api::WatchEvent::Modified(map)) = event else { continue };
+        let event = events.try_next().await.unwrap();
+        let Some(WatchEvent::Modified(map)) = event else { continue };
         if json!(map.data) != before["data"] {
             return assert_eq!(json!(map.data), json!({"image": "mirror/app"}));
         }
     }
+}
+
+/// Starts to note each image that `g-a` has from now on. The result waits until the object is `done`, and returns them.
+async fn images_until(world: &World, done: fn(&ConfigMap) -> bool) -> impl Future<Output = BTreeSet<String>> {
+    let maps = Api::<ConfigMap>::namespaced(world.client.clone(), &world.namespace);
+    let version = maps.get("g-a").await.unwrap().resource_version().unwrap();
+    let mut events = Box::pin(maps.watch(&Default::default(), &version).await.unwrap());
+    async move {
+        let mut images = BTreeSet::new();
+        loop {
+            let Some(WatchEvent::Modified(map)) = events.try_next().await.unwrap() else { continue };
+            images.insert(map.data.as_ref().unwrap()["image"].clone());
+            if done(&map) {
+                return images;
+            }
+        }
+    }
+}
+
+fn lacks_extra(map: &ConfigMap) -> bool {
+    !map.data.as_ref().unwrap().contains_key("extra")
+}
+
+async fn a_move_that_meets_a_change_grows_no_image(world: World) {
+    let _mirror = mirror(&world).await;
+    world.plant(json!({"a": {"value": 1}})).await;
+    restart(&world, CHILD, named("coppice")).await.stop().await;
+    world.edit(json!({"a": {"value": 2}})).await;
+    let images = images_until(&world, lacks_extra).await;
+    let _running = restart(&world, CHILD, Config::default()).await;
+    assert_eq!(images.await, ["mirror/app".to_owned()].into());
+}
+
+async fn a_new_owner_after_a_restore_grows_no_image(world: World) {
+    let root = world.plant(json!({"a": {"value": 1}})).await["metadata"]["uid"].take();
+    // The in-memory garbage collector would take a child whose owner's uid is unknown.
+    let earlier = world.create::<Plot>("earlier", json!({"spec": {}})).await["metadata"]["uid"].take();
+    let owner = json!({"apiVersion": "test.coppice.dev/v1", "kind": "Grove", "name": GROVE, "uid": earlier, "controller": true});
+    let _mirror = mirror(&world).await;
+    world.create_unmarked("g-a", json!({"metadata": {"ownerReferences": [owner]}, "data": {"image": "app"}})).await;
+    let images = images_until(&world, |map| !lacks_extra(map)).await;
+    let _running = restart(&world, CHILD, Config::default()).await;
+    assert_eq!(images.await, ["mirror/app".to_owned()].into());
+    assert_eq!(world.get::<ConfigMap>("g-a").await["metadata"]["ownerReferences"][0]["uid"], root);
+}
+
+async fn taking_an_owner_reference_away_grows_no_image(world: World) {
+    let mirror = mirror(&world).await;
+    world.plant(json!({"a": {"value": 1}})).await;
+    restart(&world, CHILD, Config::default()).await.stop().await;
+    let pass: Pass = |_, cx| {
+        cx.outlive_root::<ConfigMap>();
+        Box::pin(async { Ok(cx.update_owner_references::<ConfigMap>().await?) })
+    };
+    let _running = world.start_with(Gardener { pass, ..world.gardener() }, Config::default());
+    world
+        .tells("ConfigMap ns/g-a: admission adds to data.image on every write, so its owner reference stays as it is")
+        .await;
+    drop(mirror);
+    world.ready().await;
+    let map = world.get::<ConfigMap>("g-a").await;
+    assert_eq!((&map["data"]["image"], &map["metadata"]["ownerReferences"]), (&json!("mirror/app"), &Value::Null));
 }
 
 async fn of_an_unowned_object_only_what_is_applied_moves(world: World) {

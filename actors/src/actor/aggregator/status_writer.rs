@@ -21,7 +21,7 @@ use crate::{
         messages::Written,
         stored_status::{self, NO_SUBRESOURCE},
     },
-    cache::{Answer, Record},
+    cache::{Record, Response},
     client::{Call, difference::FieldPath, limiter::LastRequest, managers::manager},
     context::state::Unwritten,
     error::panic_text,
@@ -197,7 +197,7 @@ impl<S: Serialize + DeserializeOwned + PartialEq> StatusWriter<S> {
         }
     }
 
-    async fn send(&self, scope: &Scope, call: Call) -> Result<Answer, Error> {
+    async fn send(&self, scope: &Scope, call: Call) -> Result<Response, Error> {
         let Scope { services, leadership, key, .. } = scope;
         let acquire = services.status_limiter.acquire(&self.last_request);
         let permit = if self.is_for_states { acquire.await } else { leadership.during(acquire).await? };

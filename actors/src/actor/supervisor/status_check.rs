@@ -14,6 +14,7 @@ use crate::{
     cache::{Record, Subscriber, Topic},
     client::{Call, limiter::LastRequest, managers::status_writers},
     scope::Scope,
+    write::Keeper,
 };
 
 /// Reads the root live if this process may have been a standby, whose watch can be behind the last leader's last write.
@@ -69,7 +70,7 @@ async fn is_ours(scope: &Scope, root: &Record) -> Result<bool, Error> {
     let metadata = services.caches.send(Some(permit), scope.kind(), &scope.key, Call::GetMetadata).await.text?;
     // The runtime's name says nothing where it is that of several controllers of the kind.
     let is_shared = |manager: &str| scope.controller.shares_root_kind && manager == services.config.signature();
-    Ok(status_writers(&metadata).any(|manager| scope.controller.is_or_was(&manager) && !is_shared(&manager)))
+    Ok(status_writers(&metadata).any(|manager| Keeper::of(scope).is_or_was(&manager) && !is_shared(&manager)))
 }
 
 /// Whether the trees have states to store, and the server says that it has no place for them. A change wakes the plan.

@@ -10,9 +10,9 @@ use crate::{
         tree::{Overrun, Peers, Reporter, TreeActor, TreeSetup},
     },
     cache::Subscriber,
-    context::WriteLimits,
     observe::registration::TreeRegistration,
     scope::Scope,
+    write::WriteLimits,
 };
 
 /// It outlasts the actor, and dropping it closes the write fence.

@@ -22,10 +22,11 @@ use crate::{
     Context, Controller, Pacing, Reader, Step, Stop,
     cache::Subscriber,
     client::backoff::Backoff,
-    context::{WriteLimits, outcome::PassEnd, turn::TurnContext},
+    context::{outcome::PassEnd, turn::TurnContext},
     error::panic_text,
     leadership::fence::Revision,
     rollout::NextPass,
+    write::WriteLimits,
 };
 
 /// When to try again to read live what a turn's end rests on.

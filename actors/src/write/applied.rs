@@ -5,27 +5,24 @@ use serde_json::{Map, Value, json};
 use serde_value::Value as Typed;
 
 use super::{
-    Context,
-    draft::ADMITTED,
-    ownership::{KEPT_BY, KEPT_FOR},
+    ownership::{KEPT_BY, KEPT_FOR, Keeper},
 };
 use crate::{
     Error, Key,
-    cache::{APPLIED, Record},
+    cache::{ADMITTED, APPLIED, Record},
     client::{
         difference::{Difference, FieldPath, differences, digest},
-        field_set,
+        field_set::{self, subtract},
+        managers::managed_fields,
     },
     object::{AnyObject, Kind},
-    scope::ControllerScope,
 };
 
 /// What an apply sends.
-pub(super) struct Applied<'a> {
-    pub(super) kind: Kind,
-    pub(super) key: Key,
-    pub(super) object: Value,
-    controller: &'a ControllerScope,
+pub(crate) struct Applied {
+    pub(crate) key: Key,
+    pub(crate) object: Value,
+    is_secret: bool,
     /// The annotation that says what was last applied. Several managers may apply to one unowned object, so there each
     /// has its own.
     annotation: String,
@@ -35,17 +32,38 @@ pub(super) struct Applied<'a> {
 }
 
 /// One of our applies, as an annotation tells of it.
-pub(super) struct LastApply {
-    pub(super) manager: String,
-    pub(super) digest: String,
+struct LastApply<'a> {
+    manager: &'a str,
+    digest: &'a str,
 }
 
-impl<'a> Applied<'a> {
-    pub(super) fn new(cx: &'a Context, kind: Kind, typed: &impl AnyObject, owned: bool) -> Result<Self, Error> {
-        let (scope, controller, outlives) = (&cx.scope, &*cx.scope.controller, cx.outlives(&kind));
+/// What the field manager that all controllers shared in format version 2 holds of an object. An apply removes only what
+/// its own manager has applied before, so a dropped field would stay for ever unless it were handed over.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Legacy {
+    Nothing,
+    /// All its fields are ours, since the object is our child.
+    Child,
+    /// Its fields may be any program's. Those that we apply are ours, and we have yet to apply them.
+    Unapplied,
+    /// We have, and it still shares some.
+    Shared,
+    /// It has only those of other programs.
+    Others,
+}
+
+impl Applied {
+    /// A child that `outlives` the root gets no owner reference.
+    pub(crate) fn new(
+        keeper: Keeper,
+        kind: &Kind,
+        typed: &impl AnyObject,
+        owned: bool,
+        outlives: bool,
+    ) -> Result<Self, Error> {
         let ObjectMeta { name, namespace, labels, annotations, finalizers, owner_references, .. } =
             typed.meta().clone();
-        let namespace = namespace.or_else(|| scope.key.namespace().filter(|_| kind.namespaced).map(str::to_owned));
+        let namespace = namespace.or_else(|| keeper.key.namespace().filter(|_| kind.namespaced).map(str::to_owned));
         let key = Key::new(namespace.as_deref(), name.as_deref().unwrap_or_default());
         let invalid = |problem: String| Error::Invalid { object: kind.object(&key), problem };
         if key.name().is_empty() {
@@ -58,16 +76,16 @@ impl<'a> Applied<'a> {
         annotations
             .retain(|name, _| !(name.starts_with(APPLIED) || [KEPT_BY, KEPT_FOR, ADMITTED].contains(&name.as_str())));
         if owned {
-            scope.check_reach(&kind, &key)?;
-            annotations.insert(KEPT_BY.into(), scope.controller.name.to_string());
-            scope.set_owner(&mut metadata, outlives).map_err(invalid)?;
+            keeper.check_reach(kind, &key)?;
+            annotations.insert(KEPT_BY.into(), keeper.controller.to_owned());
+            keeper.set_owner(&mut metadata, outlives).map_err(invalid)?;
         } else if metadata
             .owner_references
             .iter()
             .flatten()
-            .any(|it| it.controller == Some(true) && *it.uid != *scope.uid)
+            .any(|it| it.controller == Some(true) && *it.uid != *keeper.uid)
         {
-            annotations.insert(KEPT_BY.into(), scope.unowned_mark());
+            annotations.insert(KEPT_BY.into(), keeper.unowned_mark());
         }
         let mut object: Value = match serde_json::to_value(typed) {
             Ok(object) if object.is_object() => object,
@@ -80,49 +98,75 @@ impl<'a> Applied<'a> {
         (object["apiVersion"], object["kind"]) = (json!(kind.api_version), json!(kind.name));
         object["metadata"] = json!(metadata);
         object.sort_all_objects();
-        let manager = controller.manager();
+        let manager = keeper.manager;
         let annotation = if owned { APPLIED.to_owned() } else { format!("{APPLIED}-{:x}", digest(&manager.into())) };
         let digest = format!("{:x}", if kind.is_secret() { encode_secret(&mut object) } else { digest(&object) });
         object["metadata"]["annotations"][&annotation] = format!("{manager}/{digest}").into();
-        let kept_for = owned.then(|| scope.root_mark(outlives));
-        Ok(Self { kind, key, object, controller, annotation, digest, kept_for })
+        let kept_for = owned.then(|| keeper.root_mark(outlives));
+        Ok(Self { key, object, is_secret: kind.is_secret(), annotation, digest, kept_for })
     }
 
     /// Our last apply to `live`. Format version 2 had only one annotation for that, on unowned objects too.
-    pub(super) fn last(&self, live: &Value) -> Option<LastApply> {
-        self.told_by(&self.annotation, live).or_else(|| self.told_by(APPLIED, live))
-    }
-
-    pub(super) fn told_by(&self, annotation: &str, live: &Value) -> Option<LastApply> {
-        let (manager, digest) = live["metadata"]["annotations"][annotation].as_str()?.rsplit_once('/')?;
-        self.controller.is_or_was(manager).then(|| LastApply { manager: manager.into(), digest: digest.into() })
+    fn last<'a>(&self, keeper: Keeper, live: &'a Value) -> Option<LastApply<'a>> {
+        told_by(keeper, &self.annotation, live).or_else(|| told_by(keeper, APPLIED, live))
     }
 
     /// The stored object, and the fields of our last apply that nobody has changed since.
-    fn read(&self, record: &Record) -> (Value, Value) {
-        let live = value(record);
-        let set = self
-            .last(&live)
-            .map_or_else(|| field_set(record, self.controller.manager()), |it| field_set(record, &it.manager));
+    fn read(&self, keeper: Keeper, record: &Record) -> (Value, Value) {
+        let live = record.value();
+        let set = field_set(record, self.last(keeper, &live).map_or(keeper.manager, |last| last.manager));
         (live, set)
     }
 
-    pub(super) fn record(&self) -> Result<Record, Error> {
-        Record::parse(&self.kind, &self.object.to_string())
+    pub(super) fn legacy(&self, keeper: Keeper, live: &Record) -> Legacy {
+        let Some(former) = keeper.former_manager.filter(|former| live.applied_fields(former).is_some()) else {
+            return Legacy::Nothing;
+        };
+        let object = live.value();
+        if told_by(keeper, APPLIED, &object).is_none_or(|last| last.manager != former) {
+            Legacy::Nothing
+        } else if self.kept_for.is_some() {
+            Legacy::Child
+        } else if self.last(keeper, &object).is_some_and(|last| last.manager == former) {
+            Legacy::Unapplied
+        } else if subtract(&mut field_set(live, former), &field_set(live, keeper.manager)) {
+            Legacy::Shared
+        } else {
+            Legacy::Others
+        }
+    }
+
+    /// The patch that moves the former manager's fields to ours. `managers` is the object with its managed fields.
+    pub(super) fn handover(&self, keeper: Keeper, live: &Record, managers: &str, legacy: Legacy) -> Value {
+        let mut entries = managed_fields(managers).unwrap_or_default();
+        for entry in entries.iter_mut().filter(|entry| entry.manager.as_deref() == keeper.former_manager) {
+            match &mut entry.fields_v1 {
+                Some(fields) if legacy == Legacy::Shared => {
+                    _ = subtract(&mut fields.0, &field_set(live, keeper.manager))
+                }
+                _ if entry.subresource.is_none() => entry.manager = Some(keeper.manager.to_owned()),
+                _ => {}
+            }
+        }
+        let mut metadata = json!({"resourceVersion": live.version.to_string(), "managedFields": entries});
+        if let Some(last) = self.last(keeper, &live.value()).filter(|_| legacy == Legacy::Child) {
+            metadata["annotations"][APPLIED] = format!("{}/{}", keeper.manager, last.digest).into();
+        }
+        json!({"metadata": metadata})
     }
 
     /// Why `live` is to be applied to: another writer has edited a field, the object to apply is not the last one, or
     /// something `required` is missing.
-    pub(super) fn differences(&self, live: &Record, required: &[&str]) -> Vec<Difference> {
-        let ((live, set), wanted) = (self.read(live), &self.object);
+    pub(super) fn differences(&self, keeper: Keeper, live: &Record, required: &[&str]) -> Vec<Difference> {
+        let ((live, set), wanted) = (self.read(keeper, live), &self.object);
         let mut found = field_set::edited(&set, &live, wanted.as_object().unwrap_or(&Map::new()));
         let mark = FieldPath::through(&["metadata", "annotations", &self.annotation]);
-        let is_same = self.last(&live).is_some_and(|last| last.digest == self.digest);
+        let is_same = self.last(keeper, &live).is_some_and(|last| last.digest == self.digest);
         found.retain(|it| !(is_same && it.path == mark));
         let mut by_value = Vec::new();
-        if self.kind.is_secret() || !required.is_empty() {
+        if self.is_secret || !required.is_empty() {
             by_value = differences(&live, wanted);
-            let is_data = |it: &Difference| self.kind.is_secret() && it.path.fields().next() == Some("data");
+            let is_data = |it: &Difference| self.is_secret && it.path.fields().next() == Some("data");
             by_value.retain(|it| {
                 it.lacks && it.path != mark && (is_data(it) || it.path.fields().any(|field| required.contains(&field)))
             });
@@ -136,8 +180,8 @@ impl<'a> Applied<'a> {
     }
 
     /// The stored object, and what the apply is expected to make of it.
-    pub(super) fn foresee(&self, live: &Record) -> (Value, Value) {
-        let (before, set) = self.read(live);
+    pub(super) fn foresee(&self, keeper: Keeper, live: &Record) -> (Value, Value) {
+        let (before, set) = self.read(keeper, live);
         let after = field_set::merged(&set, &before, &self.object);
         (before, after)
     }
@@ -159,11 +203,12 @@ impl<'a> Applied<'a> {
     }
 }
 
-pub(super) fn value(record: &Record) -> Value {
-    serde_json::from_str(record.json()).unwrap_or_default()
+fn told_by<'a>(keeper: Keeper, annotation: &str, live: &'a Value) -> Option<LastApply<'a>> {
+    let (manager, digest) = live["metadata"]["annotations"][annotation].as_str()?.rsplit_once('/')?;
+    keeper.is_or_was(manager).then_some(LastApply { manager, digest })
 }
 
-pub(super) fn field_set(record: &Record, manager: &str) -> Value {
+fn field_set(record: &Record, manager: &str) -> Value {
     record.applied_fields(manager).and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
 }
 

@@ -7,11 +7,10 @@ use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 
-use super::Context;
 use crate::{
-    Budget, Error, Key, Object,
+    Budget, Error, Key,
     cache::{LabelId, Owner, Record},
-    client::{Call, managers::owner_setters},
+    client::managers::owner_setters,
     object::{Kind, group},
     scope::Scope,
 };
@@ -21,13 +20,25 @@ pub(super) const KEPT_BY: &str = "coppice.dev/controller";
 /// The annotation for [`Record::kept_for`]. A child from before format version 3 gets it with its next write.
 pub(super) const KEPT_FOR: &str = "coppice.dev/root";
 
-type Adoption = Arc<dyn Fn(&str, &ObjectMeta) -> bool + Send + Sync>;
+/// The rule of [`Context::adopt`](crate::Context::adopt).
+pub(crate) type Adoption = Arc<dyn Fn(&str, &ObjectMeta) -> bool + Send + Sync>;
 
-/// What a pass has said about its children.
-#[derive(Default)]
-pub(super) struct ChildRules {
-    adopts: Option<Adoption>,
-    outliving: Vec<Kind>,
+/// Whether an object may be written, or why not. It is `None` while only the object's managed fields can tell.
+pub(crate) type Verdict = Option<Result<(), String>>;
+
+/// One controller with one of its roots.
+#[derive(Clone, Copy)]
+pub(crate) struct Keeper<'a> {
+    /// See [`Controller::name`](crate::Controller::name).
+    pub(super) controller: &'a str,
+    pub(super) manager: &'a str,
+    /// Its field manager in format versions 1 and 2, if that was another.
+    pub(super) former_manager: Option<&'a str>,
+    /// Another controller of the runtime has roots of the same kind.
+    pub(super) shares_root_kind: bool,
+    pub(super) kind: &'a Kind,
+    pub(super) key: &'a Key,
+    pub(super) uid: &'a str,
 }
 
 /// Who controls an object.
@@ -42,9 +53,66 @@ pub(super) enum Control {
     Other(String),
 }
 
-impl Scope {
+impl<'a> Keeper<'a> {
+    pub(crate) fn of(scope: &'a Scope) -> Self {
+        let (controller, manager) = (&scope.controller, scope.controller.manager());
+        Self {
+            controller: &controller.name,
+            manager,
+            former_manager: controller.former_manager(),
+            shares_root_kind: controller.shares_root_kind,
+            kind: scope.kind(),
+            key: &scope.key,
+            uid: &scope.uid,
+        }
+    }
+
+    pub(crate) fn is_or_was(&self, manager: &str) -> bool {
+        manager == self.manager || Some(manager) == self.former_manager
+    }
+
+    /// Whether an object may be written as a child: it is ours, or the pass adopts it.
+    pub(crate) fn may_own(
+        &self,
+        kind: &Kind,
+        record: &Record,
+        adopts: Option<&Adoption>,
+        managers: Option<&str>,
+    ) -> Verdict {
+        let is_adopted = || adopts.is_some_and(|rule| record.metadata().is_some_and(|it| rule(&kind.name, &it)));
+        let is_ours = match self.control(record) {
+            Control::Ours => true,
+            Control::Unmarked => is_adopted() || self.has_set_owner(record, managers?),
+            Control::Nobody => record.controller.is_some() || is_adopted(),
+            Control::Other(problem) => return Some(Err(problem)),
+        };
+        let (root, name) = (&self.kind.name, self.key.name());
+        let problem =
+            || format!("it exists already, and this controller neither made it for {root} {name} nor adopts it");
+        Some(is_ours.then_some(()).ok_or_else(problem))
+    }
+
+    /// Whether an object that is no child may be written or deleted: it has no controller, or one that we gave it.
+    pub(super) fn may_touch(&self, record: &Record, managers: Option<&str>) -> Verdict {
+        let Control::Other(problem) = self.control(record) else { return Some(Ok(())) };
+        let is_of_other_kind = record.controller.as_ref().is_some_and(|owner| *owner.kind != *self.kind.name);
+        let is_ours = record.kept_by.is_none() && is_of_other_kind && self.has_set_owner(record, managers?);
+        Some(is_ours.then_some(()).ok_or(problem))
+    }
+
+    /// Format version 1 has no mark, so an object without one is ours if our field manager set its owner.
+    fn has_set_owner(&self, record: &Record, managers: &str) -> bool {
+        record.controller.iter().flat_map(|owner| owner_setters(managers, &owner.uid)).any(|it| self.is_or_was(&it))
+    }
+
+    /// Whether a child still names the root that was there before a restore from a backup.
+    pub(super) fn has_earlier_root(&self, record: &Record) -> bool {
+        record.controller.as_ref().is_some_and(|owner| *owner.uid != *self.uid)
+            && matches!(self.control(record), Control::Ours | Control::Unmarked)
+    }
+
     pub(super) fn control(&self, record: &Record) -> Control {
-        let (kept_by, ours) = (record.kept_by.as_deref(), &*self.controller.name);
+        let (kept_by, ours) = (record.kept_by.as_deref(), self.controller);
         let in_reach = self.key.namespace().is_none_or(|namespace| record.key.namespace() == Some(namespace));
         let Some(Owner { api_version, kind, name, .. }) = record.controller.as_deref() else {
             return match (kept_by, record.marked_root()) {
@@ -73,27 +141,27 @@ impl Scope {
 
     /// What [`KEPT_BY`] says on an object that a pass has given to another owner than the root.
     pub(super) fn unowned_mark(&self) -> String {
-        format!("{} for {}", self.controller.name, self.key)
+        format!("{} for {}", self.controller, self.key)
     }
 
     /// What [`KEPT_FOR`] says on a child.
     pub(super) fn root_mark(&self, outlives: bool) -> String {
-        self.identity().into_iter().chain((!outlives).then_some(&*self.uid)).collect::<Vec<_>>().join("/")
+        self.identity().into_iter().chain((!outlives).then_some(self.uid)).collect::<Vec<_>>().join("/")
     }
 
     /// Whether it may be the root's child, by what the caches hold. Where controllers share a root kind, a child without
     /// a mark may be any one's.
-    pub(super) fn may_be_child(&self, record: &Record) -> bool {
+    pub(crate) fn may_be_child(&self, record: &Record) -> bool {
         let may_be = match self.control(record) {
             Control::Ours => record.controller.is_some() || record.kept_for.is_some(),
-            Control::Unmarked => !self.controller.shares_root_kind,
+            Control::Unmarked => !self.shares_root_kind,
             Control::Nobody | Control::Other(_) => false,
         };
         may_be && !record.labels.contains_key(Budget::RECORD_LABEL)
     }
 
     /// What the caches file the root's children under.
-    pub(super) fn children_label(&self) -> LabelId {
+    pub(crate) fn children_label(&self) -> LabelId {
         LabelId::root(self.identity())
     }
 
@@ -114,10 +182,10 @@ impl Scope {
         Ok(())
     }
 
-    pub(super) fn owner_reference(&self) -> OwnerReference {
+    pub(crate) fn owner_reference(&self) -> OwnerReference {
         OwnerReference {
-            api_version: self.kind().api_version.to_string(),
-            kind: self.kind().name.to_string(),
+            api_version: self.kind.api_version.to_string(),
+            kind: self.kind.name.to_string(),
             name: self.key.name().to_owned(),
             uid: self.uid.to_string(),
             controller: Some(true),
@@ -126,7 +194,7 @@ impl Scope {
     }
 
     /// Fails for an object that the root cannot own.
-    pub(super) fn check_reach(&self, kind: &Kind, key: &Key) -> Result<(), Error> {
+    pub(crate) fn check_reach(&self, kind: &Kind, key: &Key) -> Result<(), Error> {
         if self.key.namespace().is_none_or(|namespace| key.namespace() == Some(namespace)) {
             return Ok(());
         }
@@ -135,7 +203,7 @@ impl Scope {
     }
 
     fn identity(&self) -> [&str; 3] {
-        [group(&self.kind().api_version), &self.kind().name, self.key.name()]
+        [group(&self.kind.api_version), &self.kind.name, self.key.name()]
     }
 
     fn is_root(&self, api_version: &str, kind: &str, name: &str) -> bool {
@@ -143,74 +211,7 @@ impl Scope {
     }
 
     fn controlled_by(&self, api_version: &str, kind: &str, name: &str) -> String {
-        let of_group = if kind == self.kind().name { format!(" of {api_version}") } else { String::new() };
+        let of_group = if kind == self.kind.name { format!(" of {api_version}") } else { String::new() };
         format!("it is controlled by {kind} {name}{of_group}")
-    }
-}
-
-impl Context {
-    /// Lets the rest of this pass take over objects that it did not make. `rule` gets an object's kind and metadata.
-    ///
-    /// Without it, a write to a child fails if an object with that name exists and is not ours. An adopted object is
-    /// changed, and deleted with the root, like any child. [`prune`](Self::prune) asks `rule` about what another program
-    /// made under the same root. An object that another root or controller has is never adopted.
-    pub fn adopt(&self, rule: impl Fn(&str, &ObjectMeta) -> bool + Send + Sync + 'static) {
-        self.child_rules.lock().adopts = Some(Arc::new(rule));
-    }
-
-    /// Makes the children of kind `K` that the rest of this pass writes outlive the root: they get no owner reference,
-    /// so the garbage collector leaves them. They stay ours to change and to prune, and those of a later root with the
-    /// same name. See also [`update_owner_references`](Self::update_owner_references).
-    pub fn outlive_root<K: Object>(&self) {
-        self.child_rules.lock().outliving.push(Kind::of::<K>());
-    }
-
-    pub(super) fn outlives(&self, kind: &Kind) -> bool {
-        self.child_rules.lock().outliving.contains(kind)
-    }
-
-    /// Whether an object that no other controller has is ours, or is to become so.
-    pub(super) async fn may_own(&self, kind: &Kind, record: &Record) -> Result<bool, Error> {
-        let is_adopted = || {
-            let rule = self.child_rules.lock().adopts.clone();
-            rule.is_some_and(|adopts| record.metadata().is_some_and(|metadata| adopts(&kind.name, &metadata)))
-        };
-        Ok(match self.scope.control(record) {
-            Control::Unmarked => is_adopted() || self.has_set_owner(kind, record).await?,
-            Control::Nobody if record.controller.is_none() => is_adopted(),
-            // Another controller is an obstacle only while the change leaves its reference there.
-            Control::Ours | Control::Nobody | Control::Other(_) => true,
-        })
-    }
-
-    /// Fails for an object that may not be written as a child.
-    pub(super) async fn check_child(&self, kind: &Kind, record: &Record) -> Result<(), Error> {
-        if Box::pin(self.may_own(kind, record)).await? {
-            return Ok(());
-        }
-        let (root, name) = (&self.scope.kind().name, self.scope.key.name());
-        let problem = format!("it exists already, and this controller neither made it for {root} {name} nor adopts it");
-        Err(Error::Invalid { object: kind.object(&record.key), problem })
-    }
-
-    /// Fails with `problem`, unless we gave the object its controller ourselves before there were marks.
-    pub(super) async fn refuse_unless_made_here(
-        &self,
-        kind: &Kind,
-        record: &Record,
-        problem: String,
-    ) -> Result<(), Error> {
-        let is_of_other_kind = record.controller.as_ref().is_some_and(|owner| *owner.kind != *self.scope.kind().name);
-        if record.kept_by.is_none() && is_of_other_kind && self.has_set_owner(kind, record).await? {
-            return Ok(());
-        }
-        Err(Error::Invalid { object: kind.object(&record.key), problem })
-    }
-
-    /// Only the server's managed fields can tell.
-    async fn has_set_owner(&self, kind: &Kind, record: &Record) -> Result<bool, Error> {
-        let Some(owner) = &record.controller else { return Ok(false) };
-        let metadata = self.request(self.permit().await?, kind, &record.key, Call::GetMetadata).await?.text?;
-        Ok(owner_setters(&metadata, &owner.uid).any(|manager| self.scope.controller.is_or_was(&manager)))
     }
 }

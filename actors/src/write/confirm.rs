@@ -3,26 +3,29 @@
 use std::sync::atomic::Ordering;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use serde::Deserialize;
 use tokio::sync::oneshot;
 
-use super::Context;
-use crate::{Error, cache::Record, client::Call};
+use super::writer::Writer;
+use crate::{
+    Error,
+    cache::Record,
+    client::{Call, managers::metadata},
+};
 
 /// A root of this size may have a thousand trees that each ask, so they read its metadata alone where that will do.
-const LARGE: usize = 64 * 1024;
+const LARGE_ROOT: usize = 64 * 1024;
 
-impl Context {
-    /// Makes sure, with one live read per pass, that the root as it is now still asks for this pass.
-    ///
-    /// Deletes do this by themselves. Call it before any other write that a stale cache must never cause. If the
-    /// plan also rests on another object, read that with [`get_live`](Self::get_live) first: this waits for the plan
-    /// to take in all that has been read.
-    pub async fn confirm(&self) -> Result<(), Error> {
+impl Writer {
+    pub(super) fn is_confirmed(&self) -> bool {
+        self.confirmed.load(Ordering::Relaxed)
+    }
+
+    /// See [`Context::confirm`](crate::Context::confirm).
+    pub(crate) async fn confirm(&self) -> Result<(), Error> {
         if self.is_preview() {
             return Ok(());
         }
-        if !self.confirmed.load(Ordering::Relaxed) {
+        if !self.is_confirmed() {
             Box::pin(self.refresh_root()).await?;
             self.confirmed.store(true, Ordering::Relaxed);
         }
@@ -38,7 +41,7 @@ impl Context {
         let scope = &self.scope;
         let cached = scope.root().ok_or(Error::Superseded)?;
         // After a restore, which breaks the watch, another spec can have the same generation and even the same version.
-        let metadata_tells = cached.json().len() >= LARGE && scope.cache.is_up();
+        let metadata_tells = cached.json().len() >= LARGE_ROOT && scope.cache.is_up();
         if !(metadata_tells && self.has_live_metadata(&cached).await?) {
             let live = self.refresh(scope.kind(), &scope.key).await?;
             live.filter(|live| *live.uid == *scope.uid).ok_or(Error::Superseded)?;
@@ -47,17 +50,12 @@ impl Context {
     }
 
     async fn has_live_metadata(&self, cached: &Record) -> Result<bool, Error> {
-        #[derive(Deserialize)]
-        struct Partial {
-            metadata: ObjectMeta,
-        }
-        let live =
-            match self.request(self.permit().await?, self.scope.kind(), &cached.key, Call::GetMetadata).await?.text {
-                Ok(text) => serde_json::from_str::<Partial>(&text).ok(),
-                Err(error) if error.code() == Some(404) => None,
-                Err(error) => return Err(error),
-            };
-        Ok(live.is_some_and(|Partial { metadata }| {
+        let live = match self.fetch(self.scope.kind(), &cached.key, Call::GetMetadata).await {
+            Ok(text) => metadata(&text),
+            Err(error) if error.code() == Some(404) => None,
+            Err(error) => return Err(error),
+        };
+        Ok(live.is_some_and(|metadata| {
             let went_back =
                 metadata.resource_version.as_ref().is_some_and(|it| it.parse().is_ok_and(|it| cached.version > it));
             let live = ObjectMeta { resource_version: None, managed_fields: None, ..metadata };

@@ -1,0 +1,157 @@
+//! The requests of one pass. Each waits for a permit, and is sent only while the pass may still write.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicUsize, Ordering},
+    },
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::{memory::Memories, ownership::Keeper, planned::PlannedWrite};
+use crate::{
+    Error, Key,
+    cache::{Record, Response, Subscriber},
+    client::{
+        Call,
+        limiter::{LastRequest, Permit},
+    },
+    leadership::fence::{Revision, WriteFence},
+    mask::SeenSecrets,
+    object::Kind,
+    scope::Scope,
+};
+
+/// What limits one tree's writes. It outlasts a pass, and a restart of the tree's actor.
+#[derive(Default)]
+pub(crate) struct WriteLimits {
+    pub(crate) fence: WriteFence,
+    last_request: LastRequest,
+    pub(super) memories: Mutex<Memories>,
+}
+
+/// A write of this pass that does not hold, for which the runtime fails the pass whatever the controller says.
+pub(crate) struct Objection {
+    pub(crate) reason: &'static str,
+    pub(crate) message: String,
+    /// When a pass could end otherwise.
+    pub(crate) until: Instant,
+}
+
+pub(crate) struct Writer {
+    pub(super) scope: Arc<Scope>,
+    pub(super) subscriber: Arc<Subscriber>,
+    pub(super) secrets: Arc<SeenSecrets>,
+    pub(super) limits: Arc<WriteLimits>,
+    pub(crate) revision: Revision,
+    /// The root has been read live.
+    pub(super) confirmed: AtomicBool,
+    was_refused: AtomicBool,
+    unanswered: AtomicUsize,
+    objection: Mutex<Option<Objection>>,
+    /// In a preview, writes end up here and are not sent.
+    pub(super) planned: Option<Mutex<Vec<PlannedWrite>>>,
+}
+
+impl Writer {
+    pub(crate) fn new(
+        scope: Arc<Scope>,
+        subscriber: Arc<Subscriber>,
+        secrets: Arc<SeenSecrets>,
+        limits: Arc<WriteLimits>,
+        revision: Revision,
+    ) -> Self {
+        let (confirmed, was_refused, unanswered, objection, planned) = Default::default();
+        Self { scope, subscriber, secrets, limits, revision, confirmed, was_refused, unanswered, objection, planned }
+    }
+
+    pub(crate) fn start_preview(&mut self) {
+        self.planned = Some(Mutex::default());
+    }
+
+    pub(crate) fn is_preview(&self) -> bool {
+        self.planned.is_some()
+    }
+
+    pub(crate) fn into_planned_writes(self) -> Vec<PlannedWrite> {
+        self.planned.map(Mutex::into_inner).unwrap_or_default()
+    }
+
+    pub(crate) fn keeper(&self) -> Keeper<'_> {
+        Keeper::of(&self.scope)
+    }
+
+    pub(crate) fn check_current(&self) -> Result<(), Error> {
+        let current = self.limits.fence.admits(self.revision) && self.scope.leadership.is_live();
+        if current { Ok(()) } else { Err(Error::Superseded) }
+    }
+
+    pub(crate) async fn permit(&self) -> Result<Permit<'_>, Error> {
+        let (WriteLimits { fence, last_request, .. }, scope) = (&*self.limits, &self.scope);
+        // Thousands may wait here, and each future that takes another by value holds it twice.
+        let acquire = Box::pin(scope.services.pass_limiter.acquire(last_request));
+        Box::pin(scope.leadership.during(fence.during(self.revision, acquire))).await?.ok_or(Error::Superseded)
+    }
+
+    pub(super) fn try_permit(&self) -> Option<Permit<'_>> {
+        self.scope.services.pass_limiter.try_acquire(&self.limits.last_request)
+    }
+
+    pub(crate) async fn request(
+        &self,
+        permit: Permit<'_>,
+        kind: &Kind,
+        key: &Key,
+        call: Call,
+    ) -> Result<Response, Error> {
+        self.check_current()?;
+        let writes = usize::from(call.verb() != "get" && !matches!(call, Call::DryRun(_)));
+        self.unanswered.fetch_add(writes, Ordering::Relaxed);
+        let (caches, manager) = (&self.scope.services.caches, self.scope.controller.manager());
+        let response = Box::pin(caches.send_as(manager, Some(permit), kind, key, call)).await;
+        self.unanswered.fetch_sub(if response.is_inconclusive() { 0 } else { writes }, Ordering::Relaxed);
+        if response.text.as_ref().is_err_and(|error| error.no_retry().is_some()) {
+            self.was_refused.store(true, Ordering::Relaxed);
+        }
+        Ok(response)
+    }
+
+    /// Sends a request that stores nothing, and whose response is not for the caches.
+    pub(crate) async fn fetch(&self, kind: &Kind, key: &Key, call: Call) -> Result<String, Error> {
+        self.request(self.permit().await?, kind, key, call).await?.text
+    }
+
+    /// Reads an object live and brings the caches up to date with it.
+    pub(crate) async fn refresh(&self, kind: &Kind, key: &Key) -> Result<Option<Arc<Record>>, Error> {
+        let response = self.request(self.permit().await?, kind, key, Call::Get).await?;
+        self.scope.services.caches.refreshed(kind, response).inspect(|live| self.secrets.note(kind, live.as_ref()))
+    }
+
+    /// Whether a write of this pass may yet land.
+    pub(crate) fn has_unanswered(&self) -> bool {
+        self.unanswered.load(Ordering::Relaxed) > 0
+    }
+
+    /// Whether the server has refused a write in a way that a prompt retry cannot mend.
+    pub(crate) fn was_refused(&self) -> bool {
+        self.was_refused.load(Ordering::Relaxed)
+    }
+
+    /// For how much longer the server has asked to be left alone.
+    pub(crate) fn retry_after(&self, now: Instant) -> Duration {
+        self.limits.last_request.retry_at().map_or(Duration::ZERO, |at| at - now)
+    }
+
+    pub(super) fn object(&self, objection: Objection) {
+        self.objection.lock().get_or_insert(objection);
+    }
+
+    /// Returns the pass's first objection, or else a fight that is not over yet.
+    pub(crate) fn end_pass(&self, now: Instant) -> Option<Objection> {
+        let fight = self.limits.memories.lock().end_pass(now);
+        self.objection.lock().take().or(fight.map(|(message, until)| Objection { reason: "Contested", message, until }))
+    }
+}
