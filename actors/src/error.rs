@@ -2,7 +2,7 @@
 
 use std::{fmt, time::Duration};
 
-use crate::{ObjectName, Stop, client::refusal};
+use crate::{ObjectName, Stop};
 
 /// A failed read or write. `?` turns it into a [`Stop`](crate::Stop) that is retried with backoff, unless
 /// there is a [`NoRetry`] among its sources.
@@ -230,8 +230,13 @@ impl Error {
     }
 
     pub(crate) fn is_too_large(&self) -> bool {
-        matches!(self, Self::Refused { code, message, .. } if refusal::is_too_large(*code, message))
+        matches!(self, Self::Refused { code, message, .. } if is_too_large(*code, message))
     }
+}
+
+/// Whether the API server or etcd refused an object for its size. They have three ways to say so.
+pub(crate) fn is_too_large(code: u16, message: &str) -> bool {
+    code == 413 || message.contains("request is too large") || message.contains("larger than max")
 }
 
 /// The text of a caught panic.

@@ -107,6 +107,7 @@ mod controller;
 mod error;
 mod leadership;
 mod mask;
+mod metrics;
 mod object;
 mod observe;
 mod pacing;

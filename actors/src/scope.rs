@@ -13,11 +13,12 @@ use crate::{
     cache::{Cache, Caches, Record},
     client::{
         Api, Call,
+        event_limit::EventLimit,
         limiter::{LastRequest, RequestLimiter},
     },
     leadership::{Leadership, claims::Claims},
+    metrics::Metrics,
     object::Kind,
-    observe::{event_limit::EventLimit, metrics::Metrics},
 };
 
 /// The parts of a runtime that outlast a period of leadership.

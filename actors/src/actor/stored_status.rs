@@ -11,6 +11,8 @@ use crate::{Error, cache::Record, object::Kind};
 pub(super) const UNDECODABLE: &str = "StatusUndecodable";
 pub(super) const NO_SUBRESOURCE: &str =
     "its kind has no status subresource; add `subresources: {status: {}}` to the CustomResourceDefinition";
+/// From this size on, a root or a status is kept decoded between uses.
+pub(super) const KEEP_DECODED: usize = 4096;
 /// The fields that judge a root as a whole. All others may hold the trees' states.
 pub(super) const VERDICT: [&str; 2] = ["conditions", "observedGeneration"];
 

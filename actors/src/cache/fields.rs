@@ -8,7 +8,6 @@ use serde::{
 };
 use serde_json::value::RawValue;
 
-use super::record::parse_version;
 use crate::{Key, object::Kind};
 
 /// Names, in their quotes, with their values.
@@ -73,7 +72,7 @@ impl<'a> Deserialize<'a> for ObjectFields<'a> {
 ///
 /// Each write comes back twice, as its answer and as an event, and a root can be a megabyte.
 pub(super) fn peek(kind: &Kind, text: &str) -> Option<(Key, u64)> {
-    const LARGE: usize = 16 * 1024;
+    const WORTH_PEEKING: usize = 16 * 1024;
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
     struct Metadata<'a> {
@@ -82,9 +81,14 @@ pub(super) fn peek(kind: &Kind, text: &str) -> Option<(Key, u64)> {
         resource_version: &'a str,
     }
     let head = || format!(r#"{{"apiVersion":"{}","kind":"{}","metadata":"#, kind.api_version, kind.name);
-    let rest = text.strip_prefix(&(text.len() >= LARGE).then(head)?)?;
+    let rest = text.strip_prefix(&(text.len() >= WORTH_PEEKING).then(head)?)?;
     let metadata = Metadata::deserialize(&mut serde_json::Deserializer::from_str(rest)).ok()?;
     Some((Key::new(metadata.namespace, metadata.name), parse_version(metadata.resource_version)))
+}
+
+/// A version that is no number counts as 0: every event is then taken, and writes wait for their event.
+pub(super) fn parse_version(text: &str) -> u64 {
+    text.parse().unwrap_or(0)
 }
 
 #[cfg(test)]

@@ -9,7 +9,7 @@ use std::{
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, value::RawValue};
 
-use super::fields::ObjectFields;
+use super::fields::{ObjectFields, parse_version};
 use crate::{
     Error, Key,
     client::managers,
@@ -240,11 +240,6 @@ impl Record {
         let root = controller.or_else(|| Some(self.marked_root()?.0)).map(LabelId::root);
         self.labels.iter().map(|(key, value)| LabelId::new(key, value)).chain(root)
     }
-}
-
-/// A version that is no number counts as 0: every event is then taken, and writes wait for their event.
-pub(crate) fn parse_version(text: &str) -> u64 {
-    text.parse().unwrap_or(0)
 }
 
 fn decode<T: DeserializeOwned>(kind: &Kind, key: &Key, json: &str) -> Result<T, Error> {

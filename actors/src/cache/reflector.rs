@@ -12,7 +12,10 @@ use serde_json::value::RawValue;
 use thiserror_ext::AsReport;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{fields::peek, record::parse_version, watch_cache::Cache};
+use super::{
+    fields::{parse_version, peek},
+    watch_cache::Cache,
+};
 use crate::{
     Error,
     client::{Api, Collection, backoff::Backoff, lost, refusal},

@@ -2,6 +2,7 @@
 
 pub(crate) mod backoff;
 pub(crate) mod difference;
+pub(crate) mod event_limit;
 pub(crate) mod field_set;
 pub(crate) mod limiter;
 mod list_items;
@@ -23,7 +24,7 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use self::list_items::ListItems;
-use crate::{Error, Key, ObjectName, object::Kind, observe::metrics::Metrics};
+use crate::{Error, Key, ObjectName, metrics::Metrics, object::Kind};
 
 const PAGE: u32 = 500;
 const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";

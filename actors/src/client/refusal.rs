@@ -5,7 +5,7 @@ use std::time::Duration;
 use http::{header::RETRY_AFTER, response::Parts};
 use kube::core::{Status, response::StatusCause};
 
-use crate::{Error, FieldConflict, NoRetry, ObjectName};
+use crate::{Error, FieldConflict, NoRetry, ObjectName, error::is_too_large};
 
 /// A webhook or a proxy writes the message, and it ends up in a status.
 const MESSAGE_LIMIT: usize = 4096;
@@ -123,11 +123,6 @@ fn says_immutable(problems: &str) -> bool {
 /// Whether a Service asks for an address or a port that is taken.
 pub(crate) fn is_allocation(message: &str) -> bool {
     message.contains("already allocated") || message.contains("failed to allocate")
-}
-
-/// Whether the API server or etcd refused an object for its size. They have three ways to say so.
-pub(crate) fn is_too_large(code: u16, message: &str) -> bool {
-    code == 413 || message.contains("request is too large") || message.contains("larger than max")
 }
 
 #[cfg(test)]

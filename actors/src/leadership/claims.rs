@@ -13,19 +13,19 @@ use thiserror_ext::AsReport;
 use tokio::time::Instant;
 
 use super::{
+    Leadership,
     election::Election,
     shard::{self, Shard},
 };
 use crate::{
-    Error, Key,
-    cache::{Record, Response},
+    Config, Error, Key,
+    cache::{Caches, Record, Response},
     client::{
         Call,
         backoff::Backoff,
         limiter::{LastRequest, RequestLimiter},
     },
     object::Kind,
-    scope::{Scope, Services},
 };
 
 /// For how many lease durations a sighting that nobody asks about is kept.
@@ -45,6 +45,9 @@ pub(crate) struct Claims {
     election: Election,
     shard: Shard,
     label: String,
+    caches: Arc<Caches>,
+    leadership: Arc<Leadership>,
+    max_backoff: Duration,
     /// Its own, so that no hand-over queues behind trees, and no status behind a new leader's thousands of claims.
     limiter: RequestLimiter,
     /// Other shards' Leases, by shard.
@@ -60,21 +63,27 @@ struct Sighting {
 
 impl Claims {
     /// `None` unless the runtime is a shard.
-    pub(crate) fn new(services: &Services, controller: &str) -> Option<Self> {
-        let election = services.config.election.clone()?;
+    pub(crate) fn new(
+        config: &Config,
+        caches: &Arc<Caches>,
+        leadership: &Arc<Leadership>,
+        controller: &str,
+    ) -> Option<Self> {
+        let election = config.election.clone()?;
         let (shard, label) = (election.shard.clone()?, shard::claim_label(controller));
-        let limiter = RequestLimiter::new(services.config.prompt_requests, services.config.slow_requests);
-        Some(Self { election, shard, label, limiter, sightings: Mutex::default() })
+        let limiter = RequestLimiter::new(config.prompt_requests, config.slow_requests);
+        let (caches, leadership, max_backoff) = (caches.clone(), leadership.clone(), config.max_backoff);
+        Some(Self { election, shard, label, caches, leadership, max_backoff, limiter, sightings: Mutex::default() })
     }
 
     /// Makes sure that the root is ours. Unless it was `held` at the last look, the cache is not believed: the root may
     /// have been handed over while this process stood by, or while its watch lagged.
-    pub(crate) async fn hold(&self, scope: &Scope, held: bool) -> Claimed {
-        let Some(cached) = scope.root() else { return Claimed::Undecided };
+    pub(crate) async fn hold(&self, kind: &Kind, cached: Option<Arc<Record>>, held: bool) -> Claimed {
+        let Some(cached) = cached else { return Claimed::Undecided };
         if held && self.is_on(&cached) {
             return Claimed::Held;
         }
-        match Box::pin(self.take(scope, cached)).await {
+        match Box::pin(self.take(kind, cached)).await {
             Ok(claimed) => claimed,
             Err(Error::Superseded) => Claimed::Undecided,
             Err(error) => {
@@ -88,25 +97,24 @@ impl Claims {
         root.labels.get(&self.label) == Some(&self.shard.name)
     }
 
-    async fn take(&self, scope: &Scope, root: Arc<Record>) -> Result<Claimed, Error> {
-        let (caches, kind) = (&scope.services.caches, scope.kind());
+    async fn take(&self, kind: &Kind, root: Arc<Record>) -> Result<Claimed, Error> {
         let holder = root.labels.get(&self.label).filter(|holder| **holder != self.shard.name);
         // After the root was read, so that a leader who has found it its own since then shows in the Lease.
         if let Some(holder) = holder
-            && let Some(left) = self.lease_left(scope, holder).await?
+            && let Some(left) = self.lease_left(holder).await?
         {
             tracing::info!(shard = holder, "waiting for another shard to release a root");
             return Ok(Claimed::Awaited(left));
         }
         let call = if self.is_on(&root) { Call::Get } else { self.patch(&root, Some(&self.shard.name)) };
         let is_write = !matches!(call, Call::Get);
-        let mut answer = self.send(scope, kind, &root.key, call).await?;
+        let mut answer = self.send(kind, &root.key, call).await?;
         let conflicts = answer.text.as_ref().is_err_and(|error| error.code() == Some(409));
         if conflicts {
-            answer = self.send(scope, kind, &root.key, Call::Get).await?;
+            answer = self.send(kind, &root.key, Call::Get).await?;
         }
         let selected = |live: &Arc<Record>| live.uid == root.uid && self.shard.selector.matches(&live.labels);
-        match caches.refreshed(kind, answer)?.filter(selected) {
+        match self.caches.refreshed(kind, answer)?.filter(selected) {
             Some(live) if self.is_on(&live) => Ok(Claimed::Held),
             Some(_) if is_write && !conflicts => {
                 let problem = format!("admission removes the label {}", self.label);
@@ -117,13 +125,13 @@ impl Claims {
     }
 
     /// How much longer another shard's Lease must stay as it is to have run out. `None` if it has, or is released.
-    async fn lease_left(&self, scope: &Scope, holder: &str) -> Result<Option<Duration>, Error> {
+    async fn lease_left(&self, holder: &str) -> Result<Option<Duration>, Error> {
         if !shard::is_name(holder) {
             return Ok(None);
         }
         let (kind, key, asked) = (Kind::of::<Lease>(), self.election.lease_of(holder), Instant::now());
         // Past the caches, which hold our own Lease alone.
-        let lease: Lease = match self.send(scope, &kind, &key, Call::Get).await?.text {
+        let lease: Lease = match self.send(&kind, &key, Call::Get).await?.text {
             Ok(text) => Record::parse(&kind, &text)?.decode(&kind)?,
             // If someone has deleted it, its holder goes on writing until it notices.
             Err(error) if error.code() == Some(404) => Lease::default(),
@@ -142,9 +150,9 @@ impl Claims {
     }
 
     /// Takes the claim off this state of a root that has left the shard. None of its actors may be running.
-    pub(crate) async fn release(&self, scope: &Scope, root: &Record) {
-        let mut backoff = Backoff::up_to(scope.services.config.max_backoff);
-        while let Ok(answer) = self.send(scope, scope.kind(), &root.key, self.patch(root, None)).await {
+    pub(crate) async fn release(&self, kind: &Kind, root: &Record) {
+        let mut backoff = Backoff::up_to(self.max_backoff);
+        while let Ok(answer) = self.send(kind, &root.key, self.patch(root, None)).await {
             match answer.text {
                 Ok(_) => return tracing::info!(root = %root.key, "released a root that has left this shard"),
                 // The watch will bring the later state, if that still calls for a release.
@@ -162,10 +170,10 @@ impl Claims {
     }
 
     /// It fails once the leadership is over.
-    async fn send(&self, scope: &Scope, kind: &Kind, key: &Key, call: Call) -> Result<Response, Error> {
+    async fn send(&self, kind: &Kind, key: &Key, call: Call) -> Result<Response, Error> {
         let last = LastRequest::default();
-        let permit = scope.leadership.during(self.limiter.acquire(&last)).await?;
-        let _admitted = scope.leadership.admit().ok_or(Error::Superseded)?;
-        Ok(scope.services.caches.send(Some(permit), kind, key, call).await)
+        let permit = self.leadership.during(self.limiter.acquire(&last)).await?;
+        let _admitted = self.leadership.admit().ok_or(Error::Superseded)?;
+        Ok(self.caches.send(Some(permit), kind, key, call).await)
     }
 }

@@ -12,7 +12,7 @@ use super::{
     record::{Content, Edit, Edits, Recorded},
     slots::{Slots, Surroundings},
 };
-use crate::{Stop, client::backoff::Backoff, leadership::fence::Revision, observe::metrics::TurnCounts};
+use crate::{Stop, client::backoff::Backoff, leadership::fence::Revision, metrics::TurnCounts};
 
 /// One change can wake many trees. While their requests come this close together no turn is granted, so that the order
 /// decides and not the scheduler.

@@ -4,9 +4,7 @@ use k8s_openapi::{ByteString, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use serde_json::{Map, Value, json};
 use serde_value::Value as Typed;
 
-use super::{
-    ownership::{KEPT_BY, KEPT_FOR, Keeper},
-};
+use super::ownership::{KEPT_BY, KEPT_FOR, Keeper};
 use crate::{
     Error, Key,
     cache::{ADMITTED, APPLIED, Record},

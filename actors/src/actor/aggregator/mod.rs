@@ -21,7 +21,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use tokio::{sync::Mutex, time::Instant};
 
-pub(super) use self::status_writer::{LARGE, StatusWriter};
+pub(super) use self::status_writer::StatusWriter;
 use self::{
     hold::Delays,
     state::{Effect, RootStatus},

@@ -31,8 +31,6 @@ use crate::{
 
 /// The most that a root may weigh with its full status. etcd takes 1.5 MiB, and the spec needs room to be edited.
 const ROOT_LIMIT: usize = 1280 * 1024;
-/// From this size on, a root or a status is kept decoded between writes.
-pub(in crate::actor) const LARGE: usize = 4096;
 /// How often a status that was too large is computed in full again while its reports change.
 const RECHECK: Duration = Duration::from_secs(5);
 
@@ -77,7 +75,10 @@ impl<S: Serialize + DeserializeOwned + PartialEq> StatusWriter<S> {
     pub(super) fn altered(&self) -> Option<(&S, &Record)> {
         let Known { root, status, text, .. } = self.known.as_ref()?;
         let sent = text.as_ref()?.len();
-        status.as_ref().filter(|_| sent < LARGE || root.status().map(str::len) != Some(sent)).zip(Some(&**root))
+        status
+            .as_ref()
+            .filter(|_| sent < stored_status::KEEP_DECODED || root.status().map(str::len) != Some(sent))
+            .zip(Some(&**root))
     }
 
     /// Whether a new one would do as well.
@@ -133,7 +134,7 @@ impl<S: Serialize + DeserializeOwned + PartialEq> StatusWriter<S> {
                 self.known = None;
                 let Ok(status) = decode(&root) else { return Ok(Written::Blocked) };
                 fresh = Known { root: root.clone(), status, text: None, plain: PlainLists::default() };
-                if live_size < LARGE { &mut fresh } else { self.known.insert(fresh) }
+                if live_size < stored_status::KEEP_DECODED { &mut fresh } else { self.known.insert(fresh) }
             }
         };
         let stored = known.status.as_ref();
@@ -173,7 +174,7 @@ impl<S: Serialize + DeserializeOwned + PartialEq> StatusWriter<S> {
             Ok(root) => {
                 let (sent, tells_itself) = (
                     Some((size, root.version)),
-                    size < LARGE && decode(&root).ok().flatten().as_ref() == Some(&wanted),
+                    size < stored_status::KEEP_DECODED && decode(&root).ok().flatten().as_ref() == Some(&wanted),
                 );
                 self.known = (!tells_itself).then_some(Known { root, status: Some(wanted), text: Some(text), plain });
                 self.too_large.take_if(|_| !brief);

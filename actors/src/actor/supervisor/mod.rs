@@ -81,7 +81,7 @@ pub(crate) async fn supervise<C: Controller>(
             shares_root_kind,
             has_finalizer: registered.has_finalizer,
             has_status: false.into(),
-            claims: Claims::new(&services, &registered.name),
+            claims: Claims::new(&services.config, &services.caches, &leadership, &registered.name),
             confirm: Box::new(move |root, reply| supervisor.send((root, SupervisorMessage::Confirm(reply)))),
         };
         let Err(error) = Supervisor::run(&registered, Arc::new(scope), &running.0).await else { return };

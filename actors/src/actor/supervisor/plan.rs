@@ -10,10 +10,10 @@ use super::status_check;
 use crate::{
     Claim, Controller, Plan, Reader, Step, Stop,
     actor::{
-        aggregator::{LARGE, StatusWriter},
+        aggregator::StatusWriter,
         contained::Contained,
         messages::{Job, PlanOutcome, PlannedRollout, PlannedRoot, Role, StoredStatus, Written},
-        stored_status::{NO_SUBRESOURCE, UNDECODABLE},
+        stored_status::{KEEP_DECODED, NO_SUBRESOURCE, UNDECODABLE},
     },
     cache::{Record, Subscriber},
     error::panic_text,
@@ -36,7 +36,7 @@ pub(super) async fn plan_root<C: Controller>(
         return PlanOutcome { retry: true, ..outcome };
     }
     if let Some(claims) = &scope.controller.claims {
-        match claims.hold(scope, was_claimed).await {
+        match claims.hold(scope.kind(), scope.root(), was_claimed).await {
             Claimed::Held => outcome.claimed = true,
             Claimed::Awaited(delay) => return PlanOutcome { awaited: Some(delay), ..outcome },
             Claimed::Undecided => return PlanOutcome { retry: true, ..outcome },
@@ -110,7 +110,7 @@ pub(super) async fn plan_root<C: Controller>(
     if step.is_done() && matches!(claim, Claim::Take(_)) && !take(controller, scope, &record).await {
         return PlanOutcome { retry: true, ..PlanOutcome::nothing() };
     }
-    let decoded = (record.json().len() >= LARGE).then(|| Contained::new(root));
+    let decoded = (record.json().len() >= KEEP_DECODED).then(|| Contained::new(root));
     PlanOutcome { root: Some(PlannedRoot { record, decoded, step, stored }), unconfirmed: cx.unconfirmed(), ..outcome }
 }
 

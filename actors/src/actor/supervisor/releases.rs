@@ -37,7 +37,7 @@ impl Releases {
         let (scope, version) = (Scope::new(controller.clone(), cache.clone(), RootId::of(&root)), root.version);
         let release = async move {
             if let Some(claims) = &scope.controller.claims {
-                claims.release(&scope, &root).await;
+                claims.release(scope.kind(), &root).await;
             }
         };
         self.tasks.insert(key.clone(), (version, Task::new(tokio::spawn(release))));

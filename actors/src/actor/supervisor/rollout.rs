@@ -16,7 +16,7 @@ use crate::{
         tree::Peers,
     },
     leadership::fence::Revision,
-    observe::metrics::TurnCounts,
+    metrics::TurnCounts,
     rollout::{
         Holders, Name, TurnMessage,
         record::{self, Recorded},

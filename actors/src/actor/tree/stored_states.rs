@@ -7,17 +7,12 @@ use std::{
 
 use parking_lot::Mutex;
 
-use crate::{
-    Controller, Error,
-    actor::{aggregator::LARGE, stored_status},
-    cache::Record,
-    object::Kind,
-};
+use crate::{Controller, Error, actor::stored_status, cache::Record, object::Kind};
 
-type ByTree<C> = HashMap<String, <C as Controller>::State>;
+type States<C> = HashMap<String, <C as Controller>::State>;
 
 /// What large statuses have been found to hold, since each of a root's thousands of trees asks.
-pub(in crate::actor) struct StoredStates<C: Controller>(Mutex<Vec<(Weak<Record>, ByTree<C>)>>);
+pub(in crate::actor) struct StoredStates<C: Controller>(Mutex<Vec<(Weak<Record>, States<C>)>>);
 
 impl<C: Controller> StoredStates<C> {
     pub(in crate::actor) fn new() -> Self {
@@ -25,7 +20,7 @@ impl<C: Controller> StoredStates<C> {
     }
 
     pub(super) fn of(&self, controller: &C, root: &Arc<Record>, tree: &str) -> Result<Option<C::State>, Error> {
-        if root.status().is_none_or(|status| status.len() < LARGE) {
+        if root.status().is_none_or(|status| status.len() < stored_status::KEEP_DECODED) {
             return Ok(read(controller, root)?.remove(tree));
         }
         let mut known = self.0.lock();
@@ -38,7 +33,7 @@ impl<C: Controller> StoredStates<C> {
     }
 }
 
-pub(crate) fn read<C: Controller>(controller: &C, root: &Record) -> Result<ByTree<C>, Error> {
+pub(crate) fn read<C: Controller>(controller: &C, root: &Record) -> Result<States<C>, Error> {
     let stored = stored_status::decode(&Kind::of::<C::Root>(), root)?;
     Ok(stored.into_iter().flat_map(|stored| controller.stored_states(&stored)).collect())
 }

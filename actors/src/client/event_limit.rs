@@ -17,7 +17,7 @@ pub(crate) struct EventLimit {
 }
 
 impl EventLimit {
-    pub(super) fn spend(&self) -> bool {
+    pub(crate) fn spend(&self) -> bool {
         let (now, mut whole_at) = (Instant::now(), self.whole_at.lock());
         let after = whole_at.map_or(now, |whole_at| whole_at.max(now)) + REFILL;
         let affordable = after <= now + REFILL * BURST;
