@@ -1,4 +1,7 @@
 //! Kubernetes Events on a root.
+//!
+//! kube's `Recorder` will not do. It folds all Events with one reason on one object into the first, and drops their
+//! notes, but here the note is what names the tree. It would also need the right to patch Events.
 
 use std::{sync::Arc, time::Duration};
 

@@ -1,4 +1,7 @@
 //! Finds the cluster and connects to it, as kubectl would with the same kubeconfig and environment.
+//!
+//! kube parses and merges the files, and does TLS, plugins, OIDC and the proxy protocols. Each module here covers one
+//! point in which it differs from kubectl, and says which.
 
 mod credentials;
 mod error;

@@ -1,4 +1,7 @@
 //! Reads the NUMAResourcesOperator, once or for as long as it takes.
+//!
+//! This is not kube's `watcher`, because the user must be told while the table is out of date. That one reconnects after
+//! a cut or a silent watch without a word, does not say when a failed watch works again, and lists with no deadline.
 
 use std::{convert::Infallible, pin::pin, time::Duration};
 
