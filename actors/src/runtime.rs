@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// A controller with its type erased.
-struct Added {
+struct AddedController {
     kind: Kind,
     name: Arc<str>,
     /// Runs its actors, given whether another controller has roots of the same kind.
@@ -31,7 +31,7 @@ struct Added {
 /// It installs nothing process-wide and opens no port, so a process may have several.
 pub struct Runtime {
     services: Arc<Services>,
-    controllers: Vec<Added>,
+    controllers: Vec<AddedController>,
 }
 
 impl Runtime {
@@ -77,7 +77,7 @@ impl Runtime {
         });
         let supervise =
             move |leadership, shared| supervise(registered.clone(), services.clone(), leadership, shared).boxed();
-        self.controllers.push(Added { kind, name, supervise: Box::new(supervise) });
+        self.controllers.push(AddedController { kind, name, supervise: Box::new(supervise) });
         handle
     }
 
@@ -176,7 +176,8 @@ impl Runtime {
     fn start(&self, leadership: Arc<Leadership>) -> RunningControllers<'_> {
         tracing::info!("starting the controllers");
         self.services.metrics.leader.set(1);
-        let shares = |added: &Added| self.controllers.iter().filter(|other| other.kind == added.kind).count() > 1;
+        let shares =
+            |added: &AddedController| self.controllers.iter().filter(|other| other.kind == added.kind).count() > 1;
         let supervisors =
             self.controllers.iter().map(|added| (added.supervise)(leadership.clone(), shares(added))).collect();
         RunningControllers { services: &self.services, leadership, supervisors }

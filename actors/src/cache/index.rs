@@ -55,12 +55,12 @@ pub(crate) type Slot = tokio::sync::Mutex<Option<Arc<Record>>>;
 
 struct Listener {
     wake: Box<dyn Fn() + Send + Sync>,
-    writes: Mutex<Vec<Write>>,
+    writes: Mutex<Vec<OwnWrite>>,
     deletions: AtomicU32,
 }
 
 /// A write in flight, with the versions of its object that have appeared meanwhile (`None` for a deletion).
-struct Write {
+struct OwnWrite {
     id: u64,
     object: (KindId, Key),
     seen: Vec<Option<u64>>,
@@ -208,7 +208,7 @@ impl Subscriber {
     /// Holds back wake-ups for an object while this actor writes it, since its event may come before the answer.
     pub(crate) fn writing(&self, kind: KindId, key: &Key) -> Writing<'_> {
         let id = self.index.next_id.fetch_add(1, Ordering::Relaxed);
-        self.listener.writes.lock().push(Write { id, object: (kind, key.clone()), seen: Vec::new() });
+        self.listener.writes.lock().push(OwnWrite { id, object: (kind, key.clone()), seen: Vec::new() });
         Writing { listener: &self.listener, id, result: None }
     }
 }

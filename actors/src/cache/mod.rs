@@ -20,7 +20,7 @@ use tokio::{task::JoinSet, time::Instant};
 use self::{
     discovery::Discovery,
     reflector::{Ended, Reflector},
-    store::Known,
+    store::LastSeen,
 };
 pub(crate) use self::{
     field_selector::FieldSelector,
@@ -55,7 +55,7 @@ pub(crate) struct Caches {
 pub(crate) struct Response {
     pub(crate) text: Result<String, Error>,
     /// What each cache knew of the object before the request was sent.
-    known: Vec<(Arc<Cache>, Known)>,
+    known: Vec<(Arc<Cache>, LastSeen)>,
 }
 
 impl Response {
@@ -301,8 +301,8 @@ impl Caches {
 
     /// Runs the watches until the result is dropped.
     pub(crate) fn start(self: &Arc<Self>) -> impl Drop + Send + use<'_> {
-        struct Running<'a>(&'a Caches);
-        impl Drop for Running<'_> {
+        struct Reflecting<'a>(&'a Caches);
+        impl Drop for Reflecting<'_> {
             fn drop(&mut self) {
                 *self.0.reflectors.lock() = None;
             }
@@ -313,7 +313,7 @@ impl Caches {
             self.clone().reflect(cache.clone())
         };
         *reflectors = Some(self.all.read().iter().map(reflect).collect());
-        Running(self)
+        Reflecting(self)
     }
 
     /// Waits until each watch has synced or been given up on. Passes that read one of the latter fail with the cause.

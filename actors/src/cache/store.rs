@@ -35,13 +35,13 @@ struct Ahead {
 }
 
 /// What a store knew of one object at some moment. Whatever the server says later must fit it.
-pub(super) struct Known {
+pub(super) struct LastSeen {
     pub(super) record: Option<Arc<Record>>,
     /// Up to this version there is no state of the object that the store has missed.
     complete_to: u64,
 }
 
-impl Known {
+impl LastSeen {
     pub(super) fn is_before(&self, version: u64) -> bool {
         self.record.as_ref().is_some_and(|record| record.version < version)
     }
@@ -94,9 +94,9 @@ impl Store {
         self.watermark == 0
     }
 
-    pub(super) fn known(&self, key: &Key) -> Known {
+    pub(super) fn known(&self, key: &Key) -> LastSeen {
         let certain = !self.ahead.contains_key(key) && !self.unconfirmed.contains(key);
-        Known { record: self.get(key), complete_to: if certain { self.watermark } else { 0 } }
+        LastSeen { record: self.get(key), complete_to: if certain { self.watermark } else { 0 } }
     }
 
     /// The latest version that the server is known to have reached.

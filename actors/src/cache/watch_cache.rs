@@ -73,12 +73,12 @@ enum Listing {
     Done { at: Instant },
 }
 
-struct Progress {
+struct WatchProgress {
     listing: Listing,
     failure: Option<Failure>,
 }
 
-impl Progress {
+impl WatchProgress {
     fn is_refused(&self) -> bool {
         self.failure.as_ref().is_some_and(Failure::is_refusal)
     }
@@ -97,12 +97,12 @@ pub(crate) struct Cache {
     index: Arc<Index>,
     /// Held from a change until its readers are woken, so that whoever finds it stored knows that they have been.
     announcing: Mutex<()>,
-    progress: watch::Sender<Progress>,
+    progress: watch::Sender<WatchProgress>,
 }
 
 impl Cache {
     pub(super) fn new(id: KindId, watch: Watch, declared: bool, index: Arc<Index>) -> Self {
-        let progress = Progress { listing: Listing::Awaited { since: Instant::now() }, failure: None };
+        let progress = WatchProgress { listing: Listing::Awaited { since: Instant::now() }, failure: None };
         let (store, announcing) = Default::default();
         Self { id, watch, declared, store, index, announcing, progress: watch::Sender::new(progress) }
     }
@@ -142,7 +142,7 @@ impl Cache {
         let mut changes = self.progress.subscribe();
         let listing = changes.borrow().listing;
         if let Listing::Awaited { since } = listing {
-            let ends_wait = |progress: &Progress| progress.is_synced() || progress.is_refused();
+            let ends_wait = |progress: &WatchProgress| progress.is_synced() || progress.is_refused();
             let _ = timeout_at(since + FIRST_LIST, changes.wait_for(ends_wait)).await;
         }
         let progress = self.progress.borrow();
@@ -212,7 +212,7 @@ impl Cache {
         let first = self.progress.send_if_modified(|progress| {
             let first = !progress.is_synced();
             if first {
-                *progress = Progress { listing: Listing::Done { at: Instant::now() }, failure: None };
+                *progress = WatchProgress { listing: Listing::Done { at: Instant::now() }, failure: None };
             }
             first
         });

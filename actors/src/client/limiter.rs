@@ -38,10 +38,10 @@ pub(crate) struct RequestLimiter {
 
 /// What one sender's last request means for its next.
 #[derive(Default)]
-pub(crate) struct LastRequest(Mutex<Outcome>);
+pub(crate) struct LastRequest(Mutex<LastOutcome>);
 
 #[derive(Clone, Copy, Default)]
-struct Outcome {
+struct LastOutcome {
     slow: bool,
     /// From the server's `Retry-After`. It holds back this sender alone, since it may be about one object.
     retry_at: Option<Instant>,

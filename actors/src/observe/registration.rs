@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{
     events::EventRecorder,
     handle::Handle,
-    registry::{Entry, TreeId, Waker},
+    registry::{RegisteredTree, TreeId, Waker},
 };
 use crate::{Step, scope::Scope};
 
@@ -24,7 +24,11 @@ impl TreeRegistration {
         let step = Step::pending();
         scope.services.metrics.tree_moved(scope.kind(), None, Some(step.label()));
         let registration = Self { handle, scope, name, waker, label: step.label(), recorder: EventRecorder::default() };
-        registration.handle.0.lock().insert(registration.id(), Entry { step, waker: registration.waker.clone() });
+        registration
+            .handle
+            .0
+            .lock()
+            .insert(registration.id(), RegisteredTree { step, waker: registration.waker.clone() });
         registration
     }
 

@@ -18,11 +18,11 @@ pub(crate) type Waker = Arc<dyn Fn() + Send + Sync>;
 
 #[derive(Default)]
 pub(crate) struct TreeRegistry {
-    pub(super) trees: BTreeMap<TreeId, Entry>,
+    pub(super) trees: BTreeMap<TreeId, RegisteredTree>,
     followers: Vec<Weak<Follower>>,
 }
 
-pub(super) struct Entry {
+pub(super) struct RegisteredTree {
     pub(super) step: Step,
     /// Its address also tells a tree from its namesake under an earlier supervisor, which may be dropped late.
     pub(super) waker: Waker,
@@ -42,7 +42,7 @@ impl TreeRegistry {
         follower
     }
 
-    pub(super) fn insert(&mut self, id: TreeId, entry: Entry) {
+    pub(super) fn insert(&mut self, id: TreeId, entry: RegisteredTree) {
         self.tell(&id, Some(&entry.step));
         self.trees.insert(id, entry);
     }

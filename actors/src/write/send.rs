@@ -74,10 +74,10 @@ impl Writer {
                 }
             };
             match next.await? {
-                Next::Decide => {}
-                Next::Queue => write.read(cache, true).await?,
-                Next::Done if status_follows => (write.id.2, write.progress) = (Part::Status, Progress::default()),
-                Next::Done => return Ok(write.outcome),
+                Then::Decide => {}
+                Then::Queue => write.read(cache, true).await?,
+                Then::Done if status_follows => (write.id.2, write.progress) = (Part::Status, Progress::default()),
+                Then::Done => return Ok(write.outcome),
             }
         }
     }
@@ -91,7 +91,7 @@ impl Writer {
         Box::pin(async move {
             let mut write = Write::new(self, intent);
             write.start_from(cached).await?;
-            while write.advance(None).await? != Next::Done {}
+            while write.advance(None).await? != Then::Done {}
             Ok(write.outcome)
         })
     }
@@ -109,7 +109,7 @@ struct Write<'a> {
 }
 
 #[derive(PartialEq)]
-enum Next {
+enum Then {
     Decide,
     /// Wait for a permit, and decide on the object as it is then.
     Queue,
@@ -186,18 +186,18 @@ impl<'a> Write<'a> {
     }
 
     /// Decides once, and does what that says.
-    fn advance(&mut self, change: Option<Request>) -> BoxFuture<'_, Result<Next, Error>> {
+    fn advance(&mut self, change: Option<Request>) -> BoxFuture<'_, Result<Then, Error>> {
         let decision = self.judge(|at, memory| decide(self.intent, change, at, memory));
         let permit = self.permit.take();
         let result = match decision {
-            Decision::Nothing => Ok(Next::Done),
+            Decision::Nothing => Ok(Then::Done),
             Decision::Refuse(error) => Err(error),
             Decision::Wait { until, reason, error } => {
                 self.writer.object(Objection { reason, message: error.to_string(), until });
                 Err(error)
             }
             Decision::LookUp(lookup) => return Box::pin(self.look_up(lookup)),
-            Decision::Send { request, .. } if self.is_dry() => self.hold_back(request.call).map(|()| Next::Done),
+            Decision::Send { request, .. } if self.is_dry() => self.hold_back(request.call).map(|()| Then::Done),
             Decision::Send { request, must_confirm } => {
                 let is_delete = matches!(self.intent.goal, Goal::Delete { .. });
                 if must_confirm && (is_delete || !self.writer.is_confirmed()) {
@@ -232,7 +232,7 @@ impl<'a> Write<'a> {
         }
     }
 
-    async fn look_up(&mut self, lookup: Lookup) -> Result<Next, Error> {
+    async fn look_up(&mut self, lookup: Lookup) -> Result<Then, Error> {
         let (Intent { kind, key, .. }, writer) = (self.intent, self.writer);
         let call = match &lookup {
             Lookup::Managers | Lookup::Rival => Call::GetMetadata,
@@ -247,15 +247,15 @@ impl<'a> Write<'a> {
             (Lookup::Managers, Ok(text)) => found.managers = Some(text.into()),
             (Lookup::Trial(_), Ok(text)) => found.trial = Some(Box::new(Record::parse(kind, &text)?)),
         }
-        Ok(Next::Decide)
+        Ok(Then::Decide)
     }
 
-    fn dispatch(&mut self, request: Request, permit: Option<Permit<'a>>) -> BoxFuture<'_, Result<Next, Error>> {
+    fn dispatch(&mut self, request: Request, permit: Option<Permit<'a>>) -> BoxFuture<'_, Result<Then, Error>> {
         let (writer, is_note) = (self.writer, request.purpose == Purpose::Note);
         let permit = permit.or_else(|| writer.try_permit());
         if permit.is_none() && matches!(self.intent.goal, Goal::Change { .. }) && !is_note {
             // Thousands may be waiting. Each drops its draft, which would be stale by then anyway.
-            return Box::pin(std::future::ready(Ok(Next::Queue)));
+            return Box::pin(std::future::ready(Ok(Then::Queue)));
         }
         Box::pin(async move {
             if let Some(live) = self.outcome.live.as_ref().filter(|_| is_note) {
@@ -274,13 +274,13 @@ impl<'a> Write<'a> {
                 if is_note {
                     tracing::debug!(%error, "cannot note what admission altered");
                 }
-                if is_note { Ok(Next::Done) } else { Err(error) }
+                if is_note { Ok(Then::Done) } else { Err(error) }
             })
         })
     }
 
     /// Sends one write, and puts the response into the caches and the memory.
-    async fn send(&mut self, permit: Permit<'a>, request: Request) -> Result<Next, Error> {
+    async fn send(&mut self, permit: Permit<'a>, request: Request) -> Result<Then, Error> {
         let (Intent { kind, key, goal, .. }, Request { call, differences, purpose }) = (self.intent, request);
         let (Writer { scope, subscriber, revision, .. }, verb) = (self.writer, call.verb());
         let (caches, deletions) = (&scope.services.caches, subscriber.deletions());
@@ -300,7 +300,7 @@ impl<'a> Write<'a> {
                         memory.lost_response(Unanswered { at: at.now, revision, before, deletions, differences });
                     });
                 }
-                return response.text.map(|_| Next::Done);
+                return response.text.map(|_| Then::Done);
             }
         };
         tracing::info!(verb, object = %kind.object(key), "wrote an object");
@@ -321,9 +321,9 @@ impl<'a> Write<'a> {
                     self.had_effect();
                 }
                 self.see(Some(stored));
-                let Some(stage) = accepted.next else { return Ok(Next::Done) };
+                let Some(stage) = accepted.next else { return Ok(Then::Done) };
                 (self.progress.stage, self.progress.tries) = (stage, self.progress.tries + 1);
-                return Ok(Next::Decide);
+                return Ok(Then::Decide);
             }
         };
         self.judge(|at, memory| memory.wrote(*revision, differences.into_iter().map(|it| (it.path, value)), at.now));
@@ -333,10 +333,10 @@ impl<'a> Write<'a> {
             Box::pin(self.reread()).await?;
         }
         writing.resulted_in(version);
-        Ok(Next::Done)
+        Ok(Then::Done)
     }
 
-    async fn recover(&mut self, error: Error) -> Result<Next, Error> {
+    async fn recover(&mut self, error: Error) -> Result<Then, Error> {
         let names = &self.writer.scope.services.names;
         match self.judge(|at, _| response::recovery(self.intent, &error, at, &names.lock())) {
             None => return Err(error),
@@ -354,7 +354,7 @@ impl<'a> Write<'a> {
             }
         }
         self.progress.tries += 1;
-        Ok(Next::Decide)
+        Ok(Then::Decide)
     }
 
     /// Deletes the object for the sake of its replacement, if that is valid.

@@ -34,13 +34,13 @@ const CUSTOM_EVERY: usize = 10;
 pub(super) struct Story {
     groups: Vec<Value>,
     budget: usize,
-    edit: Edit,
+    edit: StoryEdit,
     /// The tokens that have been approved, and the pools during whose reboot the operator has been killed.
     done: BTreeSet<String>,
 }
 
 #[derive(Clone, Copy)]
-enum Edit {
+enum StoryEdit {
     Due,
     Made { generation: Option<i64>, at: Instant },
     Over,
@@ -63,7 +63,7 @@ pub(super) fn input(trees: usize) -> (Input, Story) {
         json!({"nodeGroups": groups, "rollout": {"maxRebootingPools": budget, "order": [FIRST], "approval": approval}});
     let NUMAResourcesOperator { api_version, kind, .. } = NUMAResourcesOperator::default();
     let resource = json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": NAME}, "spec": spec});
-    let edit = if trees > 1 { Edit::Due } else { Edit::Over };
+    let edit = if trees > 1 { StoryEdit::Due } else { StoryEdit::Over };
     (Input { scenery, resource, notes: Vec::new() }, Story { groups, budget, edit, done: BTreeSet::new() })
 }
 
@@ -79,7 +79,7 @@ impl Story {
     }
 
     pub(super) fn is_over(&self) -> bool {
-        matches!(self.edit, Edit::Over)
+        matches!(self.edit, StoryEdit::Over)
     }
 
     /// Makes the next move if its moment has come, and tells of it.
@@ -114,18 +114,18 @@ impl Story {
     ) -> Result<Option<String>, kube::Error> {
         let is_available = now.trees.iter().any(|row| row.name == EDITED && row.phase == Phase::Available);
         match self.edit {
-            Edit::Due if is_available && (rebooting.is_some() || now.is_available()) => {
+            StoryEdit::Due if is_available && (rebooting.is_some() || now.is_available()) => {
                 for group in self.groups.iter_mut().filter(|group| group["poolName"] == EDITED) {
                     group["config"] = json!({"infoRefreshPeriod": "30s"});
                 }
                 let (at, patch) = (Instant::now(), Patch::Merge(json!({"spec": {"nodeGroups": self.groups}})));
                 let roots = Api::<NUMAResourcesOperator>::all(stage.client.clone());
                 let generation = roots.patch(NAME, &PatchParams::default(), &patch).await?.metadata.generation;
-                self.edit = Edit::Made { generation, at };
+                self.edit = StoryEdit::Made { generation, at };
                 Ok(Some(format!("The admin edits {EDITED}: infoRefreshPeriod is now 30s.")))
             }
-            Edit::Made { generation, at } if is_available && now.observed_generation >= generation => {
-                self.edit = Edit::Over;
+            StoryEdit::Made { generation, at } if is_available && now.observed_generation >= generation => {
+                self.edit = StoryEdit::Over;
                 let meanwhile = rebooting.map(|row| format!(", while {} reboots", row.name)).unwrap_or_default();
                 Ok(Some(format!("{EDITED} rolled the edit out in {:.1} s{meanwhile}.", at.elapsed().as_secs_f64())))
             }

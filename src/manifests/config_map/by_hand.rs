@@ -15,7 +15,7 @@ const RECORD: &str = "numaresourcesoperator.nodetopology.openshift.io/merged";
 
 /// The file before and after the operator's last change.
 #[derive(Deserialize, Serialize)]
-struct Record {
+struct LastMerge {
     original: Option<String>,
     merged: String,
 }
@@ -23,7 +23,7 @@ struct Record {
 /// After an error `config` is as it was.
 pub(super) fn apply(config: &mut ConfigMap, contents: &Contents<'_>) -> Result<(), MalformedFile> {
     let live = config.data.as_ref().and_then(|data| data.get(FILE)).cloned();
-    let record = config.annotations().get(RECORD).and_then(|text| serde_json::from_str::<Record>(text).ok());
+    let record = config.annotations().get(RECORD).and_then(|text| serde_json::from_str::<LastMerge>(text).ok());
     let original = match record {
         Some(record) if live.as_ref() == Some(&record.merged) => record.original,
         Some(record) => live.map(|live| without_additions(live, &record)).transpose()?,
@@ -41,14 +41,16 @@ pub(super) fn apply(config: &mut ConfigMap, contents: &Contents<'_>) -> Result<(
     }
     config.data.take_if(|data| data.is_empty());
     match merged {
-        Some(merged) => put(&mut config.metadata.annotations, RECORD, &json!(Record { original, merged }).to_string()),
+        Some(merged) => {
+            put(&mut config.metadata.annotations, RECORD, &json!(LastMerge { original, merged }).to_string())
+        }
         None => drop(config.metadata.annotations.as_mut().map(|annotations| annotations.remove(RECORD))),
     }
     Ok(())
 }
 
 /// The admin's part of a file that they have edited or replaced since it was recorded.
-fn without_additions(live: String, record: &Record) -> Result<String, MalformedFile> {
+fn without_additions(live: String, record: &LastMerge) -> Result<String, MalformedFile> {
     let added = difference(&parse(&record.merged)?, &parse(record.original.as_deref().unwrap_or_default())?);
     let whole = parse(&live)?;
     let theirs = added.map_or(Some(whole.clone()), |added| difference(&whole, &added)).unwrap_or_else(|| json!({}));

@@ -24,7 +24,7 @@ use tokio::{sync::Mutex, time::Instant};
 pub(super) use self::status_writer::StatusWriter;
 use self::{
     hold::Delays,
-    state::{Effect, RootStatus},
+    state::{RootStatus, StatusEffect},
 };
 use super::{
     contained::Contained,
@@ -44,10 +44,10 @@ pub(super) struct Aggregator<C: Controller> {
     /// Those that hold the roots.
     caches: Arc<[Arc<Cache>]>,
     /// By uid.
-    roots: HashMap<Arc<str>, Box<Root<C>>>,
+    roots: HashMap<Arc<str>, Box<TrackedRoot<C>>>,
 }
 
-struct Root<C: Controller> {
+struct TrackedRoot<C: Controller> {
     state: RootStatus<C>,
     /// What the last write has left for the next, if anything. The write in flight has the lock.
     writer: Option<Contained<Mutex<StatusWriter<C::Status>>>>,
@@ -74,10 +74,10 @@ impl<C: Controller> Actor for Aggregator<C> {
         );
         if starts && !self.roots.contains_key(&id.uid) {
             let state = RootStatus::new(now, services.config.max_backoff);
-            self.roots.insert(id.uid.clone(), Box::new(Root { state, writer: None, write: None, timer: None }));
+            self.roots.insert(id.uid.clone(), Box::new(TrackedRoot { state, writer: None, write: None, timer: None }));
         }
         let Some(root) = self.roots.get_mut(&id.uid) else { return Ok(()) };
-        let Root { state, writer, write, timer } = &mut **root;
+        let TrackedRoot { state, writer, write, timer } = &mut **root;
         let scope = || {
             let cache = self.caches.iter().find(|cache| cache.get(&id.key).is_some_and(|root| *root.uid == *id.uid))?;
             Some(Scope::new(self.scope.clone(), cache.clone(), id.clone()))
@@ -93,7 +93,7 @@ impl<C: Controller> Actor for Aggregator<C> {
         let delays = || Delays { listed: services.caches.awaited_until(now), is_busy: services.pass_limiter.is_busy() };
         for effect in state.handle(message, now, delays) {
             match effect {
-                Effect::Write(snapshot) => {
+                StatusEffect::Write(snapshot) => {
                     let (peers, scope, id) = (self.peers.clone(), scope(), id.clone());
                     let writer = writer.get_or_insert_with(|| Contained::new(Mutex::default())).clone();
                     *write = Some(Task::new(tokio::spawn(async move {
@@ -101,20 +101,20 @@ impl<C: Controller> Actor for Aggregator<C> {
                         peers.aggregator.send((id, AggregatorMessage::Written(written)));
                     })));
                 }
-                Effect::Store(snapshot, extent) => {
+                StatusEffect::Store(snapshot, extent) => {
                     let (peers, scope, id) = (self.peers.clone(), scope(), id.clone());
                     *write = Some(Task::new(tokio::spawn(async move {
                         let written = Box::pin(write::states(&*peers.controller, scope, snapshot, extent)).await;
                         peers.aggregator.send((id, AggregatorMessage::Written(written)));
                     })));
                 }
-                Effect::DueAt(at) => {
+                StatusEffect::DueAt(at) => {
                     *timer = Some(self.peers.aggregator.send_after(at - now, (id.clone(), AggregatorMessage::Due)))
                 }
-                Effect::CancelTimer => *timer = None,
-                Effect::CheckClaim => self.peers.supervisor.send((id.clone(), SupervisorMessage::ClaimChanged)),
-                Effect::WarnOfContest => scope().into_iter().for_each(status_writer::warn_of_contest),
-                Effect::Forget => {
+                StatusEffect::CancelTimer => *timer = None,
+                StatusEffect::CheckClaim => self.peers.supervisor.send((id.clone(), SupervisorMessage::ClaimChanged)),
+                StatusEffect::WarnOfContest => scope().into_iter().for_each(status_writer::warn_of_contest),
+                StatusEffect::Forget => {
                     self.roots.remove(&id.uid);
                     break;
                 }

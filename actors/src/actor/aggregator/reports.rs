@@ -11,11 +11,11 @@ use crate::{
 pub(super) struct Reports<C: Controller> {
     pub(super) expected: Option<Arc<ExpectedReports<C>>>,
     /// By the children's ids.
-    entries: Vec<Entry<C::State>>,
+    entries: Vec<ChildReport<C::State>>,
     unreported: usize,
 }
 
-struct Entry<S> {
+struct ChildReport<S> {
     /// `None` also for a suspended tree.
     expected: Option<Revision>,
     /// The first revision of the child that has this id.
@@ -24,7 +24,7 @@ struct Entry<S> {
     report: Option<Arc<Report<S>>>,
 }
 
-impl<S> Entry<S> {
+impl<S> ChildReport<S> {
     fn is_unreported(&self) -> bool {
         self.expected.is_some_and(|revision| self.report.as_ref().and_then(|it| it.step_at(revision)).is_none())
     }
@@ -43,7 +43,8 @@ impl<C: Controller> Reports<C> {
         for (child, is_active) in expected.children.iter().zip(repeat(true)).chain(suspended.zip(repeat(false))) {
             let report = earlier.get_mut(child.id.0).and_then(|entry| entry.report.take());
             let report = report.filter(|report| child.since <= report.revision);
-            *self.entry(child.id) = Entry { expected: is_active.then_some(child.revision), since: child.since, report };
+            *self.entry(child.id) =
+                ChildReport { expected: is_active.then_some(child.revision), since: child.since, report };
         }
         // A report can overtake the message that expects it.
         for (at, entry) in earlier.into_iter().enumerate() {
@@ -77,9 +78,9 @@ impl<C: Controller> Reports<C> {
         self.entries.get(child.0)?.report.as_ref()
     }
 
-    fn entry(&mut self, child: ChildId) -> &mut Entry<C::State> {
+    fn entry(&mut self, child: ChildId) -> &mut ChildReport<C::State> {
         if self.entries.len() <= child.0 {
-            self.entries.resize_with(child.0 + 1, || Entry { expected: None, since: 0, report: None });
+            self.entries.resize_with(child.0 + 1, || ChildReport { expected: None, since: 0, report: None });
         }
         &mut self.entries[child.0]
     }

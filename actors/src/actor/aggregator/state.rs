@@ -8,7 +8,7 @@ use super::{
     hold::{Delays, Hold},
     reduce::Snapshot,
     reports::Reports,
-    store::Store,
+    store::PendingStore,
 };
 use crate::{
     Controller, Step, Stop,
@@ -23,7 +23,7 @@ const GAP: Duration = Duration::from_millis(50);
 /// A look costs time for each child, so without this a rollout, which lasts in proportion too, would cost their square.
 const GAP_FOR_CHILD: Duration = Duration::from_micros(50);
 
-pub(super) enum Effect<C: Controller> {
+pub(super) enum StatusEffect<C: Controller> {
     /// Compute the status in a task, and write it if it differs. The task answers with `Written`.
     Write(Snapshot<C>),
     /// The same for the part of it that holds the trees' states.
@@ -50,15 +50,15 @@ enum Doubt {
 }
 
 /// The write in flight. There is one at most.
-struct Writing {
-    purpose: Purpose,
+struct StatusWrite {
+    purpose: WriteOf,
     /// It has states that the stored status lacks.
     has_news: bool,
 }
 
-enum Purpose {
+enum WriteOf {
     Status(Doubt),
-    States(Store),
+    States(PendingStore),
 }
 
 pub(super) struct RootStatus<C: Controller> {
@@ -67,8 +67,8 @@ pub(super) struct RootStatus<C: Controller> {
     doubt: Doubt,
     /// A tree has reported a state that no write has been given.
     has_news: bool,
-    store: Option<Store>,
-    writing: Option<Writing>,
+    store: Option<PendingStore>,
+    writing: Option<StatusWrite>,
     /// The failure to show while the server drops a part of the states.
     incomplete: Option<Arc<Step>>,
     /// The version at which the status last changed, unless that was our own write.
@@ -115,13 +115,13 @@ impl<C: Controller> RootStatus<C> {
         message: AggregatorMessage<C>,
         now: Instant,
         delays: impl FnOnce() -> Delays,
-    ) -> Vec<Effect<C>> {
+    ) -> Vec<StatusEffect<C>> {
         let mut effects = Vec::new();
         match message {
             AggregatorMessage::Expect(expected) => {
                 // The status may have changed since the plan read it, and before that was known to matter.
                 let was_elsewhere = self.reports.expected.as_ref().is_some_and(|earlier| earlier.elsewhere);
-                effects.extend((expected.elsewhere && !was_elsewhere).then_some(Effect::CheckClaim));
+                effects.extend((expected.elsewhere && !was_elsewhere).then_some(StatusEffect::CheckClaim));
                 self.expect(expected, now);
             }
             AggregatorMessage::Report(child, report) => {
@@ -138,12 +138,14 @@ impl<C: Controller> RootStatus<C> {
                 self.doubt = Doubt::Outdated;
                 self.note_states(true);
             }
-            AggregatorMessage::Store(extent, reply) => Store { extent, waiting: vec![reply] }.join(&mut self.store),
+            AggregatorMessage::Store(extent, reply) => {
+                PendingStore { extent, waiting: vec![reply] }.join(&mut self.store)
+            }
             AggregatorMessage::Holders(holders) => (self.holders, self.doubt) = (holders, Doubt::Outdated),
             AggregatorMessage::StatusChanged(version) => self.foreign_version = Some(version),
             AggregatorMessage::Due => self.timer = None,
             AggregatorMessage::Written(written) => self.written(written, now, &mut effects),
-            AggregatorMessage::Forget(last) if self.reports.end_by(last) => return vec![Effect::Forget],
+            AggregatorMessage::Forget(last) if self.reports.end_by(last) => return vec![StatusEffect::Forget],
             // The root has come back, and a message about that has overtaken this one.
             AggregatorMessage::Forget(_) => {}
         }
@@ -170,17 +172,17 @@ impl<C: Controller> RootStatus<C> {
     fn note_states(&mut self, is_news: bool) {
         self.has_news |= is_news && size_of::<C::State>() > 0;
         if self.reports.expected.as_ref().is_some_and(|expected| expected.suspended.is_some()) {
-            Store::unasked().join(&mut self.store);
+            PendingStore::unasked().join(&mut self.store);
         }
     }
 
-    fn written(&mut self, written: Written, now: Instant, effects: &mut Vec<Effect<C>>) {
-        let Some(Writing { purpose, has_news }) = self.writing.take() else { return };
+    fn written(&mut self, written: Written, now: Instant, effects: &mut Vec<StatusEffect<C>>) {
+        let Some(StatusWrite { purpose, has_news }) = self.writing.take() else { return };
         let children = self.reports.expected.as_ref().map_or(0, |expected| expected.children.len());
         if !matches!(written, Written::Skipped) {
             self.not_before = now + GAP.max(GAP_FOR_CHILD.saturating_mul(children.try_into().unwrap_or(u32::MAX)));
         }
-        let is_partial = matches!(purpose, Purpose::States(Store { extent: Extent::ReadBack, .. }));
+        let is_partial = matches!(purpose, WriteOf::States(PendingStore { extent: Extent::ReadBack, .. }));
         self.has_news |= has_news && (is_partial || !matches!(written, Written::Done { brief: false, .. }));
         match &written {
             Written::Done { sent, .. } => {
@@ -191,28 +193,28 @@ impl<C: Controller> RootStatus<C> {
                     self.last_write = Some((now, version));
                 }
             }
-            Written::Blocked => effects.push(Effect::CheckClaim),
+            Written::Blocked => effects.push(StatusEffect::CheckClaim),
             Written::Incomplete(_) | Written::Failed(_) => self.retry_at = now + self.backoff.next(),
             Written::Skipped | Written::Outdated => {}
         }
         match (purpose, written) {
-            (Purpose::Status(cause), Written::Done { sent, recheck, .. }) => {
+            (WriteOf::Status(cause), Written::Done { sent, recheck, .. }) => {
                 self.recheck = recheck.map(|delay| now + delay);
                 if self.incomplete.take().is_some() {
                     self.doubt = Doubt::Outdated;
                 }
                 self.restorations += u32::from(sent.is_some() && cause == Doubt::Overwritten);
             }
-            (Purpose::Status(cause), Written::Outdated | Written::Failed(_)) => self.raise(cause),
-            (Purpose::Status(_), Written::Incomplete(problem)) => {
+            (WriteOf::Status(cause), Written::Outdated | Written::Failed(_)) => self.raise(cause),
+            (WriteOf::Status(_), Written::Incomplete(problem)) => {
                 self.incomplete = Some(Arc::new(Stop::retry(problem).reason("StatusIncomplete").into_step("")));
                 self.doubt = Doubt::Outdated;
             }
-            (Purpose::States(store), Written::Done { .. }) => store.answer(&Ok(())),
-            (Purpose::States(store), Written::Outdated) => store.join(&mut self.store),
-            (Purpose::States(store), Written::Incomplete(problem)) => store.answer(&Err(Unwritten::Refused(problem))),
-            (Purpose::States(store), Written::Failed(Unwritten::TooLarge)) => store.answer(&Err(Unwritten::TooLarge)),
-            (Purpose::States(store), Written::Failed(problem)) => {
+            (WriteOf::States(store), Written::Done { .. }) => store.answer(&Ok(())),
+            (WriteOf::States(store), Written::Outdated) => store.join(&mut self.store),
+            (WriteOf::States(store), Written::Incomplete(problem)) => store.answer(&Err(Unwritten::Refused(problem))),
+            (WriteOf::States(store), Written::Failed(Unwritten::TooLarge)) => store.answer(&Err(Unwritten::TooLarge)),
+            (WriteOf::States(store), Written::Failed(problem)) => {
                 store.answer(&Err(problem));
                 self.note_states(false);
             }
@@ -227,17 +229,17 @@ impl<C: Controller> RootStatus<C> {
     }
 
     /// Starts a write if one is due, or else sets the timer for when it will be.
-    fn schedule(&mut self, now: Instant, delays: impl FnOnce() -> Delays, effects: &mut Vec<Effect<C>>) {
+    fn schedule(&mut self, now: Instant, delays: impl FnOnce() -> Delays, effects: &mut Vec<StatusEffect<C>>) {
         let Some(expected) = self.reports.expected.clone().filter(|_| self.writing.is_none()) else { return };
         // The event of our own write can come before its answer, so only now can the two be told apart.
         if self.foreign_version.take().is_some_and(|version| self.last_write.is_none_or(|(_, own)| own != version)) {
-            effects.extend(expected.elsewhere.then_some(Effect::CheckClaim));
+            effects.extend(expected.elsewhere.then_some(StatusEffect::CheckClaim));
             if self.doubt == Doubt::None && self.last_write.is_none_or(|(at, _)| now > at + QUICK) {
                 self.restorations = 0;
             }
             // Now, while the managed fields still name the other writer.
             let is_contested = self.doubt == Doubt::None && self.restorations == FREE_RESTORATIONS;
-            effects.extend(is_contested.then_some(Effect::WarnOfContest));
+            effects.extend(is_contested.then_some(StatusEffect::WarnOfContest));
             self.raise(Doubt::Overwritten);
         }
         if self.schedule_store(&expected, now, effects) {
@@ -263,10 +265,10 @@ impl<C: Controller> RootStatus<C> {
         // Once the status shows trees as pending, there is nothing more to hold it back for.
         self.hold = self.hold.map(|_| Hold::ended(now));
         let cause = std::mem::replace(&mut self.doubt, Doubt::None);
-        let purpose = Purpose::Status(if cause == Doubt::None { Doubt::Outdated } else { cause });
+        let purpose = WriteOf::Status(if cause == Doubt::None { Doubt::Outdated } else { cause });
         let has_news = expected.has_trees() && std::mem::take(&mut self.has_news);
-        (self.writing, self.recheck) = (Some(Writing { purpose, has_news }), None);
-        effects.push(Effect::Write(self.snapshot(root, expected)));
+        (self.writing, self.recheck) = (Some(StatusWrite { purpose, has_news }), None);
+        effects.push(StatusEffect::Write(self.snapshot(root, expected)));
     }
 
     /// The same for a write of the states alone, which goes first. Tells whether there is one to come.
@@ -274,7 +276,7 @@ impl<C: Controller> RootStatus<C> {
         &mut self,
         expected: &Arc<ExpectedReports<C>>,
         now: Instant,
-        effects: &mut Vec<Effect<C>>,
+        effects: &mut Vec<StatusEffect<C>>,
     ) -> bool {
         let Some(store) = self.store.take() else { return false };
         let planned = expected.suspended.as_ref().unwrap_or(expected);
@@ -288,19 +290,20 @@ impl<C: Controller> RootStatus<C> {
             self.store = Some(store);
             return is_awaited;
         }
-        effects.push(Effect::Store(self.snapshot(root, planned.clone()), store.extent));
-        self.writing = Some(Writing { purpose: Purpose::States(store), has_news: std::mem::take(&mut self.has_news) });
+        effects.push(StatusEffect::Store(self.snapshot(root, planned.clone()), store.extent));
+        self.writing =
+            Some(StatusWrite { purpose: WriteOf::States(store), has_news: std::mem::take(&mut self.has_news) });
         true
     }
 
     /// Whether a write that is `due` then may start now. If not, it sets the timer.
-    fn is_due(&mut self, due: Instant, now: Instant, effects: &mut Vec<Effect<C>>) -> bool {
+    fn is_due(&mut self, due: Instant, now: Instant, effects: &mut Vec<StatusEffect<C>>) -> bool {
         let due = due.max(self.not_before);
         if due <= now {
-            effects.extend(self.timer.take().map(|_| Effect::CancelTimer));
+            effects.extend(self.timer.take().map(|_| StatusEffect::CancelTimer));
         } else if self.timer.is_none_or(|timer| due < timer) {
             // A timer that ends early only causes another look.
-            effects.push(Effect::DueAt(*self.timer.insert(due)));
+            effects.push(StatusEffect::DueAt(*self.timer.insert(due)));
         }
         due <= now
     }

@@ -36,14 +36,14 @@ const RECHECK: Duration = Duration::from_secs(5);
 
 pub(in crate::actor) struct StatusWriter<S> {
     last_request: LastRequest,
-    known: Option<Known<S>>,
+    known: Option<LastStatus<S>>,
     too_large: Option<TooLarge>,
     is_for_states: bool,
 }
 
 /// A state of the root, and the status that it stands for. After a write that is what we sent, not what was stored:
 /// a schema that prunes some of our fields must not have them sent again and again.
-struct Known<S> {
+struct LastStatus<S> {
     root: Arc<Record>,
     status: Option<S>,
     /// `status` as text, once a write has needed that.
@@ -73,7 +73,7 @@ impl<S: Serialize + DeserializeOwned + PartialEq> StatusWriter<S> {
 
     /// What the last write sent and the root that it got back, unless the two agree or are large and of one size.
     pub(super) fn altered(&self) -> Option<(&S, &Record)> {
-        let Known { root, status, text, .. } = self.known.as_ref()?;
+        let LastStatus { root, status, text, .. } = self.known.as_ref()?;
         let sent = text.as_ref()?.len();
         status
             .as_ref()
@@ -129,11 +129,11 @@ impl<S: Serialize + DeserializeOwned + PartialEq> StatusWriter<S> {
         let live_size = root.status().map_or(0, str::len);
         let mut fresh;
         let known = match self.known.take_if(|known| known.root.status() == root.status()) {
-            Some(known) => self.known.insert(Known { root: root.clone(), ..known }),
+            Some(known) => self.known.insert(LastStatus { root: root.clone(), ..known }),
             None => {
                 self.known = None;
                 let Ok(status) = decode(&root) else { return Ok(Written::Blocked) };
-                fresh = Known { root: root.clone(), status, text: None, plain: PlainLists::default() };
+                fresh = LastStatus { root: root.clone(), status, text: None, plain: PlainLists::default() };
                 if live_size < stored_status::KEEP_DECODED { &mut fresh } else { self.known.insert(fresh) }
             }
         };
@@ -176,7 +176,8 @@ impl<S: Serialize + DeserializeOwned + PartialEq> StatusWriter<S> {
                     Some((size, root.version)),
                     size < stored_status::KEEP_DECODED && decode(&root).ok().flatten().as_ref() == Some(&wanted),
                 );
-                self.known = (!tells_itself).then_some(Known { root, status: Some(wanted), text: Some(text), plain });
+                self.known =
+                    (!tells_itself).then_some(LastStatus { root, status: Some(wanted), text: Some(text), plain });
                 self.too_large.take_if(|_| !brief);
                 Ok(done(sent, brief))
             }

@@ -8,12 +8,12 @@ use tokio::sync::oneshot;
 use crate::{actor::messages::Extent, context::state::Unwritten};
 
 /// A write of the states that is due or in flight. Dropping it tells those who wait that the root is no longer ours.
-pub(super) struct Store {
+pub(super) struct PendingStore {
     pub(super) extent: Extent,
     pub(super) waiting: Vec<oneshot::Sender<Result<(), Unwritten>>>,
 }
 
-impl Store {
+impl PendingStore {
     pub(super) fn unasked() -> Self {
         Self { extent: Extent::ReadBack, waiting: Vec::new() }
     }

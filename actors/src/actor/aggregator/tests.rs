@@ -5,7 +5,7 @@ use tokio::time::Instant;
 
 use super::{
     hold::Delays,
-    state::{Effect, RootStatus},
+    state::{RootStatus, StatusEffect},
 };
 use crate::{
     Controller, Step, Stop,
@@ -51,15 +51,15 @@ impl Model {
     fn send(&mut self, message: Message<Numbers>) -> &mut Self {
         for effect in self.state.handle(message, self.now, || self.delays) {
             match effect {
-                Effect::Write(snapshot) | Effect::Store(snapshot, _) => {
+                StatusEffect::Write(snapshot) | StatusEffect::Store(snapshot, _) => {
                     assert!(!std::mem::replace(&mut self.writing, true), "two writes in flight");
                     let status = snapshot.status(&Numbers, ("", &Default::default()), &Default::default(), None, false);
                     self.writes.push(((self.now - self.start).as_millis(), status));
                 }
-                Effect::DueAt(at) => self.timer = Some(at),
-                Effect::CancelTimer => self.timer = None,
-                Effect::CheckClaim | Effect::WarnOfContest => {}
-                Effect::Forget => self.state = Self::new().state,
+                StatusEffect::DueAt(at) => self.timer = Some(at),
+                StatusEffect::CancelTimer => self.timer = None,
+                StatusEffect::CheckClaim | StatusEffect::WarnOfContest => {}
+                StatusEffect::Forget => self.state = Self::new().state,
             }
         }
         self

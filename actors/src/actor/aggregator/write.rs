@@ -26,7 +26,7 @@ use crate::{
     scope::Scope,
 };
 
-type Fields = Map<String, Value>;
+type StatusFields = Map<String, Value>;
 
 /// A view of any status that leaves all but its conditions alone.
 #[derive(Default, Deserialize, PartialEq, Serialize)]
@@ -159,14 +159,14 @@ fn states_in<C: Controller>(controller: &C, status: &C::Status) -> BTreeMap<Stri
     controller.stored_states(status).into_iter().collect()
 }
 
-fn fields(status: &impl Serialize) -> Option<Fields> {
+fn fields(status: &impl Serialize) -> Option<StatusFields> {
     match serde_json::to_value(status) {
         Ok(Value::Object(fields)) => Some(fields),
         _ => None,
     }
 }
 
-fn live_fields(root: &Record) -> Fields {
+fn live_fields(root: &Record) -> StatusFields {
     root.status().and_then(|status| serde_json::from_str(status).ok()).unwrap_or_default()
 }
 
@@ -191,7 +191,7 @@ fn with_states_of<C: Controller>(controller: &C, stored: &C::Status, wanted: &C:
     if keeps_states(wanted) {
         return None;
     }
-    let decode = |fields: &Fields| C::Status::deserialize(fields).ok();
+    let decode = |fields: &StatusFields| C::Status::deserialize(fields).ok();
     let (mut merged, wanted) = (fields(stored)?, fields(wanted)?);
     for name in merged.keys().chain(wanted.keys()).cloned().collect::<BTreeSet<_>>() {
         let mut trial = merged.clone();
