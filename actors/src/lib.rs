@@ -105,6 +105,7 @@ mod config;
 mod context;
 mod controller;
 mod error;
+mod latest;
 mod leadership;
 mod mask;
 mod metrics;

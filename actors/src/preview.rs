@@ -66,7 +66,7 @@ pub(crate) async fn run<C: Controller>(
     let (mut all, mut states) = (Vec::new(), stored_states::read(controller, &record)?);
     for (name, tree) in trees {
         let cx = Context::for_preview(reader(), "Reconcile");
-        let mut state = states.remove(&name).unwrap_or_default();
+        let mut state = states.swap_remove(&name).unwrap_or_default();
         let outcome = contained("pass", &cx, async { controller.reconcile(&tree, &mut state, &cx).await }).await;
         note(name, cx, outcome);
         all.push(Arc::new(tree));

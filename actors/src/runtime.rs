@@ -129,7 +129,7 @@ impl Runtime {
             let expires = tokio::select! {
                 biased;
                 () = &mut shutdown => return,
-                _ = restores.changed() => {
+                () = restores.next() => {
                     distrusts_lease = true;
                     continue;
                 }
@@ -147,23 +147,25 @@ impl Runtime {
                 };
                 tokio::select! {
                     biased;
-                    _ = restores.changed() => tracing::warn!("starting afresh on the restored cluster"),
+                    () = restores.next() => tracing::warn!("starting afresh on the restored cluster"),
                     () = renewals => tracing::warn!("lost the lease, standing by"),
                 }
             };
             let mut lost = pin!(lost);
             tokio::select! {
-                () = &mut lost => {
-                    drop(running);
-                    leadership.drain(grace).await;
-                    continue;
-                }
-                () = &mut shutdown => leadership.end(),
-            }
+            biased;
+                           () = &mut lost => {
+                               drop(running);
+                               leadership.drain(grace).await;
+                               continue;
+                           }
+                           () = &mut shutdown => leadership.end(),
+                       }
             let drained = tokio::select! {
-                drained = running.wind_down(grace) => drained,
-                () = lost => false,
-            };
+            biased;
+            () = lost => false,
+            drained = running.wind_down(grace) => drained,
+                       };
             drop(running);
             // A cancelled write may yet land, so after one the lease is left to run out.
             if let Some(elector) = elector.as_ref().filter(|_| drained) {

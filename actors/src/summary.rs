@@ -127,6 +127,6 @@ pub fn merge_conditions(stored: &[Condition], ours: impl IntoIterator<Item = Con
 
 /// The wall clock at the precision that the API stores, so that a time reads back equal.
 pub(crate) fn now() -> Timestamp {
-    let now = Timestamp::now();
+    let now = coppice_clock::now();
     Timestamp::from_second(now.as_second()).unwrap_or(now)
 }

@@ -14,7 +14,6 @@ use k8s_openapi::{
         core::v1::{PersistentVolumeClaim, Secret, Service},
     },
     apimachinery::pkg::apis::meta::v1::{Condition, Time},
-    jiff::Timestamp,
 };
 use kube::{
     Api, Client, Resource, ResourceExt,
@@ -222,7 +221,7 @@ impl Pass<'_> {
             reason: reason.into(),
             message,
             observed_generation: self.database.metadata.generation,
-            last_transition_time: unchanged.map_or(Time(Timestamp::now()), |old| old.last_transition_time.clone()),
+            last_transition_time: unchanged.map_or(Time(coppice_clock::now()), |old| old.last_transition_time.clone()),
         };
         let ready_shards = results.iter().filter(|result| matches!(result, Ok(Progress::Done))).count();
         let status = DatabaseStatus { ready_shards, conditions: vec![ready] };

@@ -2,6 +2,8 @@
 //!
 //! `docs/contributing/performance.md` has the method and the figures.
 
+#![allow(clippy::disallowed_types, clippy::disallowed_methods, reason = "a benchmark runs on the real clock")]
+
 mod baseline;
 mod contender;
 mod cost;

@@ -115,6 +115,7 @@ async fn run_both(cluster: &Cluster) -> Outcome {
     let ours = crate::runtime(restricted_client(cluster).await?).run(pending()).boxed();
     for (name, controller) in [("coppice", ours), ("kube", on_kube::run(cluster.client()).boxed())] {
         tokio::select! {
+            biased;
             () = controller => return Err(format!("{name} has stopped").into()),
             outcome = life_cycle(cluster) => outcome.map_err(|error| format!("{name}: {error}"))?,
         }
@@ -135,6 +136,7 @@ async fn orphaning(cluster: &Cluster) -> Outcome {
     let client = restricted_client(cluster).await?;
     let with_controller = async |steps: LocalBoxFuture<'_, Outcome>| {
         tokio::select! {
+            biased;
             () = crate::runtime(client.clone()).run(pending()) => Err("the controller has stopped".into()),
             outcome = steps => outcome,
         }

@@ -14,10 +14,6 @@ mod tour;
 
 type Failure = Box<dyn std::error::Error + Send + Sync>;
 
-#[cfg(test)]
-use tests::main;
-
-#[cfg(not(test))]
 #[tokio::main]
 async fn main() -> std::process::ExitCode {
     use std::process::ExitCode;
@@ -30,7 +26,6 @@ async fn main() -> std::process::ExitCode {
     }
 }
 
-#[cfg(not(test))]
 async fn run() -> Result<(), Failure> {
     use coppice_sandbox::Cluster;
     let (hub, spoke) = match &std::env::args_os().skip(1).collect::<Vec<_>>()[..] {

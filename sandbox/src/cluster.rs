@@ -1,13 +1,8 @@
 //! One handle for either API.
 
-use std::{
-    collections::{HashMap, HashSet},
-    fmt, io,
-    path::Path,
-    sync::Arc,
-    time::Duration,
-};
+use std::{fmt, io, path::Path, sync::Arc, time::Duration};
 
+use indexmap::{IndexMap, IndexSet};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{
     Api, Client, ResourceExt,
@@ -30,9 +25,9 @@ const REPLACE_ATTEMPTS: usize = 20;
 pub struct Cluster {
     backend: Backend,
     /// Discovery results, so that applying many objects costs one request each.
-    kinds: Mutex<HashMap<GroupVersionKind, (ApiResource, Scope)>>,
+    kinds: Mutex<IndexMap<GroupVersionKind, (ApiResource, Scope)>>,
     /// The names of the CRDs that survive a reset.
-    installed: Mutex<HashSet<String>>,
+    installed: Mutex<IndexSet<String>>,
 }
 
 enum Backend {

@@ -3,6 +3,7 @@
 //! - [`Cluster::memory`] is an API in this process, which starts at once and follows tokio's paused time.
 //! - [`Launcher`] runs a real etcd and kube-apiserver on loopback, behind the same [`Cluster`] handle.
 //! - Either takes a mutating [webhook](Cluster::webhook), and can be [restored](Cluster::restore) from a snapshot.
+//! - [`scenario`](macro@scenario) runs one test on both.
 //! - [`Proxy`] logs the requests of any `kube::Client` and injects a [`Fault`] into those you choose.
 //! - [`FaultTest`] runs a scenario with a kill after every write and around every [`Outside`] call, and each request
 //!   failed once.
@@ -71,13 +72,36 @@ mod proxy;
 mod real;
 mod reply;
 mod route;
+mod scenario;
 mod snapshot;
 mod webhook;
 
 pub use cluster::Cluster;
+/// Makes an async function a test on the in-memory API, on a real server, or on both.
+///
+/// The function takes a [`Fixture`]. Each API becomes an ordinary `#[test]`, here `a_map_is_stored::memory` and
+/// `a_map_is_stored::real`, so `--skip ::real` leaves out all that need a server.
+///
+/// ```
+/// use coppice_sandbox::{Cluster, Error, scenario};
+/// use std::sync::Arc;
+///
+/// #[scenario(memory, real)]
+/// async fn a_map_is_stored(cluster: Arc<Cluster>) -> Result<(), Error> {
+///     let map = serde_json::json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}});
+///     assert!(cluster.apply(&map).await?["metadata"]["uid"].is_string());
+///     Ok(())
+/// }
+/// # fn main() {}
+/// ```
+///
+/// An API takes the methods of [`Scenario`] as options: `real(bare)`, `real(controllers = ["daemonset"])` or
+/// `real(needs = "VARIABLE")`. A test that needs a variable is marked `#[ignore]`, so it also takes `--include-ignored`.
+pub use coppice_sandbox_macros::scenario;
 pub use error::Error;
 pub use fault_test::{FaultTest, FaultTestFailure, Outside, Survived};
 pub use proxy::{Fault, Injected, Proxy, Request, Verb};
 pub use real::Launcher;
+pub use scenario::{Fixture, Scenario};
 pub use snapshot::Snapshot;
 pub use webhook::Webhook;

@@ -1,8 +1,7 @@
 //! The meaning of a Kubernetes URL.
 
-use std::collections::HashMap;
-
 use http::{Method, Uri};
+use indexmap::IndexMap;
 use percent_encoding::percent_decode_str;
 
 use crate::Verb;
@@ -49,7 +48,7 @@ pub(crate) fn segments(path: &str) -> impl Iterator<Item = &str> {
 }
 
 /// The decoded parameters of a URL. An empty one counts as absent.
-pub(crate) struct Query(HashMap<String, String>);
+pub(crate) struct Query(IndexMap<String, String>);
 
 impl Query {
     pub(crate) fn parse(uri: &Uri) -> Self {

@@ -1,5 +1,7 @@
 //! The `coppice` command. Its flags are the interface; nothing here is for other crates.
 
+#![allow(clippy::disallowed_types, clippy::disallowed_methods, reason = "no simulation runs the commands")]
+
 mod approve;
 mod bind_address;
 mod completions;

@@ -1,7 +1,8 @@
 //! The nodes, with what each publishes, runs and holds.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
+use indexmap::IndexMap;
 use k8s_openapi::api::core::v1::Taint;
 use kube::core::Selector;
 use serde::Deserialize;
@@ -51,7 +52,7 @@ impl Cluster {
         nodes.sort_by(|a, b| a.metadata.name.cmp(&b.metadata.name));
         for node in &mut nodes {
             node.topology = topologies.remove(node.name());
-            node.load = pods.by_node.remove(node.name()).unwrap_or_default();
+            node.load = pods.by_node.swap_remove(node.name()).unwrap_or_default();
             if !unread.contains_key(&Part::Pods) {
                 node.mismatch = fingerprint::compare(node, &scheduler);
             }
@@ -78,7 +79,7 @@ impl Cluster {
 /// What is kept of all the cluster's pods.
 #[derive(Default)]
 pub(crate) struct Pods {
-    by_node: HashMap<String, Load>,
+    by_node: IndexMap<String, Load>,
     /// Those without a node, by their scheduler.
     pub(crate) waiting: BTreeMap<String, Vec<Name>>,
     /// The schedulers that have placed some.

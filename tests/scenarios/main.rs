@@ -1,6 +1,6 @@
 //! The operator's behaviour, shown on the in-memory API and on a real kube-apiserver by the same scenarios.
 //!
-//! `cargo test --test scenarios -- memory::` runs only the quick half. `COPPICE_TEST_CRDS` names a folder of CRDs,
+//! `cargo test --test scenarios -- --skip ::real` runs only the quick half. `COPPICE_TEST_CRDS` names a folder of CRDs,
 //! such as OpenShift's and the Go operator's, to install in place of ours and of the stand-ins.
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a scenario fails")]
@@ -17,20 +17,3 @@ mod rollout;
 mod stage;
 mod turns;
 mod world;
-
-fn main() -> std::process::ExitCode {
-    harness::run(
-        [
-            operator::all(),
-            others::all(),
-            placement::all(),
-            rollout::all(),
-            turns::all(),
-            compatibility::all(),
-            deployment::all(),
-            faults::all(),
-        ]
-        .into_iter()
-        .flatten(),
-    )
-}

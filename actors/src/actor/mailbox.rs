@@ -1,9 +1,10 @@
 //! Mailboxes in which a message replaces an older one on the same subject, and the one place that knows of ractor.
 
-use std::{any::Any, hash::Hash, sync::Arc, time::Duration};
+use std::{any::Any, hash::Hash, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
-use foldhash::HashMap;
-use futures::future::BoxFuture;
+use foldhash::fast::RandomState;
+use futures::{FutureExt, future::BoxFuture};
+use indexmap::IndexMap;
 use parking_lot::Mutex;
 pub(super) use ractor::ActorId;
 use ractor::{ActorCell, ActorProcessingErr, ActorRef, SupervisionEvent};
@@ -52,12 +53,12 @@ pub(super) struct Mailbox<M: Message>(Arc<Mutex<Waiting<M>>>);
 
 struct Waiting<M: Message> {
     actor: Option<ActorRef<AnyDelivery>>,
-    latest: HashMap<M::Subject, M>,
+    latest: IndexMap<M::Subject, M, RandomState>,
 }
 
 impl<M: Message> Mailbox<M> {
     pub(super) fn new() -> Self {
-        Self(Arc::new(Mutex::new(Waiting { actor: None, latest: HashMap::default() })))
+        Self(Arc::new(Mutex::new(Waiting { actor: None, latest: IndexMap::default() })))
     }
 
     /// Starts an actor here, with no message waiting. It is killed when `parent` ends.
@@ -100,7 +101,7 @@ impl<M: Message> Mailbox<M> {
     /// Takes the waiting message on a subject, so that it is not delivered.
     pub(super) fn take(&self, subject: &M::Subject) -> Option<M> {
         let mut waiting = self.0.lock();
-        let message = waiting.latest.remove(subject);
+        let message = waiting.latest.swap_remove(subject);
         if waiting.latest.is_empty() {
             // Most actors now stay idle for a long time.
             waiting.latest.shrink_to_fit();
@@ -122,7 +123,9 @@ impl<M: Message> Mailbox<M> {
 
     /// Ends the actor and its descendants at their next await.
     pub(super) fn kill(&self) {
-        self.0.lock().actor.as_ref().inspect(|actor| actor.kill());
+        let Some(actor) = self.0.lock().actor.clone() else { return };
+        actor.kill();
+        kill_children(&actor);
     }
 }
 
@@ -143,7 +146,7 @@ trait Hosted: Send {
 
 impl<A: Actor> Hosted for (A, Mailbox<A::Message>) {
     fn start(&self, address: ActorRef<AnyDelivery>) {
-        let waiting = Waiting { actor: Some(address), latest: HashMap::default() };
+        let waiting = Waiting { actor: Some(address), latest: IndexMap::default() };
         let earlier = std::mem::replace(&mut *self.1.0.lock(), waiting);
         drop(earlier);
     }
@@ -180,6 +183,22 @@ fn spawn(
     })
 }
 
+/// Kills them oldest first. ractor would do it in the order of a hash map, and a run would not repeat.
+fn kill_children(parent: &ActorCell) {
+    let mut children = parent.get_children();
+    children.sort_by_key(|child| child.get_id().pid());
+    children.iter().for_each(ActorCell::kill);
+}
+
+/// Runs a handler, and kills the actor's children if that ends the actor.
+async fn or_kill_children(actor: &ActorCell, handler: BoxFuture<'_, Result<(), Crash>>) -> Result<(), Crash> {
+    let outcome = AssertUnwindSafe(handler).catch_unwind().await;
+    if !matches!(outcome, Ok(Ok(()))) {
+        kill_children(actor);
+    }
+    outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
 struct Adapter;
 
 // The state and the handlers' futures are boxed because ractor keeps them inline for an idle actor's whole life. The
@@ -193,16 +212,16 @@ impl Adapter {
 
     async fn handle(
         &self,
-        _: ActorRef<AnyDelivery>,
+        myself: ActorRef<AnyDelivery>,
         delivery: AnyDelivery,
         actor: &mut Box<dyn Hosted>,
     ) -> Result<(), Crash> {
-        actor.deliver(delivery).await
+        or_kill_children(&myself, actor.deliver(delivery)).await
     }
 
     async fn handle_supervisor_evt(
         &self,
-        _: ActorRef<AnyDelivery>,
+        myself: ActorRef<AnyDelivery>,
         event: SupervisionEvent,
         actor: &mut Box<dyn Hosted>,
     ) -> Result<(), Crash> {
@@ -211,7 +230,7 @@ impl Adapter {
             SupervisionEvent::ActorFailed(child, crash) => actor.child_exited(child.get_id(), Some(crash)),
             _ => return Ok(()),
         };
-        handled.await
+        or_kill_children(&myself, handled).await
     }
 }
 

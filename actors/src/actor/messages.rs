@@ -10,13 +10,13 @@
 //! message replaces a waiting one that has the same [`Message::subject`], so no mailbox grows with the event rate.
 
 use std::{
-    collections::HashSet,
     convert::Infallible,
     mem::{Discriminant, discriminant},
     sync::Arc,
     time::Duration,
 };
 
+use indexmap::IndexSet;
 use tokio::sync::oneshot;
 
 use super::{
@@ -167,7 +167,7 @@ pub(super) struct PlanOutcome<C: Controller> {
     /// No other installation or shard can have worked on the root, so the trees' states hold even if they must stop.
     pub(super) is_ours: bool,
     /// Set, to the tokens in the root's annotations, if the plan stopped and its last trees are to go on.
-    pub(super) kept: Option<HashSet<String>>,
+    pub(super) kept: Option<IndexSet<String>>,
     /// `None` if there was no plan, so that the turns stay as they are.
     pub(super) rollout: Option<PlannedRollout>,
     /// Why the root is another installation's.
@@ -187,7 +187,7 @@ pub(super) struct PlanOutcome<C: Controller> {
 pub(super) struct PlannedRollout {
     pub(super) budgets: Vec<Budget>,
     /// The tokens in the root's annotations.
-    pub(super) approved: HashSet<String>,
+    pub(super) approved: IndexSet<String>,
 }
 
 /// A state of the root, and how planning it ended.

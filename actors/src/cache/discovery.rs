@@ -3,21 +3,22 @@
 //! Discovery cannot be watched, and a watch on CRDs would need a cluster-wide right and miss aggregated APIs. So each
 //! `apiVersion` that a pass depends on is asked for at intervals, once for all its readers, and only while it has any.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
+use indexmap::IndexMap;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResourceList;
 use kube::{core::ApiResource, discovery::Scope};
 use parking_lot::Mutex;
 use thiserror_ext::AsReport;
-use tokio::{sync::watch, time::sleep};
+use tokio::time::sleep;
 
 use super::{Caches, Subscriber, Topic};
-use crate::{DynamicKind, Error, ObjectName, client::backoff::Backoff, object::Kind};
+use crate::{DynamicKind, Error, ObjectName, client::backoff::Backoff, latest::Latest, object::Kind};
 
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
-pub(super) struct Discovery(Mutex<HashMap<Arc<str>, watch::Receiver<Served>>>);
+pub(super) struct Discovery(Mutex<IndexMap<Arc<str>, Arc<Latest<Served>>>>);
 
 #[derive(PartialEq)]
 enum Served {
@@ -59,23 +60,29 @@ impl Caches {
     ) -> Result<Arc<[(DynamicKind, bool)]>, Error> {
         let api_version: Arc<str> = api_version.into();
         subscriber.subscribe(Topic::Served(api_version.clone()), None);
-        let start = || {
-            let (sender, receiver) = watch::channel(Served::Unasked);
-            if let Some(tasks) = &mut *self.reflectors.lock() {
+        let served = {
+            let (mut asked, mut tasks) = (self.discovery.0.lock(), self.reflectors.lock());
+            let tasks = tasks.as_mut().ok_or(Error::Superseded)?;
+            let start = || {
+                let served = Arc::new(Latest::new(Served::Unasked));
                 while tasks.try_join_next().is_some() {}
-                tasks.spawn(self.clone().keep_asking(api_version.clone(), sender, interval.max(SHORTEST_INTERVAL)));
-            }
-            receiver
+                let interval = interval.max(SHORTEST_INTERVAL);
+                tasks.spawn(self.clone().keep_asking(api_version.clone(), served.clone(), interval));
+                served
+            };
+            asked.entry(api_version.clone()).or_insert_with(start).clone()
         };
-        let mut served = self.discovery.0.lock().entry(api_version.clone()).or_insert_with(start).clone();
-        match served.wait_for(|served| *served != Served::Unasked).await.as_deref() {
-            Ok(Served::Kinds(kinds)) => Ok(kinds.clone()),
-            Ok(Served::Unknown(cause)) => Err(Error::Unsynced { object: document(&api_version), cause: cause.clone() }),
-            _ => Err(Error::Superseded),
-        }
+        let answer = |served: &Served| match served {
+            Served::Unasked => None,
+            Served::Kinds(kinds) => Some(Ok(kinds.clone())),
+            Served::Unknown(cause) => {
+                Some(Err(Error::Unsynced { object: document(&api_version), cause: cause.clone() }))
+            }
+        };
+        served.until(answer).await
     }
 
-    async fn keep_asking(self: Arc<Self>, api_version: Arc<str>, served: watch::Sender<Served>, interval: Duration) {
+    async fn keep_asking(self: Arc<Self>, api_version: Arc<str>, served: Arc<Latest<Served>>, interval: Duration) {
         let (topic, mut backoff) = (Topic::Served(api_version.clone()), Backoff::up_to(interval));
         loop {
             let (answer, pause) = match self.served_kinds(&api_version).await {
@@ -86,18 +93,18 @@ impl Caches {
                     (Served::Unknown(error.to_report_string()), pause)
                 }
             };
-            let is_news = match (&*served.borrow(), &answer) {
+            let is_news = match (&*served.read(), &answer) {
                 (Served::Kinds(_), Served::Unknown(_)) => false,
                 (known, answer) => known != answer,
             };
             // Those who wait for the first answer need no waking.
-            if is_news && served.send_replace(answer) != Served::Unasked {
+            if is_news && served.update(|known| std::mem::replace(known, answer)) != Served::Unasked {
                 self.index.wake(&topic);
             }
             sleep(pause).await;
             let mut asked = self.discovery.0.lock();
             if !self.index.has(&topic) {
-                asked.remove(&api_version);
+                asked.swap_remove(&api_version);
                 return;
             }
         }

@@ -6,7 +6,8 @@ use std::sync::{
 };
 
 use dashmap::{DashMap, Entry};
-use foldhash::{HashSet, fast::RandomState};
+use foldhash::fast::RandomState;
+use indexmap::IndexSet;
 use parking_lot::Mutex;
 
 use super::{
@@ -76,7 +77,7 @@ impl Index {
     }
 
     pub(super) fn changed(&self, kind: KindId, change: &Change) {
-        let labels: HashSet<_> = change.records().flat_map(|record| record.label_ids()).collect();
+        let labels: IndexSet<_, RandomState> = change.records().flat_map(|record| record.label_ids()).collect();
         let within = |label: LabelId| change.key.namespace().map(|namespace| label.within(namespace));
         let labels = labels
             .into_iter()

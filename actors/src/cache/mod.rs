@@ -34,6 +34,7 @@ pub use self::{watch::Watch, watch_cache::WatchHealth};
 use crate::{
     Error, Key,
     client::{Api, Call, limiter::Permit},
+    latest::Latest,
     object::Kind,
 };
 
@@ -47,8 +48,22 @@ pub(crate) struct Caches {
     all: RwLock<Vec<Arc<Cache>>>,
     /// `None` unless the watches run.
     reflectors: Mutex<Option<JoinSet<()>>>,
-    restores: tokio::sync::watch::Sender<()>,
+    /// How many restores have been noticed.
+    restores: Latest<u64>,
     discovery: Discovery,
+}
+
+/// One listener's position among the restores of the cluster.
+pub(crate) struct Restores<'a> {
+    count: &'a Latest<u64>,
+    seen: u64,
+}
+
+impl Restores<'_> {
+    /// Waits for a restore that this listener has not been told of.
+    pub(crate) async fn next(&mut self) {
+        self.seen = self.count.until(|&count| (count != self.seen).then_some(count)).await;
+    }
 }
 
 /// The answer to a request about one object.
@@ -242,8 +257,8 @@ impl Caches {
     }
 
     /// Tells each time that the cluster turns out to have been restored from a snapshot.
-    pub(crate) fn restores(&self) -> tokio::sync::watch::Receiver<()> {
-        self.restores.subscribe()
+    pub(crate) fn restores(&self) -> Restores<'_> {
+        Restores { count: &self.restores, seen: *self.restores.read() }
     }
 
     /// All caches describe a history that the cluster no longer has, so each is listed again before it is read.
@@ -252,7 +267,7 @@ impl Caches {
         tracing::warn!(%watch, "resource versions went back, as after a restore of etcd; listing everything again");
         self.api.metrics.restores.inc();
         self.all.read().iter().for_each(|cache| cache.await_list());
-        self.restores.send_replace(());
+        self.restores.update(|count| *count += 1);
     }
 
     async fn reflect(self: Arc<Self>, cache: Arc<Cache>) {
@@ -262,7 +277,7 @@ impl Caches {
             let reflector = Reflector::new(&cache, &self.api);
             tokio::select! {
                 biased;
-                _ = restores.changed() => {}
+                () = restores.next() => {}
                 () = self.close_when_unread(&cache) => return,
                 ended = reflector.run(|| self.close_if_unread(&cache)) => match ended {
                     Ended::Closed => return,

@@ -4,9 +4,11 @@
 //! undoing that, and late answers from undoing events.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
+
+use indexmap::{IndexMap, IndexSet};
 
 use super::record::{LabelId, Record};
 use crate::Key;
@@ -59,9 +61,9 @@ pub(crate) struct Store {
     by_label: BTreeSet<(LabelId, Key)>,
     /// The watch has delivered everything up to this version.
     watermark: u64,
-    ahead: HashMap<Key, Ahead>,
+    ahead: IndexMap<Key, Ahead>,
     /// Objects that were ahead when a list began. The events that it replaces would have woken their readers.
-    unconfirmed: HashSet<Key>,
+    unconfirmed: IndexSet<Key>,
 }
 
 impl Store {
@@ -154,7 +156,7 @@ impl Store {
         let key = record.key.clone();
         let outdated = self.is_outdated(&record);
         let Some(ahead) = self.ahead.get_mut(&key).filter(|_| outdated) else {
-            self.ahead.remove(&key);
+            self.ahead.swap_remove(&key);
             return Some(self.set(key, exists.then_some(record)));
         };
         let was_deleted = ahead.deleted.as_ref().is_some_and(|last| last.uid == record.uid);
@@ -164,7 +166,7 @@ impl Store {
             ahead.deleted = None;
         }
         if ahead.versions.is_empty() && ahead.deleted.is_none() {
-            self.ahead.remove(&key);
+            self.ahead.swap_remove(&key);
             // A cold start can put thousands ahead at once.
             self.ahead.shrink_to(self.ahead.len() * 4);
         }
@@ -182,14 +184,14 @@ impl Store {
     /// its version will be at least the one returned.
     pub(crate) fn begin_list(&mut self) -> u64 {
         let latest = self.latest_version();
-        self.unconfirmed.extend(self.ahead.drain().map(|(key, _)| key));
+        self.unconfirmed.extend(self.ahead.drain(..).map(|(key, _)| key));
         latest
     }
 
     /// Replaces the contents with a list taken at `version`, keeping what we learnt after that.
     pub(crate) fn finish_list(&mut self, listed: Vec<Arc<Record>>, version: u64) -> Vec<Change> {
         self.watermark = version;
-        let mut listed: HashMap<_, _> = listed.into_iter().map(|record| (record.key.clone(), record)).collect();
+        let mut listed: IndexMap<_, _> = listed.into_iter().map(|record| (record.key.clone(), record)).collect();
         let mut unconfirmed = std::mem::take(&mut self.unconfirmed);
         unconfirmed.extend(self.ahead.keys().cloned());
         self.ahead.retain(|key, ahead| {
@@ -202,7 +204,7 @@ impl Store {
         let keys: BTreeSet<_> = self.objects.keys().chain(listed.keys()).cloned().collect();
         let mut changes = Vec::new();
         for key in keys {
-            let (old, new) = (self.get(&key), listed.remove(&key));
+            let (old, new) = (self.get(&key), listed.swap_remove(&key));
             let same = old.as_ref().zip(new.as_ref()).is_some_and(|(a, b)| a.json() == b.json());
             if !same && !self.ahead.contains_key(&key) {
                 changes.push(self.set(key, new));

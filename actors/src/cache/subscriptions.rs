@@ -1,11 +1,11 @@
 //! The subscriptions to one topic. Nearly every topic has a single one, and there are several for each tree.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 pub(super) enum Subscriptions<S> {
     One(u64, S),
     #[allow(clippy::box_collection, reason = "the map would double the size of every entry in the index")]
-    Many(Box<HashMap<u64, S>>),
+    Many(Box<BTreeMap<u64, S>>),
 }
 
 impl<S> Subscriptions<S> {
@@ -33,7 +33,7 @@ impl<S> Subscriptions<S> {
 
     pub(super) fn insert(&mut self, subscriber: u64, subscription: S) {
         let mut all = match std::mem::replace(self, Self::Many(Box::default())) {
-            Self::One(id, first) => Box::new(HashMap::from([(id, first)])),
+            Self::One(id, first) => Box::new(BTreeMap::from([(id, first)])),
             Self::Many(all) => all,
         };
         all.insert(subscriber, subscription);

@@ -5,10 +5,7 @@ use std::{sync::Arc, time::Duration};
 use parking_lot::{Mutex, RwLock};
 use serde_json::Value;
 use thiserror_ext::AsReport;
-use tokio::{
-    sync::watch,
-    time::{Instant, timeout_at},
-};
+use tokio::time::{Instant, timeout_at};
 
 use super::{
     index::{Index, KindId},
@@ -16,7 +13,7 @@ use super::{
     store::{Change, Store},
     watch::Watch,
 };
-use crate::{Error, Key, ObjectName};
+use crate::{Error, Key, ObjectName, latest::Latest};
 
 /// How long reads wait for a first list before they fail. A refusal fails them at once.
 pub(crate) const FIRST_LIST: Duration = Duration::from_secs(60);
@@ -97,14 +94,14 @@ pub(crate) struct Cache {
     index: Arc<Index>,
     /// Held from a change until its readers are woken, so that whoever finds it stored knows that they have been.
     announcing: Mutex<()>,
-    progress: watch::Sender<WatchProgress>,
+    progress: Latest<WatchProgress>,
 }
 
 impl Cache {
     pub(super) fn new(id: KindId, watch: Watch, declared: bool, index: Arc<Index>) -> Self {
         let progress = WatchProgress { listing: Listing::Awaited { since: Instant::now() }, failure: None };
         let (store, announcing) = Default::default();
-        Self { id, watch, declared, store, index, announcing, progress: watch::Sender::new(progress) }
+        Self { id, watch, declared, store, index, announcing, progress: Latest::new(progress) }
     }
 
     pub(crate) fn get(&self, key: &Key) -> Option<Arc<Record>> {
@@ -116,21 +113,21 @@ impl Cache {
     }
 
     pub(crate) fn is_synced(&self) -> bool {
-        self.progress.borrow().is_synced()
+        self.progress.read().is_synced()
     }
 
     pub(crate) fn is_up(&self) -> bool {
-        let progress = self.progress.borrow();
+        let progress = self.progress.read();
         progress.is_synced() && progress.failure.is_none()
     }
 
     pub(crate) fn failure(&self) -> Option<Failure> {
-        self.progress.borrow().failure.clone()
+        self.progress.read().failure.clone()
     }
 
     /// The last moment, up to `now`, at which a read would have waited for the first list.
     pub(super) fn awaited_until(&self, now: Instant) -> Option<Instant> {
-        let progress = self.progress.borrow();
+        let progress = self.progress.read();
         match progress.listing {
             Listing::Awaited { since } => (!progress.is_refused()).then_some(now.min(since + FIRST_LIST)),
             Listing::Done { at } => Some(at),
@@ -139,13 +136,12 @@ impl Cache {
 
     /// Waits for the first list. Until it has come, an object that the cache lacks is unknown and not absent.
     pub(crate) async fn synced(&self) -> Result<(), Error> {
-        let mut changes = self.progress.subscribe();
-        let listing = changes.borrow().listing;
+        let listing = self.progress.read().listing;
         if let Listing::Awaited { since } = listing {
-            let ends_wait = |progress: &WatchProgress| progress.is_synced() || progress.is_refused();
-            let _ = timeout_at(since + FIRST_LIST, changes.wait_for(ends_wait)).await;
+            let ends_wait = |progress: &WatchProgress| (progress.is_synced() || progress.is_refused()).then_some(());
+            let _ = timeout_at(since + FIRST_LIST, self.progress.until(ends_wait)).await;
         }
-        let progress = self.progress.borrow();
+        let progress = self.progress.read();
         if progress.is_synced() && !(self.watch.optional && progress.is_refused()) {
             return Ok(());
         }
@@ -155,7 +151,7 @@ impl Cache {
 
     /// Makes reads wait for the next list, as for the first.
     pub(super) fn await_list(&self) {
-        self.progress.send_modify(|progress| progress.listing = Listing::Awaited { since: Instant::now() });
+        self.progress.update(|progress| progress.listing = Listing::Awaited { since: Instant::now() });
     }
 
     pub(super) fn record(&self, text: &str) -> Result<Arc<Record>, Error> {
@@ -209,7 +205,7 @@ impl Cache {
         let _announcing = self.announcing.lock();
         let changes = self.store.write().finish_list(records, version);
         // First, or an actor that these changes wake could still find the cache unsynced, and fail.
-        let first = self.progress.send_if_modified(|progress| {
+        let first = self.progress.update(|progress| {
             let first = !progress.is_synced();
             if first {
                 *progress = WatchProgress { listing: Listing::Done { at: Instant::now() }, failure: None };
@@ -225,7 +221,7 @@ impl Cache {
     /// Records why the watch is failing, or that it works. Tells whether that is news.
     pub(super) fn set_failure(&self, error: Option<&Error>) -> bool {
         let failure = error.map(|error| Failure { cause: error.to_report_string(), code: error.code() });
-        let news = self.progress.send_if_modified(|it| std::mem::replace(&mut it.failure, failure) != it.failure);
+        let news = self.progress.update(|it| std::mem::replace(&mut it.failure, failure) != it.failure);
         if news {
             self.index.health_changed(self.id);
         }

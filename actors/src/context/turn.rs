@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
-use tokio::{sync::oneshot, time::Instant};
+use tokio::sync::oneshot;
 
 use super::{Context, Reader};
 use crate::{
@@ -42,9 +42,7 @@ impl TurnContext {
 impl Reader {
     /// The wall clock. Under tokio's paused time it follows that, as timers do.
     pub fn now(&self) -> Timestamp {
-        let (timers, real, wall) = (Instant::now().into_std(), std::time::Instant::now(), Timestamp::now());
-        let moved = if timers > real { wall.checked_add(timers - real) } else { wall.checked_sub(real - timers) };
-        moved.unwrap_or(wall)
+        coppice_clock::now()
     }
 }
 

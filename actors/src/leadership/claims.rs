@@ -3,8 +3,9 @@
 //! Every write of a claim names the version of the root that it was decided on. So of a release and a return of the
 //! root, or of two shards that claim it, only the first takes effect.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
+use indexmap::IndexMap;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::core::SelectorExt;
 use parking_lot::Mutex;
@@ -51,7 +52,7 @@ pub(crate) struct Claims {
     /// Its own, so that no hand-over queues behind trees, and no status behind a new leader's thousands of claims.
     limiter: RequestLimiter,
     /// Other shards' Leases, by shard.
-    sightings: Mutex<HashMap<String, Sighting>>,
+    sightings: Mutex<IndexMap<String, Sighting>>,
 }
 
 struct Sighting {

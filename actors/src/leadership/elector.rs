@@ -8,7 +8,6 @@ use std::{sync::Arc, time::Duration};
 use k8s_openapi::{
     api::coordination::v1::{Lease, LeaseSpec},
     apimachinery::pkg::apis::meta::v1::MicroTime,
-    jiff::Timestamp,
 };
 use serde_json::{Value, json};
 use thiserror_ext::AsReport;
@@ -132,7 +131,7 @@ impl<'a> Elector<'a> {
 
     /// Takes or renews the Lease, provided that it is still as in `lease`.
     async fn claim(&self, lease: Option<Arc<Record>>) -> Result<Instant, Error> {
-        let (sent, now) = (Instant::now(), MicroTime(Timestamp::now()));
+        let (sent, now) = (Instant::now(), MicroTime(coppice_clock::now()));
         let identity = &self.election.identity;
         let seconds = self.election.duration.as_millis().div_ceil(1000);
         let mut spec = json!({"holderIdentity": identity, "leaseDurationSeconds": seconds, "renewTime": now});

@@ -5,7 +5,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use k8s_openapi::{api::events::v1::Event, apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp};
+use k8s_openapi::{api::events::v1::Event, apimachinery::pkg::apis::meta::v1::MicroTime};
 use serde_json::json;
 use thiserror_ext::AsReport;
 use tokio::time::Instant;
@@ -38,7 +38,7 @@ pub(crate) async fn record(scope: &Scope, note: Note<'_>) {
         "apiVersion": "events.k8s.io/v1",
         "kind": "Event",
         "metadata": {"generateName": prefix.replace('.', "-"), "namespace": namespace},
-        "eventTime": MicroTime(Timestamp::now()),
+        "eventTime": MicroTime(coppice_clock::now()),
         "type": if note.warning { "Warning" } else { "Normal" },
         "action": "Reconcile",
         "reason": note.reason,

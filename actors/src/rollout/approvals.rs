@@ -3,10 +3,7 @@
 //! A token is random and lives only in the record, from when its change is first asked for until that is made or
 //! withdrawn. So none works twice, and none outlasts the record.
 
-use std::{
-    collections::HashSet,
-    hash::{BuildHasher, RandomState},
-};
+use indexmap::IndexSet;
 
 use super::{
     Name,
@@ -24,7 +21,6 @@ pub(super) struct Approval {
 #[derive(Default)]
 pub(super) struct Approvals {
     pub(super) pending: ByTree<Approval>,
-    random: RandomState,
 }
 
 impl Approvals {
@@ -32,7 +28,7 @@ impl Approvals {
     pub(super) fn token(&mut self, name: &Name, tree: &Name, change: &str, edits: &mut Edits) -> Option<String> {
         if self.pending.get(name).is_none_or(|approval| approval.change != change) {
             let since = edits.edit();
-            let token = format!("{:012x}", self.random.hash_one((name, since)) >> 16);
+            let token = format!("{:012x}", fastrand::u64(..) >> 16);
             self.pending.insert(name, tree, Approval { change: change.into(), token, since });
         }
         self.pending.give(name, tree);
@@ -41,7 +37,7 @@ impl Approvals {
     }
 
     /// The trees that have one of these tokens.
-    pub(super) fn trees_with(&self, tokens: &HashSet<&String>) -> impl Iterator<Item = Name> {
+    pub(super) fn trees_with(&self, tokens: &IndexSet<&String>) -> impl Iterator<Item = Name> {
         self.pending.iter().filter(|(.., it)| tokens.contains(&it.token)).map(|(_, tree, _)| tree.clone())
     }
 

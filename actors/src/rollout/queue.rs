@@ -1,6 +1,8 @@
 //! One budget's slots and queue: what is in use, and whose turn is next.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
+
+use indexmap::IndexMap;
 
 use super::{Name, Names, PRUNER, Request, by_tree::ByTree};
 
@@ -59,9 +61,9 @@ impl Users {
 pub(super) struct Queue {
     limit: usize,
     /// The positions of turns by their names, if the budget has an order of its own.
-    order: Option<HashMap<Name, usize>>,
+    order: Option<IndexMap<Name, usize>>,
     /// The positions of the trees in the plan.
-    trees: HashMap<Name, usize>,
+    trees: IndexMap<Name, usize>,
     granted: Users,
     /// The turns, and what is disrupted.
     in_use: Users,

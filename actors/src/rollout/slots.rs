@@ -1,10 +1,8 @@
 //! One budget: who holds its turns, who is disrupted, and what each pass changes about that.
 
-use std::{
-    collections::{BTreeMap, HashMap, HashSet},
-    time::Duration,
-};
+use std::{collections::BTreeMap, time::Duration};
 
+use indexmap::{IndexMap, IndexSet};
 use tokio::time::Instant;
 
 use super::{
@@ -60,7 +58,7 @@ pub(super) struct Slots {
     /// See [`StoredBudget::unfinished`].
     unfinished: Names,
     /// For each tree that has any, how many of its turns wait for an approval and how many for their time.
-    other_waits: HashMap<Name, [usize; 2]>,
+    other_waits: IndexMap<Name, [usize; 2]>,
     other_totals: [usize; 2],
 }
 
@@ -82,7 +80,7 @@ impl Slots {
         &mut self,
         tree: &Name,
         request: Request,
-        approved: &HashSet<String>,
+        approved: &IndexSet<String>,
         edits: &mut Edits,
     ) -> Answer {
         let name = request.name.clone();
@@ -269,7 +267,7 @@ impl Slots {
 
     fn set_other_waits(&mut self, tree: &Name, counts: [usize; 2]) {
         let before = if counts == [0; 2] {
-            self.other_waits.remove(tree)
+            self.other_waits.swap_remove(tree)
         } else {
             self.other_waits.insert(tree.clone(), counts)
         };
@@ -296,7 +294,7 @@ impl Slots {
     /// Forgets what removed trees reported, and gives their turns to pruning if that can have them. Returns who got any.
     pub(super) fn set_trees(&mut self, trees: &[(Name, bool)], pruner: Option<&Name>) -> Vec<Name> {
         self.queue.set_trees(trees);
-        let planned: HashSet<_> = trees.iter().map(|(name, _)| name).collect();
+        let planned: IndexSet<_> = trees.iter().map(|(name, _)| name).collect();
         let known = self.disrupted.keys().chain(&self.unfinished).chain(self.other_waits.keys());
         for tree in known.filter(|tree| !planned.contains(tree)).cloned().collect::<Vec<_>>() {
             self.set_disrupted(&tree, Vec::new());

@@ -1,8 +1,9 @@
 use std::{
-    collections::{BTreeMap, BTreeSet, HashSet},
+    collections::{BTreeMap, BTreeSet},
     time::Duration,
 };
 
+use indexmap::IndexSet;
 use proptest::prelude::*;
 use tokio::time::Instant;
 
@@ -56,7 +57,7 @@ impl Model {
 
     fn set_limit(&mut self, limit: usize) {
         self.budget.limit = limit;
-        self.turns.planned(std::slice::from_ref(&self.budget), HashSet::new(), self.now);
+        self.turns.planned(std::slice::from_ref(&self.budget), IndexSet::new(), self.now);
         let expected = self.trees.keys().map(|name| Expected { name: name.clone(), revision: 1, is_tree: true });
         self.turns.expect(expected.collect(), false, self.now);
     }

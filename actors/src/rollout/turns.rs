@@ -1,10 +1,11 @@
 //! One root's turns: a pure state machine, to which time is a parameter. It decides when the record is read and written.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    collections::{BTreeMap, BTreeSet},
     time::Duration,
 };
 
+use indexmap::{IndexMap, IndexSet};
 use tokio::time::Instant;
 
 use super::{
@@ -49,10 +50,10 @@ pub(crate) struct Expected {
 
 pub(crate) struct Turns {
     budgets: BTreeMap<&'static str, Slots>,
-    approved: HashSet<String>,
+    approved: IndexSet<String>,
     expected: Vec<Expected>,
     /// For each expected child, its place above and the revision of its last pass.
-    reported: HashMap<Name, (usize, Option<Revision>)>,
+    reported: IndexMap<Name, (usize, Option<Revision>)>,
     /// How many have never ended a pass. Any of them may be disrupted.
     unheard: usize,
     is_retiring: bool,
@@ -76,9 +77,9 @@ impl Turns {
     pub(crate) fn new(now: Instant, late: Duration, max_backoff: Duration) -> Self {
         Self {
             budgets: BTreeMap::new(),
-            approved: HashSet::new(),
+            approved: IndexSet::new(),
             expected: Vec::new(),
-            reported: HashMap::new(),
+            reported: IndexMap::new(),
             unheard: 0,
             is_retiring: false,
             record: Record::Unknown(now),
@@ -95,7 +96,7 @@ impl Turns {
     }
 
     /// Takes a plan's budgets, and the tokens in the root's annotations. [`expect`](Self::expect) must follow.
-    pub(crate) fn planned(&mut self, budgets: &[Budget], approved: HashSet<String>, now: Instant) {
+    pub(crate) fn planned(&mut self, budgets: &[Budget], approved: IndexSet<String>, now: Instant) {
         let mut earlier = std::mem::take(&mut self.budgets);
         let changed = approved.symmetric_difference(&self.approved).collect();
         for Budget { name, limit, order, .. } in budgets {

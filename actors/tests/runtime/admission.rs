@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use coppice_actors::{Config, Ensured, Runtime, Stop};
-use coppice_sandbox::Webhook;
+use coppice_sandbox::{Webhook, scenario};
 use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::json;
 use tokio::time::sleep;
@@ -13,16 +13,6 @@ use crate::{
     kinds::{Bed, Grove, Plot},
     world::*,
 };
-
-crate::scenarios! {
-    both: [
-        what_a_webhook_changes_is_not_sent_again_even_after_a_restart,
-        a_plain_ensure_settles_beside_a_webhook_that_stamps_every_write,
-        a_write_that_the_server_converts_counts_as_a_patch,
-        a_dry_run_meets_admission_and_stores_nothing,
-    ],
-    paused: [a_required_field_that_is_undone_fails_the_tree_until_the_webhook_goes, a_stripped_finalizer_starts_no_tree, a_dropped_field_is_offered_again_by_a_later_pass],
-}
 
 fn dig(value: u32) -> impl Fn(&mut Plot) {
     move |plot| (plot.spec.soil.depth, plot.spec.beds) = (value, vec![Bed { name: "ours".into(), width: value }])
@@ -52,6 +42,7 @@ async fn change_its_status(world: &World) {
     }
 }
 
+#[scenario(memory, real)]
 async fn what_a_webhook_changes_is_not_sent_again_even_after_a_restart(world: World) {
     let _webhook = meddle(&world).await;
     let mut running = world.start_passing(DIG).await;
@@ -75,6 +66,7 @@ async fn what_a_webhook_changes_is_not_sent_again_even_after_a_restart(world: Wo
     world.until("the edit is undone", async || width().await == 2).await;
 }
 
+#[scenario(memory, real)]
 async fn a_plain_ensure_settles_beside_a_webhook_that_stamps_every_write(world: World) {
     let stamps = AtomicUsize::new(0);
     let stamp = move |plot: &mut serde_json::Value| {
@@ -94,6 +86,7 @@ async fn a_plain_ensure_settles_beside_a_webhook_that_stamps_every_write(world: 
     assert_eq!(world.sent(is_child_write).len(), 0);
 }
 
+#[scenario(memory)]
 async fn a_required_field_that_is_undone_fails_the_tree_until_the_webhook_goes(world: World) {
     let webhook = world.cluster.webhook("plots", |plot| plot["spec"]["beds"] = json!([])).await.unwrap();
     let _running = world.start_passing(DIG).await;
@@ -109,6 +102,7 @@ async fn a_required_field_that_is_undone_fails_the_tree_until_the_webhook_goes(w
     assert!(world.until("it is done", async || world.message().await.is_empty()).await <= seconds(60));
 }
 
+#[scenario(memory)]
 async fn a_dropped_field_is_offered_again_by_a_later_pass(world: World) {
     let pruning = world.webhook("plots", |plot| plot["spec"]["soil"] = json!({})).await;
     let running = world.start_passing(DIG).await;
@@ -122,6 +116,7 @@ async fn a_dropped_field_is_offered_again_by_a_later_pass(world: World) {
 }
 
 /// As it does a Secret's `stringData`.
+#[scenario(memory, real)]
 async fn a_write_that_the_server_converts_counts_as_a_patch(world: World) {
     let convert = |plot: &mut serde_json::Value| {
         if let Some(depth) = plot["spec"]["soil"].as_object_mut().unwrap().remove("depth") {
@@ -145,6 +140,7 @@ async fn a_write_that_the_server_converts_counts_as_a_patch(world: World) {
     assert_eq!(world.get::<Plot>("g-a").await["spec"]["converted"], 1);
 }
 
+#[scenario(memory)]
 async fn a_stripped_finalizer_starts_no_tree(world: World) {
     world.plant(json!({"a": {}})).await;
     let _webhook = world.webhook("groves", |grove| grove["metadata"]["finalizers"] = json!([])).await;
@@ -154,6 +150,7 @@ async fn a_stripped_finalizer_starts_no_tree(world: World) {
     assert_eq!((world.journal.count("g-a"), world.sent(writes_to(GROVE)).len()), (0, 1));
 }
 
+#[scenario(memory, real)]
 async fn a_dry_run_meets_admission_and_stores_nothing(world: World) {
     let pass: Pass = |tree, cx| {
         Box::pin(async {

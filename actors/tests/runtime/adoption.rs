@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use coppice_actors::{Config, Context, Controller, Key, Plan, Reader, Runtime, Stop, Summary, Watch};
-use coppice_sandbox::{Fault, Verb};
+use coppice_sandbox::{Fault, Verb, scenario};
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret};
 use kube::{Api, ResourceExt, api::Patch};
 use serde_json::{Value, json};
@@ -15,30 +15,11 @@ use crate::{
     world::*,
 };
 
-crate::scenarios! {
-    both: [
-        a_users_own_object_is_not_ensured,
-        a_users_own_object_is_not_applied_even_before_the_cache_has_it,
-        what_is_adopted_becomes_a_child,
-        what_another_program_made_under_the_root_is_neither_pruned_nor_changed,
-        an_orphan_goes_only_to_a_root_of_the_same_name,
-        a_copy_of_a_childs_annotations_makes_no_child,
-        a_child_that_outlives_its_root_is_still_kept_and_pruned,
-        an_orphaning_delete_has_no_clean_up,
-        orphans_tell_a_later_process_to_skip_the_clean_up,
-        orphans_of_an_undeclared_kind_tell_it_too,
-        orphans_without_the_roots_name_tell_it_too,
-        the_orphans_of_an_earlier_root_prevent_no_clean_up,
-        nor_does_a_copy_of_a_child,
-        a_cluster_scoped_root_prunes_across_namespaces,
-    ],
-    paused: [],
-}
-
 const APPLY: Pass = |tree, cx| Box::pin(async { Ok(cx.apply(&config_map(tree)).await.map(drop)?) });
 const REFUSAL: &str =
     "ConfigMap ns/g-a: it exists already, and this controller neither made it for Grove g nor adopts it";
 
+#[scenario(memory, real)]
 async fn a_users_own_object_is_not_ensured(world: World) {
     let theirs = world.create::<ConfigMap>("g-a", json!({"data": {"value": "9"}})).await;
     let _running = world.start_passing(world.gardener().pass).await;
@@ -48,6 +29,7 @@ async fn a_users_own_object_is_not_ensured(world: World) {
     world.grown("a", 1).await;
 }
 
+#[scenario(memory, real)]
 async fn a_users_own_object_is_not_applied_even_before_the_cache_has_it(world: World) {
     let _lag = world.proxy.inject(asks(Verb::Watch, "configmaps"), Fault::HoldEvents);
     world.plant(json!({})).await;
@@ -59,6 +41,7 @@ async fn a_users_own_object_is_not_applied_even_before_the_cache_has_it(world: W
     assert_eq!(world.get::<ConfigMap>("g-a").await, theirs);
 }
 
+#[scenario(memory, real)]
 async fn what_is_adopted_becomes_a_child(world: World) {
     world.create::<ConfigMap>("g-a", json!({"metadata": {"labels": {"spare": ""}}})).await;
     world.create::<ConfigMap>("g-b", json!({})).await;
@@ -78,6 +61,7 @@ async fn what_is_adopted_becomes_a_child(world: World) {
     );
 }
 
+#[scenario(memory, real)]
 async fn what_another_program_made_under_the_root_is_neither_pruned_nor_changed(world: World) {
     let grove = world.plant(json!({})).await;
     let (api_version, uid) = (&grove["apiVersion"], &grove["metadata"]["uid"]);
@@ -98,6 +82,7 @@ async fn orphan(world: &World, child: &str) {
     world.patch::<ConfigMap>(child, json!({"metadata": {"ownerReferences": null}})).await;
 }
 
+#[scenario(memory, real)]
 async fn an_orphan_goes_only_to_a_root_of_the_same_name(world: World) {
     world.settled(json!({"a-b": {"value": 1}})).await.stop().await;
     orphan(&world, "g-a-b").await;
@@ -111,6 +96,7 @@ async fn an_orphan_goes_only_to_a_root_of_the_same_name(world: World) {
     world.grown("a-b", 3).await;
 }
 
+#[scenario(memory, real)]
 async fn a_copy_of_a_childs_annotations_makes_no_child(world: World) {
     let pass: Pass = |tree, cx| {
         Box::pin(async {
@@ -128,6 +114,7 @@ async fn a_copy_of_a_childs_annotations_makes_no_child(world: World) {
     assert!(!world.get::<ConfigMap>("copy").await.is_null());
 }
 
+#[scenario(memory, real)]
 async fn a_child_that_outlives_its_root_is_still_kept_and_pruned(world: World) {
     // The value says whether all children outlive the root.
     let pass: Pass = |tree, cx| {
@@ -169,6 +156,7 @@ async fn settled_with_stump(world: &World, watches: &[Watch]) -> Running {
     running
 }
 
+#[scenario(memory, real)]
 async fn an_orphaning_delete_has_no_clean_up(world: World) {
     let _running = settled_with_stump(&world, &world.gardener().watches).await;
     let groves = Api::<Grove>::namespaced(world.client.clone(), &world.namespace);
@@ -191,21 +179,25 @@ async fn clean_ups_after_downtime(world: &World, watches: &[Watch], patch: Value
     world.journal.count("clean up")
 }
 
+#[scenario(memory, real)]
 async fn orphans_tell_a_later_process_to_skip_the_clean_up(world: World) {
     let orphaned = json!({"metadata": {"ownerReferences": null}});
     assert_eq!(clean_ups_after_downtime(&world, &world.gardener().watches, orphaned).await, 0);
 }
 
+#[scenario(memory, real)]
 async fn orphans_of_an_undeclared_kind_tell_it_too(world: World) {
     let watches = [Watch::all::<Grove>(), Watch::all::<Plot>()].map(|watch| watch.within(&world.namespace));
     assert_eq!(clean_ups_after_downtime(&world, &watches, json!({"metadata": {"ownerReferences": null}})).await, 0);
 }
 
+#[scenario(memory, real)]
 async fn orphans_without_the_roots_name_tell_it_too(world: World) {
     let of_format_2 = json!({"metadata": {"ownerReferences": null, "annotations": {"coppice.dev/root": null}}});
     assert_eq!(clean_ups_after_downtime(&world, &world.gardener().watches, of_format_2).await, 0);
 }
 
+#[scenario(memory, real)]
 async fn nor_does_a_copy_of_a_child(world: World) {
     let _running = settled_with_stump(&world, &world.gardener().watches).await;
     let annotations = world.get::<ConfigMap>("g-a").await["metadata"]["annotations"].take();
@@ -215,6 +207,7 @@ async fn nor_does_a_copy_of_a_child(world: World) {
     assert_eq!(world.journal.count("clean up"), 1);
 }
 
+#[scenario(memory, real)]
 async fn the_orphans_of_an_earlier_root_prevent_no_clean_up(world: World) {
     let by = ("coppice.dev/controller", "runtime::Gardener");
     let of_another = json!({by.0: by.1, "coppice.dev/root": "test.coppice.dev/Grove/other/1"});
@@ -258,6 +251,7 @@ impl Controller for Spreader {
     }
 }
 
+#[scenario(memory, real)]
 async fn a_cluster_scoped_root_prunes_across_namespaces(world: World) {
     let (here, there) = (world.namespace.clone(), format!("{}-b", world.namespace));
     world.cluster.create_namespace(&there).await.unwrap();

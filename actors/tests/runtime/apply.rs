@@ -1,7 +1,7 @@
 //! Server-side apply.
 
 use coppice_actors::{Action, ApplyOptions, Config, Context, Error, Runtime, Stop};
-use coppice_sandbox::{Fault, Request, Verb};
+use coppice_sandbox::{Fault, Request, Verb, scenario};
 use k8s_openapi::api::{
     apps::v1::StatefulSet,
     core::v1::{ConfigMap, Secret},
@@ -16,25 +16,6 @@ use crate::{
     workloads::*,
     world::*,
 };
-
-crate::scenarios! {
-    both: [
-        what_is_no_longer_applied_goes_and_what_others_set_stays,
-        a_settled_apply_sends_nothing_even_after_a_restart,
-        an_edit_by_another_manager_is_a_conflict_that_names_it,
-        a_forced_apply_undoes_an_edit_a_removal_and_a_deletion,
-        a_secret_follows_its_values_and_its_metadata_tells_nothing_of_them,
-        the_child_of_another_controller_is_refused,
-        the_child_of_another_controller_is_refused_before_the_cache_has_it,
-        a_child_that_ensure_made_is_no_conflict,
-        the_child_of_an_earlier_root_gets_the_present_one,
-        an_unowned_object_has_no_owner_and_is_not_pruned,
-        what_a_webhook_alters_is_not_applied_again,
-        a_required_field_that_a_webhook_undoes_fails_the_tree,
-        a_preview_shows_what_an_apply_would_remove,
-    ],
-    paused: [a_forced_fight_slows_down],
-}
 
 const PLAIN: Pass = |tree, cx| Box::pin(async { Ok(cx.apply(&config_map(tree)).await.map(drop)?) });
 const FORCED: Pass = |tree, cx| {
@@ -71,6 +52,7 @@ fn names(list: &Value) -> Vec<&str> {
     list.as_array().unwrap().iter().map(|entry| entry["name"].as_str().unwrap()).collect()
 }
 
+#[scenario(memory, real)]
 async fn what_is_no_longer_applied_goes_and_what_others_set_stays(world: World) {
     let _running = world.start_passing(WORKLOADS).await;
     world.ready().await;
@@ -91,6 +73,7 @@ async fn what_is_no_longer_applied_goes_and_what_others_set_stays(world: World) 
     assert_eq!((&set["metadata"]["labels"], &set["spec"]["replicas"]), (&json!({"team": "x"}), &json!(3)));
 }
 
+#[scenario(memory, real)]
 async fn a_settled_apply_sends_nothing_even_after_a_restart(world: World) {
     let mut running = world.start_passing(WORKLOADS).await;
     world.ready().await;
@@ -107,6 +90,7 @@ async fn a_settled_apply_sends_nothing_even_after_a_restart(world: World) {
     assert_eq!(sent, ["patch statefulsets", "patch services", "patch jobs"]);
 }
 
+#[scenario(memory, real)]
 async fn an_edit_by_another_manager_is_a_conflict_that_names_it(world: World) {
     let running = world
         .start_passing(|tree, cx| {
@@ -134,6 +118,7 @@ async fn an_edit_by_another_manager_is_a_conflict_that_names_it(world: World) {
     world.ready().await;
 }
 
+#[scenario(memory, real)]
 async fn a_forced_apply_undoes_an_edit_a_removal_and_a_deletion(world: World) {
     let _running = world.start_passing(FORCED).await;
     world.ready().await;
@@ -146,6 +131,7 @@ async fn a_forced_apply_undoes_an_edit_a_removal_and_a_deletion(world: World) {
     assert_eq!(world.sent(writes_to("g-a")).len(), 4);
 }
 
+#[scenario(memory, real)]
 async fn a_secret_follows_its_values_and_its_metadata_tells_nothing_of_them(world: World) {
     let running = world
         .start_passing(|tree, cx| {
@@ -170,6 +156,7 @@ async fn create_child_of_another(world: &World, name: &str) {
     world.create::<ConfigMap>(name, json!({"metadata": {"ownerReferences": [owner]}, "data": {"value": "7"}})).await;
 }
 
+#[scenario(memory, real)]
 async fn the_child_of_another_controller_is_refused(world: World) {
     create_child_of_another(&world, "g-a").await;
     let _running = world.start_passing(FORCED).await;
@@ -177,6 +164,7 @@ async fn the_child_of_another_controller_is_refused(world: World) {
     assert!(world.sent(writes_to("g-a")).is_empty());
 }
 
+#[scenario(memory, real)]
 async fn the_child_of_another_controller_is_refused_before_the_cache_has_it(world: World) {
     let _running = world.start_passing(FORCED).await;
     world.ready().await;
@@ -187,6 +175,7 @@ async fn the_child_of_another_controller_is_refused_before_the_cache_has_it(worl
     assert_eq!(world.value("b").await, Some(7));
 }
 
+#[scenario(memory, real)]
 async fn a_child_that_ensure_made_is_no_conflict(world: World) {
     world.settled(json!({"a": {"value": 1}})).await.stop().await;
     world.edit(json!({"a": {"value": 2}})).await;
@@ -195,6 +184,7 @@ async fn a_child_that_ensure_made_is_no_conflict(world: World) {
     assert_eq!(world.value("a").await, Some(2));
 }
 
+#[scenario(memory, real)]
 async fn the_child_of_an_earlier_root_gets_the_present_one(world: World) {
     let root = world.plant(json!({"a": {"value": 1}})).await["metadata"]["uid"].take();
     // The in-memory garbage collector would take a child whose owner's uid is unknown.
@@ -208,6 +198,7 @@ async fn the_child_of_an_earlier_root_gets_the_present_one(world: World) {
     assert_eq!((owners, &child["data"]), (vec![&root], &json!({"kept": "yes", "value": "1"})));
 }
 
+#[scenario(memory, real)]
 async fn an_unowned_object_has_no_owner_and_is_not_pruned(world: World) {
     let _running = world
         .start_passing(|tree, cx| {
@@ -223,6 +214,7 @@ async fn an_unowned_object_has_no_owner_and_is_not_pruned(world: World) {
     assert!(world.get::<ConfigMap>("g-a").await["metadata"]["ownerReferences"].is_null());
 }
 
+#[scenario(memory, real)]
 async fn what_a_webhook_alters_is_not_applied_again(world: World) {
     let _webhook = world.webhook("configmaps", |map| map["data"]["value"] = json!("9")).await;
     let mut running = world.start_passing(PLAIN).await;
@@ -239,6 +231,7 @@ async fn what_a_webhook_alters_is_not_applied_again(world: World) {
     assert_eq!((world.value("a").await, world.sent(is_about_child).len()), (Some(9), 0));
 }
 
+#[scenario(memory, real)]
 async fn a_required_field_that_a_webhook_undoes_fails_the_tree(world: World) {
     let _webhook = world.webhook("configmaps", |map| map["data"]["value"] = json!("9")).await;
     let _running = world
@@ -251,6 +244,7 @@ async fn a_required_field_that_a_webhook_undoes_fails_the_tree(world: World) {
     assert!(world.message().await.starts_with("ConfigMap ns/g-a: admission undoes data.value"));
 }
 
+#[scenario(memory, real)]
 async fn a_preview_shows_what_an_apply_would_remove(world: World) {
     let mut running = world.start_passing(WORKLOADS).await;
     world.ready().await;
@@ -272,6 +266,7 @@ async fn a_preview_shows_what_an_apply_would_remove(world: World) {
     assert!(world.proxy.writes().is_empty());
 }
 
+#[scenario(memory)]
 async fn a_forced_fight_slows_down(world: World) {
     let _running = world.start_passing(FORCED).await;
     world.ready().await;

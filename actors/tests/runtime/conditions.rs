@@ -1,6 +1,7 @@
 //! A reconciler's conditions, beside those of other reconcilers and writers.
 
 use coppice_actors::{Context, Reconciler, Runtime, Stop, Watch};
+use coppice_sandbox::scenario;
 use k8s_openapi::{api::core::v1::ConfigMap, apimachinery::pkg::apis::meta::v1::Condition};
 use kube::core::Selector;
 use serde::{Deserialize, Serialize};
@@ -8,16 +9,6 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use crate::{states::Rig, world::*};
-
-crate::scenarios! {
-    both: [
-        a_condition_that_is_no_longer_added_goes_across_a_restart_too,
-        two_reconcilers_in_one_runtime_are_ready_only_together,
-        so_are_two_in_different_runtimes,
-        a_reconciler_that_was_removed_or_has_other_roots_is_not_waited_for,
-    ],
-    paused: [two_unfinished_reconcilers_fall_silent],
-}
 
 #[derive(Clone, Default, PartialEq, Deserialize, Serialize)]
 struct Status {
@@ -88,6 +79,7 @@ fn was_ever_ready(world: &World) -> bool {
     stored.filter_map(|write| write.body.as_ref()).any(|body| body["status"]["conditions"][0]["status"] == "True")
 }
 
+#[scenario(memory, real)]
 async fn a_condition_that_is_no_longer_added_goes_across_a_restart_too(world: World) {
     set_up(&world, json!({"add": "Degraded Slow Shared"}), json!({"add": "Shared"})).await;
     let running = start(&world, told(&world, "a"), []);
@@ -117,6 +109,7 @@ async fn are_ready_only_together(world: &World) {
     holds(world, &["Ready"], "").await;
 }
 
+#[scenario(memory, real)]
 async fn two_reconcilers_in_one_runtime_are_ready_only_together(world: World) {
     set_up(&world, json!({}), json!({"fail": "b fails"})).await;
     let _running = start(&world, told(&world, "a"), [told(&world, "b")]);
@@ -125,6 +118,7 @@ async fn two_reconcilers_in_one_runtime_are_ready_only_together(world: World) {
     are_ready_only_together(&world).await;
 }
 
+#[scenario(memory, real)]
 async fn so_are_two_in_different_runtimes(world: World) {
     set_up(&world, json!({}), json!({"fail": "b fails"})).await;
     let _b = start(&world, told(&world, "b"), []);
@@ -133,6 +127,7 @@ async fn so_are_two_in_different_runtimes(world: World) {
     are_ready_only_together(&world).await;
 }
 
+#[scenario(memory, real)]
 async fn a_reconciler_that_was_removed_or_has_other_roots_is_not_waited_for(world: World) {
     set_up(&world, json!({}), json!({"fail": "b fails"})).await;
     let running = start(&world, told(&world, "a"), [told(&world, "b")]);
@@ -150,6 +145,7 @@ async fn a_reconciler_that_was_removed_or_has_other_roots_is_not_waited_for(worl
     holds(&world, &["Ready"], "").await;
 }
 
+#[scenario(memory)]
 async fn two_unfinished_reconcilers_fall_silent(world: World) {
     set_up(&world, json!({"fail": "a fails", "add": "A Both"}), json!({"fail": "b fails", "add": "Both B"})).await;
     let _running = start(&world, told(&world, "a"), [told(&world, "b")]);

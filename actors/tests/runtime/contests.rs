@@ -1,7 +1,7 @@
 //! Other writers that undo ours, and a server that asks to be left alone.
 
 use coppice_actors::Config;
-use coppice_sandbox::{Fault, Request, Verb};
+use coppice_sandbox::{Fault, Request, Verb, scenario};
 use futures::FutureExt;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{
@@ -12,21 +12,6 @@ use serde_json::json;
 use tokio::time::{sleep, timeout};
 
 use crate::{gardener::Pass, isolation::many, kinds::Grove, world::*};
-
-crate::scenarios! {
-    both: [a_fight_over_a_field_names_it_and_its_manager],
-    paused: [
-        a_fight_slows_down_shows_steadily_and_clears_by_itself,
-        a_fight_slows_down_while_answers_are_lost,
-        a_write_that_never_arrives_is_no_restoration,
-        an_edit_does_not_wait_for_a_fight,
-        a_child_that_keeps_being_deleted_is_contested,
-        a_stray_that_keeps_coming_back_is_contested,
-        restorations_far_apart_and_quick_changes_of_a_source_are_no_fight,
-        a_fight_over_the_status_slows_down,
-        retry_after_holds_back_passes_statuses_and_watches,
-    ],
-}
 
 /// Sets the child's value to 9 whenever it is another, for ever.
 async fn rival(world: &World) {
@@ -42,15 +27,18 @@ fn pauses(writes: &[Request]) -> Vec<u128> {
     gaps(writes.iter().map(|write| write.at)).iter().map(|gap| gap / 1000).collect()
 }
 
+#[scenario(memory, real)]
 async fn a_fight_over_a_field_names_it_and_its_manager(world: World) {
     let _running = world.settled(json!({"a": {}})).await;
     tokio::select! {
+        biased;
         () = rival(&world) => {}
         _ = world.reaches("Contested") => {}
     }
     assert_eq!(world.message().await, r#"ConfigMap ns/g-a: the field manager "rival" keeps changing data.value"#);
 }
 
+#[scenario(memory)]
 async fn a_fight_slows_down_shows_steadily_and_clears_by_itself(world: World) {
     let _running = world.settled(json!({"a": {}})).await;
     timeout(seconds(200), rival(&world)).await.unwrap_err();
@@ -63,6 +51,7 @@ async fn a_fight_slows_down_shows_steadily_and_clears_by_itself(world: World) {
     assert_eq!(world.value("a").await, Some(0));
 }
 
+#[scenario(memory)]
 async fn a_fight_slows_down_while_answers_are_lost(world: World) {
     let _running = world.settled(json!({"a": {}})).await;
     let owners = world.get::<ConfigMap>("g-a").await["metadata"]["ownerReferences"].take();
@@ -87,6 +76,7 @@ async fn a_fight_slows_down_while_answers_are_lost(world: World) {
     }
 }
 
+#[scenario(memory)]
 async fn a_write_that_never_arrives_is_no_restoration(world: World) {
     let _running = world.settled(json!({"a": {}})).await;
     let failing = world.proxy.inject(is_child_write, Fault::Disconnect);
@@ -99,6 +89,7 @@ async fn a_write_that_never_arrives_is_no_restoration(world: World) {
     assert!(!world.sent(is_status_write).iter().any(is_contested));
 }
 
+#[scenario(memory)]
 async fn an_edit_does_not_wait_for_a_fight(world: World) {
     let _running = world.settled(json!({"a": {}})).await;
     timeout(seconds(80), rival(&world)).await.unwrap_err();
@@ -106,6 +97,7 @@ async fn an_edit_does_not_wait_for_a_fight(world: World) {
     assert!(world.until("the edit lands", async || world.value("a").await == Some(2)).await < seconds(1));
 }
 
+#[scenario(memory)]
 async fn a_child_that_keeps_being_deleted_is_contested(world: World) {
     let _running = world.settled(json!({"a": {}})).await;
     let delete = async {
@@ -120,6 +112,7 @@ async fn a_child_that_keeps_being_deleted_is_contested(world: World) {
     world.ready().await;
 }
 
+#[scenario(memory)]
 async fn a_stray_that_keeps_coming_back_is_contested(world: World) {
     let _running = world.settled(json!({"a": {}})).await;
     let owners = world.get::<ConfigMap>("g-a").await["metadata"]["ownerReferences"].take();
@@ -135,6 +128,7 @@ async fn a_stray_that_keeps_coming_back_is_contested(world: World) {
     world.ready().await;
 }
 
+#[scenario(memory)]
 async fn restorations_far_apart_and_quick_changes_of_a_source_are_no_fight(world: World) {
     let copy: Pass = |tree, cx| {
         Box::pin(async {
@@ -162,6 +156,7 @@ async fn restorations_far_apart_and_quick_changes_of_a_source_are_no_fight(world
     assert_eq!(world.sent(is_status_write).len(), 0);
 }
 
+#[scenario(memory)]
 async fn a_fight_over_the_status_slows_down(world: World) {
     world.plant(json!({"a": {}})).await;
     let mut config = Config::default();
@@ -179,6 +174,7 @@ async fn a_fight_over_the_status_slows_down(world: World) {
     assert_eq!(event.body.as_ref().unwrap()["note"], r#"the field manager "someone" keeps changing the status"#);
 }
 
+#[scenario(memory)]
 async fn retry_after_holds_back_passes_statuses_and_watches(world: World) {
     let running = world.settled(many("t", 50, &json!({}))).await;
     let throttled =

@@ -1,28 +1,14 @@
 //! Panics, overruns and shutdown.
 
 use coppice_actors::Config;
-use coppice_sandbox::Fault;
+use coppice_sandbox::{Fault, scenario};
 use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use crate::{gardener::grow, kinds::Grove, world::*};
 
-crate::scenarios! {
-    both: [
-        a_panicking_tree_shows_as_failed_and_recovers_with_its_spec,
-        a_panicking_plan_shows_as_failed_and_prunes_nothing,
-        a_panicking_status_stops_no_tree,
-        shutdown_lets_a_request_finish_sends_no_other_and_deletes_nothing,
-    ],
-    paused: [
-        a_panicking_tree_is_restarted_with_growing_backoff_while_others_go_on,
-        an_overrunning_tree_is_restarted_with_growing_backoff_while_others_go_on,
-        an_overrunning_plan_fails_and_the_next_spec_is_planned,
-        shutdown_cancels_a_pass_that_outlasts_the_grace,
-    ],
-}
-
+#[scenario(memory, real)]
 async fn a_panicking_tree_shows_as_failed_and_recovers_with_its_spec(world: World) {
     let _running = world.settled(json!({"a": {}})).await;
     world.edit(json!({"a": {"act": "Panic"}})).await;
@@ -32,6 +18,7 @@ async fn a_panicking_tree_shows_as_failed_and_recovers_with_its_spec(world: Worl
     assert_eq!(world.value("a").await, Some(2));
 }
 
+#[scenario(memory)]
 async fn a_panicking_tree_is_restarted_with_growing_backoff_while_others_go_on(world: World) {
     world.plant(json!({"a": {"act": "Panic"}, "b": {}})).await;
     let running = world.start();
@@ -42,6 +29,7 @@ async fn a_panicking_tree_is_restarted_with_growing_backoff_while_others_go_on(w
     assert_eq!(world.status().await["trees"]["b"]["reason"], "Done");
 }
 
+#[scenario(memory)]
 async fn an_overrunning_tree_is_restarted_with_growing_backoff_while_others_go_on(world: World) {
     world.plant(json!({"a": {"act": "Hang"}, "b": {}})).await;
     let mut config = Config::default();
@@ -56,6 +44,7 @@ async fn an_overrunning_tree_is_restarted_with_growing_backoff_while_others_go_o
     assert_eq!(status["trees"]["a"]["message"], "the pass was still in phase Reconcile after 10s");
 }
 
+#[scenario(memory, real)]
 async fn a_panicking_plan_shows_as_failed_and_prunes_nothing(world: World) {
     let _running = world.settled(json!({"a": {}})).await;
     world.patch::<Grove>(GROVE, json!({"spec": {"plan": "Panic"}})).await;
@@ -65,6 +54,7 @@ async fn a_panicking_plan_shows_as_failed_and_prunes_nothing(world: World) {
     assert_eq!(world.sent(is_child_write).len(), 0);
 }
 
+#[scenario(memory)]
 async fn an_overrunning_plan_fails_and_the_next_spec_is_planned(world: World) {
     world.create::<Grove>(GROVE, json!({"spec": {"plan": "Hang", "trees": {"a": {}}}})).await;
     let mut config = Config::default();
@@ -75,6 +65,7 @@ async fn an_overrunning_plan_fails_and_the_next_spec_is_planned(world: World) {
     world.ready().await;
 }
 
+#[scenario(memory, real)]
 async fn a_panicking_status_stops_no_tree(world: World) {
     let _running = world.settled(json!({"a": {}})).await;
     world.patch::<Grove>(GROVE, json!({"spec": {"status": "Panic", "trees": {"a": {"value": 1}}}})).await;
@@ -87,6 +78,7 @@ async fn a_panicking_status_stops_no_tree(world: World) {
     assert_eq!(world.journal.count("g-a"), 2, "the tree was not restarted");
 }
 
+#[scenario(memory, real)]
 async fn shutdown_lets_a_request_finish_sends_no_other_and_deletes_nothing(world: World) {
     let held = world.proxy.inject(writes_to("g-a"), Fault::Hold);
     world.plant(json!({"a": {"value": 1}})).await;
@@ -114,6 +106,7 @@ async fn shutdown_lets_a_request_finish_sends_no_other_and_deletes_nothing(world
     assert!(!running.health.is_leader());
 }
 
+#[scenario(memory)]
 async fn shutdown_cancels_a_pass_that_outlasts_the_grace(world: World) {
     let tasks = || tokio::runtime::Handle::current().metrics().num_alive_tasks();
     world.plant(json!({"a": {"act": "Hang"}, "b": {"act": "Panic"}, "c": {}})).await;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use coppice_actors::{ApplyOptions, Config, Context, DynamicKind, Stop};
-use coppice_sandbox::{Fault, Request};
+use coppice_sandbox::{Fault, Request, scenario};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{
     Api,
@@ -20,16 +20,6 @@ use crate::{
     world::*,
 };
 
-crate::scenarios! {
-    both: [
-        a_pass_is_woken_when_a_kind_comes_and_goes,
-        a_dynamic_object_is_written_read_and_deleted,
-        a_dynamic_read_subscribes,
-        a_kind_from_a_user_cannot_change_the_url,
-    ],
-    paused: [discovery_is_asked_once_for_all_trees_and_only_while_needed, failed_discovery_is_not_an_absent_kind],
-}
-
 async fn plots(cx: &Context) -> Result<DynamicKind, Stop> {
     let plots = cx.discover(&GroupVersionKind::gvk("test.coppice.dev", "v1", "Plot")).await?;
     plots.ok_or(Stop::wait("there are no plots"))
@@ -44,6 +34,7 @@ async fn keep_shed(tree: &Tree, cx: &Context) -> Result<(), Stop> {
     Err(Stop::wait(format!("the shed has {} doors", shed.data["spec"]["doors"])))
 }
 
+#[scenario(memory, real)]
 async fn a_pass_is_woken_when_a_kind_comes_and_goes(world: World) {
     world.plant(json!({"a": {}})).await;
     let mut config = Config::default();
@@ -79,6 +70,7 @@ async fn write(tree: &Tree, cx: &Context) -> Result<(), Stop> {
     Ok(())
 }
 
+#[scenario(memory, real)]
 async fn a_dynamic_object_is_written_read_and_deleted(world: World) {
     let running = world.start_passing(|tree, cx| Box::pin(write(tree, cx))).await;
     let expected =
@@ -99,6 +91,7 @@ async fn describe(tree: &Tree, cx: &Context) -> Result<(), Stop> {
     Err(Stop::wait(format!("{} {} {}", one.is_some(), fenced.len(), cx.is_served::<Plot>().await?)))
 }
 
+#[scenario(memory, real)]
 async fn a_dynamic_read_subscribes(world: World) {
     let _running = world.start_passing(|tree, cx| Box::pin(describe(tree, cx))).await;
     world.tells("false 0 true").await;
@@ -108,6 +101,7 @@ async fn a_dynamic_read_subscribes(world: World) {
     world.tells("true 1 true").await;
 }
 
+#[scenario(memory, real)]
 async fn a_kind_from_a_user_cannot_change_the_url(world: World) {
     let _running = world
         .start_passing(|_, cx| {
@@ -123,6 +117,7 @@ fn is_discovery(request: &Request) -> bool {
     request.resource == "/apis/test.coppice.dev/v1"
 }
 
+#[scenario(memory)]
 async fn discovery_is_asked_once_for_all_trees_and_only_while_needed(world: World) {
     let _running = world.start_passing(ASKS).await;
     world.edit(json!({"b": {}, "c": {}})).await;
@@ -138,6 +133,7 @@ async fn discovery_is_asked_once_for_all_trees_and_only_while_needed(world: Worl
     assert!(world.sent(is_discovery).is_empty());
 }
 
+#[scenario(memory)]
 async fn failed_discovery_is_not_an_absent_kind(world: World) {
     let outage = world.proxy.inject(is_discovery, Fault::Status(503));
     let _running = world.start_passing(ASKS).await;

@@ -1,25 +1,12 @@
 //! Leader election.
 
 use coppice_actors::{Config, Election, Runtime};
-use coppice_sandbox::{Fault, Proxy, Request};
+use coppice_sandbox::{Fault, Proxy, Request, scenario};
 use k8s_openapi::api::coordination::v1::Lease;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use crate::{isolation::many, world::*};
-
-crate::scenarios! {
-    both: [only_the_leader_writes_and_it_hands_over_on_shutdown],
-    paused: [
-        a_released_lease_is_taken_at_once,
-        a_standby_takes_over_within_twenty_seconds_of_a_crash,
-        a_leader_cut_off_from_its_lease_stops_before_it_expires_and_later_resumes,
-        a_minute_long_outage_ends_nothing,
-        renewal_does_not_queue_behind_trees,
-        a_lease_is_left_to_run_out_after_a_cancelled_write,
-        a_deleted_lease_makes_no_second_leader,
-    ],
-}
 
 struct Replica {
     proxy: Proxy,
@@ -56,6 +43,7 @@ async fn pair(world: &World) -> (Replica, Replica) {
     (leader, standby)
 }
 
+#[scenario(memory, real)]
 async fn only_the_leader_writes_and_it_hands_over_on_shutdown(world: World) {
     let (mut leader, standby) = pair(&world).await;
     world.edit(json!({"a": {"value": 1}})).await;
@@ -72,6 +60,7 @@ async fn only_the_leader_writes_and_it_hands_over_on_shutdown(world: World) {
     assert_eq!((&lease["holderIdentity"], &lease["leaseTransitions"]), (&json!("second"), &json!(1)));
 }
 
+#[scenario(memory)]
 async fn a_released_lease_is_taken_at_once(world: World) {
     let (mut leader, standby) = pair(&world).await;
     sleep(seconds(61)).await;
@@ -80,6 +69,7 @@ async fn a_released_lease_is_taken_at_once(world: World) {
     assert!(world.until("the standby leads", async || standby.leads()).await < seconds(1) / 10);
 }
 
+#[scenario(memory)]
 async fn a_standby_takes_over_within_twenty_seconds_of_a_crash(world: World) {
     let (leader, _standby) = pair(&world).await;
     sleep(seconds(5)).await;
@@ -89,6 +79,7 @@ async fn a_standby_takes_over_within_twenty_seconds_of_a_crash(world: World) {
     assert!((seconds(13)..seconds(20)).contains(&took), "{took:?}");
 }
 
+#[scenario(memory)]
 async fn a_leader_cut_off_from_its_lease_stops_before_it_expires_and_later_resumes(world: World) {
     let (leader, mut standby) = pair(&world).await;
     let (cut, cut_at) = (leader.proxy.inject(is_lease, Fault::Hold), Instant::now());
@@ -110,6 +101,7 @@ async fn a_leader_cut_off_from_its_lease_stops_before_it_expires_and_later_resum
     world.grown("a", 100).await;
 }
 
+#[scenario(memory)]
 async fn a_minute_long_outage_ends_nothing(world: World) {
     let replicas = <[Replica; 2]>::from(pair(&world).await);
     let outage = replicas.each_ref().map(|replica| replica.proxy.inject(|_| true, Fault::Disconnect));
@@ -125,6 +117,7 @@ async fn a_minute_long_outage_ends_nothing(world: World) {
     assert!(replicas.iter().all(|replica| replica.running.health.is_ready()));
 }
 
+#[scenario(memory)]
 async fn renewal_does_not_queue_behind_trees(world: World) {
     let (leader, standby) = pair(&world).await;
     let _held = leader.proxy.inject(is_child_write, Fault::Hold);
@@ -134,6 +127,7 @@ async fn renewal_does_not_queue_behind_trees(world: World) {
     assert_eq!(standby.proxy.writes().len(), 0);
 }
 
+#[scenario(memory)]
 async fn a_lease_is_left_to_run_out_after_a_cancelled_write(world: World) {
     let (mut leader, standby) = pair(&world).await;
     let held = leader.proxy.inject(is_child_write, Fault::Hold);
@@ -143,6 +137,7 @@ async fn a_lease_is_left_to_run_out_after_a_cancelled_write(world: World) {
     assert!(world.until("the standby leads", async || standby.leads()).await >= seconds(13));
 }
 
+#[scenario(memory)]
 async fn a_deleted_lease_makes_no_second_leader(world: World) {
     let (leader, standby) = pair(&world).await;
     world.delete::<Lease>("lease").await;

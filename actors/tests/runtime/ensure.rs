@@ -1,7 +1,7 @@
 //! Create-or-patch.
 
 use coppice_actors::{Config, Context, Ensured, Stop};
-use coppice_sandbox::{Fault, Verb};
+use coppice_sandbox::{Fault, Verb, scenario};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::ResourceExt;
 use serde_json::{Value, json};
@@ -11,24 +11,6 @@ use crate::{
     kinds::{Bed, Plot, PlotStatus},
     world::*,
 };
-
-crate::scenarios! {
-    both: [
-        the_first_pass_creates_and_an_identical_one_writes_nothing,
-        a_later_change_to_the_root_reaches_the_child_as_a_patch_of_that_field,
-        a_foreign_immutable_field_beside_ours_survives,
-        a_foreign_change_between_read_and_patch_is_no_conflict,
-        foreign_list_entries_and_unmodelled_fields_survive_a_race,
-        a_foreign_change_behind_a_patch_that_changes_nothing_wakes_the_tree,
-        an_edited_or_deleted_child_is_restored,
-        a_status_change_goes_to_the_subresource,
-        a_create_whose_answer_is_lost_is_not_doubled,
-        an_actor_sees_its_own_writes_however_far_the_cache_lags,
-        a_write_that_cannot_be_right_is_refused_unsent,
-        a_child_of_another_controller_is_left_alone,
-    ],
-    paused: [],
-}
 
 async fn start(world: &World, pass: Pass, reason: &str) -> Running {
     world.plant(json!({"a": {"value": 1}})).await;
@@ -56,6 +38,7 @@ fn patches(world: &World) -> Vec<(Value, Option<u16>)> {
     world.sent(is_child_write).into_iter().map(|write| (write.body.unwrap(), write.code)).collect()
 }
 
+#[scenario(memory, real)]
 async fn the_first_pass_creates_and_an_identical_one_writes_nothing(world: World) {
     let running = digging(&world).await;
     let created = world.get::<Plot>("g-a").await;
@@ -66,6 +49,7 @@ async fn the_first_pass_creates_and_an_identical_one_writes_nothing(world: World
     assert_eq!(world.get::<Plot>("g-a").await, created);
 }
 
+#[scenario(memory, real)]
 async fn a_later_change_to_the_root_reaches_the_child_as_a_patch_of_that_field(world: World) {
     let _running = digging(&world).await;
     world.edit(json!({"a": {"value": 2}})).await;
@@ -74,6 +58,7 @@ async fn a_later_change_to_the_root_reaches_the_child_as_a_patch_of_that_field(w
     assert_eq!(world.get::<Plot>("g-a").await["spec"]["soil"]["depth"], 2);
 }
 
+#[scenario(memory, real)]
 async fn a_foreign_immutable_field_beside_ours_survives(world: World) {
     let _running = digging(&world).await;
     let foreign = json!({"metadata": {"labels": {"theirs": "yes"}}, "spec": {"soil": {"kind": "clay"}}});
@@ -97,6 +82,7 @@ async fn race(world: &World, foreign: Value) {
     world.ready().await;
 }
 
+#[scenario(memory, real)]
 async fn a_foreign_change_between_read_and_patch_is_no_conflict(world: World) {
     let _running = digging(&world).await;
     race(&world, json!({"spec": {"fence": "oak"}})).await;
@@ -104,6 +90,7 @@ async fn a_foreign_change_between_read_and_patch_is_no_conflict(world: World) {
     assert_eq!(patches(&world), [(json!({"spec": {"soil": {"depth": 2}}}), Some(200))]);
 }
 
+#[scenario(memory, real)]
 async fn foreign_list_entries_and_unmodelled_fields_survive_a_race(world: World) {
     let pass: Pass = |tree, cx| {
         Box::pin(async {
@@ -123,6 +110,7 @@ async fn foreign_list_entries_and_unmodelled_fields_survive_a_race(world: World)
     assert_eq!(patches(&world).iter().map(|(_, code)| code.unwrap()).collect::<Vec<_>>(), [409, 200]);
 }
 
+#[scenario(memory, real)]
 async fn a_foreign_change_behind_a_patch_that_changes_nothing_wakes_the_tree(world: World) {
     let _running = digging(&world).await;
     race(&world, json!({"metadata": {"labels": {"ours": "no"}}, "spec": {"soil": {"depth": 2}}})).await;
@@ -136,6 +124,7 @@ async fn a_foreign_change_behind_a_patch_that_changes_nothing_wakes_the_tree(wor
     world.until("the label is restored", restored).await;
 }
 
+#[scenario(memory, real)]
 async fn an_edited_or_deleted_child_is_restored(world: World) {
     let _running = world.settled(json!({"a": {"value": 1}})).await;
     world.patch::<ConfigMap>("g-a", json!({"data": {"value": "5", "theirs": "kept"}})).await;
@@ -145,6 +134,7 @@ async fn an_edited_or_deleted_child_is_restored(world: World) {
     world.grown("a", 1).await;
 }
 
+#[scenario(memory, real)]
 async fn a_status_change_goes_to_the_subresource(world: World) {
     let pass: Pass = |tree, cx| {
         Box::pin(async {
@@ -164,6 +154,7 @@ async fn a_status_change_goes_to_the_subresource(world: World) {
     assert_eq!((&plot["spec"]["soil"]["depth"], &plot["status"]["dug"]), (&json!(2), &json!(2)));
 }
 
+#[scenario(memory, real)]
 async fn a_create_whose_answer_is_lost_is_not_doubled(world: World) {
     let _lag = world.proxy.inject(asks(Verb::Watch, "configmaps"), Fault::HoldEvents);
     let _lost = world.proxy.inject(writes_to("g-a"), Fault::LoseReply).times(1);
@@ -171,6 +162,7 @@ async fn a_create_whose_answer_is_lost_is_not_doubled(world: World) {
     assert_eq!(patches(&world).iter().map(|(_, code)| *code).collect::<Vec<_>>(), [None, Some(409)]);
 }
 
+#[scenario(memory, real)]
 async fn an_actor_sees_its_own_writes_however_far_the_cache_lags(world: World) {
     let lag = world.proxy.inject(asks(Verb::Watch, "configmaps"), Fault::HoldEvents);
     let pass: Pass = |tree, cx| {
@@ -195,6 +187,7 @@ async fn an_actor_sees_its_own_writes_however_far_the_cache_lags(world: World) {
     assert_eq!(lag.hits(), 1);
 }
 
+#[scenario(memory, real)]
 async fn a_write_that_cannot_be_right_is_refused_unsent(world: World) {
     let pass: Pass = |tree, cx| {
         Box::pin(async {
@@ -220,6 +213,7 @@ async fn a_write_that_cannot_be_right_is_refused_unsent(world: World) {
     assert_eq!(patches(&world), []);
 }
 
+#[scenario(memory, real)]
 async fn a_child_of_another_controller_is_left_alone(world: World) {
     let uid = &world.create::<Plot>("rival", json!({"spec": {}})).await["metadata"]["uid"];
     let owner =

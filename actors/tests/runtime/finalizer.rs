@@ -1,7 +1,7 @@
 //! Clean-up gated on evidence. The evidence is the ConfigMap `stump`, and the clean-up deletes it.
 
 use coppice_actors::Config;
-use coppice_sandbox::{Fault, Verb};
+use coppice_sandbox::{Fault, Verb, scenario};
 use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::{Value, json};
 
@@ -10,19 +10,6 @@ use crate::{
     kinds::Grove,
     world::*,
 };
-
-crate::scenarios! {
-    both: [
-        the_finalizer_is_stored_before_any_pass,
-        with_evidence_the_root_goes_after_its_clean_up,
-        without_evidence_the_root_goes_at_once,
-        an_evidence_error_keeps_the_finalizer_and_is_retried,
-        the_skip_annotation_is_honoured_before_a_failing_evidence_check,
-        clean_up_waits_for_running_passes,
-        another_writers_finalizer_survives_races_with_both_our_patches,
-    ],
-    paused: [],
-}
 
 const THEIRS: &str = "example.com/theirs";
 
@@ -42,6 +29,7 @@ async fn finalizers(world: &World) -> Value {
     world.get::<Grove>(GROVE).await["metadata"]["finalizers"].take()
 }
 
+#[scenario(memory, real)]
 async fn the_finalizer_is_stored_before_any_pass(world: World) {
     let denied = world.proxy.inject(writes_to(GROVE), Fault::Status(403));
     let _running = start(&world).await;
@@ -52,6 +40,7 @@ async fn the_finalizer_is_stored_before_any_pass(world: World) {
     assert_eq!(finalizers(&world).await, json!([FINALIZER]));
 }
 
+#[scenario(memory, real)]
 async fn with_evidence_the_root_goes_after_its_clean_up(world: World) {
     world.create::<ConfigMap>("stump", json!({})).await;
     let _running = settled(&world).await;
@@ -65,6 +54,7 @@ async fn with_evidence_the_root_goes_after_its_clean_up(world: World) {
     assert!(world.journal.take().ends_with(&["evidence", "clean up", "release"].map(String::from)));
 }
 
+#[scenario(memory, real)]
 async fn without_evidence_the_root_goes_at_once(world: World) {
     let _running = settled(&world).await;
     world.delete::<Grove>(GROVE).await;
@@ -72,6 +62,7 @@ async fn without_evidence_the_root_goes_at_once(world: World) {
     assert_eq!(world.journal.take(), ["evidence", "release"]);
 }
 
+#[scenario(memory, real)]
 async fn an_evidence_error_keeps_the_finalizer_and_is_retried(world: World) {
     let _running = settled(&world).await;
     let broken = world.proxy.inject(asks(Verb::Get, "configmaps"), Fault::Status(500));
@@ -83,6 +74,7 @@ async fn an_evidence_error_keeps_the_finalizer_and_is_retried(world: World) {
     world.gone::<Grove>(GROVE).await;
 }
 
+#[scenario(memory, real)]
 async fn the_skip_annotation_is_honoured_before_a_failing_evidence_check(world: World) {
     world.create::<ConfigMap>("stump", json!({})).await;
     let _running = settled(&world).await;
@@ -94,6 +86,7 @@ async fn the_skip_annotation_is_honoured_before_a_failing_evidence_check(world: 
     assert_eq!((world.journal.count("clean up"), world.journal.count("release")), (0, 1));
 }
 
+#[scenario(memory, real)]
 async fn clean_up_waits_for_running_passes(world: World) {
     let _running = settled(&world).await;
     let held = world.proxy.inject(writes_to("g-a"), Fault::Hold);
@@ -106,6 +99,7 @@ async fn clean_up_waits_for_running_passes(world: World) {
     world.gone::<Grove>(GROVE).await;
 }
 
+#[scenario(memory, real)]
 async fn another_writers_finalizer_survives_races_with_both_our_patches(world: World) {
     let held = world.proxy.inject(writes_to(GROVE), Fault::Hold);
     let _running = start(&world).await;

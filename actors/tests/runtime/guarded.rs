@@ -1,7 +1,7 @@
 //! Guarded writes, a child's status and scale, and how a delete propagates.
 
 use coppice_actors::{Config, Context, Stop};
-use coppice_sandbox::{Fault, Request, Verb};
+use coppice_sandbox::{Fault, Request, Verb, scenario};
 use k8s_openapi::api::{apps::v1::StatefulSet, core::v1::ConfigMap};
 use kube::api::PropagationPolicy;
 use serde_json::{Map, Value, json};
@@ -12,18 +12,6 @@ use crate::{
     workloads::*,
     world::*,
 };
-
-crate::scenarios! {
-    both: [
-        of_ten_trees_that_fill_an_empty_field_one_holds_it,
-        no_increment_of_a_status_is_lost,
-        a_guarded_write_creates_nothing,
-        scaling_writes_the_subresource_once_and_does_not_disturb_an_apply,
-        an_orphaning_delete_leaves_the_dependents,
-        a_foreground_delete_is_sent_once_and_its_end_wakes_the_pass,
-    ],
-    paused: [],
-}
 
 /// Starts ten trees, whose first writes to `name` all rest on one version of it.
 async fn race(world: &World, name: &'static str, pass: Pass) -> Running {
@@ -48,6 +36,7 @@ async fn lock(tree: &Tree, cx: &Context) -> Result<(), Stop> {
     Ok(())
 }
 
+#[scenario(memory, real)]
 async fn of_ten_trees_that_fill_an_empty_field_one_holds_it(world: World) {
     world.create::<ConfigMap>("lock", json!({})).await;
     let _running = race(&world, "lock", |tree, cx| Box::pin(lock(tree, cx))).await;
@@ -65,6 +54,7 @@ async fn dig_once(tree: &Tree, cx: &Context) -> Result<(), Stop> {
     crate::gardener::grow(tree, cx).await
 }
 
+#[scenario(memory, real)]
 async fn no_increment_of_a_status_is_lost(world: World) {
     world.create::<Plot>("shared", json!({"spec": {}})).await;
     let _running = race(&world, "shared", |tree, cx| Box::pin(dig_once(tree, cx))).await;
@@ -73,6 +63,7 @@ async fn no_increment_of_a_status_is_lost(world: World) {
     assert!(world.sent(writes_to("shared")).is_empty(), "all went to the subresource");
 }
 
+#[scenario(memory, real)]
 async fn a_guarded_write_creates_nothing(world: World) {
     let _running = world.start_passing(|tree, cx| Box::pin(lock(tree, cx))).await;
     world.tells("there is no lock").await;
@@ -81,6 +72,7 @@ async fn a_guarded_write_creates_nothing(world: World) {
     world.grown("a", 1).await;
 }
 
+#[scenario(memory, real)]
 async fn scaling_writes_the_subresource_once_and_does_not_disturb_an_apply(world: World) {
     let running = world
         .start_passing(|tree, cx| {
@@ -124,6 +116,7 @@ async fn collect(world: &World, finalizer: &str) {
     }
 }
 
+#[scenario(memory, real)]
 async fn an_orphaning_delete_leaves_the_dependents(world: World) {
     create_owner_and_dependent(&world).await;
     let _running = world.start_passing(|tree, cx| Box::pin(delete(PropagationPolicy::Orphan, tree, cx))).await;
@@ -134,6 +127,7 @@ async fn an_orphaning_delete_leaves_the_dependents(world: World) {
     assert_eq!(dependent["metadata"]["deletionTimestamp"], Value::Null);
 }
 
+#[scenario(memory, real)]
 async fn a_foreground_delete_is_sent_once_and_its_end_wakes_the_pass(world: World) {
     create_owner_and_dependent(&world).await;
     let running = world.start_passing(|tree, cx| Box::pin(delete(PropagationPolicy::Foreground, tree, cx))).await;

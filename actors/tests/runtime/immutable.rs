@@ -1,7 +1,7 @@
 //! Refusals that no retry can mend, and replacing an object.
 
 use coppice_actors::{ApplyOptions, Context, Error, NoRetry, Stop};
-use coppice_sandbox::Verb;
+use coppice_sandbox::{Verb, scenario};
 use k8s_openapi::api::{apps::v1::StatefulSet, batch::v1::Job, core::v1::ConfigMap};
 use kube::{
     api::{DynamicObject, GroupVersionKind, PropagationPolicy},
@@ -15,17 +15,6 @@ use crate::{
     workloads::*,
     world::*,
 };
-
-crate::scenarios! {
-    both: [
-        an_edit_of_the_storage_fails_without_a_timer_until_the_set_is_deleted,
-        a_job_is_replaced_when_that_is_asked_for,
-        a_replacement_waits_until_the_old_object_has_gone,
-        an_invalid_object_fails_without_a_timer_through_an_error_of_our_own,
-    ],
-    paused: [a_refused_edit_is_sent_again_every_fifty_minutes],
-    real: [nothing_is_deleted_for_an_invalid_replacement, each_wording_of_the_server_is_understood],
-}
 
 const STORAGE: Pass = |tree, cx| {
     Box::pin(async { Ok(cx.apply(&stateful_set(tree, &format!("{}Gi", tree.spec.value))).await.map(drop)?) })
@@ -44,6 +33,7 @@ async fn image(world: &World) -> Value {
     world.get::<Job>("g-a").await["spec"]["template"]["spec"]["containers"][0]["image"].take()
 }
 
+#[scenario(memory, real)]
 async fn an_edit_of_the_storage_fails_without_a_timer_until_the_set_is_deleted(world: World) {
     let running = world.start_passing(STORAGE).await;
     world.ready().await;
@@ -62,6 +52,7 @@ async fn an_edit_of_the_storage_fails_without_a_timer_until_the_set_is_deleted(w
     assert_eq!(claim["spec"]["resources"]["requests"]["storage"], "2Gi");
 }
 
+#[scenario(memory)]
 async fn a_refused_edit_is_sent_again_every_fifty_minutes(world: World) {
     let _running = world.start_passing(STORAGE).await;
     world.ready().await;
@@ -73,6 +64,7 @@ async fn a_refused_edit_is_sent_again_every_fifty_minutes(world: World) {
     world.ready().await;
 }
 
+#[scenario(memory, real)]
 async fn a_job_is_replaced_when_that_is_asked_for(world: World) {
     let _running = world.start_passing(REPLACING).await;
     world.ready().await;
@@ -86,6 +78,7 @@ async fn a_job_is_replaced_when_that_is_asked_for(world: World) {
     );
 }
 
+#[scenario(memory, real)]
 async fn a_replacement_waits_until_the_old_object_has_gone(world: World) {
     let _running = world.start_passing(REPLACING).await;
     world.ready().await;
@@ -98,6 +91,7 @@ async fn a_replacement_waits_until_the_old_object_has_gone(world: World) {
     assert_eq!(image(&world).await, "migrate:2");
 }
 
+#[scenario(real)]
 async fn nothing_is_deleted_for_an_invalid_replacement(world: World) {
     let running = world.start_passing(REPLACING).await;
     world.ready().await;
@@ -107,6 +101,7 @@ async fn nothing_is_deleted_for_an_invalid_replacement(world: World) {
     assert_eq!(image(&world).await, "migrate:1");
 }
 
+#[scenario(memory, real)]
 async fn an_invalid_object_fails_without_a_timer_through_an_error_of_our_own(world: World) {
     #[derive(Debug, thiserror::Error)]
     #[error("cannot label")]
@@ -157,6 +152,7 @@ async fn change_immutable_fields(cx: &Context) -> Result<(), Stop> {
     Ok(())
 }
 
+#[scenario(real)]
 async fn each_wording_of_the_server_is_understood(world: World) {
     let _running = world.start_passing(|_, cx| Box::pin(change_immutable_fields(cx))).await;
     world.ready().await;

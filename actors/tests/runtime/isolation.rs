@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use coppice_actors::Config;
-use coppice_sandbox::{Fault, Request};
+use coppice_sandbox::{Fault, Request, scenario};
 use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::{Value, json};
 use tokio::time::sleep;
@@ -14,26 +14,6 @@ use crate::{
     world::*,
 };
 
-crate::scenarios! {
-    both: [
-        a_slow_failing_panicking_or_invalid_tree_delays_no_other,
-        a_waiting_tree_resumes_when_what_it_read_appears,
-        trees_wait_for_the_shared_tree_once,
-        wake_ups_during_a_pass_coalesce_into_one,
-    ],
-    paused: [
-        slow_trees_cannot_take_every_slot,
-        a_change_goes_past_trees_that_have_just_turned_slow,
-        a_tree_that_changes_leaves_the_queue_for_requests,
-        requests_in_flight_are_bounded_and_the_status_does_not_queue_behind_them,
-        a_request_has_a_deadline,
-        retries_back_off_to_a_cap_and_start_afresh_after_a_success,
-        one_trees_change_costs_one_trees_work,
-        a_settled_or_waiting_system_sends_no_request,
-        a_timer_of_zero_lets_time_pass,
-    ],
-}
-
 pub(crate) fn many(prefix: &str, count: usize, spec: &Value) -> Value {
     (0..count).map(|number| (format!("{prefix}{number}"), spec.clone())).collect()
 }
@@ -42,6 +22,7 @@ fn is_slow_write(request: &Request) -> bool {
     request.is_write() && request.name.as_ref().is_some_and(|name| name.starts_with("g-slow"))
 }
 
+#[scenario(memory, real)]
 async fn a_slow_failing_panicking_or_invalid_tree_delays_no_other(world: World) {
     let _slow = world.proxy.inject(is_slow_write, Fault::Hold);
     let _denied = world.proxy.inject(writes_to("g-denied"), Fault::Status(403));
@@ -67,6 +48,7 @@ async fn a_slow_failing_panicking_or_invalid_tree_delays_no_other(world: World) 
     assert_eq!(world.value("slow").await, None);
 }
 
+#[scenario(memory, real)]
 async fn a_waiting_tree_resumes_when_what_it_read_appears(world: World) {
     world.plant(json!({"a": {"needs": "seed", "value": 1}})).await;
     let _running = world.start();
@@ -77,6 +59,7 @@ async fn a_waiting_tree_resumes_when_what_it_read_appears(world: World) {
     assert_eq!(world.value("a").await, Some(1));
 }
 
+#[scenario(memory, real)]
 async fn trees_wait_for_the_shared_tree_once(world: World) {
     world.create::<Grove>(GROVE, json!({"spec": {"shared": {"needs": "seed"}, "trees": {"a": {}}}})).await;
     let _running = world.start();
@@ -91,6 +74,7 @@ async fn trees_wait_for_the_shared_tree_once(world: World) {
     world.grown("a", 2).await;
 }
 
+#[scenario(memory, real)]
 async fn wake_ups_during_a_pass_coalesce_into_one(world: World) {
     let running = world.settled(json!({"a": {}})).await;
     let held = world.proxy.inject(writes_to("g-a"), Fault::Hold);
@@ -105,6 +89,7 @@ async fn wake_ups_during_a_pass_coalesce_into_one(world: World) {
     assert_eq!(world.journal.count("g-a"), 2);
 }
 
+#[scenario(memory)]
 async fn slow_trees_cannot_take_every_slot(world: World) {
     let _slow = world.proxy.inject(is_slow_write, Fault::Delay(seconds(20)));
     let _denied = world.proxy.inject(is_slow_write, Fault::Status(500));
@@ -122,6 +107,7 @@ async fn slow_trees_cannot_take_every_slot(world: World) {
     }
 }
 
+#[scenario(memory)]
 async fn a_change_goes_past_trees_that_have_just_turned_slow(world: World) {
     let mut trees = many("slow", 300, &json!({}));
     trees["well"] = json!({});
@@ -138,6 +124,7 @@ async fn a_change_goes_past_trees_that_have_just_turned_slow(world: World) {
     assert!((150..=160).contains(&held.hits()), "{}", held.hits());
 }
 
+#[scenario(memory)]
 async fn a_tree_that_changes_leaves_the_queue_for_requests(world: World) {
     let _busy = world.proxy.inject(is_child_write, Fault::Delay(Duration::from_millis(200)));
     world.plant(many("t", 1000, &json!({}))).await;
@@ -149,6 +136,7 @@ async fn a_tree_that_changes_leaves_the_queue_for_requests(world: World) {
     assert!(took < Duration::from_millis(300), "{took:?}");
 }
 
+#[scenario(memory)]
 async fn requests_in_flight_are_bounded_and_the_status_does_not_queue_behind_them(world: World) {
     let held = world.proxy.inject(is_slow_write, Fault::Hold);
     world.plant(many("slow", 50, &json!({}))).await;
@@ -163,6 +151,7 @@ async fn requests_in_flight_are_bounded_and_the_status_does_not_queue_behind_the
     assert_eq!(world.proxy.peak_in_flight(), 11, "ten for the trees and one for the status");
 }
 
+#[scenario(memory)]
 async fn a_request_has_a_deadline(world: World) {
     let _held = world.proxy.inject(writes_to("g-a"), Fault::Hold);
     world.plant(json!({"a": {}})).await;
@@ -171,6 +160,7 @@ async fn a_request_has_a_deadline(world: World) {
     assert_eq!(status["conditions"][0]["message"], "cannot create ConfigMap scenario/g-a: no answer within 30s");
 }
 
+#[scenario(memory)]
 async fn retries_back_off_to_a_cap_and_start_afresh_after_a_success(world: World) {
     let _running = world.settled(json!({"a": {}})).await;
     let outage = async |length| {
@@ -186,6 +176,7 @@ async fn retries_back_off_to_a_cap_and_start_afresh_after_a_success(world: World
     assert_eq!(outage(seconds(1)).await, expected[..3]);
 }
 
+#[scenario(memory)]
 async fn one_trees_change_costs_one_trees_work(world: World) {
     let _running = world.settled(many("t", 1000, &json!({}))).await;
     world.edit(json!({"t7": {"value": 1}})).await;
@@ -201,6 +192,7 @@ async fn one_trees_change_costs_one_trees_work(world: World) {
     assert_eq!(world.proxy.requests().len(), 2, "a look at the root, and the create");
 }
 
+#[scenario(memory)]
 async fn a_settled_or_waiting_system_sends_no_request(world: World) {
     world.plant(json!({"done": {}, "waiting": {"needs": "seed"}, "invalid": {"act": "Reject"}})).await;
     let mut config = Config::default();
@@ -216,6 +208,7 @@ async fn a_settled_or_waiting_system_sends_no_request(world: World) {
     assert_eq!(world.journal.take(), [""; 0]);
 }
 
+#[scenario(memory)]
 async fn a_timer_of_zero_lets_time_pass(world: World) {
     world.plant(json!({"a": {}})).await;
     let mut gardener = world.gardener();

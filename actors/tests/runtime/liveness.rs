@@ -9,7 +9,7 @@ use std::{
 };
 
 use coppice_actors::{Config, Context, Controller, Plan, Reader, Runtime, Stop, Summary, Watch};
-use coppice_sandbox::Fault;
+use coppice_sandbox::{Fault, scenario};
 use k8s_openapi::api::core::v1::{ConfigMap, Service};
 use kube::ResourceExt;
 use serde_json::json;
@@ -21,16 +21,7 @@ use crate::{
     world::*,
 };
 
-crate::scenarios! {
-    both: [an_edited_tree_is_pending_until_its_pass_ends, no_method_of_a_tree_or_a_state_stops_the_supervisor],
-    paused: [
-        a_final_refusal_is_tried_again_within_the_hour,
-        a_wait_that_no_event_can_end_gets_a_timer,
-        a_plan_that_waits_for_nothing_runs_again,
-        a_tree_may_have_the_name_of_another_role,
-    ],
-}
-
+#[scenario(memory, real)]
 async fn an_edited_tree_is_pending_until_its_pass_ends(world: World) {
     let running = world.settled(json!({"a": {}})).await;
     let reason = || running.handle.snapshot()[0].step.clone().unwrap().reason().to_owned();
@@ -42,6 +33,7 @@ async fn an_edited_tree_is_pending_until_its_pass_ends(world: World) {
     world.until("it is done", async || reason() == "Done").await;
 }
 
+#[scenario(memory)]
 async fn a_final_refusal_is_tried_again_within_the_hour(world: World) {
     let spoil = world.webhook("configmaps", |map| map["metadata"]["labels"] = json!({"a b": ""})).await;
     world.plant(json!({"a": {"value": 1}})).await;
@@ -54,6 +46,7 @@ async fn a_final_refusal_is_tried_again_within_the_hour(world: World) {
     assert_eq!(world.value("a").await, Some(1));
 }
 
+#[scenario(memory)]
 async fn a_wait_that_no_event_can_end_gets_a_timer(world: World) {
     let pass: Pass = |tree, cx| {
         Box::pin(async {
@@ -71,6 +64,7 @@ async fn a_wait_that_no_event_can_end_gets_a_timer(world: World) {
     assert_eq!(["g-nothing", "g-unwatched", "g-watched"].map(|tree| world.journal.count(tree)), [3, 3, 1]);
 }
 
+#[scenario(memory)]
 async fn a_tree_may_have_the_name_of_another_role(world: World) {
     let pass: Pass = |_, cx| Box::pin(cx.turn());
     let trees = json!({"(prune)": {}, "(shared)": {}, "(finalizer)": {}, "": {}, "z": {}});
@@ -155,6 +149,7 @@ fn count(world: &World) -> (Counter, Running) {
     (counter.clone(), Running::start(Runtime::new(world.proxy.client()), counter))
 }
 
+#[scenario(memory, real)]
 async fn no_method_of_a_tree_or_a_state_stops_the_supervisor(world: World) {
     world.create::<Grove>("calm", json!({"spec": {}})).await;
     world.plant(json!({})).await;
@@ -169,6 +164,7 @@ async fn no_method_of_a_tree_or_a_state_stops_the_supervisor(world: World) {
     assert_eq!(counter.calm_passes.load(SeqCst), 1);
 }
 
+#[scenario(memory)]
 async fn a_plan_that_waits_for_nothing_runs_again(world: World) {
     world.create::<Grove>(GROVE, json!({"spec": {"plan": "Hang"}})).await;
     let (counter, _running) = count(&world);

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use coppice_actors::{ApplyOptions, Config, Context, Controller, Plan, Reader, Runtime, Stop, Summary, Watch};
+use coppice_sandbox::scenario;
 use futures::TryStreamExt;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{
@@ -18,24 +19,6 @@ use crate::{
     workloads::{config_map, typed},
     world::*,
 };
-
-crate::scenarios! {
-    both: [
-        two_programs_keep_their_own_keys_of_one_object,
-        two_programs_with_explicit_names_keep_their_own_keys,
-        two_controllers_of_one_runtime_can_change_a_value_that_they_share,
-        a_child_of_the_former_manager_moves_with_no_change_of_value,
-        of_an_unowned_object_only_what_is_applied_moves,
-        an_explicit_name_moves_nothing,
-        a_move_that_meets_a_change_grows_no_image,
-        a_new_owner_after_a_restore_grows_no_image,
-        taking_an_owner_reference_away_grows_no_image,
-        a_null_is_applied_and_a_none_is_not,
-        a_webhook_that_adds_a_path_each_time_adds_it_once_to_what_is_ensured,
-        a_webhook_that_adds_a_path_each_time_adds_it_once_to_what_is_applied,
-    ],
-    paused: [],
-}
 
 const OWN: &str = "runtime::Gardener";
 
@@ -100,14 +83,17 @@ async fn share(world: World, ours: Config, theirs: Config) {
     assert_eq!((data(&world).await, world.sent(is_child_write).len()), (json!({"image": "app", "theirs": "1"}), 1));
 }
 
+#[scenario(memory, real)]
 async fn two_programs_keep_their_own_keys_of_one_object(world: World) {
     share(world, Config::default(), Config::default()).await;
 }
 
+#[scenario(memory, real)]
 async fn two_programs_with_explicit_names_keep_their_own_keys(world: World) {
     share(world, named("ours"), named("theirs")).await;
 }
 
+#[scenario(memory, real)]
 async fn two_controllers_of_one_runtime_can_change_a_value_that_they_share(world: World) {
     let pass: Pass = |tree, cx| {
         Box::pin(async { Ok(cx.apply_with(&config_map(tree), &ApplyOptions::default().unowned()).await.map(drop)?) })
@@ -143,6 +129,7 @@ async fn restart(world: &World, pass: Pass, config: Config) -> Running {
     running
 }
 
+#[scenario(memory, real)]
 async fn a_child_of_the_former_manager_moves_with_no_change_of_value(world: World) {
     let _mirror = mirror(&world).await;
     world.plant(json!({"a": {"value": 1}})).await;
@@ -190,6 +177,7 @@ fn lacks_extra(map: &ConfigMap) -> bool {
     !map.data.as_ref().unwrap().contains_key("extra")
 }
 
+#[scenario(memory, real)]
 async fn a_move_that_meets_a_change_grows_no_image(world: World) {
     let _mirror = mirror(&world).await;
     world.plant(json!({"a": {"value": 1}})).await;
@@ -200,6 +188,7 @@ async fn a_move_that_meets_a_change_grows_no_image(world: World) {
     assert_eq!(images.await, ["mirror/app".to_owned()].into());
 }
 
+#[scenario(memory, real)]
 async fn a_new_owner_after_a_restore_grows_no_image(world: World) {
     let root = world.plant(json!({"a": {"value": 1}})).await["metadata"]["uid"].take();
     // The in-memory garbage collector would take a child whose owner's uid is unknown.
@@ -213,6 +202,7 @@ async fn a_new_owner_after_a_restore_grows_no_image(world: World) {
     assert_eq!(world.get::<ConfigMap>("g-a").await["metadata"]["ownerReferences"][0]["uid"], root);
 }
 
+#[scenario(memory, real)]
 async fn taking_an_owner_reference_away_grows_no_image(world: World) {
     let mirror = mirror(&world).await;
     world.plant(json!({"a": {"value": 1}})).await;
@@ -231,6 +221,7 @@ async fn taking_an_owner_reference_away_grows_no_image(world: World) {
     assert_eq!((&map["data"]["image"], &map["metadata"]["ownerReferences"]), (&json!("mirror/app"), &Value::Null));
 }
 
+#[scenario(memory, real)]
 async fn of_an_unowned_object_only_what_is_applied_moves(world: World) {
     let metadata = json!({"name": "g-a", "annotations": {"coppice.dev/applied": "coppice/0"}});
     let data_before = json!({"image": "old", "extra": "1", "theirs": "1"});
@@ -247,6 +238,7 @@ async fn of_an_unowned_object_only_what_is_applied_moves(world: World) {
     assert_eq!((data(&world).await, world.sent(is_child_write).len()), (json!({"image": "app", "theirs": "1"}), 1));
 }
 
+#[scenario(memory, real)]
 async fn an_explicit_name_moves_nothing(world: World) {
     world.plant(json!({"a": {"value": 1}})).await;
     restart(&world, CHILD, named("coppice")).await.stop().await;
@@ -264,6 +256,7 @@ struct ReleaseSpec {
     values: Value,
 }
 
+#[scenario(memory, real)]
 async fn a_null_is_applied_and_a_none_is_not(world: World) {
     let pass: Pass = |tree, cx| {
         Box::pin(async {
@@ -301,6 +294,7 @@ async fn settles_beside_the_mirror(world: &World, pass: Pass) {
     assert_eq!(world.sent(is_child_write).len(), 0);
 }
 
+#[scenario(memory, real)]
 async fn a_webhook_that_adds_a_path_each_time_adds_it_once_to_what_is_ensured(world: World) {
     let pass: Pass = |tree, cx| {
         Box::pin(async {
@@ -310,6 +304,7 @@ async fn a_webhook_that_adds_a_path_each_time_adds_it_once_to_what_is_ensured(wo
     settles_beside_the_mirror(&world, pass).await;
 }
 
+#[scenario(memory, real)]
 async fn a_webhook_that_adds_a_path_each_time_adds_it_once_to_what_is_applied(world: World) {
     // The server keeps its own record of the fields, so it takes a change to an atomic value to call for a note.
     let unblock = |map: &mut Value| map["metadata"]["ownerReferences"][0]["blockOwnerDeletion"] = false.into();

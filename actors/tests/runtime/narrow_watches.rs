@@ -1,7 +1,7 @@
 //! Watches by name, field, namespace and of metadata; strict watches; and a runtime under a Role.
 
 use coppice_actors::{Config, Context, Election, Runtime, Stop, Watch};
-use coppice_sandbox::{Proxy, Request, Verb};
+use coppice_sandbox::{Proxy, Request, Verb, scenario};
 use k8s_openapi::api::{
     core::v1::{ConfigMap, Secret},
     rbac::v1::{Role, RoleBinding},
@@ -19,21 +19,6 @@ use crate::{
     workloads::config_map,
     world::*,
 };
-
-crate::scenarios! {
-    both: [
-        a_watch_by_name_holds_that_object_alone,
-        a_watch_on_demand_holds_only_what_is_read,
-        a_watch_by_field_follows_objects_in_and_out,
-        a_set_of_namespaces_chooses_the_roots,
-        a_watch_of_metadata_serves_reads_of_it_and_writes,
-        a_strict_read_names_the_watch_to_declare,
-        a_strict_watch_by_label_serves_applies_reads_and_pruning,
-        an_object_outside_a_strict_watch_by_label_is_not_taken_for_absent,
-    ],
-    paused: [a_watch_on_demand_closes_once_nothing_reads_it],
-    real: [a_runtime_works_under_a_role_alone],
-}
 
 fn strict() -> Config {
     let mut config = Config::default();
@@ -66,6 +51,7 @@ const TELLS_PIN: Pass = |tree, cx| {
     })
 };
 
+#[scenario(memory, real)]
 async fn a_watch_by_name_holds_that_object_alone(world: World) {
     create_secret(&world, "other", "0000").await;
     let running = start(&world, Watch::all::<Secret>().named("pin-1"), TELLS_PIN).await;
@@ -75,6 +61,7 @@ async fn a_watch_by_name_holds_that_object_alone(world: World) {
     assert_eq!(cached_secrets(&running), [1]);
 }
 
+#[scenario(memory, real)]
 async fn a_watch_on_demand_holds_only_what_is_read(world: World) {
     create_secret(&world, "other", "0000").await;
     create_secret(&world, "pin-1", "1234").await;
@@ -88,6 +75,7 @@ async fn a_watch_on_demand_holds_only_what_is_read(world: World) {
     assert!(world.sent(|it| it.resource == "secrets").iter().all(|it| it.query.contains("metadata.name%3Dpin-")));
 }
 
+#[scenario(memory)]
 async fn a_watch_on_demand_closes_once_nothing_reads_it(world: World) {
     create_secret(&world, "pin-1", "1234").await;
     let running = start(&world, Watch::all::<Secret>().on_demand(), TELLS_PIN).await;
@@ -101,6 +89,7 @@ async fn a_watch_on_demand_closes_once_nothing_reads_it(world: World) {
     world.tells("1234").await;
 }
 
+#[scenario(memory, real)]
 async fn a_watch_by_field_follows_objects_in_and_out(world: World) {
     const NOT_HELM: &str = "type!=helm.sh/release.v1";
     world.create::<Secret>("release", json!({"type": "helm.sh/release.v1"})).await;
@@ -119,6 +108,7 @@ async fn a_watch_by_field_follows_objects_in_and_out(world: World) {
     world.tells("[]").await;
 }
 
+#[scenario(memory, real)]
 async fn a_set_of_namespaces_chooses_the_roots(world: World) {
     let beside = async |suffix| World::new(world.cluster.clone(), format!("{}-{suffix}", world.namespace)).await;
     let (second, outside) = (beside("second").await, beside("outside").await);
@@ -152,6 +142,7 @@ async fn stamp(tree: &Tree, cx: &Context) -> Result<(), Stop> {
     Err(Stop::wait(format!("{labels:?} {whole:?}")))
 }
 
+#[scenario(memory, real)]
 async fn a_watch_of_metadata_serves_reads_of_it_and_writes(world: World) {
     create_secret(&world, "pin-1", "1234").await;
     let _running = start(&world, Watch::all::<Secret>().metadata_only(), |tree, cx| Box::pin(stamp(tree, cx))).await;
@@ -162,6 +153,7 @@ async fn a_watch_of_metadata_serves_reads_of_it_and_writes(world: World) {
     assert_eq!([&secret["metadata"]["annotations"]["length"], &secret["data"]["pin"]], ["4", "MTIzNA=="]);
 }
 
+#[scenario(memory, real)]
 async fn a_strict_read_names_the_watch_to_declare(world: World) {
     let running = start(&world, Watch::all::<Secret>().named("other"), TELLS_PIN).await;
     world.reaches("WatchUndeclared").await;
@@ -188,6 +180,7 @@ async fn start_labelled(world: &World, trees: Value) -> Running {
     world.start_with(Gardener { watches, pass, ..world.gardener() }, strict())
 }
 
+#[scenario(memory, real)]
 async fn a_strict_watch_by_label_serves_applies_reads_and_pruning(world: World) {
     let running = start_labelled(&world, json!({"a": {"value": 1}, "b": {"value": 1}})).await;
     world.ready().await;
@@ -203,6 +196,7 @@ async fn a_strict_watch_by_label_serves_applies_reads_and_pruning(world: World) 
     assert_eq!(running.health.watches().len(), 2);
 }
 
+#[scenario(memory, real)]
 async fn an_object_outside_a_strict_watch_by_label_is_not_taken_for_absent(world: World) {
     world.create::<ConfigMap>("unlabelled", json!({})).await;
     let _running = start_labelled(&world, json!({"a": {"needs": "unlabelled"}, "b": {"needs": "absent"}})).await;
@@ -237,6 +231,7 @@ async fn client_under_role(world: &World) -> Client {
     client
 }
 
+#[scenario(real)]
 async fn a_runtime_works_under_a_role_alone(world: World) {
     let client = client_under_role(&world).await;
     let is_forbidden = |error| matches!(error, kube::Error::Api(status) if status.code == 403);

@@ -1,7 +1,7 @@
 //! The handle, previews, Events and metrics.
 
 use coppice_actors::{Action, Config, Runtime, Step};
-use coppice_sandbox::{Fault, Verb};
+use coppice_sandbox::{Fault, Verb, scenario};
 use futures::{FutureExt, StreamExt};
 use k8s_openapi::api::{core::v1::ConfigMap, events::v1::Event};
 use kube::Api;
@@ -9,18 +9,6 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use crate::{isolation::many, kinds::Grove, world::*};
-
-crate::scenarios! {
-    both: [
-        the_handle_shows_streams_and_wakes_trees,
-        a_preview_lists_the_writes_and_sends_none,
-        a_preview_reports_a_panicking_tree_and_goes_on,
-        a_lasting_failure_is_recorded_as_an_event,
-        an_undecodable_root_is_recorded_as_an_event,
-        metrics_count_trees_passes_and_requests_and_name_no_tree,
-    ],
-    paused: [events_mark_lasting_changes_and_never_passes, a_burst_of_events_is_bounded],
-}
 
 fn with_events() -> Config {
     let mut config = Config::default();
@@ -36,6 +24,7 @@ async fn events(world: &World) -> Vec<String> {
     events.into_iter().map(|event| [event.type_, event.reason, event.note].map(Option::unwrap).join(" ")).collect()
 }
 
+#[scenario(memory, real)]
 async fn the_handle_shows_streams_and_wakes_trees(world: World) {
     let running = world.settled(json!({"a": {}})).await;
     let [state] = &running.handle.snapshot()[..] else { panic!("expected one tree") };
@@ -56,6 +45,7 @@ async fn the_handle_shows_streams_and_wakes_trees(world: World) {
     assert_eq!(changes.next().await.unwrap().step, None);
 }
 
+#[scenario(memory, real)]
 async fn a_preview_lists_the_writes_and_sends_none(world: World) {
     world.settled(json!({"changed": {}, "kept": {}, "removed": {}})).await.stop().await;
     let mut grove = world.get::<Grove>(GROVE).await;
@@ -74,6 +64,7 @@ async fn a_preview_lists_the_writes_and_sends_none(world: World) {
     assert_eq!(world.proxy.writes().len(), 0);
 }
 
+#[scenario(memory, real)]
 async fn a_preview_reports_a_panicking_tree_and_goes_on(world: World) {
     let grove = serde_json::from_value(world.plant(json!({"a": {"act": "Panic"}, "b": {}})).await).unwrap();
     let preview = Runtime::new(world.proxy.client()).preview(&world.gardener(), &grove).await.unwrap();
@@ -81,6 +72,7 @@ async fn a_preview_reports_a_panicking_tree_and_goes_on(world: World) {
     assert_eq!((stops, preview.writes.len()), (vec![("a", "Panicked")], 1));
 }
 
+#[scenario(memory, real)]
 async fn a_lasting_failure_is_recorded_as_an_event(world: World) {
     world.plant(json!({"a": {"act": "Reject"}, "b": {}})).await;
     let _running = world.start_with(world.gardener(), with_events());
@@ -88,6 +80,7 @@ async fn a_lasting_failure_is_recorded_as_an_event(world: World) {
     assert_eq!(events(&world).await, ["Warning Invalid a: as scripted"]);
 }
 
+#[scenario(memory, real)]
 async fn an_undecodable_root_is_recorded_as_an_event(world: World) {
     world.plant(json!({"a": {"value": "many"}})).await;
     let _running = world.start_with(world.gardener(), with_events());
@@ -99,6 +92,7 @@ async fn an_undecodable_root_is_recorded_as_an_event(world: World) {
     );
 }
 
+#[scenario(memory)]
 async fn events_mark_lasting_changes_and_never_passes(world: World) {
     world.plant(json!({"a": {"needs": "seed"}})).await;
     let _running = world.start_with(world.gardener(), with_events());
@@ -113,6 +107,7 @@ async fn events_mark_lasting_changes_and_never_passes(world: World) {
     assert_eq!(events(&world).await, [failed, "Normal Done a is done"]);
 }
 
+#[scenario(memory)]
 async fn a_burst_of_events_is_bounded(world: World) {
     world.plant(many("t", 200, &json!({"act": "Reject"}))).await;
     let _running = world.start_with(world.gardener(), with_events());
@@ -120,6 +115,7 @@ async fn a_burst_of_events_is_bounded(world: World) {
     assert_eq!(world.sent(asks(Verb::Create, "events")).len(), 25);
 }
 
+#[scenario(memory, real)]
 async fn metrics_count_trees_passes_and_requests_and_name_no_tree(world: World) {
     world.plant(json!({"birch": {}, "larch": {"needs": "seed"}, "rowan": {"act": "Reject"}})).await;
     let running = world.start();

@@ -1,7 +1,7 @@
 //! Controllers that call an outside service: their pace, their triggers, and the state that they start with.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::BTreeSet,
     future::pending,
     panic::resume_unwind,
     sync::{
@@ -12,7 +12,9 @@ use std::{
 };
 
 use coppice_actors::{Config, Context, Controller, Key, Pacing, Plan, Reader, Runtime, Stop, Summary, Trigger, Watch};
+use coppice_sandbox::scenario;
 use futures::{Stream, stream};
+use indexmap::IndexMap;
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::{
@@ -25,22 +27,6 @@ use crate::{
     kinds::{Grove, GroveStatus, TreeStatus},
     world::*,
 };
-
-crate::scenarios! {
-    both: [a_tree_starts_from_the_stored_status, a_trigger_wakes_what_it_names],
-    paused: [
-        a_stored_state_outlasts_passes_that_hang_or_panic,
-        a_large_status_is_read_once_for_all_its_trees,
-        only_so_many_passes_run_at_once,
-        a_tree_that_changes_in_the_queue_keeps_its_place,
-        a_change_goes_before_first_passes_and_resyncs,
-        a_change_goes_before_the_roots_that_a_start_has_yet_to_reach,
-        jitter_takes_retries_out_of_step,
-        a_burst_of_changes_costs_one_pass,
-        a_resync_repeats_a_pass_and_writes_nothing,
-        a_stream_of_triggers_that_panics_is_restarted,
-    ],
-}
 
 #[derive(Clone, Copy, Default)]
 enum Service {
@@ -166,6 +152,7 @@ async fn settled(world: &World, trees: serde_json::Value, pacing: Pacing) -> (Ca
     (caller, running)
 }
 
+#[scenario(memory, real)]
 async fn a_tree_starts_from_the_stored_status(world: World) {
     let (caller, running) = settled(&world, json!({"a": {"value": 1}}), Pacing::default()).await;
     drop(running);
@@ -175,6 +162,7 @@ async fn a_tree_starts_from_the_stored_status(world: World) {
     assert_eq!((&trees["a"]["value"], &trees["b"]["value"]), (&json!(101), &json!(0)));
 }
 
+#[scenario(memory)]
 async fn a_stored_state_outlasts_passes_that_hang_or_panic(world: World) {
     let (mut caller, running) = settled(&world, json!({"a": {"value": 1}}), Pacing::default()).await;
     drop(running);
@@ -191,6 +179,7 @@ async fn a_stored_state_outlasts_passes_that_hang_or_panic(world: World) {
     }
 }
 
+#[scenario(memory)]
 async fn a_large_status_is_read_once_for_all_its_trees(world: World) {
     drop(settled(&world, many("t", 200, &json!({})), Pacing::default()).await);
     let caller = Caller::new(&world, Pacing::default()).with(Service::Down);
@@ -201,6 +190,7 @@ async fn a_large_status_is_read_once_for_all_its_trees(world: World) {
     assert_eq!(caller.seen.status_reads.load(SeqCst), 1 + 2);
 }
 
+#[scenario(memory)]
 async fn only_so_many_passes_run_at_once(world: World) {
     world.plant(many("t", 1000, &json!({}))).await;
     let caller = Caller::new(&world, Pacing::default().concurrency(10)).with(Service::Slow);
@@ -211,6 +201,7 @@ async fn only_so_many_passes_run_at_once(world: World) {
     assert_eq!((caller.seen.peak.load(SeqCst), caller.seen.calls.lock().len()), (10, 1000));
 }
 
+#[scenario(memory)]
 async fn a_tree_that_changes_in_the_queue_keeps_its_place(world: World) {
     world.plant(json!({"a": {}, "b": {}, "c": {}})).await;
     let caller = Caller::new(&world, Pacing::default().concurrency(1)).with(Service::Slow);
@@ -222,6 +213,7 @@ async fn a_tree_that_changes_in_the_queue_keeps_its_place(world: World) {
     assert_eq!(calls, ["a0", "b1", "c0"]);
 }
 
+#[scenario(memory)]
 async fn a_change_goes_before_first_passes_and_resyncs(world: World) {
     world.plant(many("t", 100, &json!({}))).await;
     let caller = Caller::new(&world, Pacing::default().concurrency(2).resync(seconds(5))).with(Service::Slow);
@@ -235,6 +227,7 @@ async fn a_change_goes_before_first_passes_and_resyncs(world: World) {
     assert!((0..100).all(|number| caller.times(&format!("t{number}")).len() >= 2), "a tree was starved");
 }
 
+#[scenario(memory)]
 async fn a_change_goes_before_the_roots_that_a_start_has_yet_to_reach(world: World) {
     for number in 0..1000 {
         world.create::<Grove>(&format!("g{number:03}"), json!({"spec": {"trees": {"a": {}}}})).await;
@@ -252,13 +245,14 @@ async fn a_change_goes_before_the_roots_that_a_start_has_yet_to_reach(world: Wor
     assert!(values.len() == 1000 && place < 200, "it was call {place} of {}", values.len());
 }
 
+#[scenario(memory)]
 async fn jitter_takes_retries_out_of_step(world: World) {
     world.plant(many("t", 200, &json!({}))).await;
     let caller = Caller::new(&world, Pacing::default().jitter(0.5)).with(Service::Down);
     let _running = caller.start(&world);
     sleep(seconds(60)).await;
     let trees: BTreeSet<_> = caller.seen.calls.lock().iter().map(|call| call.0.clone()).collect();
-    let mut together = HashMap::<_, usize>::new();
+    let mut together = IndexMap::<_, usize>::new();
     for times in trees.iter().map(|tree| caller.times(tree)) {
         // Without jitter the seventh retry comes 6.4 s after the sixth.
         assert!((6400..=9601).contains(&gaps(times.clone())[6]));
@@ -267,6 +261,7 @@ async fn jitter_takes_retries_out_of_step(world: World) {
     assert!(trees.len() == 200 && together.values().all(|calls| *calls <= 20), "{together:?}");
 }
 
+#[scenario(memory)]
 async fn a_burst_of_changes_costs_one_pass(world: World) {
     let began = Instant::now();
     let (caller, running) = settled(&world, json!({"a": {}}), Pacing::default().debounce(seconds(5))).await;
@@ -281,6 +276,7 @@ async fn a_burst_of_changes_costs_one_pass(world: World) {
     assert_eq!(caller.times("a"), [began, burst + seconds(5)]);
 }
 
+#[scenario(memory)]
 async fn a_resync_repeats_a_pass_and_writes_nothing(world: World) {
     let pacing = Pacing::default().resync(seconds(60)).debounce(seconds(5));
     let (caller, _running) = settled(&world, json!({"a": {}}), pacing).await;
@@ -289,6 +285,7 @@ async fn a_resync_repeats_a_pass_and_writes_nothing(world: World) {
     assert_eq!((gaps(caller.times("a")), world.proxy.writes().len()), (vec![60_000; 3], 0));
 }
 
+#[scenario(memory, real)]
 async fn a_trigger_wakes_what_it_names(world: World) {
     let (caller, _running) = settled(&world, json!({"a": {}, "b": {}}), Pacing::default()).await;
     let grove = Key::from((&world.namespace, GROVE));
@@ -306,6 +303,7 @@ async fn a_trigger_wakes_what_it_names(world: World) {
     }
 }
 
+#[scenario(memory)]
 async fn a_stream_of_triggers_that_panics_is_restarted(world: World) {
     let (caller, _running) = settled(&world, json!({"a": {}}), Pacing::default()).await;
     caller.trigger(None);

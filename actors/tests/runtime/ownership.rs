@@ -1,7 +1,7 @@
 //! What belongs to others is neither written nor deleted, and what is unknown is not overwritten.
 
 use coppice_actors::{Config, Context, Controller, Plan, Reader, Stop, Summary, Watch};
-use coppice_sandbox::{Fault, Verb};
+use coppice_sandbox::{Fault, Verb, scenario};
 use k8s_openapi::api::core::v1::{ConfigMap, Pod, Secret};
 use kube::{Resource, ResourceExt, api::ObjectMeta};
 use serde_json::{Value, json};
@@ -12,23 +12,6 @@ use crate::{
     kinds::{Grove, Plot},
     world::*,
 };
-
-crate::scenarios! {
-    both: [
-        what_one_controller_trims_another_still_reads_and_keeps,
-        a_write_to_a_trimmed_object_starts_from_the_whole,
-        a_trim_that_drops_the_version_is_no_restore,
-        a_pod_of_another_owner_can_be_restarted,
-        only_what_the_root_controls_is_pruned,
-        a_namesake_of_another_group_keeps_its_child,
-        a_change_that_replaces_the_metadata_takes_nothing_over,
-        an_object_that_another_controls_is_not_deleted_by_name,
-        what_a_pass_gave_to_another_owner_stays_its_own,
-        a_child_taken_over_behind_a_stale_cache_is_not_pruned,
-        children_of_a_restored_root_are_adopted_and_pruned,
-    ],
-    paused: [two_controllers_of_one_root_prune_only_their_own, an_unmarked_child_is_marked_only_with_another_change],
-}
 
 const PASSWORD: &str = "c2VjcmV0";
 
@@ -88,6 +71,7 @@ async fn assert_password_survives(world: &World) {
     }
 }
 
+#[scenario(memory, real)]
 async fn what_one_controller_trims_another_still_reads_and_keeps(world: World) {
     let scribe = Scribe([world.gardener().watches, vec![secrets_without_data(&world)]].concat());
     let pass: Pass = |tree, cx| {
@@ -102,12 +86,14 @@ async fn what_one_controller_trims_another_still_reads_and_keeps(world: World) {
     assert!(world.sent(asks(Verb::List, "secrets")).iter().all(|list| list.namespace.is_some()));
 }
 
+#[scenario(memory, real)]
 async fn a_write_to_a_trimmed_object_starts_from_the_whole(world: World) {
     let watches = [world.gardener().watches, vec![secrets_without_data(&world)]].concat();
     let _running = world.start_with(Gardener { pass: KEEP_PASSWORD, watches, ..world.gardener() }, Config::default());
     assert_password_survives(&world).await;
 }
 
+#[scenario(memory, real)]
 async fn a_trim_that_drops_the_version_is_no_restore(world: World) {
     let bare = Watch::all::<Secret>().within(&world.namespace).trim(|secret| *secret = json!({}));
     let watches = [world.gardener().watches, vec![bare]].concat();
@@ -116,6 +102,7 @@ async fn a_trim_that_drops_the_version_is_no_restore(world: World) {
     assert_eq!(running.metric("restores_total"), Some(0));
 }
 
+#[scenario(memory, real)]
 async fn a_pod_of_another_owner_can_be_restarted(world: World) {
     let spec = json!({"containers": [{"name": "c", "image": "example.test/c"}]});
     world.create::<Pod>("g-a", json!({"metadata": of_a_rival(&world).await["metadata"], "spec": spec})).await;
@@ -137,6 +124,7 @@ async fn of_a_rival(world: &World) -> Value {
     owned_by(&rival, "test.coppice.dev/v1", "Plot", "rival", true)
 }
 
+#[scenario(memory, real)]
 async fn only_what_the_root_controls_is_pruned(world: World) {
     let _running = world.settled(json!({"a": {}})).await;
     let grove = world.get::<Grove>(GROVE).await;
@@ -151,6 +139,7 @@ async fn only_what_the_root_controls_is_pruned(world: World) {
     );
 }
 
+#[scenario(memory, real)]
 async fn a_namesake_of_another_group_keeps_its_child(world: World) {
     let namesake = world.create::<Plot>("namesake", json!({"spec": {}})).await;
     world.create::<ConfigMap>("g-a", owned_by(&namesake, "other.example/v1", "Grove", GROVE, true)).await;
@@ -161,6 +150,7 @@ async fn a_namesake_of_another_group_keeps_its_child(world: World) {
     assert_eq!(world.sent(is_child_write).len(), 0);
 }
 
+#[scenario(memory, real)]
 async fn a_change_that_replaces_the_metadata_takes_nothing_over(world: World) {
     world.create::<ConfigMap>("g-a", of_a_rival(&world).await).await;
     let pass: Pass = |tree, cx| {
@@ -177,6 +167,7 @@ async fn a_change_that_replaces_the_metadata_takes_nothing_over(world: World) {
     assert_eq!(world.sent(is_child_write).len(), 0);
 }
 
+#[scenario(memory, real)]
 async fn an_object_that_another_controls_is_not_deleted_by_name(world: World) {
     world.create::<ConfigMap>("g-a", of_a_rival(&world).await).await;
     let pass: Pass = |tree, cx| Box::pin(async { Ok(cx.delete::<ConfigMap>(tree.child.clone()).await.map(drop)?) });
@@ -187,6 +178,7 @@ async fn an_object_that_another_controls_is_not_deleted_by_name(world: World) {
     world.gone::<ConfigMap>("g-a").await;
 }
 
+#[scenario(memory, real)]
 async fn what_a_pass_gave_to_another_owner_stays_its_own(world: World) {
     let pass: Pass = |tree, cx| {
         Box::pin(async {
@@ -216,6 +208,7 @@ async fn what_a_pass_gave_to_another_owner_stays_its_own(world: World) {
     }
 }
 
+#[scenario(memory, real)]
 async fn a_child_taken_over_behind_a_stale_cache_is_not_pruned(world: World) {
     let _running = world.settled(json!({"a": {}})).await;
     let _lag = world.proxy.inject(asks(Verb::Watch, "configmaps"), Fault::HoldEvents);
@@ -225,6 +218,7 @@ async fn a_child_taken_over_behind_a_stale_cache_is_not_pruned(world: World) {
     assert_eq!(world.value("a").await, Some(9));
 }
 
+#[scenario(memory, real)]
 async fn children_of_a_restored_root_are_adopted_and_pruned(world: World) {
     let earlier = world.create::<Plot>("earlier", json!({"spec": {}})).await;
     for name in ["g-a", "g-b"] {
@@ -236,6 +230,7 @@ async fn children_of_a_restored_root_are_adopted_and_pruned(world: World) {
     assert_eq!((world.value("a").await, world.value("b").await), (Some(0), None));
 }
 
+#[scenario(memory)]
 async fn two_controllers_of_one_root_prune_only_their_own(world: World) {
     let grove = world.plant(json!({"a": {}, "b": {}})).await;
     // As the first release wrote it: without a mark.
@@ -257,6 +252,7 @@ async fn two_controllers_of_one_root_prune_only_their_own(world: World) {
     assert_eq!(world.get::<ConfigMap>("g-a").await["metadata"]["uid"], uid["metadata"]["uid"]);
 }
 
+#[scenario(memory)]
 async fn an_unmarked_child_is_marked_only_with_another_change(world: World) {
     let running = world.settled(json!({"a": {}})).await;
     world.patch::<ConfigMap>("g-a", json!({"metadata": {"annotations": null}})).await;

@@ -1,31 +1,17 @@
 //! What is deleted, and above all what is not.
 
 use coppice_actors::{Config, Watch};
-use coppice_sandbox::{Fault, Request, Verb};
+use coppice_sandbox::{Fault, Request, Verb, scenario};
 use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::json;
 
 use crate::{kinds::Grove, world::*};
 
-crate::scenarios! {
-    both: [
-        pruning_goes_by_owner_uid_and_carries_a_uid_precondition,
-        a_tree_removed_while_stopped_is_pruned,
-        pruning_follows_the_retired_actors_exit,
-        a_tree_keeps_its_actor_and_child_when_its_place_in_the_plan_moves,
-        a_stale_root_deletes_nothing,
-        a_stale_cache_spares_a_newer_namesake,
-        an_unsynced_cache_is_not_taken_for_empty,
-        a_paused_failing_or_undecodable_root_prunes_nothing,
-        a_trimmed_root_can_prune,
-    ],
-    paused: [],
-}
-
 fn is_delete(request: &Request) -> bool {
     request.verb == Verb::Delete
 }
 
+#[scenario(memory, real)]
 async fn pruning_goes_by_owner_uid_and_carries_a_uid_precondition(world: World) {
     world.create::<ConfigMap>("g-lookalike", json!({})).await;
     world.create::<Grove>("neighbour", json!({"spec": {"trees": {"a": {}}}})).await;
@@ -38,6 +24,7 @@ async fn pruning_goes_by_owner_uid_and_carries_a_uid_precondition(world: World) 
     assert_eq!(delete.body.as_ref().unwrap()["preconditions"]["uid"], uid);
 }
 
+#[scenario(memory, real)]
 async fn a_tree_removed_while_stopped_is_pruned(world: World) {
     world.settled(json!({"a": {}, "b": {}})).await.stop().await;
     assert_eq!(world.proxy.writes().len(), 0);
@@ -47,6 +34,7 @@ async fn a_tree_removed_while_stopped_is_pruned(world: World) {
     assert_eq!((world.value("a").await, world.value("b").await), (None, Some(0)));
 }
 
+#[scenario(memory, real)]
 async fn pruning_follows_the_retired_actors_exit(world: World) {
     let _running = world.settled(json!({"a": {}, "b": {}})).await;
     let held = world.proxy.inject(writes_to("g-a"), Fault::Hold).times(1);
@@ -61,6 +49,7 @@ async fn pruning_follows_the_retired_actors_exit(world: World) {
     assert_eq!(world.value("a").await, None);
 }
 
+#[scenario(memory, real)]
 async fn a_tree_keeps_its_actor_and_child_when_its_place_in_the_plan_moves(world: World) {
     let _running = world.settled(json!({"b": {}})).await;
     world.edit(json!({"a": {}})).await;
@@ -69,6 +58,7 @@ async fn a_tree_keeps_its_actor_and_child_when_its_place_in_the_plan_moves(world
     assert_eq!(world.sent(writes_to("g-b")).len(), 0);
 }
 
+#[scenario(memory, real)]
 async fn a_stale_root_deletes_nothing(world: World) {
     let _running = world.settled(json!({"a": {}})).await;
     let confirming = world.proxy.inject(asks(Verb::Get, "groves"), Fault::Hold);
@@ -81,6 +71,7 @@ async fn a_stale_root_deletes_nothing(world: World) {
     assert_eq!(world.sent(is_child_write).len(), 0);
 }
 
+#[scenario(memory, real)]
 async fn a_stale_cache_spares_a_newer_namesake(world: World) {
     let _running = world.settled(json!({"a": {}})).await;
     let _lag = world.proxy.inject(asks(Verb::Watch, "configmaps"), Fault::HoldEvents);
@@ -92,6 +83,7 @@ async fn a_stale_cache_spares_a_newer_namesake(world: World) {
     assert_eq!(world.sent(is_delete)[0].code, Some(409));
 }
 
+#[scenario(memory, real)]
 async fn an_unsynced_cache_is_not_taken_for_empty(world: World) {
     world.settled(json!({"a": {}})).await.stop().await;
     let denied = world.proxy.inject(asks(Verb::List, "configmaps"), Fault::Status(403));
@@ -105,6 +97,7 @@ async fn an_unsynced_cache_is_not_taken_for_empty(world: World) {
     assert_eq!(world.sent(is_child_write).len(), 0);
 }
 
+#[scenario(memory, real)]
 async fn a_paused_failing_or_undecodable_root_prunes_nothing(world: World) {
     let running = world.settled(json!({"a": {}})).await;
     for (field, value) in [("paused", json!(true)), ("plan", json!("Reject")), ("shared", json!("no object"))] {
@@ -119,6 +112,7 @@ async fn a_paused_failing_or_undecodable_root_prunes_nothing(world: World) {
     assert_eq!(world.sent(is_child_write).len(), 0);
 }
 
+#[scenario(memory, real)]
 async fn a_trimmed_root_can_prune(world: World) {
     let grove = json!({"metadata": {"annotations": {"bulky": "text"}}, "spec": {"trees": {"a": {}}}});
     world.create::<Grove>(GROVE, grove).await;

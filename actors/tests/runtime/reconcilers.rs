@@ -3,7 +3,7 @@
 use std::future::pending;
 
 use coppice_actors::{Context, Finalizer, Reconciler, Runtime, Stop};
-use coppice_sandbox::FaultTest;
+use coppice_sandbox::{FaultTest, scenario};
 use k8s_openapi::{
     api::core::v1::ConfigMap,
     apimachinery::pkg::apis::meta::v1::{Condition, Time},
@@ -16,15 +16,6 @@ use crate::{
     mirrors::{Mirror, MirrorSpec, MirrorStatus, Mirrors},
     world::*,
 };
-
-crate::scenarios! {
-    both: [a_short_controller_keeps_its_child_and_its_status],
-    paused: [
-        a_short_controller_survives_every_kill_and_failed_request,
-        each_step_has_its_standard_conditions,
-        own_and_foreign_conditions_stay_through_passes_and_clean_up,
-    ],
-}
 
 async fn start(world: &World, source: &str, reconciler: impl Reconciler) -> Running {
     world.cluster.install_crds([Mirror::crd()]).await.unwrap();
@@ -45,6 +36,7 @@ async fn holds(world: &World, wanted: &[&str]) -> Value {
     world.get::<Mirror>("m").await["status"].take()
 }
 
+#[scenario(memory, real)]
 async fn a_short_controller_keeps_its_child_and_its_status(world: World) {
     let running = start(&world, "a", Mirrors).await;
     let waiting = holds(&world, &["Reconciling"]).await;
@@ -61,7 +53,8 @@ async fn a_short_controller_keeps_its_child_and_its_status(world: World) {
 }
 
 /// `docs/embedding/testing.md` shows this.
-async fn a_short_controller_survives_every_kill_and_failed_request(_: World) {
+#[tokio::test(start_paused = true)]
+async fn a_short_controller_survives_every_kill_and_failed_request() {
     let source = |data| json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}, "data": data});
     let survived = FaultTest::new(async |client| {
         let mut runtime = Runtime::new(client);
@@ -122,6 +115,7 @@ fn condition(name: &str, cx: &Context) -> Condition {
     serde_json::from_value(fields).unwrap()
 }
 
+#[scenario(memory)]
 async fn each_step_has_its_standard_conditions(world: World) {
     let _running = start(&world, "", Scripted).await;
     for (source, holding, reason) in [
@@ -135,6 +129,7 @@ async fn each_step_has_its_standard_conditions(world: World) {
     }
 }
 
+#[scenario(memory)]
 async fn own_and_foreign_conditions_stay_through_passes_and_clean_up(world: World) {
     let _running = start(&world, "note", Scripted).await;
     let mut conditions = holds(&world, &["Ready", "Noted"]).await["conditions"].take();

@@ -1,7 +1,7 @@
 //! A cluster whose etcd has been restored from a snapshot.
 
 use coppice_actors::{Config, Election};
-use coppice_sandbox::{Fault, Snapshot, Verb};
+use coppice_sandbox::{Fault, Snapshot, Verb, scenario};
 use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::json;
 use tokio::time::sleep;
@@ -9,18 +9,6 @@ use tokio::time::sleep;
 use crate::{gardener::Pass, world::*};
 
 // A real server is restored in the operator's scenarios, where it has one to itself.
-crate::scenarios! {
-    both: [],
-    paused: [
-        two_replicas_recover_with_one_leader,
-        a_restore_is_noticed_though_the_versions_have_caught_up,
-        a_restore_behind_silent_connections_is_noticed_within_two_minutes,
-        nothing_is_planned_until_the_roots_have_been_listed_again,
-        confirm_fails_on_a_spec_that_the_cluster_no_longer_has,
-        confirm_tells_two_specs_of_one_generation_apart,
-    ],
-}
-
 /// Takes a snapshot, and then adds the tree `lost` and changes `a` ten times.
 async fn move_on(world: &World) -> Snapshot {
     world.ready().await;
@@ -40,6 +28,7 @@ async fn assert_recovers(world: &World) {
     assert_eq!(world.sent(writes_to("g-lost")).len(), 0);
 }
 
+#[scenario(memory)]
 async fn two_replicas_recover_with_one_leader(world: World) {
     world.plant(json!({"a": {"value": 1}})).await;
     let start = |identity| {
@@ -57,6 +46,7 @@ async fn two_replicas_recover_with_one_leader(world: World) {
     assert!(replicas.iter().all(|replica| replica.health.is_ready() && replica.metric("restores_total") == Some(1)));
 }
 
+#[scenario(memory)]
 async fn a_restore_is_noticed_though_the_versions_have_caught_up(world: World) {
     let _running = world.settled(json!({"a": {"value": 1}})).await;
     world.cluster.restore(&move_on(&world).await).await.unwrap();
@@ -69,6 +59,7 @@ async fn a_restore_is_noticed_though_the_versions_have_caught_up(world: World) {
     assert_recovers(&world).await;
 }
 
+#[scenario(memory)]
 async fn a_restore_behind_silent_connections_is_noticed_within_two_minutes(world: World) {
     let _running = world.settled(json!({"a": {"value": 1}})).await;
     let snapshot = move_on(&world).await;
@@ -77,6 +68,7 @@ async fn a_restore_behind_silent_connections_is_noticed_within_two_minutes(world
     assert_recovers(&world).await;
 }
 
+#[scenario(memory)]
 async fn nothing_is_planned_until_the_roots_have_been_listed_again(world: World) {
     let _running = world.settled(json!({"a": {"value": 1}})).await;
     let snapshot = move_on(&world).await;
@@ -99,6 +91,7 @@ const CONFIRMING: Pass = |tree, cx| {
     })
 };
 
+#[scenario(memory)]
 async fn confirm_tells_two_specs_of_one_generation_apart(world: World) {
     let running = world.start_passing(CONFIRMING).await;
     world.ready().await;
@@ -116,6 +109,7 @@ async fn confirm_tells_two_specs_of_one_generation_apart(world: World) {
     assert!(world.get::<ConfigMap>("g-a-3").await.is_object());
 }
 
+#[scenario(memory)]
 async fn confirm_fails_on_a_spec_that_the_cluster_no_longer_has(world: World) {
     let running = world.start_passing(CONFIRMING).await;
     let snapshot = move_on(&world).await;

@@ -1,6 +1,7 @@
 //! The root, from a pass.
 
 use coppice_actors::{Config, Context, Stop};
+use coppice_sandbox::scenario;
 use k8s_openapi::api::{core::v1::ConfigMap, events::v1::Event};
 use kube::Api;
 use serde_json::json;
@@ -12,17 +13,6 @@ use crate::{
     world::*,
 };
 
-crate::scenarios! {
-    both: [
-        a_pass_has_the_identity_of_its_root_and_a_client,
-        reading_the_root_does_not_subscribe_to_its_status,
-        reading_without_the_status_does_not_subscribe_to_it,
-        the_root_cannot_be_read_as_another_kind,
-        a_pass_records_events_on_its_root,
-    ],
-    paused: [],
-}
-
 async fn create_by_client(cx: &Context) -> Result<(), Stop> {
     let metadata = json!({"name": "g-a", "ownerReferences": [cx.owner_reference()]});
     let map: ConfigMap = typed(json!({"metadata": metadata, "data": {"uid": cx.root_uid()}}));
@@ -31,6 +21,7 @@ async fn create_by_client(cx: &Context) -> Result<(), Stop> {
     Ok(())
 }
 
+#[scenario(memory, real)]
 async fn a_pass_has_the_identity_of_its_root_and_a_client(world: World) {
     let _running = world.start_passing(|_, cx| Box::pin(create_by_client(cx))).await;
     world.ready().await;
@@ -40,6 +31,7 @@ async fn a_pass_has_the_identity_of_its_root_and_a_client(world: World) {
     world.gone::<ConfigMap>("g-a").await;
 }
 
+#[scenario(memory, real)]
 async fn reading_the_root_does_not_subscribe_to_its_status(world: World) {
     let _running = world
         .start_passing(|_, cx| {
@@ -58,6 +50,7 @@ async fn reading_the_root_does_not_subscribe_to_its_status(world: World) {
     assert_eq!(world.journal.count("g-a"), 2);
 }
 
+#[scenario(memory, real)]
 async fn reading_without_the_status_does_not_subscribe_to_it(world: World) {
     world.create::<Plot>("p", json!({"spec": {}})).await;
     let _running = world
@@ -77,11 +70,13 @@ async fn reading_without_the_status_does_not_subscribe_to_it(world: World) {
     assert_eq!(world.journal.count("g-a"), 2);
 }
 
+#[scenario(memory, real)]
 async fn the_root_cannot_be_read_as_another_kind(world: World) {
     let _running = world.start_passing(|_, cx| Box::pin(async { Ok(cx.get_root::<Plot>().await.map(drop)?) })).await;
     world.tells("Plot ns/g: the root is a Grove of test.coppice.dev/v1").await;
 }
 
+#[scenario(memory, real)]
 async fn a_pass_records_events_on_its_root(world: World) {
     let pass: Pass = |_, cx| {
         Box::pin(async {

@@ -1,7 +1,7 @@
 //! Many roots, several controllers and several runtimes.
 
 use coppice_actors::{Config, Context, Controller, Plan, Reader, Runtime, Stop, Summary, Watch};
-use coppice_sandbox::{Fault, Verb};
+use coppice_sandbox::{Fault, Verb, scenario};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::Api;
 use serde_json::json;
@@ -13,21 +13,7 @@ use crate::{
     world::*,
 };
 
-crate::scenarios! {
-    both: [
-        namesakes_in_two_namespaces_have_their_own_status,
-        a_root_deleted_and_made_again_starts_afresh,
-        a_root_replaced_while_its_watch_was_down_starts_afresh,
-        a_collected_child_is_not_made_again_for_a_root_that_only_the_cache_still_has,
-        several_controllers_share_one_watch,
-        two_runtimes_share_a_process,
-    ],
-    paused: [
-        a_thousand_namespaced_roots_come_and_go_without_a_trace,
-        roots_that_queue_for_a_busy_server_get_one_status_each,
-    ],
-}
-
+#[scenario(memory)]
 async fn roots_that_queue_for_a_busy_server_get_one_status_each(world: World) {
     let _busy = world.proxy.inject(is_child_write, Fault::Delay(seconds(1) / 5));
     let plant = async |numbers: std::ops::Range<usize>| {
@@ -49,6 +35,7 @@ async fn neighbour(world: &World) -> World {
     World::new(world.cluster.clone(), format!("{}-next", world.namespace)).await
 }
 
+#[scenario(memory, real)]
 async fn namesakes_in_two_namespaces_have_their_own_status(world: World) {
     let next = neighbour(&world).await;
     world.plant(json!({"a": {"value": 1}})).await;
@@ -71,12 +58,14 @@ async fn assert_replanted(world: &World) {
     assert_eq!((owners, &child["data"]["value"]), (vec![&uid], &json!("2")));
 }
 
+#[scenario(memory, real)]
 async fn a_root_deleted_and_made_again_starts_afresh(world: World) {
     let running = world.settled(json!({"a": {}, "b": {}})).await;
     assert_replanted(&world).await;
     world.until("only the new tree is left", async || running.handle.snapshot().len() == 1).await;
 }
 
+#[scenario(memory, real)]
 async fn a_root_replaced_while_its_watch_was_down_starts_afresh(world: World) {
     let _running = world.settled(json!({"a": {}})).await;
     let _silent = world.proxy.inject(asks(Verb::Watch, "groves"), Fault::HoldEvents);
@@ -84,6 +73,7 @@ async fn a_root_replaced_while_its_watch_was_down_starts_afresh(world: World) {
     assert_replanted(&world).await;
 }
 
+#[scenario(memory, real)]
 async fn a_collected_child_is_not_made_again_for_a_root_that_only_the_cache_still_has(world: World) {
     let running = world.settled(json!({"a": {}})).await;
     let _silent = world.proxy.inject(asks(Verb::Watch, "groves"), Fault::HoldEvents);
@@ -123,6 +113,7 @@ impl Controller for Surveyor {
     }
 }
 
+#[scenario(memory, real)]
 async fn several_controllers_share_one_watch(world: World) {
     world.create::<Plot>("survey", json!({"spec": {}})).await;
     world.plant(json!({"a": {}, "b": {}})).await;
@@ -137,6 +128,7 @@ async fn several_controllers_share_one_watch(world: World) {
     assert_eq!(running.health.watches().len(), 3);
 }
 
+#[scenario(memory, real)]
 async fn two_runtimes_share_a_process(world: World) {
     let next = neighbour(&world).await;
     let mut first = world.settled(json!({"a": {}})).await;
@@ -149,6 +141,7 @@ async fn two_runtimes_share_a_process(world: World) {
     assert!(tracing::dispatcher::get_default(|logger| logger.is::<tracing::subscriber::NoSubscriber>()));
 }
 
+#[scenario(memory)]
 async fn a_thousand_namespaced_roots_come_and_go_without_a_trace(world: World) {
     let running =
         world.start_with(Gardener { watches: Vec::new(), finalizes: true, ..world.gardener() }, Config::default());

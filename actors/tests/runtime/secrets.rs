@@ -1,7 +1,7 @@
 //! The values of Secrets reach no status, Event or cache that has no need of them.
 
 use coppice_actors::{Config, Context, Stop};
-use coppice_sandbox::Verb;
+use coppice_sandbox::{Verb, scenario};
 use k8s_openapi::{
     ByteString,
     api::{batch::v1::Job, core::v1::Secret},
@@ -16,15 +16,6 @@ use crate::{
     world::*,
 };
 
-crate::scenarios! {
-    both: [
-        a_refused_template_is_not_quoted,
-        a_value_is_masked_in_errors_panics_and_events,
-        only_the_secret_that_is_read_is_fetched_and_it_is_followed,
-    ],
-    paused: [many_secrets_take_one_watch_and_one_read_each],
-}
-
 const PASSWORD: &str = "correct-horse";
 
 fn login(password: &str) -> Value {
@@ -36,6 +27,7 @@ async fn password(tree: &Tree, name: &str, cx: &Context) -> Result<String, Stop>
     Ok(String::from_utf8(secret.data.unwrap_or_default().remove("password").unwrap_or_default().0)?)
 }
 
+#[scenario(memory, real)]
 async fn a_refused_template_is_not_quoted(world: World) {
     // Too short to be masked, so only dropping the quoted value can hide it.
     world.create::<Secret>("login", login("z9q")).await;
@@ -55,6 +47,7 @@ async fn a_refused_template_is_not_quoted(world: World) {
     assert!(status.contains("spec.template: Invalid value: field is immutable") && !status.contains("z9q"), "{status}");
 }
 
+#[scenario(memory, real)]
 async fn a_value_is_masked_in_errors_panics_and_events(world: World) {
     world.create::<Secret>("login", login(PASSWORD)).await;
     world.plant(json!({"a": {"value": 1}})).await;
@@ -90,6 +83,7 @@ async fn a_value_is_masked_in_errors_panics_and_events(world: World) {
     assert!(written.contains(r#""note":"<secret> is no port""#) && !written.contains(PASSWORD));
 }
 
+#[scenario(memory, real)]
 async fn only_the_secret_that_is_read_is_fetched_and_it_is_followed(world: World) {
     let copy = json!({"kubectl.kubernetes.io/last-applied-configuration": PASSWORD});
     world.create::<Secret>("other", json!({"metadata": {"annotations": copy}})).await;
@@ -117,6 +111,7 @@ async fn only_the_secret_that_is_read_is_fetched_and_it_is_followed(world: World
     world.tells("Secret ns/login does not exist").await;
 }
 
+#[scenario(memory)]
 async fn many_secrets_take_one_watch_and_one_read_each(world: World) {
     for number in 0..200 {
         world.create::<Secret>(&format!("g-t{number}"), login(PASSWORD)).await;

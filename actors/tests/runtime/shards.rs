@@ -7,7 +7,7 @@ use std::{
 };
 
 use coppice_actors::{Config, Election, Runtime, Shard, Step, Stop, TreeState};
-use coppice_sandbox::{Fault, Proxy, Request, Verb};
+use coppice_sandbox::{Fault, Proxy, Request, Verb, scenario};
 use futures::{StreamExt, stream};
 use k8s_openapi::api::{coordination::v1::Lease, core::v1::ConfigMap};
 use kube::core::Expression;
@@ -19,27 +19,6 @@ use crate::{
     kinds::Grove,
     world::*,
 };
-
-crate::scenarios! {
-    both: [
-        each_shard_has_its_own_lease_and_roots,
-        a_root_is_handed_over_once_its_last_pass_has_ended,
-        a_root_leaves_a_dead_shard_once_its_lease_has_run_out,
-        a_new_leader_releases_what_left_before_it_started,
-        a_standby_takes_over_its_shard_while_the_others_go_on,
-    ],
-    paused: [
-        a_live_shard_keeps_its_claim_for_as_long_as_its_pass_runs,
-        a_stopped_shard_holds_nothing_back,
-        a_leader_that_returns_with_a_stale_cache_leaves_a_lost_root_alone,
-        a_pass_never_reads_its_moved_root_as_deleted,
-        a_root_that_keeps_moving_is_never_in_two_passes,
-        a_root_that_moves_while_it_is_deleted_is_cleaned_up,
-        a_removed_claim_is_put_back_and_a_false_one_runs_out,
-        any_selector_can_define_a_shard,
-        a_hand_over_survives_failed_requests,
-    ],
-}
 
 const CLAIM: &str = "claim.coppice.dev/runtime.Gardener";
 /// The number of roots in the demonstration, which then has the default timings.
@@ -125,6 +104,7 @@ async fn pair(world: &World, gardener: Gardener) -> (Replica, Replica) {
     (a, b)
 }
 
+#[scenario(memory, real)]
 async fn each_shard_has_its_own_lease_and_roots(world: World) {
     for (name, shard) in [("one", Some("a")), ("two", Some("b")), (GROVE, None), ("other", Some("z"))] {
         plant(&world, name, shard).await;
@@ -146,6 +126,7 @@ async fn each_shard_has_its_own_lease_and_roots(world: World) {
     }
 }
 
+#[scenario(memory, real)]
 async fn a_root_is_handed_over_once_its_last_pass_has_ended(world: World) {
     let (a, b) = pair(&world, Gardener { finalizes: true, ..world.gardener() }).await;
     let child = world.get::<ConfigMap>("g-t").await["metadata"]["uid"].take();
@@ -166,6 +147,7 @@ async fn a_root_is_handed_over_once_its_last_pass_has_ended(world: World) {
     world.until("the loser has forgotten it", async || a.cached_roots() == 0 && a.roots().is_empty()).await;
 }
 
+#[scenario(memory, real)]
 async fn a_root_leaves_a_dead_shard_once_its_lease_has_run_out(world: World) {
     let (a, b) = pair(&world, world.gardener()).await;
     let killed = Instant::now();
@@ -175,6 +157,7 @@ async fn a_root_leaves_a_dead_shard_once_its_lease_has_run_out(world: World) {
     assert!(b.work()[0].at >= killed + seconds(6));
 }
 
+#[scenario(memory, real)]
 async fn a_new_leader_releases_what_left_before_it_started(world: World) {
     plant(&world, GROVE, Some("a")).await;
     let mut first = Replica::start(&world, "a1");
@@ -186,6 +169,7 @@ async fn a_new_leader_releases_what_left_before_it_started(world: World) {
     assert_eq!((second.work().len(), world.value("t").await), (1, Some(0)));
 }
 
+#[scenario(memory)]
 async fn a_live_shard_keeps_its_claim_for_as_long_as_its_pass_runs(world: World) {
     let mut gardener = world.gardener();
     gardener.pass = |tree, cx| {
@@ -204,6 +188,7 @@ async fn a_live_shard_keeps_its_claim_for_as_long_as_its_pass_runs(world: World)
     assert_eq!(world.value("t").await, Some(2));
 }
 
+#[scenario(memory)]
 async fn a_stopped_shard_holds_nothing_back(world: World) {
     let (mut a, _b) = pair(&world, world.gardener()).await;
     a.running.stop().await;
@@ -211,6 +196,7 @@ async fn a_stopped_shard_holds_nothing_back(world: World) {
     assert!(world.until("it has moved", async || world.value("t").await == Some(1)).await < seconds(1));
 }
 
+#[scenario(memory)]
 async fn a_leader_that_returns_with_a_stale_cache_leaves_a_lost_root_alone(world: World) {
     let (a, _b) = pair(&world, world.gardener()).await;
     let _deaf = a.proxy.inject(|request| request.resource == "groves", Fault::HoldEvents);
@@ -226,6 +212,7 @@ async fn a_leader_that_returns_with_a_stale_cache_leaves_a_lost_root_alone(world
     assert_eq!((a.work().len(), a.journal.take().len()), (0, 0));
 }
 
+#[scenario(memory)]
 async fn a_pass_never_reads_its_moved_root_as_deleted(world: World) {
     static READS: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];
     let mut gardener = world.gardener();
@@ -248,6 +235,7 @@ async fn a_pass_never_reads_its_moved_root_as_deleted(world: World) {
     assert_eq!(READS.each_ref().map(|count| count.load(SeqCst)), [0, 1]);
 }
 
+#[scenario(memory)]
 async fn a_root_that_keeps_moving_is_never_in_two_passes(world: World) {
     static RUNNING: AtomicUsize = AtomicUsize::new(0);
     static PEAK: AtomicUsize = AtomicUsize::new(0);
@@ -275,6 +263,7 @@ async fn a_root_that_keeps_moving_is_never_in_two_passes(world: World) {
     assert!(a.journal.count("g-t") > 20 && b.journal.count("g-t") > 20);
 }
 
+#[scenario(memory)]
 async fn a_root_that_moves_while_it_is_deleted_is_cleaned_up(world: World) {
     let (a, b) = pair(&world, Gardener { finalizes: true, ..world.gardener() }).await;
     world.create::<ConfigMap>("stump", json!({})).await;
@@ -287,6 +276,7 @@ async fn a_root_that_moves_while_it_is_deleted_is_cleaned_up(world: World) {
     assert!(world.get::<ConfigMap>("stump").await.is_null());
 }
 
+#[scenario(memory)]
 async fn a_removed_claim_is_put_back_and_a_false_one_runs_out(world: World) {
     let _replicas = pair(&world, world.gardener()).await;
     for (value, seconds) in [(Value::Null, 0), (json!("No_Shard"), 0), (json!("absent"), 6), (json!("b"), 0)] {
@@ -298,6 +288,7 @@ async fn a_removed_claim_is_put_back_and_a_false_one_runs_out(world: World) {
     world.grown("t", 1).await;
 }
 
+#[scenario(memory)]
 async fn any_selector_can_define_a_shard(world: World) {
     let tier = |name: &str| Expression::In("tier".into(), [name.to_owned()].into());
     let near = [tier("gold"), Expression::DoesNotExist("far".into())].into_iter().collect();
@@ -317,6 +308,7 @@ async fn any_selector_can_define_a_shard(world: World) {
     }
 }
 
+#[scenario(memory)]
 async fn a_hand_over_survives_failed_requests(world: World) {
     let replicas = <[Replica; 2]>::from(pair(&world, world.gardener()).await);
     let is_about_claim = |it: &Request| it.verb == Verb::Get || writes_to(GROVE)(it);
@@ -329,6 +321,7 @@ async fn a_hand_over_survives_failed_requests(world: World) {
 }
 
 /// With `--nocapture` it prints how long each stage took.
+#[scenario(memory, real)]
 async fn a_standby_takes_over_its_shard_while_the_others_go_on(world: World) {
     let count: usize = std::env::var(ROOTS).map_or(30, |count| count.parse().unwrap());
     let shards = [Some("a"), Some("b"), None];
@@ -381,6 +374,7 @@ async fn a_standby_takes_over_its_shard_while_the_others_go_on(world: World) {
         }
     };
     let (first_edit, all) = tokio::select! {
+        biased;
         times = take_over => times,
         () = keep_editing => unreachable!(),
     };

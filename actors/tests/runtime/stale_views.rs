@@ -1,7 +1,7 @@
 //! Caches that are behind, and watches that only seem to be.
 
 use coppice_actors::{Config, Stop, Watch};
-use coppice_sandbox::{Fault, Request, Verb};
+use coppice_sandbox::{Fault, Request, Verb, scenario};
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::{CustomResource, core::Selector};
 use serde::{Deserialize, Serialize};
@@ -14,25 +14,11 @@ use crate::{
     world::*,
 };
 
-crate::scenarios! {
-    both: [
-        a_new_generation_is_not_done_on_a_watch_that_is_refused,
-        a_watch_by_label_holds_only_what_has_the_label,
-        a_status_regains_its_lists_when_a_long_message_goes,
-    ],
-    paused: [
-        an_outage_does_not_make_a_settled_status_flap,
-        a_quiet_cluster_without_bookmarks_is_healthy,
-        a_slow_first_list_or_request_does_not_make_the_status_flap,
-        a_kind_that_is_not_served_does_not_make_the_process_unready,
-        an_optional_watch_can_be_refused,
-    ],
-}
-
 fn reads(resource: &'static str) -> impl Fn(&Request) -> bool + Copy {
     move |request| matches!(request.verb, Verb::List | Verb::Watch) && request.resource == resource
 }
 
+#[scenario(memory, real)]
 async fn a_new_generation_is_not_done_on_a_watch_that_is_refused(world: World) {
     let running = world.settled(json!({"a": {}})).await;
     let refused = world.proxy.inject(reads("configmaps"), Fault::Status(403));
@@ -47,6 +33,7 @@ async fn a_new_generation_is_not_done_on_a_watch_that_is_refused(world: World) {
     assert_eq!(world.value("a").await, Some(0));
 }
 
+#[scenario(memory)]
 async fn an_outage_does_not_make_a_settled_status_flap(world: World) {
     let running = world.settled(json!({"a": {}})).await;
     let outage = world.proxy.inject(reads("configmaps"), Fault::Disconnect);
@@ -59,6 +46,7 @@ async fn an_outage_does_not_make_a_settled_status_flap(world: World) {
     assert_eq!(world.proxy.writes().len(), 0);
 }
 
+#[scenario(memory)]
 async fn a_quiet_cluster_without_bookmarks_is_healthy(world: World) {
     let _quiet = world.proxy.inject(|_| true, Fault::NoBookmarks);
     let running = world.settled(json!({"a": {}})).await;
@@ -72,6 +60,7 @@ async fn a_quiet_cluster_without_bookmarks_is_healthy(world: World) {
     assert_eq!(world.journal.count("g-a"), 0);
 }
 
+#[scenario(memory)]
 async fn a_slow_first_list_or_request_does_not_make_the_status_flap(world: World) {
     let listing: Pass = |tree, cx| Box::pin(async { Ok(cx.get::<Secret>(tree.child.clone()).await.map(drop)?) });
     let asking: Pass = |tree, cx| Box::pin(async { Ok(cx.get_live::<Secret>(tree.child.clone()).await.map(drop)?) });
@@ -97,6 +86,7 @@ async fn a_slow_first_list_or_request_does_not_make_the_status_flap(world: World
 #[kube(group = "absent.coppice.dev", version = "v1", kind = "Absent", namespaced, schema = "disabled")]
 struct AbsentSpec {}
 
+#[scenario(memory)]
 async fn a_kind_that_is_not_served_does_not_make_the_process_unready(world: World) {
     let pass: Pass = |tree, cx| {
         Box::pin(async {
@@ -135,6 +125,7 @@ fn watching_by_label(world: &World) -> Gardener {
     }
 }
 
+#[scenario(memory, real)]
 async fn a_watch_by_label_holds_only_what_has_the_label(world: World) {
     for (name, ours) in [("a", "yes"), ("b", "yes"), ("c", "no")] {
         world.create::<Secret>(name, json!({"metadata": {"labels": {"ours": ours, "tree": "a"}}})).await;
@@ -149,6 +140,7 @@ async fn a_watch_by_label_holds_only_what_has_the_label(world: World) {
     assert_eq!(running.metric(r#"root_conditions{controller="Grove",condition="Ready",status="False"}"#), Some(1));
 }
 
+#[scenario(memory)]
 async fn an_optional_watch_can_be_refused(world: World) {
     world.plant(json!({"a": {}})).await;
     let mut running = None;
@@ -163,6 +155,7 @@ async fn an_optional_watch_can_be_refused(world: World) {
     }
 }
 
+#[scenario(memory, real)]
 async fn a_status_regains_its_lists_when_a_long_message_goes(world: World) {
     let pass: Pass = |tree, cx| {
         Box::pin(async {

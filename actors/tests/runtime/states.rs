@@ -5,7 +5,7 @@ use std::{future::pending, sync::Arc};
 use coppice_actors::{
     Config, Context, Controller, Election, Error, Finalizer, Plan, Reader, Reconciler, Runtime, Stop, Summary, Watch,
 };
-use coppice_sandbox::{Cluster, Fault, FaultTest, Outside, Proxy, Verb};
+use coppice_sandbox::{Cluster, Fault, FaultTest, Outside, Proxy, Verb, scenario};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::{Api, CustomResource, CustomResourceExt};
 use serde::{Deserialize, Serialize};
@@ -17,32 +17,6 @@ use crate::{
     servers::{Cloud, Server, ServerSpec, Servers},
     world::*,
 };
-
-crate::scenarios! {
-    both: [
-        a_root_that_is_deleted_in_mid_create_has_its_machine_cleaned_up,
-        so_has_one_whose_status_was_not_written_yet,
-        a_shutdown_in_mid_create_makes_no_second_machine,
-        nor_does_one_that_cuts_the_pass_short,
-        nor_does_an_edit_a_failed_plan_or_a_pause_in_mid_create,
-        nor_does_an_overrun,
-        nor_does_a_failover_to_a_standby_whose_watch_lags,
-        an_unfinished_pass_does_not_advance_the_observed_generation,
-        a_stored_state_outlasts_a_panic_and_advances_no_generation,
-        a_state_is_not_stored_onto_a_new_root_of_the_same_name,
-        a_status_that_does_not_decode_stops_the_root_until_it_is_mended,
-        a_status_whose_field_was_renamed_is_not_taken_for_an_absent_one,
-        a_status_with_only_others_fields_is_an_absent_one,
-        nothing_runs_without_a_status_subresource,
-        a_state_that_the_schema_drops_is_named,
-    ],
-    paused: [
-        an_orphaning_delete_keeps_the_machine_of_a_root_without_children,
-        a_failed_store_keeps_the_outside_call_from_being_made,
-        the_documented_pattern_makes_exactly_one_machine,
-        the_fault_test_catches_a_create_without_a_key,
-    ],
-}
 
 #[derive(CustomResource, Clone, Debug, Default, Deserialize, Serialize)]
 #[kube(group = "test.coppice.dev", version = "v1", kind = "Rig", namespaced, status = "RigStatus")]
@@ -264,6 +238,7 @@ async fn ends_with_one_machine(world: &World, yard: &Yard, form: Form) {
     assert_eq!(yard.machines(), [false]);
 }
 
+#[scenario(memory, real)]
 async fn a_root_that_is_deleted_in_mid_create_has_its_machine_cleaned_up(world: World) {
     for form in FORMS {
         let (yard, _running) = mid_create(&world, form, "", Config::default()).await;
@@ -275,6 +250,7 @@ async fn a_root_that_is_deleted_in_mid_create_has_its_machine_cleaned_up(world: 
     }
 }
 
+#[scenario(memory, real)]
 async fn so_has_one_whose_status_was_not_written_yet(world: World) {
     for form in FORMS {
         let outage = world.proxy.inject(|request| request.subresource.is_some(), Fault::Status(503));
@@ -292,6 +268,7 @@ async fn so_has_one_whose_status_was_not_written_yet(world: World) {
     }
 }
 
+#[scenario(memory, real)]
 async fn a_shutdown_in_mid_create_makes_no_second_machine(world: World) {
     for form in FORMS {
         let (yard, mut running) = mid_create(&world, form, "", Config::default()).await;
@@ -305,6 +282,7 @@ async fn a_shutdown_in_mid_create_makes_no_second_machine(world: World) {
     }
 }
 
+#[scenario(memory, real)]
 async fn nor_does_one_that_cuts_the_pass_short(world: World) {
     for form in FORMS {
         let mut config = Config::default();
@@ -316,6 +294,7 @@ async fn nor_does_one_that_cuts_the_pass_short(world: World) {
     }
 }
 
+#[scenario(memory, real)]
 async fn nor_does_an_edit_a_failed_plan_or_a_pause_in_mid_create(world: World) {
     for (form, edit) in [
         (Form::Short, json!({"then": "edited"})),
@@ -337,6 +316,7 @@ async fn nor_does_an_edit_a_failed_plan_or_a_pause_in_mid_create(world: World) {
     }
 }
 
+#[scenario(memory, real)]
 async fn nor_does_an_overrun(world: World) {
     for form in FORMS {
         let mut config = Config::default();
@@ -349,6 +329,7 @@ async fn nor_does_an_overrun(world: World) {
     }
 }
 
+#[scenario(memory, real)]
 async fn nor_does_a_failover_to_a_standby_whose_watch_lags(world: World) {
     let elected = |identity| {
         let mut config = Config::default();
@@ -367,6 +348,7 @@ async fn nor_does_a_failover_to_a_standby_whose_watch_lags(world: World) {
     assert_eq!((reaches::<Rig>(&world, "Done").await["machine"].take(), yard.machines()), (json!(1), vec![true]));
 }
 
+#[scenario(memory, real)]
 async fn an_unfinished_pass_does_not_advance_the_observed_generation(world: World) {
     let (yard, _running) = mid_create(&world, Form::Short, "store first", Config::default()).await;
     let status = reaches::<Rig>(&world, "Pending").await;
@@ -375,6 +357,7 @@ async fn an_unfinished_pass_does_not_advance_the_observed_generation(world: Worl
     assert_eq!(reaches::<Rig>(&world, "Done").await["observedGeneration"], 1);
 }
 
+#[scenario(memory)]
 async fn an_orphaning_delete_keeps_the_machine_of_a_root_without_children(world: World) {
     let (yard, _running) = mid_create(&world, Form::Short, "", Config::default()).await;
     let rigs = Api::<Rig>::namespaced(world.client.clone(), &world.namespace);
@@ -385,6 +368,7 @@ async fn an_orphaning_delete_keeps_the_machine_of_a_root_without_children(world:
     assert_eq!(yard.machines(), [true]);
 }
 
+#[scenario(memory, real)]
 async fn a_stored_state_outlasts_a_panic_and_advances_no_generation(world: World) {
     let (yard, running) = mid_create(&world, Form::Long, "store and panic", Config::default()).await;
     let before = reaches::<Rig>(&world, "Pending").await;
@@ -400,6 +384,7 @@ async fn a_stored_state_outlasts_a_panic_and_advances_no_generation(world: World
     ends_with_one_machine(&world, &yard, Form::Long).await;
 }
 
+#[scenario(memory, real)]
 async fn a_state_is_not_stored_onto_a_new_root_of_the_same_name(world: World) {
     let (yard, _running) = mid_create(&world, Form::Long, "", Config::default()).await;
     world.delete::<Rig>("r").await;
@@ -410,6 +395,7 @@ async fn a_state_is_not_stored_onto_a_new_root_of_the_same_name(world: World) {
     assert_eq!(reaches::<Rig>(&world, "Done").await["machine"], 2);
 }
 
+#[scenario(memory, real)]
 async fn a_status_that_does_not_decode_stops_the_root_until_it_is_mended(world: World) {
     let foreign = json!({
         "type": "Foreign", "status": "True", "reason": "R", "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z",
@@ -433,6 +419,7 @@ async fn a_status_that_does_not_decode_stops_the_root_until_it_is_mended(world: 
     assert_eq!(yard.machines(), [false; 0]);
 }
 
+#[scenario(memory, real)]
 async fn a_status_whose_field_was_renamed_is_not_taken_for_an_absent_one(world: World) {
     world.create::<Rig>("r", json!({"spec": {}})).await;
     let ours = kube::api::PatchParams { field_manager: Some("coppice".into()), ..Default::default() };
@@ -449,6 +436,7 @@ async fn a_status_whose_field_was_renamed_is_not_taken_for_an_absent_one(world: 
     assert_eq!(yard.machines(), [false; 0]);
 }
 
+#[scenario(memory, real)]
 async fn a_status_with_only_others_fields_is_an_absent_one(world: World) {
     let foreign = json!({
         "type": "Foreign", "status": "True", "reason": "R", "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z",
@@ -462,6 +450,7 @@ async fn a_status_with_only_others_fields_is_an_absent_one(world: World) {
     assert_eq!((&status["note"], &status["conditions"][0], &status["machine"]), (&json!("kept"), &foreign, &json!(1)));
 }
 
+#[scenario(memory, real)]
 async fn nothing_runs_without_a_status_subresource(world: World) {
     let whole = crd("Shed", &any(), &any());
     let mut without = whole.clone();
@@ -479,6 +468,7 @@ async fn nothing_runs_without_a_status_subresource(world: World) {
     assert_eq!(reaches::<Shed>(&world, "Done").await["machine"], 1);
 }
 
+#[scenario(memory, real)]
 async fn a_state_that_the_schema_drops_is_named(world: World) {
     let fields = json!({"zone": {"type": "string"}, "conditions": {"type": "array", "items": any()}});
     world.cluster.install_crds([crd("Barn", &any(), &json!({"type": "object", "properties": fields}))]).await.unwrap();
@@ -491,6 +481,7 @@ async fn a_state_that_the_schema_drops_is_named(world: World) {
     assert_eq!((reaches::<Barn>(&world, "Done").await["machine"].take(), yard.machines()), (json!(1), vec![true]));
 }
 
+#[scenario(memory)]
 async fn a_failed_store_keeps_the_outside_call_from_being_made(world: World) {
     let outage = world.proxy.inject(|request| request.subresource.is_some(), Fault::Status(503));
     world.create::<Rig>("r", json!({"spec": {"then": "store first"}})).await;
@@ -505,7 +496,8 @@ async fn a_failed_store_keeps_the_outside_call_from_being_made(world: World) {
 }
 
 /// `docs/embedding/testing.md` shows this.
-async fn the_documented_pattern_makes_exactly_one_machine(_: World) {
+#[tokio::test(start_paused = true)]
+async fn the_documented_pattern_makes_exactly_one_machine() {
     let cloud = Cloud::default();
     let machines = |count: usize| {
         let cloud = cloud.clone();
@@ -536,6 +528,7 @@ async fn the_documented_pattern_makes_exactly_one_machine(_: World) {
     assert_eq!(survived.kills, 9);
 }
 
+#[scenario(memory)]
 async fn the_fault_test_catches_a_create_without_a_key(world: World) {
     let yard = Yard { namespace: "default".into(), ..Yard::answering(&world) };
     let in_controller = yard.clone();

@@ -1,31 +1,12 @@
 //! What the status says, and when it is written.
 
-use coppice_sandbox::Fault;
+use coppice_sandbox::{Fault, scenario};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use crate::{isolation::many, kinds::Grove, world::*};
 
-crate::scenarios! {
-    both: [
-        a_stale_report_never_makes_a_newer_generation_ready,
-        a_failed_pass_still_reports_its_state,
-        a_failed_status_write_is_retried_unprompted,
-        an_overwritten_status_is_restored_and_foreign_fields_survive,
-        a_status_too_large_to_store_keeps_its_conditions,
-        a_root_with_a_brief_status_can_be_deleted,
-        a_status_that_the_server_finds_too_large_is_sent_brief,
-        a_restart_writes_nothing,
-    ],
-    paused: [
-        the_status_does_not_flap_after_a_restart_with_slow_passes,
-        the_status_is_written_only_when_it_differs_though_the_schema_prunes_it,
-        status_writes_go_one_at_a_time_and_coalesce,
-        a_burst_of_reports_holds_the_status_back_for_five_seconds_at_most,
-        status_writes_are_throttled_in_step_with_their_size,
-    ],
-}
-
+#[scenario(memory, real)]
 async fn a_stale_report_never_makes_a_newer_generation_ready(world: World) {
     let _running = world.settled(json!({"a": {}, "b": {}})).await;
     let held = world.proxy.inject(writes_to("g-a"), Fault::Hold);
@@ -41,12 +22,14 @@ async fn a_stale_report_never_makes_a_newer_generation_ready(world: World) {
     }
 }
 
+#[scenario(memory, real)]
 async fn a_failed_pass_still_reports_its_state(world: World) {
     world.plant(json!({"a": {"value": 7, "act": "Reject"}})).await;
     let _running = world.start();
     assert_eq!(world.reaches("Invalid").await["trees"]["a"]["value"], 7);
 }
 
+#[scenario(memory, real)]
 async fn a_failed_status_write_is_retried_unprompted(world: World) {
     let denied = world.proxy.inject(is_status_write, Fault::Status(500)).times(3);
     world.plant(json!({"a": {}})).await;
@@ -55,6 +38,7 @@ async fn a_failed_status_write_is_retried_unprompted(world: World) {
     assert_eq!((denied.hits(), world.journal.count("g-a")), (3, 1));
 }
 
+#[scenario(memory, real)]
 async fn an_overwritten_status_is_restored_and_foreign_fields_survive(world: World) {
     let _running = world.settled(json!({"a": {}})).await;
     world.patch_status::<Grove>(GROVE, json!({"conditions": [], "foreign": "kept"})).await;
@@ -62,6 +46,7 @@ async fn an_overwritten_status_is_restored_and_foreign_fields_survive(world: Wor
     assert_eq!(world.journal.count("g-a"), 0);
 }
 
+#[scenario(memory, real)]
 async fn a_status_too_large_to_store_keeps_its_conditions(world: World) {
     let _running = world.settled(json!({"a": {}})).await;
     world.edit(json!({"a": {"ballast": 1_600_000}})).await;
@@ -71,6 +56,7 @@ async fn a_status_too_large_to_store_keeps_its_conditions(world: World) {
     assert_eq!(world.ready().await["brief"], false);
 }
 
+#[scenario(memory, real)]
 async fn a_root_with_a_brief_status_can_be_deleted(world: World) {
     world.plant(json!({"a": {"value": 1, "ballast": 1_600_000}})).await;
     let _running =
@@ -80,6 +66,7 @@ async fn a_root_with_a_brief_status_can_be_deleted(world: World) {
     world.gone::<Grove>(GROVE).await;
 }
 
+#[scenario(memory, real)]
 async fn a_status_that_the_server_finds_too_large_is_sent_brief(world: World) {
     let _limit = world.proxy.inject(is_status_write, Fault::Status(413)).times(1);
     world.plant(json!({"a": {}})).await;
@@ -87,6 +74,7 @@ async fn a_status_that_the_server_finds_too_large_is_sent_brief(world: World) {
     assert_eq!(world.ready().await["brief"], true);
 }
 
+#[scenario(memory, real)]
 async fn a_restart_writes_nothing(world: World) {
     world.settled(json!({"a": {}, "b": {}})).await.stop().await;
     let mut running = world.start();
@@ -96,6 +84,7 @@ async fn a_restart_writes_nothing(world: World) {
     assert_eq!(world.proxy.writes().len(), 0);
 }
 
+#[scenario(memory)]
 async fn the_status_does_not_flap_after_a_restart_with_slow_passes(world: World) {
     world.settled(json!({"a": {"value": 3}, "b": {"value": 6}, "c": {"value": 9}})).await.stop().await;
     let mut gardener = world.gardener();
@@ -111,6 +100,7 @@ async fn the_status_does_not_flap_after_a_restart_with_slow_passes(world: World)
     assert_eq!(world.proxy.writes().len(), 0);
 }
 
+#[scenario(memory)]
 async fn the_status_is_written_only_when_it_differs_though_the_schema_prunes_it(world: World) {
     let running = world.settled(json!({"a": {"ballast": 1}})).await;
     assert!(world.status().await["unlisted"].is_null());
@@ -122,6 +112,7 @@ async fn the_status_is_written_only_when_it_differs_though_the_schema_prunes_it(
     assert_eq!(world.proxy.writes().len(), 0);
 }
 
+#[scenario(memory)]
 async fn status_writes_go_one_at_a_time_and_coalesce(world: World) {
     let _slow = world.proxy.inject(is_status_write, Fault::Delay(seconds(2)));
     let trees = (0..200).map(|number| (format!("t{number}"), json!({"value": number * 50})));
@@ -140,6 +131,7 @@ async fn status_writes_go_one_at_a_time_and_coalesce(world: World) {
     assert!((3..=5).contains(&gaps.len()) && gaps.iter().all(|gap| *gap >= 2000), "{gaps:?}");
 }
 
+#[scenario(memory)]
 async fn a_burst_of_reports_holds_the_status_back_for_five_seconds_at_most(world: World) {
     let mut gardener = world.gardener();
     gardener.pass = |tree, _| {
@@ -162,6 +154,7 @@ async fn a_burst_of_reports_holds_the_status_back_for_five_seconds_at_most(world
     }
 }
 
+#[scenario(memory)]
 async fn status_writes_are_throttled_in_step_with_their_size(world: World) {
     let _running = world.settled(many("t", 5, &json!({"ballast": 100_000}))).await;
     for value in 1..=10 {

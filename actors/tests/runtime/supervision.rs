@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use coppice_sandbox::Fault;
+use coppice_sandbox::{Fault, scenario};
 use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::json;
 use tokio::time::sleep;
@@ -16,16 +16,7 @@ use tracing::{Metadata, span, subscriber::Interest};
 
 use crate::{kinds::Grove, world::*};
 
-crate::scenarios! {
-    both: [],
-    paused: [
-        a_hung_plan_a_hung_status_write_and_a_panicking_status_delay_no_other_root,
-        a_restarted_aggregator_recovers_every_report_without_a_flap,
-        a_restarted_supervisor_writes_nothing_and_goes_on,
-        an_idle_root_with_one_tree_has_one_task,
-    ],
-}
-
+#[scenario(memory)]
 async fn a_hung_plan_a_hung_status_write_and_a_panicking_status_delay_no_other_root(world: World) {
     let _running = world.settled(json!({"a": {}})).await;
     let held =
@@ -58,6 +49,7 @@ async fn crash(world: &World, target: &'static str) {
     world.until("the actor has panicked", async || !armed.load(Ordering::SeqCst)).await;
 }
 
+#[scenario(memory)]
 async fn a_restarted_aggregator_recovers_every_report_without_a_flap(world: World) {
     world.plant(json!({"a": {"value": 1}, "busy": {"value": 2}, "waiting": {"value": 3, "needs": "seed"}})).await;
     let _running = world.start();
@@ -76,6 +68,7 @@ async fn a_restarted_aggregator_recovers_every_report_without_a_flap(world: Worl
     assert_eq!(world.status().await["trees"]["busy"]["value"], 2);
 }
 
+#[scenario(memory)]
 async fn a_restarted_supervisor_writes_nothing_and_goes_on(world: World) {
     let running = world.settled(json!({"a": {}})).await;
     crash(&world, "coppice::supervisor").await;
@@ -85,6 +78,7 @@ async fn a_restarted_supervisor_writes_nothing_and_goes_on(world: World) {
     assert_eq!(world.ready().await["trees"]["a"]["value"], 2);
 }
 
+#[scenario(memory)]
 async fn an_idle_root_with_one_tree_has_one_task(world: World) {
     let tasks = || tokio::runtime::Handle::current().metrics().num_alive_tasks();
     let _running =

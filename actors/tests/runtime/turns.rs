@@ -1,7 +1,7 @@
 //! Turns: how many trees are disrupted at once, and in which order.
 
 use coppice_actors::{Budget, Config, Context, Stop, Turn};
-use coppice_sandbox::{Fault, Request, Verb};
+use coppice_sandbox::{Fault, Request, Verb, scenario};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, ResourceExt, api::ListParams};
 use serde_json::{Map, Value, json};
@@ -12,32 +12,6 @@ use crate::{
     kinds::Grove,
     world::*,
 };
-
-crate::scenarios! {
-    both: [
-        turns_go_out_in_the_order_of_the_plan_across_kills,
-        a_second_edit_during_a_slow_patch_frees_no_slot,
-        removing_a_tree_takes_a_turn,
-        a_token_approves_one_change_once,
-    ],
-    paused: [
-        a_waiting_tree_costs_no_request_and_passing_a_turn_wakes_one,
-        a_failing_tree_keeps_its_turn_and_is_named,
-        a_write_that_fails_in_its_turn_backs_off,
-        a_change_that_no_plan_sees_goes_out_in_order_too,
-        a_write_that_lands_late_still_has_its_slot,
-        a_successor_with_a_stale_cache_frees_no_slot,
-        losing_the_record_frees_no_slot,
-        losing_the_record_voids_approvals,
-        an_approval_counts_while_the_plan_waits,
-        two_runtimes_without_a_lease_share_one_budget,
-        a_record_that_cannot_be_stored_grants_nothing_and_says_so,
-        a_removed_tree_leaves_its_turn_to_pruning,
-        a_removed_trees_unanswered_write_keeps_its_slot_only_while_it_may_land,
-        lifting_the_budget_lets_all_go,
-        a_turn_waits_for_its_time_with_one_timer,
-    ],
-}
 
 /// Changing the value disrupts a tree, until its ConfigMap's `up` has that value too.
 async fn roll(tree: &Tree, value: String, turn: &Turn, cx: &Context) -> Result<(), Stop> {
@@ -131,6 +105,7 @@ impl World {
     }
 }
 
+#[scenario(memory, real)]
 async fn turns_go_out_in_the_order_of_the_plan_across_kills(world: World) {
     let mut running = world.rolling(all("abc", 1), 1, PLAIN).await;
     world.edit(all("abc", 2)).await;
@@ -150,6 +125,7 @@ async fn turns_go_out_in_the_order_of_the_plan_across_kills(world: World) {
     world.ready().await;
 }
 
+#[scenario(memory)]
 async fn a_write_that_fails_in_its_turn_backs_off(world: World) {
     let _running = world.rolling(all("ab", 1), 1, PLAIN).await;
     let denied = world.proxy.inject(writes_to("g-a"), Fault::Status(403));
@@ -163,6 +139,7 @@ async fn a_write_that_fails_in_its_turn_backs_off(world: World) {
     world.grown("b", 2).await;
 }
 
+#[scenario(memory, real)]
 async fn a_second_edit_during_a_slow_patch_frees_no_slot(world: World) {
     let _running = world.rolling(all("ab", 1), 1, PLAIN).await;
     let slow = world.proxy.inject(writes_to("g-b"), Fault::Hold);
@@ -177,6 +154,7 @@ async fn a_second_edit_during_a_slow_patch_frees_no_slot(world: World) {
     world.grown("a", 3).await;
 }
 
+#[scenario(memory, real)]
 async fn removing_a_tree_takes_a_turn(world: World) {
     let _running = world.rolling(all("ab", 1), 1, PLAIN).await;
     world.edit(json!({"a": {"value": 2}, "b": null})).await;
@@ -189,6 +167,7 @@ async fn removing_a_tree_takes_a_turn(world: World) {
     assert!(world.record().await.is_some());
 }
 
+#[scenario(memory, real)]
 async fn a_token_approves_one_change_once(world: World) {
     let _running = world.rolling(all("a", 1), 1, APPROVED).await;
     let mut tokens = Vec::new();
@@ -210,6 +189,7 @@ async fn a_token_approves_one_change_once(world: World) {
     assert_ne!(world.token("a").await, withdrawn);
 }
 
+#[scenario(memory)]
 async fn a_waiting_tree_costs_no_request_and_passing_a_turn_wakes_one(world: World) {
     let trees =
         |value: u32| Value::Object((0..10_000).map(|at| (format!("{at:04}"), json!({"value": value}))).collect());
@@ -226,6 +206,7 @@ async fn a_waiting_tree_costs_no_request_and_passing_a_turn_wakes_one(world: Wor
     assert_eq!(world.journal.take(), ["g-0003", "g-0010"]);
 }
 
+#[scenario(memory)]
 async fn a_failing_tree_keeps_its_turn_and_is_named(world: World) {
     let _running = world.rolling(all("ab", 1), 1, PLAIN).await;
     world.edit(all("ab", 2)).await;
@@ -242,6 +223,7 @@ async fn a_failing_tree_keeps_its_turn_and_is_named(world: World) {
     world.grown("b", 2).await;
 }
 
+#[scenario(memory)]
 async fn a_change_that_no_plan_sees_goes_out_in_order_too(world: World) {
     world.create::<ConfigMap>("input", json!({"data": {"value": "1"}})).await;
     let pass: Pass = |tree, cx| {
@@ -257,6 +239,7 @@ async fn a_change_that_no_plan_sees_goes_out_in_order_too(world: World) {
     assert_eq!(world.values("abc").await, [2, 1, 1]);
 }
 
+#[scenario(memory)]
 async fn a_write_that_lands_late_still_has_its_slot(world: World) {
     for kill in [false, true] {
         let mut running = world.rolling(all("ab", 1), 1, PLAIN).await;
@@ -281,6 +264,7 @@ async fn a_write_that_lands_late_still_has_its_slot(world: World) {
     }
 }
 
+#[scenario(memory)]
 async fn a_successor_with_a_stale_cache_frees_no_slot(world: World) {
     let running = world.rolling(all("ab", 1), 1, PLAIN).await;
     world.proxy.remember().await.unwrap();
@@ -297,6 +281,7 @@ async fn a_successor_with_a_stale_cache_frees_no_slot(world: World) {
     assert_eq!(world.values("ab").await, [1, 1]);
 }
 
+#[scenario(memory)]
 async fn losing_the_record_frees_no_slot(world: World) {
     let running = world.rolling(all("abc", 1), 1, PLAIN).await;
     world.edit(all("c", 2)).await;
@@ -318,6 +303,7 @@ async fn losing_the_record_frees_no_slot(world: World) {
     assert_eq!(world.values("abc").await, [3, 1, 2]);
 }
 
+#[scenario(memory)]
 async fn an_approval_counts_while_the_plan_waits(world: World) {
     let _running = world.rolling(all("a", 1), 1, APPROVED).await;
     world.edit(all("a", 2)).await;
@@ -329,6 +315,7 @@ async fn an_approval_counts_while_the_plan_waits(world: World) {
     world.grown("a", 2).await;
 }
 
+#[scenario(memory)]
 async fn losing_the_record_voids_approvals(world: World) {
     let running = world.rolling(all("a", 1), 1, APPROVED).await;
     world.edit(all("a", 2)).await;
@@ -344,6 +331,7 @@ async fn losing_the_record_voids_approvals(world: World) {
     assert!(world.token("a").await != token && world.value("a").await == Some(1));
 }
 
+#[scenario(memory)]
 async fn two_runtimes_without_a_lease_share_one_budget(world: World) {
     let _first = world.rolling(all("abcd", 1), 2, PLAIN).await;
     let _second = world.start_rolling(PLAIN);
@@ -354,6 +342,7 @@ async fn two_runtimes_without_a_lease_share_one_budget(world: World) {
     assert_eq!(world.values("abcd").await, [1, 1, 2, 2]);
 }
 
+#[scenario(memory)]
 async fn a_record_that_cannot_be_stored_grants_nothing_and_says_so(world: World) {
     let _running = world.rolling(all("a", 1), 1, PLAIN).await;
     let is_record = |request: &Request| request.name.as_ref().is_some_and(|name| name.starts_with("rollout-g-"));
@@ -368,6 +357,7 @@ async fn a_record_that_cannot_be_stored_grants_nothing_and_says_so(world: World)
     world.ready().await;
 }
 
+#[scenario(memory)]
 async fn a_removed_tree_leaves_its_turn_to_pruning(world: World) {
     let _running = world.rolling(all("ab", 1), 1, PLAIN).await;
     world.edit(all("ab", 2)).await;
@@ -380,6 +370,7 @@ async fn a_removed_tree_leaves_its_turn_to_pruning(world: World) {
     world.grown("b", 2).await;
 }
 
+#[scenario(memory)]
 async fn a_removed_trees_unanswered_write_keeps_its_slot_only_while_it_may_land(world: World) {
     let mut running = world.rolling(all("abc", 1), 1, PLAIN).await;
     for (removed, next, kill) in [("a", "b", false), ("b", "c", true)] {
@@ -404,6 +395,7 @@ async fn a_removed_trees_unanswered_write_keeps_its_slot_only_while_it_may_land(
     }
 }
 
+#[scenario(memory)]
 async fn lifting_the_budget_lets_all_go(world: World) {
     let _running = world.rolling(all("abc", 1), 0, PLAIN).await;
     world.edit(all("abc", 2)).await;
@@ -414,6 +406,7 @@ async fn lifting_the_budget_lets_all_go(world: World) {
     }
 }
 
+#[scenario(memory)]
 async fn a_turn_waits_for_its_time_with_one_timer(world: World) {
     let pass: Pass = |tree, cx| {
         Box::pin(async {

@@ -1,15 +1,11 @@
 //! A plan that waits and keeps its trees.
 
+use coppice_sandbox::scenario;
 use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::json;
 use tokio::time::sleep;
 
 use crate::{kinds::Grove, world::*};
-
-crate::scenarios! {
-    both: [the_last_trees_go_on_while_the_plan_waits],
-    paused: [nothing_is_pruned_until_the_plan_succeeds, a_first_plan_that_waits_starts_and_deletes_nothing],
-}
 
 /// A settled grove whose plan has lost the ConfigMap `licence`.
 async fn waiting(world: &World) -> Running {
@@ -22,6 +18,7 @@ async fn waiting(world: &World) -> Running {
     running
 }
 
+#[scenario(memory, real)]
 async fn the_last_trees_go_on_while_the_plan_waits(world: World) {
     let _running = waiting(&world).await;
     world.edit(json!({"a": {"value": 2}})).await;
@@ -35,6 +32,7 @@ async fn the_last_trees_go_on_while_the_plan_waits(world: World) {
     assert_eq!(world.value("a").await, Some(2));
 }
 
+#[scenario(memory)]
 async fn nothing_is_pruned_until_the_plan_succeeds(world: World) {
     let _running = waiting(&world).await;
     let owners = world.get::<ConfigMap>("g-a").await["metadata"]["ownerReferences"].take();
@@ -49,6 +47,7 @@ async fn nothing_is_pruned_until_the_plan_succeeds(world: World) {
     assert_eq!(world.journal.count("g-a"), 1);
 }
 
+#[scenario(memory)]
 async fn a_first_plan_that_waits_starts_and_deletes_nothing(world: World) {
     drop(waiting(&world).await);
     world.proxy.clear();

@@ -1,25 +1,11 @@
 //! Watches that are slow, silent, expired or refused.
 
-use coppice_sandbox::{Fault, Request, Verb};
+use coppice_sandbox::{Fault, Request, Verb, scenario};
 use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::json;
 use tokio::time::sleep;
 
 use crate::{kinds::Grove, world::*};
-
-crate::scenarios! {
-    both: [
-        a_deletion_missed_by_an_expired_watch_is_found_by_the_relist,
-        a_refused_watch_shows_in_health_while_other_kinds_go_on,
-        one_undecodable_object_stops_no_other,
-    ],
-    paused: [
-        a_silent_watch_is_replaced_within_ninety_seconds,
-        refused_and_dropped_watches_back_off,
-        lagging_watches_cause_no_repeated_write_and_no_step_back,
-        nothing_runs_until_a_slow_paged_list_is_whole,
-    ],
-}
 
 async fn watching(world: &World) -> Running {
     world.plant(json!({"a": {"value": 1}})).await;
@@ -31,6 +17,7 @@ async fn watching(world: &World) -> Running {
     running
 }
 
+#[scenario(memory, real)]
 async fn a_deletion_missed_by_an_expired_watch_is_found_by_the_relist(world: World) {
     let _running = watching(&world).await;
     let maps = asks(Verb::Watch, "configmaps");
@@ -42,6 +29,7 @@ async fn a_deletion_missed_by_an_expired_watch_is_found_by_the_relist(world: Wor
     assert_eq!(world.sent(asks(Verb::List, "configmaps")).len(), 1);
 }
 
+#[scenario(memory, real)]
 async fn a_refused_watch_shows_in_health_while_other_kinds_go_on(world: World) {
     let running = watching(&world).await;
     let refused = world.proxy.inject(asks(Verb::Watch, "configmaps"), Fault::Status(403));
@@ -60,6 +48,7 @@ async fn a_refused_watch_shows_in_health_while_other_kinds_go_on(world: World) {
     assert!(running.health.is_ready());
 }
 
+#[scenario(memory, real)]
 async fn one_undecodable_object_stops_no_other(world: World) {
     world.create::<Grove>("listed", json!({"spec": {"trees": 7}})).await;
     let running = watching(&world).await;
@@ -69,6 +58,7 @@ async fn one_undecodable_object_stops_no_other(world: World) {
     assert!(running.health.is_ready());
 }
 
+#[scenario(memory)]
 async fn a_silent_watch_is_replaced_within_ninety_seconds(world: World) {
     let _running = watching(&world).await;
     let _silent = world.proxy.inject(asks(Verb::Watch, "groves"), Fault::HoldEvents).times(1);
@@ -77,6 +67,7 @@ async fn a_silent_watch_is_replaced_within_ninety_seconds(world: World) {
     assert!((seconds(60)..seconds(90)).contains(&took), "{took:?}");
 }
 
+#[scenario(memory)]
 async fn refused_and_dropped_watches_back_off(world: World) {
     let _running = watching(&world).await;
     let _refused = world.proxy.inject(asks(Verb::Watch, "configmaps"), Fault::Status(403));
@@ -91,6 +82,7 @@ async fn refused_and_dropped_watches_back_off(world: World) {
     }
 }
 
+#[scenario(memory)]
 async fn lagging_watches_cause_no_repeated_write_and_no_step_back(world: World) {
     let _running = watching(&world).await;
     let _lag = world.proxy.inject(|_| true, Fault::LagEvents(seconds(5)));
@@ -106,6 +98,7 @@ async fn lagging_watches_cause_no_repeated_write_and_no_step_back(world: World) 
     assert_eq!(world.ready().await["trees"]["a"]["value"], 3);
 }
 
+#[scenario(memory)]
 async fn nothing_runs_until_a_slow_paged_list_is_whole(world: World) {
     for number in 0..600 {
         world.create::<ConfigMap>(&format!("filler-{number}"), json!({})).await;

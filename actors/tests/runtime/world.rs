@@ -1,9 +1,16 @@
 //! One scenario's namespace, and the runtimes that it starts there.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    error::Error,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::Duration,
+};
 
 use coppice_actors::{Config, Controller, Handle, Health, Object, Retry, Runtime, Step};
-use coppice_sandbox::{Cluster, Proxy, Request, Verb, Webhook};
+use coppice_sandbox::{Cluster, Fixture, Proxy, Request, Scenario, Verb, Webhook};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{
     Api, Client,
@@ -19,7 +26,7 @@ use tokio::{
 
 use crate::{
     gardener::{Gardener, Journal, Pass},
-    kinds::Grove,
+    kinds::{self, Grove},
 };
 
 /// The name of the root, in scenarios that have one.
@@ -33,6 +40,20 @@ pub(crate) struct World {
     /// What the runtime's requests go through.
     pub(crate) proxy: Proxy,
     pub(crate) journal: Journal,
+}
+
+impl Fixture for World {
+    const MULTI_THREADED: bool = true;
+
+    async fn set_up(scenario: &Scenario) -> Result<Self, Box<dyn Error + Send + Sync>> {
+        static SCENARIOS: AtomicUsize = AtomicUsize::new(0);
+        let cluster = scenario.shared("groves", async |it| Ok(it.install_crds(kinds::crds()).await?)).await?;
+        let namespace = match cluster.kubeconfig() {
+            Some(_) => format!("scenario-{}", SCENARIOS.fetch_add(1, Ordering::Relaxed)),
+            None => "scenario".into(),
+        };
+        Ok(Self::new(cluster, namespace).await)
+    }
 }
 
 impl World {

@@ -3,7 +3,6 @@
 use std::{net::IpAddr, time::Duration};
 
 use coppice_actors::{Context, Key, Stop};
-use k8s_openapi::jiff::Timestamp;
 use kube::{Resource, ResourceExt};
 
 use crate::kinds::{BareMetalHost, DataImage};
@@ -52,7 +51,8 @@ pub(super) async fn boot(host: &BareMetalHost, url: &str, cool_down: Duration, c
     if image.metadata.deletion_timestamp.is_some() {
         return Err(Stop::wait_for(RECHECK, format!("DataImage {key} is still being deleted")));
     }
-    let age = image.creation_timestamp().and_then(|created| Timestamp::now().duration_since(created.0).try_into().ok());
+    let age =
+        image.creation_timestamp().and_then(|created| coppice_clock::now().duration_since(created.0).try_into().ok());
     if age.unwrap_or(Duration::ZERO) < cool_down {
         return Err(Stop::wait_for(cool_down, format!("DataImage {key} is younger than {cool_down:?}")));
     }

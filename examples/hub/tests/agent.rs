@@ -1,6 +1,6 @@
 //! An Agent's status, and its clean-up on the spoke.
 
-use coppice_sandbox::{Fault, Request};
+use coppice_sandbox::{Fault, Request, scenario};
 use k8s_openapi::api::core::v1::Node;
 use serde_json::{Value, json};
 
@@ -12,18 +12,6 @@ use crate::{
     samples,
     site::condition,
 };
-
-super::cases![
-    without_evidence_an_agent_goes_with_no_call_to_a_spoke_that_is_down,
-    each_kind_of_evidence_alone_triggers_the_clean_up,
-    a_failing_host_lookup_keeps_the_finalizer_until_it_works,
-    a_skipped_unbound_or_clusterless_agent_is_released_without_clean_up,
-    a_cluster_that_cannot_be_judged_keeps_the_finalizer,
-    a_node_with_a_machine_is_removed_through_it_and_its_host,
-    a_failed_read_of_the_node_stores_the_status_so_far_and_keeps_the_stage,
-    a_rejected_status_patch_is_an_error_and_is_sent_again,
-    a_status_that_does_not_decode_loses_no_evidence,
-];
 
 const HALFWAY: &str = "Writing image to disk";
 
@@ -79,6 +67,7 @@ fn is_host_lookup(request: &Request) -> bool {
     request.resource == "baremetalhosts"
 }
 
+#[scenario(memory, real)]
 async fn without_evidence_an_agent_goes_with_no_call_to_a_spoke_that_is_down(bench: Bench) -> Outcome {
     let case = Case::start(bench).await?;
     let _down = case.bench.to_spoke.inject(|_| true, Fault::Disconnect);
@@ -93,6 +82,7 @@ async fn without_evidence_an_agent_goes_with_no_call_to_a_spoke_that_is_down(ben
     Ok(())
 }
 
+#[scenario(memory, real)]
 async fn each_kind_of_evidence_alone_triggers_the_clean_up(bench: Bench) -> Outcome {
     let case = Case::start(bench).await?;
     case.enrol("done", "Done", on_host("marked")).await?;
@@ -117,6 +107,7 @@ async fn each_kind_of_evidence_alone_triggers_the_clean_up(bench: Bench) -> Outc
     Ok(())
 }
 
+#[scenario(memory, real)]
 async fn a_failing_host_lookup_keeps_the_finalizer_until_it_works(bench: Bench) -> Outcome {
     let case = Case::start(bench).await?;
     case.enrol("a", HALFWAY, on_host("missing")).await?;
@@ -130,6 +121,7 @@ async fn a_failing_host_lookup_keeps_the_finalizer_until_it_works(bench: Bench) 
     Ok(())
 }
 
+#[scenario(memory, real)]
 async fn a_skipped_unbound_or_clusterless_agent_is_released_without_clean_up(bench: Bench) -> Outcome {
     let case = Case::start(bench).await?;
     let (hub, _broken) = (&case.bench.hub, case.bench.to_hub.inject(is_host_lookup, Fault::Status(500)));
@@ -157,6 +149,7 @@ async fn a_skipped_unbound_or_clusterless_agent_is_released_without_clean_up(ben
     Ok(())
 }
 
+#[scenario(memory, real)]
 async fn a_cluster_that_cannot_be_judged_keeps_the_finalizer(bench: Bench) -> Outcome {
     let case = Case::start(bench).await?;
     let hub = &case.bench.hub;
@@ -176,6 +169,7 @@ async fn a_cluster_that_cannot_be_judged_keeps_the_finalizer(bench: Bench) -> Ou
     Ok(())
 }
 
+#[scenario(memory, real)]
 async fn a_node_with_a_machine_is_removed_through_it_and_its_host(bench: Bench) -> Outcome {
     let case = Case::start(bench).await?;
     let spoke = &case.bench.spoke;
@@ -192,6 +186,7 @@ async fn a_node_with_a_machine_is_removed_through_it_and_its_host(bench: Bench) 
     case.cleans("nodeless").await.map(drop)
 }
 
+#[scenario(memory, real)]
 async fn a_failed_read_of_the_node_stores_the_status_so_far_and_keeps_the_stage(bench: Bench) -> Outcome {
     let case = Case::start(bench).await?;
     let down = case.bench.to_spoke.inject(|_| true, Fault::Status(503));
@@ -205,6 +200,7 @@ async fn a_failed_read_of_the_node_stores_the_status_so_far_and_keeps_the_stage(
     Ok(())
 }
 
+#[scenario(memory, real)]
 async fn a_rejected_status_patch_is_an_error_and_is_sent_again(bench: Bench) -> Outcome {
     let case = Case::start(bench).await?;
     let is_status = |request: &Request| request.subresource.is_some();
@@ -215,6 +211,7 @@ async fn a_rejected_status_patch_is_an_error_and_is_sent_again(bench: Bench) -> 
     Ok(())
 }
 
+#[scenario(memory, real)]
 async fn a_status_that_does_not_decode_loses_no_evidence(bench: Bench) -> Outcome {
     let case = Case::start(bench).await?;
     let approved = json!({"approvedCSRs": [{"name": "csr", "type": "client"}]});

@@ -1,7 +1,7 @@
 //! A cluster's objects, kept by create-or-patch.
 
 use coppice_actors::{Handle, Step};
-use coppice_sandbox::Fault;
+use coppice_sandbox::{Fault, scenario};
 use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::{Value, json};
 
@@ -12,14 +12,6 @@ use crate::{
     kinds::{AgentClusterInstall, ClusterDeployment, ClusterImageSet},
     samples,
 };
-
-super::cases![
-    the_first_pass_creates_and_an_identical_one_writes_nothing,
-    the_patch_holds_the_changed_field_only,
-    an_immutable_field_beside_ours_survives,
-    a_change_between_our_read_and_our_patch_is_no_conflict,
-    a_later_change_to_the_parent_reaches_existing_children,
-];
 
 const INSTALLS: &str = "agentclusterinstalls";
 
@@ -40,6 +32,7 @@ async fn follows(bench: &Bench, spec: Value, pointer: &str, value: Value) -> Res
     bench.hub.until::<AgentClusterInstall>("core", |install| install.pointer(pointer) == Some(&value)).await
 }
 
+#[scenario(memory, real)]
 async fn the_first_pass_creates_and_an_identical_one_writes_nothing(mut bench: Bench) -> Outcome {
     let handles = settle(&mut bench).await?;
     let install = bench.hub.get::<AgentClusterInstall>("core").await?;
@@ -60,6 +53,7 @@ async fn the_first_pass_creates_and_an_identical_one_writes_nothing(mut bench: B
     Ok(())
 }
 
+#[scenario(memory, real)]
 async fn the_patch_holds_the_changed_field_only(mut bench: Bench) -> Outcome {
     settle(&mut bench).await?;
     follows(&bench, json!({"agents": {"workerAgents": 5}}), "/spec/provisionRequirements/workerAgents", json!(5))
@@ -69,6 +63,7 @@ async fn the_patch_holds_the_changed_field_only(mut bench: Bench) -> Outcome {
     Ok(())
 }
 
+#[scenario(memory, real)]
 async fn an_immutable_field_beside_ours_survives(mut bench: Bench) -> Outcome {
     settle(&mut bench).await?;
     let defaulted =
@@ -83,6 +78,7 @@ async fn an_immutable_field_beside_ours_survives(mut bench: Bench) -> Outcome {
     Ok(())
 }
 
+#[scenario(memory, real)]
 async fn a_change_between_our_read_and_our_patch_is_no_conflict(mut bench: Bench) -> Outcome {
     settle(&mut bench).await?;
     let held = bench.to_hub.inject(|request| request.is_write() && request.resource == INSTALLS, Fault::Hold);
@@ -97,6 +93,7 @@ async fn a_change_between_our_read_and_our_patch_is_no_conflict(mut bench: Bench
     Ok(())
 }
 
+#[scenario(memory, real)]
 async fn a_later_change_to_the_parent_reaches_existing_children(mut bench: Bench) -> Outcome {
     settle(&mut bench).await?;
     let (hub, manifests) = (&bench.hub, "/spec/manifestsConfigMapRefs");

@@ -7,7 +7,7 @@ use std::{
 };
 
 use coppice_actors::{Handle, Retry, Step};
-use coppice_sandbox::{Fault, Request, Verb};
+use coppice_sandbox::{Fault, Request, Verb, scenario};
 use k8s_openapi::api::core::v1::Secret;
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -20,21 +20,6 @@ use crate::{
     samples,
     site::condition,
 };
-
-super::cases![
-    an_unset_reference_or_a_missing_object_waits_for_a_watch,
-    a_lookup_error_is_a_failure_and_no_wait,
-    a_registering_or_uninspected_host_is_pending_for_thirty_seconds,
-    a_held_lock_is_pending_for_five_seconds,
-    a_data_image_being_deleted_or_cooling_down_is_pending,
-    the_wait_for_a_host_names_its_state_and_no_marker,
-    a_failing_phase_stops_the_pass_under_its_own_reason,
-    a_labelling_failure_changes_no_condition,
-    the_host_is_booted_once_and_the_status_says_so,
-    a_host_with_the_image_attached_is_not_rebooted,
-    a_completed_install_is_left_alone,
-    deletion_removes_the_image_and_the_data_image,
-];
 
 const SUCCEEDED: &str = "HostConfigurationSucceeded";
 
@@ -108,6 +93,7 @@ fn patches(resource: &'static str, field: &'static str) -> impl Fn(&Request) -> 
     }
 }
 
+#[scenario(memory, real)]
 async fn an_unset_reference_or_a_missing_object_waits_for_a_watch(bench: Bench) -> Outcome {
     bench.hub.create::<ImageClusterInstall>("edge", json!({"spec": {}})).await?;
     let case = Case::start(bench, Duration::ZERO);
@@ -125,6 +111,7 @@ async fn an_unset_reference_or_a_missing_object_waits_for_a_watch(bench: Bench) 
     case.succeeds().await.map(drop)
 }
 
+#[scenario(memory, real)]
 async fn a_lookup_error_is_a_failure_and_no_wait(bench: Bench) -> Outcome {
     let denied = bench.to_hub.inject(|request| request.resource == "clusterdeployments", Fault::Status(403));
     let case = Case::with_host(bench, samples::host("available")).await?;
@@ -133,6 +120,7 @@ async fn a_lookup_error_is_a_failure_and_no_wait(bench: Bench) -> Outcome {
     case.succeeds().await.map(drop)
 }
 
+#[scenario(memory, real)]
 async fn a_registering_or_uninspected_host_is_pending_for_thirty_seconds(bench: Bench) -> Outcome {
     let case = Case::with_host(bench, samples::host("registering")).await?;
     case.waits("HostValidationPending", r#"BareMetalHost ns/edge is "registering", not "available""#, Some(30)).await?;
@@ -145,6 +133,7 @@ async fn a_registering_or_uninspected_host_is_pending_for_thirty_seconds(bench: 
     Ok(())
 }
 
+#[scenario(memory, real)]
 async fn a_held_lock_is_pending_for_five_seconds(bench: Bench) -> Outcome {
     let case = Case::with_host(bench, samples::host("registering")).await?;
     let directory = case.directory().await?;
@@ -158,6 +147,7 @@ async fn a_held_lock_is_pending_for_five_seconds(bench: Bench) -> Outcome {
     case.succeeds().await.map(drop)
 }
 
+#[scenario(memory, real)]
 async fn a_data_image_being_deleted_or_cooling_down_is_pending(bench: Bench) -> Outcome {
     let earlier = json!({"metadata": {"finalizers": ["metal3.io/detach"]}, "spec": {"url": "earlier"}});
     bench.hub.create::<DataImage>("edge", earlier).await?;
@@ -171,6 +161,7 @@ async fn a_data_image_being_deleted_or_cooling_down_is_pending(bench: Bench) -> 
     Ok(())
 }
 
+#[scenario(memory, real)]
 async fn the_wait_for_a_host_names_its_state_and_no_marker(bench: Bench) -> Outcome {
     let mut host = samples::host("registering");
     host["spec"]["externallyProvisioned"] = json!(true);
@@ -181,6 +172,7 @@ async fn the_wait_for_a_host_names_its_state_and_no_marker(bench: Bench) -> Outc
     case.succeeds().await.map(drop)
 }
 
+#[scenario(memory, real)]
 async fn a_failing_phase_stops_the_pass_under_its_own_reason(bench: Bench) -> Outcome {
     let deny = |resource, field| bench.to_hub.inject(patches(resource, field), Fault::Status(500));
     let cleaning = deny("baremetalhosts", "/spec/automatedCleaningMode");
@@ -219,6 +211,7 @@ async fn a_failing_phase_stops_the_pass_under_its_own_reason(bench: Bench) -> Ou
     case.succeeds().await.map(drop)
 }
 
+#[scenario(memory, real)]
 async fn a_labelling_failure_changes_no_condition(bench: Bench) -> Outcome {
     let denied = bench.to_hub.inject(patches("baremetalhosts", "/metadata/labels"), Fault::Status(500));
     let case = Case::with_host(bench, samples::host("available")).await?;
@@ -228,6 +221,7 @@ async fn a_labelling_failure_changes_no_condition(bench: Bench) -> Outcome {
     Ok(())
 }
 
+#[scenario(memory, real)]
 async fn the_host_is_booted_once_and_the_status_says_so(bench: Bench) -> Outcome {
     let case = Case::with_host(bench, samples::host("available")).await?;
     let (hub, install) = (&case.bench.hub, case.succeeds().await?);
@@ -261,6 +255,7 @@ async fn the_host_is_booted_once_and_the_status_says_so(bench: Bench) -> Outcome
     Ok(())
 }
 
+#[scenario(memory, real)]
 async fn a_host_with_the_image_attached_is_not_rebooted(bench: Bench) -> Outcome {
     let attached = json!({"spec": {"url": "earlier"}, "status": {"attachedImage": {"url": "earlier"}}});
     bench.hub.create::<DataImage>("edge", attached).await?;
@@ -272,6 +267,7 @@ async fn a_host_with_the_image_attached_is_not_rebooted(bench: Bench) -> Outcome
     Ok(())
 }
 
+#[scenario(memory, real)]
 async fn a_completed_install_is_left_alone(bench: Bench) -> Outcome {
     let case = Case::with_host(bench, samples::host("registering")).await?;
     case.shows("HostValidationPending", "").await?;
@@ -280,6 +276,7 @@ async fn a_completed_install_is_left_alone(bench: Bench) -> Outcome {
     eventually(|| case.handle.snapshot().is_empty()).await
 }
 
+#[scenario(memory, real)]
 async fn deletion_removes_the_image_and_the_data_image(bench: Bench) -> Outcome {
     let case = Case::with_host(bench, samples::host("available")).await?;
     case.succeeds().await?;

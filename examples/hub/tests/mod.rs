@@ -8,80 +8,38 @@ mod install;
 mod network;
 
 use std::{
-    process::ExitCode,
     sync::{
-        LazyLock,
+        Arc,
         atomic::{AtomicUsize, Ordering},
     },
     time::Duration,
 };
 
 use coppice_actors::{Controller, Handle, Runtime};
-use coppice_sandbox::{Cluster, Launcher, Proxy, Request};
-use libtest_mimic::{Arguments, Completion, Trial};
+use coppice_sandbox::{Cluster, Fixture, Proxy, Request, Scenario, scenario};
 use prometheus_client::registry::Registry;
-use tokio::{runtime::Builder, time::sleep};
+use tokio::time::sleep;
 
 use crate::{Failure, install::COOL_DOWN, kinds, site::Site, tour};
 
 type Outcome = Result<(), Failure>;
 
-/// Makes a test on each API of every `async fn(Bench) -> Outcome` named.
-macro_rules! cases {
-    ($($case:ident),* $(,)?) => {
-        pub(super) fn all() -> Vec<libtest_mimic::Trial> {
-            let module = module_path!().trim_start_matches("hub::tests::");
-            vec![$(
-                $crate::tests::in_memory(format!("memory::{module}::{}", stringify!($case)), async |hub, spoke| {
-                    $crate::tests::Bench::run(hub, spoke, $case).await
-                }),
-                $crate::tests::on_real(format!("real::{module}::{}", stringify!($case)), async |hub, spoke| {
-                    $crate::tests::Bench::run(hub, spoke, $case).await
-                })
-            ),*]
-        }
-    };
-}
-use cases;
-
-pub(crate) fn main() -> ExitCode {
-    let mut trials = vec![
-        // A cool-down goes by the wall clock, which paused time does not move.
-        in_memory("memory::the_tour_ends_well".into(), async |hub, spoke| tour::run(hub, spoke, Duration::ZERO).await),
-        on_real("real::the_tour_ends_well".into(), async |hub, spoke| tour::run(hub, spoke, COOL_DOWN).await),
-    ];
-    trials.extend([agent::all(), deployment::all(), install::all(), network::all()].into_iter().flatten());
-    libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
+struct Clusters {
+    hub: Arc<Cluster>,
+    spoke: Arc<Cluster>,
 }
 
-fn in_memory(name: String, case: impl AsyncFnOnce(&Cluster, &Cluster) -> Outcome + Send + 'static) -> Trial {
-    Trial::test(name, || {
-        Builder::new_current_thread().enable_time().start_paused(true).build()?.block_on(async {
-            let (hub, spoke) = (Cluster::memory(), Cluster::memory());
-            kinds::install(&hub, &spoke).await?;
-            Ok(case(&hub, &spoke).await?)
-        })
-    })
-}
-
-fn on_real(name: String, case: impl AsyncFnOnce(&Cluster, &Cluster) -> Outcome + Send + 'static) -> Trial {
-    fn runtime() -> tokio::runtime::Runtime {
-        Builder::new_current_thread().enable_all().build().unwrap()
+impl Fixture for Clusters {
+    async fn set_up(scenario: &Scenario) -> Result<Self, Failure> {
+        let hub = scenario.shared("hub", async |_| Ok(())).await?;
+        let spoke = scenario.shared("spoke", async |spoke| kinds::install(&hub, spoke).await).await?;
+        Ok(Self { hub, spoke })
     }
-    // The servers end with this process. Where there are none, the launcher has said so, or failed under CI.
-    static SERVERS: LazyLock<Option<(Cluster, Cluster)>> = LazyLock::new(|| {
-        runtime().block_on(async {
-            let hub = Launcher::new().start_for_test().await.unwrap()?;
-            let spoke = Launcher::new().start().await.unwrap();
-            kinds::install(&hub, &spoke).await.unwrap();
-            Some((hub, spoke))
-        })
-    });
-    Trial::ignorable_test(name, || {
-        let Some((hub, spoke)) = &*SERVERS else { return Ok(Completion::ignored_with("there is no real API server")) };
-        runtime().block_on(case(hub, spoke))?;
-        Ok(Completion::Completed)
-    })
+}
+
+#[scenario(memory, real)]
+async fn the_tour_ends_well(clusters: Clusters) -> Outcome {
+    tour::run(&clusters.hub, &clusters.spoke, COOL_DOWN).await
 }
 
 /// One case's namespace on the hub and on the spoke, and the proxies through which controllers reach them.
@@ -93,15 +51,18 @@ struct Bench {
     registry: Registry,
 }
 
-impl Bench {
-    async fn run(hub: &Cluster, spoke: &Cluster, case: impl AsyncFnOnce(Self) -> Outcome) -> Outcome {
+impl Fixture for Bench {
+    async fn set_up(scenario: &Scenario) -> Result<Self, Failure> {
         static CASES: AtomicUsize = AtomicUsize::new(0);
+        let Clusters { hub, spoke } = Clusters::set_up(scenario).await?;
         let namespace = format!("case-{}", CASES.fetch_add(1, Ordering::Relaxed));
-        let (hub, spoke) = (Site::new(hub, &namespace).await?, Site::new(spoke, &namespace).await?);
+        let (hub, spoke) = (Site::new(&hub, &namespace).await?, Site::new(&spoke, &namespace).await?);
         let (to_hub, to_spoke) = (Proxy::new(hub.client.clone()), Proxy::new(spoke.client.clone()));
-        case(Self { hub, spoke, to_hub, to_spoke, registry: Registry::default() }).await
+        Ok(Self { hub, spoke, to_hub, to_spoke, registry: Registry::default() })
     }
+}
 
+impl Bench {
     fn namespace(&self) -> String {
         self.hub.namespace.clone()
     }

@@ -1,7 +1,6 @@
 //! The controller under test, as a process that is broken once and restarted whenever it ends.
 
 use std::{
-    collections::HashSet,
     fmt::Display,
     future::pending,
     panic::AssertUnwindSafe,
@@ -13,6 +12,7 @@ use std::{
 };
 
 use futures::FutureExt;
+use indexmap::IndexSet;
 use kube::{Client, client::Body};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -171,7 +171,7 @@ fn is_real_write(request: &Request) -> bool {
 
 /// A collection's list and watch count once each, as they are repeated for as long as the process runs.
 fn nth_request(at: usize, fault: Fault, struck: Arc<OnceLock<String>>) -> impl Fn(&Request) -> bool {
-    let seen = Mutex::new((0, HashSet::new()));
+    let seen = Mutex::new((0, IndexSet::new()));
     move |request| {
         let (count, collections) = &mut *seen.lock();
         let is_repeat = matches!(request.verb, Verb::List | Verb::Watch) && !collections.insert(request.action());

@@ -19,10 +19,11 @@ mod validation;
 mod watch;
 mod write;
 
-use std::{collections::HashSet, io, sync::Arc, time::Duration};
+use std::{io, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{Method, request::Parts};
+use indexmap::IndexSet;
 use kube::{Client, api::ObjectMeta, client::Body};
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -65,7 +66,7 @@ impl Server {
         Client::new(tower::service_fn(move |request| serve(store.clone(), request)), "default")
     }
 
-    pub(crate) fn reset(&self, kept_crds: &HashSet<String>) {
+    pub(crate) fn reset(&self, kept_crds: &IndexSet<String>) {
         self.0.lock().reset(kept_crds);
     }
 

@@ -1,12 +1,12 @@
 //! All the state of the in-memory API, and the two operations that change it.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     sync::{Arc, Weak},
 };
 
+use indexmap::{IndexMap, IndexSet};
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
-use tokio::time::Instant;
 
 use super::{
     kinds::{self, CRD_GROUP, Catalog, KindId, kind_id},
@@ -33,10 +33,9 @@ pub(super) struct Store {
     /// The objects that are being deleted in the foreground, by uid.
     pub(super) awaiting_dependents: BTreeMap<Box<str>, Address>,
     tables: BTreeMap<KindId, Table>,
-    uids: HashSet<Box<str>>,
-    dependents: HashMap<Box<str>, BTreeSet<Address>>,
+    uids: IndexSet<Box<str>>,
+    dependents: IndexMap<Box<str>, BTreeSet<Address>>,
     serial: u64,
-    started: (Timestamp, Instant),
 }
 
 /// What a snapshot of etcd holds.
@@ -57,18 +56,16 @@ impl Store {
             suspects: VecDeque::new(),
             awaiting_dependents: BTreeMap::new(),
             tables: BTreeMap::new(),
-            uids: HashSet::new(),
-            dependents: HashMap::new(),
+            uids: IndexSet::new(),
+            dependents: IndexMap::new(),
             serial: 0,
-            started: (Timestamp::now(), Instant::now()),
         }
     }
 
     /// The time in whole seconds, which moves with tokio's clock.
     pub(super) fn now(&self) -> Time {
-        let (wall, instant) = self.started;
-        let now = wall.checked_add(instant.elapsed()).and_then(|now| Timestamp::from_second(now.as_second()));
-        Time(now.unwrap_or(wall))
+        let now = coppice_clock::now();
+        Time(Timestamp::from_second(now.as_second()).unwrap_or(now))
     }
 
     /// Uids and generated names come from a counter, so that a run can be repeated.
@@ -130,7 +127,7 @@ impl Store {
                 self.remove(&defined, &key);
             }
             self.catalog.forget(&defined);
-            self.table(&defined).changed.send_replace(());
+            self.table(&defined).changed.notify_waiters();
         }
         self.set(kind, key, None);
         self.suspects.extend(self.dependents_of(&object.uid));
@@ -141,13 +138,13 @@ impl Store {
         let revision = self.revision;
         let address = (kind.clone(), key.clone());
         if let Some(before) = self.table(kind).set(revision, key, after.clone()) {
-            self.uids.remove(&before.uid);
+            self.uids.swap_remove(&before.uid);
             self.awaiting_dependents.remove(&before.uid);
             for owner in &before.owners {
                 if let Some(dependents) = self.dependents.get_mut(owner) {
                     dependents.remove(&address);
                     if dependents.is_empty() {
-                        self.dependents.remove(owner);
+                        self.dependents.swap_remove(owner);
                     }
                 }
             }
@@ -166,7 +163,7 @@ impl Store {
     pub(super) fn cut_watches(&mut self) {
         self.epoch += 1;
         for table in self.tables.values() {
-            table.changed.send_replace(());
+            table.changed.notify_waiters();
         }
     }
 
@@ -190,7 +187,7 @@ impl Store {
         (self.catalog, self.revision, self.closed) = (backup.catalog.clone(), backup.revision, false);
     }
 
-    pub(super) fn reset(&mut self, kept_crds: &HashSet<String>) {
+    pub(super) fn reset(&mut self, kept_crds: &IndexSet<String>) {
         let namespaces = kind_id("", "namespaces");
         let kinds: Vec<_> = self.tables.keys().filter(|kind| **kind != namespaces).cloned().collect();
         for kind in kinds {

@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use tokio::sync::watch;
+use tokio::sync::Notify;
 
 use super::{
     object::{Key, Object},
@@ -38,7 +38,7 @@ pub(super) struct Table {
     /// The revision of the last change that fell out of the history.
     compacted: u64,
     /// Watches read the history at their own pace, so a write only has to wake them.
-    pub(super) changed: watch::Sender<()>,
+    pub(super) changed: Arc<Notify>,
 }
 
 impl Table {
@@ -74,7 +74,7 @@ impl Table {
             self.history_bytes -= oldest.weight();
             self.compacted = oldest.revision;
         }
-        self.changed.send_replace(());
+        self.changed.notify_waiters();
         before
     }
 

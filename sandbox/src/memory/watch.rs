@@ -7,7 +7,7 @@ use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::{
-    sync::watch,
+    sync::Notify,
     time::{Instant, sleep},
 };
 
@@ -28,7 +28,7 @@ const CHUNK_BYTES: usize = 64 << 10;
 
 struct Watch {
     store: Arc<Mutex<Store>>,
-    changed: watch::Receiver<()>,
+    changed: Arc<Notify>,
     kind: Arc<Kind>,
     filter: Filter,
     view: View,
@@ -53,7 +53,7 @@ pub(super) fn open(shared: &Arc<Mutex<Store>>, store: &mut Store, call: &Call) -
     let initial = if from.is_none() { table.page(position, &filter, None, usize::MAX)? } else { Vec::new() };
     let watch = Watch {
         store: shared.clone(),
-        changed: table.changed.subscribe(),
+        changed: table.changed.clone(),
         kind: call.kind.clone(),
         filter,
         view: call.view(),
@@ -79,7 +79,7 @@ impl Watch {
     /// The next events, or `None` at the end.
     async fn next(&mut self) -> Result<Option<String>, Refusal> {
         loop {
-            let age = self.opened.elapsed();
+            let (changed, age) = (self.changed.clone().notified_owned(), self.opened.elapsed());
             let mut out = String::new();
             if age >= self.timeout || !self.catch_up(&mut out)? {
                 return Ok(None);
@@ -96,7 +96,7 @@ impl Watch {
             }
             tokio::select! {
                 biased;
-                _ = self.changed.changed() => {}
+                () = changed => {}
                 () = sleep(self.timeout.min(self.next_bookmark).saturating_sub(age)) => {}
             }
         }

@@ -12,10 +12,7 @@ use std::{
 use bytes::Bytes;
 use futures::{Stream, StreamExt, stream};
 use http_body_util::{BodyDataStream, BodyExt};
-use tokio::{
-    sync::watch,
-    time::{Instant, sleep},
-};
+use tokio::time::{Instant, sleep};
 use tower::BoxError;
 
 use super::{Fault, Request, Shared, fault::Rule, progress::Progress};
@@ -35,7 +32,6 @@ type Chunk = Option<Result<Bytes, BoxError>>;
 struct Relay {
     proxy: Arc<Shared>,
     watch: Arc<OpenWatch>,
-    changed: watch::Receiver<()>,
     upstream: stream::Fuse<BodyDataStream<kube::client::Body>>,
     queue: VecDeque<(Instant, Chunk)>,
     struck_by: Vec<Arc<Rule>>,
@@ -60,7 +56,6 @@ pub(super) fn relay(
     body: kube::client::Body,
 ) -> impl Stream<Item = Result<Bytes, BoxError>> {
     let mut relay = Relay {
-        changed: proxy.changed.subscribe(),
         proxy,
         watch,
         upstream: body.into_data_stream().fuse(),
@@ -75,6 +70,7 @@ pub(super) fn relay(
 impl Relay {
     async fn next(&mut self) -> Chunk {
         loop {
+            let changed = self.proxy.changed.clone().notified_owned();
             if self.watch.cut.load(Ordering::SeqCst) {
                 return None;
             }
@@ -86,7 +82,7 @@ impl Relay {
             }
             tokio::select! {
                 biased;
-                _ = self.changed.changed() => {}
+                () = changed => {}
                 () = sleep(wait.unwrap_or_default()), if wait.is_some() => {}
                 chunk = self.upstream.next(), if !self.upstream.is_done() => {
                     self.queue.push_back((Instant::now(), chunk.map(|chunk| chunk.map_err(BoxError::from))));

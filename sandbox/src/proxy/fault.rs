@@ -109,7 +109,7 @@ impl Drop for Injected {
         let _ = self.rule.lifted.set(());
         if let Some(proxy) = self.proxy.upgrade() {
             proxy.rules.lock().active.retain(|rule| rule.id != self.rule.id);
-            proxy.changed.send_replace(());
+            proxy.changed.notify_waiters();
         }
     }
 }

@@ -15,7 +15,7 @@ use std::{
 use http_body_util::BodyExt;
 use kube::{Client, client::Body};
 use parking_lot::Mutex;
-use tokio::{sync::watch, time::sleep};
+use tokio::{sync::Notify, time::sleep};
 use tokio_util::task::TaskTracker;
 use tower::BoxError;
 
@@ -43,7 +43,7 @@ struct Shared {
     rules: Mutex<Rules>,
     watches: Mutex<Vec<Weak<OpenWatch>>>,
     /// Wakes the open watches when a rule comes or goes, or some of them are cut.
-    changed: watch::Sender<()>,
+    changed: Arc<Notify>,
 }
 
 #[derive(Default)]
@@ -62,7 +62,7 @@ impl Proxy {
             past: Past::default(),
             rules: Mutex::default(),
             watches: Mutex::default(),
-            changed: watch::Sender::new(()),
+            changed: Arc::default(),
         }))
     }
 
@@ -107,7 +107,7 @@ impl Proxy {
         rules.last_id += 1;
         let rule = Arc::new(Rule::new(rules.last_id, when, fault));
         rules.active.push(rule.clone());
-        self.0.changed.send_replace(());
+        self.0.changed.notify_waiters();
         Injected { rule, proxy: Arc::downgrade(&self.0) }
     }
 
@@ -132,7 +132,7 @@ impl Proxy {
         for watch in open.iter().filter(|watch| when(&watch.request)) {
             watch.cut.store(true, Ordering::SeqCst);
         }
-        self.0.changed.send_replace(());
+        self.0.changed.notify_waiters();
     }
 }
 

@@ -123,7 +123,7 @@ fn unavailable(reason: impl Into<String>) -> Error {
 }
 
 /// Writes to the process's own stderr, because the test harness captures `eprintln!`.
-pub(super) fn announce(message: &str) {
+pub(crate) fn announce(message: &str) {
     // With stderr closed there is nobody to tell.
     let _ = io::stderr().write_all(format!("coppice-sandbox: {message}\n").as_bytes());
 }

@@ -1,8 +1,9 @@
 //! What a real server held at its start, and the way back there.
 
-use std::{collections::HashSet, time::Duration};
+use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
+use indexmap::IndexSet;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{
     Api, Client, Discovery,
@@ -22,7 +23,7 @@ const CRDS: &str = "customresourcedefinitions";
 
 pub(super) struct Inventory {
     built_in: Vec<ApiResource>,
-    original_uids: HashSet<String>,
+    original_uids: IndexSet<String>,
 }
 
 type Found = (ApiResource, ObjectMeta);
@@ -43,7 +44,7 @@ impl Inventory {
         Ok(Self { built_in, original_uids: found.into_iter().filter_map(|(_, meta)| meta.uid).collect() })
     }
 
-    pub(super) async fn restore(&self, client: &Client, kept_crds: &HashSet<String>) -> Result<(), Error> {
+    pub(super) async fn restore(&self, client: &Client, kept_crds: &IndexSet<String>) -> Result<(), Error> {
         // A controller can add objects while others go, so only a pass that finds nothing ends this.
         let passes = async {
             loop {
@@ -63,7 +64,7 @@ impl Inventory {
         timeout(DEADLINE, passes).await.map_err(|_| Error::Timeout { awaited: "the cluster to be empty".to_owned() })?
     }
 
-    fn keeps(&self, resource: &ApiResource, meta: &ObjectMeta, kept_crds: &HashSet<String>) -> bool {
+    fn keeps(&self, resource: &ApiResource, meta: &ObjectMeta, kept_crds: &IndexSet<String>) -> bool {
         if resource.plural == CRDS {
             return meta.name.as_ref().is_some_and(|name| kept_crds.contains(name));
         }

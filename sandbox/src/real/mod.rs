@@ -12,7 +12,8 @@ pub(crate) mod webhook;
 use std::{env, io};
 
 use crate::{Cluster, Error};
-use binaries::{Binaries, announce};
+use binaries::Binaries;
+pub(crate) use binaries::announce;
 pub(crate) use server::Server;
 
 /// Starts a real etcd and kube-apiserver on free loopback ports. It needs a Unix system.

@@ -1,13 +1,13 @@
 //! Starting and restarting the servers of one cluster.
 
 use std::{
-    collections::HashSet,
     fs, io,
     net::{Ipv4Addr, TcpListener},
     path::{Path, PathBuf},
     time::Duration,
 };
 
+use indexmap::IndexSet;
 use kube::{Client, Config, client::Body};
 use tokio::{
     net::TcpStream,
@@ -134,7 +134,7 @@ impl Server {
         self.kubectl.as_deref()
     }
 
-    pub(crate) async fn reset(&self, kept_crds: &HashSet<String>) -> Result<(), Error> {
+    pub(crate) async fn reset(&self, kept_crds: &IndexSet<String>) -> Result<(), Error> {
         self.inventory.restore(&self.reused_client(), kept_crds).await
     }
 

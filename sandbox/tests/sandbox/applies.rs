@@ -1,28 +1,11 @@
 //! Conformance of server-side apply.
 
+use coppice_sandbox::scenario;
 use serde_json::{Value, json};
 
 use crate::session::*;
 
 const SERVICES: &str = "/api/v1/namespaces/default/services";
-
-tests! {
-    both: [
-        an_apply_creates_and_a_repeat_changes_nothing,
-        what_is_no_longer_applied_goes_and_what_others_set_stays,
-        a_conflict_names_the_manager_and_force_takes_the_field,
-        a_shared_field_stays_until_its_last_owner_drops_it,
-        an_update_takes_the_fields_that_it_changes,
-        a_pod_template_merges_by_its_keys,
-        applied_items_take_their_order_and_others_keep_their_place,
-        a_service_has_keyed_ports_and_an_atomic_selector,
-        a_schema_says_how_a_custom_kind_merges,
-        status_is_applied_apart,
-        string_data_is_owned_and_its_data_is_not,
-        cleared_managers_leave_the_fields_to_an_earlier_writer,
-        a_bad_apply_is_refused,
-    ],
-}
 
 /// Each entry as `manager operation subresource`, with its fields.
 fn managers(object: &Value) -> Value {
@@ -45,6 +28,7 @@ fn each<'a>(list: &'a Value, member: &str) -> Vec<&'a Value> {
     list.as_array().into_iter().flatten().map(|item| &item[member]).collect()
 }
 
+#[scenario(memory, real)]
 async fn an_apply_creates_and_a_repeat_changes_nothing(api: Session) {
     for (collection, object) in [(MAPS, map("a")), (SETS, daemon_set("a")), (WIDGETS, widget("a"))] {
         let path = format!("{collection}/a");
@@ -62,6 +46,7 @@ async fn an_apply_creates_and_a_repeat_changes_nothing(api: Session) {
     }
 }
 
+#[scenario(memory, real)]
 async fn what_is_no_longer_applied_goes_and_what_others_set_stays(api: Session) {
     let (path, owner) = (format!("{MAPS}/a"), api.post(MAPS, &map("owner")).await.ok());
     let uid = owner["metadata"]["uid"].as_str().unwrap();
@@ -81,6 +66,7 @@ async fn what_is_no_longer_applied_goes_and_what_others_set_stays(api: Session) 
     assert_eq!(managers(&second), json!({"us Apply": {"f:data": {"f:a": {}}}, "them Update": {"f:data": {"f:c": {}}}}));
 }
 
+#[scenario(memory, real)]
 async fn a_conflict_names_the_manager_and_force_takes_the_field(api: Session) {
     let path = format!("{MAPS}/a");
     api.post(&format!("{MAPS}?fieldManager=maker"), &data(json!({"a": "1"}))).await.ok();
@@ -99,6 +85,7 @@ async fn a_conflict_names_the_manager_and_force_takes_the_field(api: Session) {
     assert_eq!(managers(&forced), json!({"us Apply": ours, "maker Update": {"f:data": {}}}));
 }
 
+#[scenario(memory, real)]
 async fn a_shared_field_stays_until_its_last_owner_drops_it(api: Session) {
     let (path, both) = (format!("{MAPS}/a"), data(json!({"a": "1"})));
     let first = api.apply(&path, "us", &both).await.ok();
@@ -108,6 +95,7 @@ async fn a_shared_field_stays_until_its_last_owner_drops_it(api: Session) {
     assert_eq!(api.apply(&path, "them", &data(json!({"c": "1"}))).await.ok()["data"], json!({"b": "1", "c": "1"}));
 }
 
+#[scenario(memory, real)]
 async fn an_update_takes_the_fields_that_it_changes(api: Session) {
     let (path, wanted) = (format!("{MAPS}/a"), data(json!({"a": "1", "b": "1", "c": "1"})));
     api.apply(&path, "us", &wanted).await.ok();
@@ -118,6 +106,7 @@ async fn an_update_takes_the_fields_that_it_changes(api: Session) {
     assert_eq!(api.apply(&path, "us", &data(json!({"b": "1"}))).await.ok()["data"], json!({"a": "2", "b": "1"}));
 }
 
+#[scenario(memory, real)]
 async fn a_pod_template_merges_by_its_keys(api: Session) {
     let path = format!("{SETS}/a");
     let field = json!({"fieldRef": {"fieldPath": "metadata.name"}});
@@ -163,6 +152,7 @@ async fn a_pod_template_merges_by_its_keys(api: Session) {
     assert_eq!(stored["metadata"]["generation"], 3);
 }
 
+#[scenario(memory, real)]
 async fn applied_items_take_their_order_and_others_keep_their_place(api: Session) {
     let apply = async |manager, letters: &str| {
         let env: Vec<_> = letters.chars().map(|name| json!({"name": name})).collect();
@@ -178,6 +168,7 @@ async fn applied_items_take_their_order_and_others_keep_their_place(api: Session
     assert_eq!(apply("us", "BDA").await, "XBYDA");
 }
 
+#[scenario(memory, real)]
 async fn a_service_has_keyed_ports_and_an_atomic_selector(api: Session) {
     let path = format!("{SERVICES}/a");
     let service = |spec| json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "a"}, "spec": spec});
@@ -194,6 +185,7 @@ async fn a_service_has_keyed_ports_and_an_atomic_selector(api: Session) {
     assert_eq!(each(&stored["spec"]["ports"], "name"), ["b", "c"]);
 }
 
+#[scenario(memory, real)]
 async fn a_schema_says_how_a_custom_kind_merges(api: Session) {
     let path = format!("{WIDGETS}/a");
     let spec = |spec| with(widget("a"), json!({"spec": spec}));
@@ -219,6 +211,7 @@ async fn a_schema_says_how_a_custom_kind_merges(api: Session) {
     api.apply(&path, "us", &spec(json!({"unknown": 1}))).await.refused(500, "", ".spec.unknown: field not declared");
 }
 
+#[scenario(memory, real)]
 async fn status_is_applied_apart(api: Session) {
     let (path, status) = (format!("{WIDGETS}/a"), format!("{WIDGETS}/a/status"));
     let both = |status| with(widget("a"), json!({"status": status}));
@@ -233,6 +226,7 @@ async fn status_is_applied_apart(api: Session) {
     taken.refused(409, "Conflict", r#"with "us" with subresource "status": .status.b"#);
 }
 
+#[scenario(memory, real)]
 async fn string_data_is_owned_and_its_data_is_not(api: Session) {
     let path = "/api/v1/namespaces/default/secrets/a";
     let secret = |plain| json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "a"}, "stringData": plain});
@@ -242,6 +236,7 @@ async fn string_data_is_owned_and_its_data_is_not(api: Session) {
     assert_eq!(api.apply(path, "us", &secret(json!({"b": "1"}))).await.ok()["data"], json!({"a": "MQ==", "b": "MQ=="}));
 }
 
+#[scenario(memory, real)]
 async fn cleared_managers_leave_the_fields_to_an_earlier_writer(api: Session) {
     let path = format!("{MAPS}/a");
     api.apply(&path, "us", &map("a")).await.ok();
@@ -249,6 +244,7 @@ async fn cleared_managers_leave_the_fields_to_an_earlier_writer(api: Session) {
     api.apply(&path, "us", &data(json!({"key": "2"}))).await.refused(409, "Conflict", "before-first-apply");
 }
 
+#[scenario(memory, real)]
 async fn a_bad_apply_is_refused(api: Session) {
     let path = format!("{MAPS}/a");
     let metadata = |metadata| with(map("a"), json!({"metadata": metadata}));

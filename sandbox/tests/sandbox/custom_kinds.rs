@@ -1,19 +1,13 @@
 //! Conformance of CRDs and their objects.
 
+use coppice_sandbox::scenario;
 use serde_json::json;
 
 use crate::session::*;
 
 const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 
-tests! {
-    both: [
-        the_schema_prunes_and_defaults,
-        served_versions_share_their_objects,
-        a_crd_is_served_until_deleted,
-    ],
-}
-
+#[scenario(memory, real)]
 async fn the_schema_prunes_and_defaults(api: Session) {
     let mut sent = with(widget("a"), json!({"unknown": 1, "metadata": {"unknown": 1}}));
     sent["spec"] = json!({
@@ -31,6 +25,7 @@ async fn the_schema_prunes_and_defaults(api: Session) {
     assert_eq!(version(&patched), version(&stored));
 }
 
+#[scenario(memory, real)]
 async fn served_versions_share_their_objects(api: Session) {
     let beta = WIDGETS.replace("/v1/", "/v1beta1/");
     let created = api.post(WIDGETS, &widget("a")).await.ok();
@@ -43,6 +38,7 @@ async fn served_versions_share_their_objects(api: Session) {
     assert_eq!(api.get("/apis/example.com").await.ok()["preferredVersion"]["version"], "v1");
 }
 
+#[scenario(memory, real)]
 async fn a_crd_is_served_until_deleted(api: Session) {
     let (path, gadgets) = (format!("{CRDS}/gadgets.example.com"), WIDGETS.replace("widgets", "gadgets"));
     let misnamed = with(crd("Gadget"), json!({"metadata": {"name": "other.example.com"}}));

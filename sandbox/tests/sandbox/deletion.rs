@@ -1,21 +1,9 @@
 //! Conformance of deletion, garbage collection and reset.
 
+use coppice_sandbox::scenario;
 use serde_json::{Value, json};
 
 use crate::session::*;
-
-tests! {
-    both: [
-        preconditions_guard_a_delete,
-        finalizers_hold_an_object,
-        dependents_go_with_their_last_owner,
-        dependents_can_be_orphaned,
-        a_foreground_delete_waits_for_the_dependents_that_block,
-        a_collection_is_deleted_by_selector,
-        a_deleted_namespace_takes_no_new_object,
-        a_reset_keeps_only_namespaces_and_installed_crds,
-    ],
-}
 
 fn owned(name: &str, owners: &[&Value]) -> Value {
     let reference = |it: &&Value| {
@@ -29,6 +17,7 @@ fn held(object: Value) -> Value {
     with(object, json!({"metadata": {"finalizers": ["example.com/hold"]}}))
 }
 
+#[scenario(memory, real)]
 async fn preconditions_guard_a_delete(api: Session) {
     let (path, created) = (format!("{MAPS}/a"), api.post(MAPS, &map("a")).await.ok());
     for wrong in [json!({"uid": "other"}), json!({"resourceVersion": "1"})] {
@@ -40,6 +29,7 @@ async fn preconditions_guard_a_delete(api: Session) {
     api.delete(&path, &json!({})).await.refused(404, "NotFound", r#"configmaps "a" not found"#);
 }
 
+#[scenario(memory, real)]
 async fn finalizers_hold_an_object(api: Session) {
     let (path, created) = (format!("{WIDGETS}/a"), api.post(WIDGETS, &held(widget("a"))).await.ok());
     let mut events = Events::open(&api.client, WIDGETS, &format!("resourceVersion={}", version(&created))).await;
@@ -54,6 +44,7 @@ async fn finalizers_hold_an_object(api: Session) {
     assert_eq!([events.summary().await, events.summary().await], ["MODIFIED a", "DELETED a"]);
 }
 
+#[scenario(memory, real)]
 async fn dependents_go_with_their_last_owner(api: Session) {
     let (gone, stays) = (api.post(MAPS, &map("gone")).await.ok(), api.post(MAPS, &map("stays")).await.ok());
     let child = api.post(MAPS, &owned("child", &[&gone])).await.ok();
@@ -72,6 +63,7 @@ async fn dependents_go_with_their_last_owner(api: Session) {
     api.until(&format!("{MAPS}/shared"), |it| it.body["metadata"]["ownerReferences"] == *remaining).await;
 }
 
+#[scenario(memory, real)]
 async fn dependents_can_be_orphaned(api: Session) {
     let owner = api.post(MAPS, &map("owner")).await.ok();
     api.post(MAPS, &owned("child", &[&owner])).await.ok();
@@ -80,6 +72,7 @@ async fn dependents_can_be_orphaned(api: Session) {
     assert!(api.get(&format!("{MAPS}/child")).await.ok()["metadata"]["ownerReferences"].is_null());
 }
 
+#[scenario(memory, real)]
 async fn a_foreground_delete_waits_for_the_dependents_that_block(api: Session) {
     let blocking = |name, owner| {
         let mut object = owned(name, &[owner]);
@@ -101,6 +94,7 @@ async fn a_foreground_delete_waits_for_the_dependents_that_block(api: Session) {
     api.until(MAPS, |list| names(&list.body) == ["loose"]).await;
 }
 
+#[scenario(memory, real)]
 async fn a_collection_is_deleted_by_selector(api: Session) {
     api.post(MAPS, &with(map("a"), json!({"metadata": {"labels": {"x": "1"}}}))).await.ok();
     api.post(MAPS, &map("b")).await.ok();
@@ -108,6 +102,7 @@ async fn a_collection_is_deleted_by_selector(api: Session) {
     assert_eq!(names(&api.get(MAPS).await.ok()), ["b"]);
 }
 
+#[scenario(memory, real)]
 async fn a_deleted_namespace_takes_no_new_object(api: Session) {
     api.cluster.create_namespace("doomed").await.unwrap();
     assert_eq!(api.delete("/api/v1/namespaces/doomed", &json!({})).await.ok()["status"]["phase"], "Terminating");
@@ -116,6 +111,7 @@ async fn a_deleted_namespace_takes_no_new_object(api: Session) {
     create().await.refused(403, "Forbidden", "because it is being terminated");
 }
 
+#[scenario(memory, real)]
 async fn a_reset_keeps_only_namespaces_and_installed_crds(api: Session) {
     const ROLES: &str = "/apis/rbac.authorization.k8s.io/v1/clusterroles";
     const STRAYS: &str = "/apis/example.com/v1/namespaces/default/strays";

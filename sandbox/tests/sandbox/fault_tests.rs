@@ -13,20 +13,6 @@ use tokio::time::sleep;
 
 use crate::session::*;
 
-tests! {
-    paused: [
-        a_sound_controller_survives_every_kill_and_failure,
-        work_that_is_marked_done_too_early_is_caught_by_a_kill,
-        an_ignored_error_is_caught_by_a_failed_request,
-        a_create_that_is_not_idempotent_is_caught,
-        a_controller_that_keeps_writing_is_caught,
-        a_loop_that_never_waits_is_caught,
-        a_mask_hides_what_may_differ,
-        a_failing_step_and_an_empty_scenario_fail_the_test,
-    ],
-    unpaused: [real_time_is_refused],
-}
-
 type Maps = Api<ConfigMap>;
 
 /// Has `work` look at the map `source`, with its value, every 10 s until that is marked as copied.
@@ -73,6 +59,7 @@ async fn fails_with(test: FaultTest, parts: &[&str]) {
     assert!(parts.iter().all(|part| failure.contains(part)), "{failure}");
 }
 
+#[tokio::test(start_paused = true)]
 async fn a_sound_controller_survives_every_kill_and_failure() {
     let survived = sound().run().await.unwrap();
     // Four writes and a list, each failed in two ways.
@@ -80,6 +67,7 @@ async fn a_sound_controller_survives_every_kill_and_failure() {
     assert_eq!(sound().faults([Fault::Status(409)]).run().await.unwrap().failed_requests, 5);
 }
 
+#[tokio::test(start_paused = true)]
 async fn work_that_is_marked_done_too_early_is_caught_by_a_kill() {
     let test = copier(async |maps: Maps, value: String| {
         mark(&maps, &value).await?;
@@ -89,6 +77,7 @@ async fn work_that_is_marked_done_too_early_is_caught_by_a_kill() {
     fails_with(test, &[fault, "configmaps default/copy is missing", "patch configmaps default/source -> 200"]).await;
 }
 
+#[tokio::test(start_paused = true)]
 async fn an_ignored_error_is_caught_by_a_failed_request() {
     let test = copier(async |maps: Maps, value: String| {
         copy(&maps, &value).await.or_else(|error| if value == "2" { Ok(()) } else { Err(error) })?;
@@ -98,6 +87,7 @@ async fn an_ignored_error_is_caught_by_a_failed_request() {
     fails_with(test, &[fault, r#"configmaps default/copy: .data.key is "1", and not "2""#]).await;
 }
 
+#[tokio::test(start_paused = true)]
 async fn a_create_that_is_not_idempotent_is_caught() {
     let test = copier(async |maps: Maps, value: String| {
         let copy = serde_json::from_value(json!({"metadata": {"generateName": "copy-"}})).unwrap();
@@ -107,11 +97,13 @@ async fn a_create_that_is_not_idempotent_is_caught() {
     fails_with(test, &["configmaps default/copy-*: there are 2, and not 1"]).await;
 }
 
+#[tokio::test(start_paused = true)]
 async fn a_controller_that_keeps_writing_is_caught() {
     let test = copier(async |maps: Maps, value: String| copy(&maps, &value).await);
     fails_with(test, &["with no fault, at step 1: the controller does not fall silent"]).await;
 }
 
+#[tokio::test(start_paused = true)]
 async fn a_loop_that_never_waits_is_caught() {
     let test = FaultTest::new(async |client| {
         let maps = Maps::default_namespaced(client);
@@ -120,6 +112,7 @@ async fn a_loop_that_never_waits_is_caught() {
     fails_with(test, &["does not fall silent: 20001 writes"]).await;
 }
 
+#[tokio::test(start_paused = true)]
 async fn a_mask_hides_what_may_differ() {
     let test = || {
         copier(async |maps: Maps, value: String| {
@@ -136,6 +129,7 @@ async fn a_mask_hides_what_may_differ() {
     assert_eq!(test().mask(mask).run().await.unwrap().kills, 4);
 }
 
+#[tokio::test(start_paused = true)]
 async fn a_failing_step_and_an_empty_scenario_fail_the_test() {
     let check =
         sound().step(async |cluster| Ok(Maps::default_namespaced(cluster.client()).get("absent").await.map(drop)?));
@@ -145,6 +139,7 @@ async fn a_failing_step_and_an_empty_scenario_fail_the_test() {
     fails_with(idle, &["the controller wrote nothing"]).await;
 }
 
+#[tokio::test]
 async fn real_time_is_refused() {
     fails_with(sound(), &["needs paused time"]).await;
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use coppice_sandbox::{Cluster, Fault, Proxy, Request, Verb};
+use coppice_sandbox::{Cluster, Fault, Proxy, Request, Verb, scenario};
 use futures::future::try_join_all;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, api::ListParams};
@@ -11,26 +11,6 @@ use tokio::time::{Instant, sleep, timeout};
 use crate::session::*;
 
 const SECOND: Duration = Duration::from_secs(1);
-
-tests! {
-    both: [
-        the_log_describes_each_request,
-        a_lost_reply_still_takes_effect,
-        a_cut_ends_the_chosen_watches,
-    ],
-    paused: [
-        a_cut_ends_a_watch_that_the_server_has_not_answered_yet,
-        a_status_strikes_the_chosen_requests_as_often_as_asked,
-        a_disconnect_sends_nothing_until_lifted,
-        delays_add_up_and_overlap,
-        a_held_request_goes_through_unless_its_caller_gave_up,
-        held_events_arrive_in_order_once_released,
-        each_event_lags_by_the_same_time,
-        expiry_strikes_only_lists_and_watches,
-        a_stale_list_shows_what_was_remembered,
-        a_panic_strikes_the_caller_and_spares_the_client,
-    ],
-}
 
 fn proxied(cluster: &Cluster) -> (Proxy, Api<ConfigMap>) {
     let proxy = Proxy::new(cluster.client());
@@ -46,6 +26,7 @@ async fn stored(cluster: &Cluster) -> usize {
     Api::<ConfigMap>::default_namespaced(cluster.client()).list(&ListParams::default()).await.unwrap().items.len()
 }
 
+#[scenario(memory, real)]
 async fn the_log_describes_each_request(api: Session) {
     let (proxy, maps) = proxied(&api.cluster);
     create(maps.clone(), "a").await.unwrap();
@@ -68,6 +49,7 @@ async fn the_log_describes_each_request(api: Session) {
     assert_eq!((proxy.requests().len(), proxy.peak_in_flight()), (0, 0));
 }
 
+#[scenario(memory, real)]
 async fn a_lost_reply_still_takes_effect(api: Session) {
     let (proxy, maps) = proxied(&api.cluster);
     let _fault = proxy.inject(Request::is_write, Fault::LoseReply);
@@ -75,6 +57,7 @@ async fn a_lost_reply_still_takes_effect(api: Session) {
     assert_eq!((stored(&api.cluster).await, proxy.writes()[0].code), (1, None));
 }
 
+#[scenario(memory, real)]
 async fn a_cut_ends_the_chosen_watches(api: Session) {
     let (proxy, _) = proxied(&api.cluster);
     let mut cut = Events::open(&proxy.client(), SETS, "").await;
@@ -86,6 +69,7 @@ async fn a_cut_ends_the_chosen_watches(api: Session) {
     assert_eq!(proxy.peak_in_flight(), 0);
 }
 
+#[tokio::test(start_paused = true)]
 async fn a_cut_ends_a_watch_that_the_server_has_not_answered_yet() {
     let cluster = Cluster::memory();
     let slow_server = Proxy::new(cluster.client());
@@ -100,6 +84,7 @@ async fn a_cut_ends_a_watch_that_the_server_has_not_answered_yet() {
     assert_eq!(events.next().await, None);
 }
 
+#[tokio::test(start_paused = true)]
 async fn a_status_strikes_the_chosen_requests_as_often_as_asked() {
     let cluster = Cluster::memory();
     let (proxy, maps) = proxied(&cluster);
@@ -112,6 +97,7 @@ async fn a_status_strikes_the_chosen_requests_as_often_as_asked() {
     assert_eq!(fault.hits(), 2);
 }
 
+#[tokio::test(start_paused = true)]
 async fn a_disconnect_sends_nothing_until_lifted() {
     let cluster = Cluster::memory();
     let (proxy, maps) = proxied(&cluster);
@@ -122,6 +108,7 @@ async fn a_disconnect_sends_nothing_until_lifted() {
     create(maps, "a").await.unwrap();
 }
 
+#[tokio::test(start_paused = true)]
 async fn delays_add_up_and_overlap() {
     let cluster = Cluster::memory();
     let (proxy, maps) = proxied(&cluster);
@@ -131,6 +118,7 @@ async fn delays_add_up_and_overlap() {
     assert_eq!((start.elapsed(), proxy.peak_in_flight()), (3 * SECOND, 3));
 }
 
+#[tokio::test(start_paused = true)]
 async fn a_held_request_goes_through_unless_its_caller_gave_up() {
     let cluster = Cluster::memory();
     let (proxy, maps) = proxied(&cluster);
@@ -147,6 +135,7 @@ async fn a_held_request_goes_through_unless_its_caller_gave_up() {
     assert_eq!((stored(&cluster).await, proxy.requests()[0].code), (1, Some(404)));
 }
 
+#[tokio::test(start_paused = true)]
 async fn held_events_arrive_in_order_once_released() {
     let cluster = Cluster::memory();
     let (proxy, maps) = proxied(&cluster);
@@ -161,6 +150,7 @@ async fn held_events_arrive_in_order_once_released() {
     assert_eq!(events.next().await, None);
 }
 
+#[tokio::test(start_paused = true)]
 async fn each_event_lags_by_the_same_time() {
     let cluster = Cluster::memory();
     let (proxy, maps) = proxied(&cluster);
@@ -176,6 +166,7 @@ async fn each_event_lags_by_the_same_time() {
     assert_eq!((events.summary().await.as_str(), start.elapsed()), ("ADDED b", 6 * SECOND));
 }
 
+#[tokio::test(start_paused = true)]
 async fn expiry_strikes_only_lists_and_watches() {
     let cluster = Cluster::memory();
     let (proxy, maps) = proxied(&cluster);
@@ -190,6 +181,7 @@ async fn expiry_strikes_only_lists_and_watches() {
     assert_eq!((watch.verb, watch.code, fault.hits()), (Verb::Watch, Some(200), 2));
 }
 
+#[tokio::test(start_paused = true)]
 async fn a_stale_list_shows_what_was_remembered() {
     let cluster = Cluster::memory();
     let (proxy, maps) = proxied(&cluster);
@@ -202,6 +194,7 @@ async fn a_stale_list_shows_what_was_remembered() {
     assert_eq!([listed(9).await, listed(9).await], [1, 2]);
 }
 
+#[tokio::test(start_paused = true)]
 async fn a_panic_strikes_the_caller_and_spares_the_client() {
     let cluster = Cluster::memory();
     let (proxy, maps) = proxied(&cluster);

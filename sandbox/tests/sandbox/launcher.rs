@@ -11,7 +11,7 @@ use std::{
     process::{Child, Command, Stdio},
 };
 
-use coppice_sandbox::Launcher;
+use coppice_sandbox::{Launcher, scenario};
 use serde_json::json;
 
 use crate::session::*;
@@ -19,24 +19,9 @@ use crate::session::*;
 /// A stand-in for a server, which says that it runs and then waits to be killed.
 const IDLER: &str = "case \"$*\" in *--version*) exit;; esac\necho $$ > \"$0.pid\"\nexec /bin/sleep 600";
 
-/// The argument that has this binary run [`subject`].
-pub(crate) const SUBJECT: &str = "--subject";
-
-tests! {
-    unpaused: [
-        nothing_outlives_a_killed_or_interrupted_parent,
-        without_binaries_tests_skip_loudly_but_fail_in_ci,
-        a_lost_port_is_retried_and_another_death_shows_the_log,
-        a_broken_install_is_redone_once_for_all_who_wait,
-    ],
-    real: [
-        a_panic_ends_a_real_server_at_once,
-        service_account_tokens_are_subject_to_rbac,
-        the_kubeconfig_is_enough_to_connect,
-    ],
-}
-
-pub(crate) async fn subject() {
+#[tokio::test]
+#[ignore = "the other tests run it as a child process"]
+async fn subject() {
     let Some(cluster) = Launcher::new().start_for_test().await.unwrap_or_else(|error| panic!("{error}")) else {
         return;
     };
@@ -68,7 +53,7 @@ impl Stage {
     /// The subject, with this process's binaries.
     fn subject(&self) -> Command {
         let mut command = Command::new(env::current_exe().unwrap());
-        command.arg(SUBJECT).env("TMPDIR", self.0.join("tmp"));
+        command.args(["--exact", "launcher::subject", "--ignored", "--nocapture"]).env("TMPDIR", self.0.join("tmp"));
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
         command
     }
@@ -107,6 +92,7 @@ fn is_running(pid: &str) -> bool {
     kill(&format!("-0 {pid}")) && !fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|it| it.contains(") Z "))
 }
 
+#[tokio::test]
 async fn nothing_outlives_a_killed_or_interrupted_parent() {
     for signal in ["KILL", "INT"] {
         let stage = Stage::new(signal);
@@ -124,11 +110,12 @@ async fn nothing_outlives_a_killed_or_interrupted_parent() {
     }
 }
 
+#[scenario(real)]
 async fn a_panic_ends_a_real_server_at_once(_turn: Session) {
     let stage = Stage::new("panic");
     let mut subject = stage.subject().spawn().unwrap();
     let mut lines = BufReader::new(subject.stdout.take().unwrap()).lines();
-    assert!(lines.any(|line| line.unwrap() == "ready"));
+    assert!(lines.any(|line| line.unwrap().ends_with("ready")));
     assert!(!stage.is_swept());
     io::Write::write_all(subject.stdin.as_mut().unwrap(), b"panic\n").unwrap();
     assert!(!subject.wait().unwrap().success());
@@ -136,6 +123,7 @@ async fn a_panic_ends_a_real_server_at_once(_turn: Session) {
     assert!(stage.is_swept());
 }
 
+#[tokio::test]
 async fn without_binaries_tests_skip_loudly_but_fail_in_ci() {
     let stage = Stage::new("bare");
     let (passed, output) = finish(stage.isolated().spawn());
@@ -144,6 +132,7 @@ async fn without_binaries_tests_skip_loudly_but_fail_in_ci() {
     assert!(!passed && output.contains("no real Kubernetes API server is available"), "{output}");
 }
 
+#[tokio::test]
 async fn a_lost_port_is_retried_and_another_death_shows_the_log() {
     let (stage, assets) = (Stage::new("dying"), Stage::new("assets"));
     stage.program("etcd", "echo 'the one on PATH'");
@@ -156,6 +145,7 @@ async fn a_lost_port_is_retried_and_another_death_shows_the_log() {
     assert!(stage.is_swept());
 }
 
+#[tokio::test]
 async fn a_broken_install_is_redone_once_for_all_who_wait() {
     let stage = Stage::new("install");
     let install = r#"echo "$*" >> "$0.calls"
@@ -175,6 +165,7 @@ async fn a_broken_install_is_redone_once_for_all_who_wait() {
     assert_eq!(calls.matches("--override-channels -c conda-forge").count(), 2, "{calls}");
 }
 
+#[scenario(real)]
 async fn service_account_tokens_are_subject_to_rbac(api: Session) {
     let accounts = "/api/v1/namespaces/default/serviceaccounts";
     api.post(accounts, &json!({"metadata": {"name": "a"}})).await.ok();
@@ -186,6 +177,7 @@ async fn service_account_tokens_are_subject_to_rbac(api: Session) {
     assert!(refusal.contains(r#"User "system:serviceaccount:default:a" cannot list"#), "{refusal}");
 }
 
+#[scenario(real)]
 async fn the_kubeconfig_is_enough_to_connect(api: Session) {
     let kubeconfig = kube::config::Kubeconfig::read_from(api.cluster.kubeconfig().unwrap()).unwrap();
     let mut config = kube::Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await.unwrap();

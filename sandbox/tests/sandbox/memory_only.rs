@@ -2,24 +2,14 @@
 
 use std::time::Duration;
 
-use coppice_sandbox::Cluster;
+use coppice_sandbox::{Cluster, scenario};
 use serde_json::json;
 use tokio::time::Instant;
 
 use crate::session::*;
 
-tests! {
-    paused: [
-        a_quiet_watch_gets_a_bookmark_each_minute,
-        a_streaming_list_marks_its_end,
-        old_versions_expire,
-        dropping_the_cluster_ends_its_watches_and_clients,
-        odd_requests_get_an_answer,
-    ],
-}
-
-async fn a_quiet_watch_gets_a_bookmark_each_minute() {
-    let api = Session::memory().await;
+#[scenario(memory)]
+async fn a_quiet_watch_gets_a_bookmark_each_minute(api: Session) {
     let mut asked = Events::open(&api.client, MAPS, "allowWatchBookmarks=true").await;
     let mut unasked = Events::open(&api.client, MAPS, "timeoutSeconds=170").await;
     let (start, latest) = (Instant::now(), version(&api.post(WIDGETS, &widget("a")).await.ok()));
@@ -32,8 +22,8 @@ async fn a_quiet_watch_gets_a_bookmark_each_minute() {
 }
 
 /// A real server refuses streaming lists on an etcd older than 3.4.31.
-async fn a_streaming_list_marks_its_end() {
-    let api = Session::memory().await;
+#[scenario(memory)]
+async fn a_streaming_list_marks_its_end(api: Session) {
     api.post(MAPS, &map("a")).await.ok();
     let query = "sendInitialEvents=true&resourceVersionMatch=NotOlderThan&allowWatchBookmarks=true";
     let mut events = Events::open(&api.client, MAPS, query).await;
@@ -41,8 +31,8 @@ async fn a_streaming_list_marks_its_end() {
     assert_eq!(events.next().await.unwrap()["object"]["metadata"]["annotations"]["k8s.io/initial-events-end"], "true");
 }
 
-async fn old_versions_expire() {
-    let api = Session::memory().await;
+#[scenario(memory)]
+async fn old_versions_expire(api: Session) {
     let large = with(map("a"), json!({"data": {"filler": "x".repeat(1_000_000)}}));
     let old = version(&api.post(MAPS, &large).await.ok());
     api.post(MAPS, &map("b")).await.ok();
@@ -57,6 +47,7 @@ async fn old_versions_expire() {
     api.get(&format!("{MAPS}?continue={}", token.as_str().unwrap())).await.refused(410, "Expired", "too old");
 }
 
+#[tokio::test(start_paused = true)]
 async fn dropping_the_cluster_ends_its_watches_and_clients() {
     let cluster = Cluster::memory();
     let client = cluster.client();
@@ -66,8 +57,8 @@ async fn dropping_the_cluster_ends_its_watches_and_clients() {
     assert!(client.apiserver_version().await.is_err());
 }
 
-async fn odd_requests_get_an_answer() {
-    let api = Session::memory().await;
+#[scenario(memory)]
+async fn odd_requests_get_an_answer(api: Session) {
     api.post(MAPS, &map("a")).await.ok();
     let object = format!("{MAPS}/a");
     let paths = ["/", "/apis//", "/api/v1/namespaces/%ff/x", MAPS, &object, SETS, WIDGETS];

@@ -1,22 +1,11 @@
 //! Conformance of get, list, watch and discovery.
 
+use coppice_sandbox::scenario;
 use serde_json::json;
 
 use crate::session::*;
 
-tests! {
-    both: [
-        what_is_missing_is_not_found,
-        pages_show_one_moment,
-        selectors_filter_lists,
-        a_watch_resumes_from_a_version,
-        a_watch_follows_objects_through_a_selector,
-        a_watch_ends_at_its_timeout,
-        metadata_can_be_read_alone,
-        a_restart_cuts_watches_and_keeps_objects,
-    ],
-}
-
+#[scenario(memory, real)]
 async fn what_is_missing_is_not_found(api: Session) {
     api.get(&format!("{SETS}/a")).await.refused(404, "NotFound", r#"daemonsets.apps "a" not found"#);
     api.get("/apis/apps/v1/gadgets").await.refused(404, "NotFound", "could not find the requested resource");
@@ -26,6 +15,7 @@ async fn what_is_missing_is_not_found(api: Session) {
     assert_eq!(api.client.apiserver_version().await.unwrap().major, "1");
 }
 
+#[scenario(memory, real)]
 async fn pages_show_one_moment(api: Session) {
     for name in ["a", "b", "c", "d", "f"] {
         api.post(MAPS, &map(name)).await.ok();
@@ -47,6 +37,7 @@ async fn pages_show_one_moment(api: Session) {
     api.get(&format!("{MAPS}?limit=2&continue=nonsense")).await.refused(400, "BadRequest", "continue");
 }
 
+#[scenario(memory, real)]
 async fn selectors_filter_lists(api: Session) {
     api.cluster.create_namespace("other").await.unwrap();
     api.cluster.apply(&with(map("a"), json!({"metadata": {"namespace": "other"}}))).await.unwrap();
@@ -72,6 +63,7 @@ async fn selectors_filter_lists(api: Session) {
     api.get(&format!("{MAPS}?fieldSelector=data.key%3D1")).await.refused(400, "BadRequest", "data.key");
 }
 
+#[scenario(memory, real)]
 async fn a_watch_resumes_from_a_version(api: Session) {
     let start = version(&api.post(MAPS, &map("a")).await.ok());
     api.post(MAPS, &map("b")).await.ok();
@@ -85,6 +77,7 @@ async fn a_watch_resumes_from_a_version(api: Session) {
     assert!(version(&deleted["object"]) > version(&edited));
 }
 
+#[scenario(memory, real)]
 async fn a_watch_follows_objects_through_a_selector(api: Session) {
     let labelled = |value| json!({"metadata": {"labels": {"x": value}}});
     api.post(MAPS, &with(map("a"), labelled("in"))).await.ok();
@@ -97,10 +90,12 @@ async fn a_watch_follows_objects_through_a_selector(api: Session) {
     assert_eq!(events.next().await.unwrap(), json!({"type": "DELETED", "object": with(left, labelled("in"))}));
 }
 
+#[scenario(memory, real)]
 async fn a_watch_ends_at_its_timeout(api: Session) {
     assert_eq!(Events::open(&api.client, MAPS, "timeoutSeconds=1").await.next().await, None);
 }
 
+#[scenario(memory, real)]
 async fn metadata_can_be_read_alone(api: Session) {
     let created = api.post(MAPS, &map("a")).await.ok();
     let accept = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
@@ -112,6 +107,7 @@ async fn metadata_can_be_read_alone(api: Session) {
     assert_eq!(partial, with(with(created, expected), json!({"metadata": {"managedFields": managers}})));
 }
 
+#[scenario(memory, real)]
 async fn a_restart_cuts_watches_and_keeps_objects(api: Session) {
     let created = api.post(MAPS, &map("a")).await.ok();
     let mut events = Events::open(&api.client, MAPS, &format!("resourceVersion={}", version(&created))).await;

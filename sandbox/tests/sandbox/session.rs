@@ -1,15 +1,12 @@
 //! One test's use of a cluster, with raw requests so that tests see the API's own answers.
 
-use std::{sync::Arc, time::Duration};
+use std::{error::Error, sync::Arc, time::Duration};
 
-use coppice_sandbox::{Cluster, Launcher};
+use coppice_sandbox::{Cluster, Fixture, Launcher, Scenario};
 use futures::{AsyncBufReadExt, StreamExt, stream::BoxStream};
 use kube::Client;
 use serde_json::{Value, json};
-use tokio::{
-    sync::{Mutex, MutexGuard, OnceCell},
-    time::{sleep, timeout},
-};
+use tokio::time::{sleep, timeout};
 
 pub(crate) const MAPS: &str = "/api/v1/namespaces/default/configmaps";
 pub(crate) const SETS: &str = "/apis/apps/v1/namespaces/default/daemonsets";
@@ -20,31 +17,18 @@ const PATIENCE: Duration = Duration::from_secs(180);
 pub(crate) struct Session {
     pub(crate) cluster: Arc<Cluster>,
     pub(crate) client: Client,
-    _turn: Option<MutexGuard<'static, ()>>,
+}
+
+impl Fixture for Session {
+    async fn set_up(scenario: &Scenario) -> Result<Self, Box<dyn Error + Send + Sync>> {
+        let launcher = Launcher::new().controllers(["garbagecollector"]);
+        let widgets = serde_json::from_value(crd("Widget"))?;
+        let cluster = scenario.exclusive("widgets", launcher, async |it| Ok(it.install_crds([widgets]).await?)).await?;
+        Ok(Self { client: cluster.client(), cluster })
+    }
 }
 
 impl Session {
-    pub(crate) async fn memory() -> Self {
-        let cluster = Arc::new(Cluster::memory());
-        install_widgets(&cluster).await;
-        Self { client: cluster.client(), cluster, _turn: None }
-    }
-
-    /// A turn on the one real server, emptied first.
-    pub(crate) async fn real() -> Option<Self> {
-        static TURN: Mutex<()> = Mutex::const_new(());
-        static SERVER: OnceCell<Option<Arc<Cluster>>> = OnceCell::const_new();
-        let turn = TURN.lock().await;
-        let start = || async {
-            let cluster = Launcher::new().controllers(["garbagecollector"]).start_for_test().await.unwrap()?;
-            install_widgets(&cluster).await;
-            Some(Arc::new(cluster))
-        };
-        let cluster = SERVER.get_or_init(start).await.clone()?;
-        cluster.reset().await.unwrap();
-        Some(Self { client: cluster.client(), cluster, _turn: Some(turn) })
-    }
-
     pub(crate) async fn send(&self, request: http::request::Builder, body: Vec<u8>) -> Answer {
         let response = self.client.send(request.body(body.into()).unwrap()).await.unwrap();
         let code = response.status().as_u16();
@@ -216,8 +200,4 @@ pub(crate) fn crd(kind: &str) -> Value {
             {"name": "v1alpha1", "served": false, "storage": false, "schema": schema, "selectableFields": selectable},
         ]},
     })
-}
-
-async fn install_widgets(cluster: &Cluster) {
-    cluster.install_crds([serde_json::from_value(crd("Widget")).unwrap()]).await.unwrap();
 }

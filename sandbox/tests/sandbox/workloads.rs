@@ -1,5 +1,6 @@
 //! Conformance of the scale subresource, immutable fields, and the field selectors of particular kinds.
 
+use coppice_sandbox::scenario;
 use serde_json::{Value, json};
 
 use crate::session::*;
@@ -7,18 +8,6 @@ use crate::session::*;
 const STATEFUL_SETS: &str = "/apis/apps/v1/namespaces/default/statefulsets";
 const JOBS: &str = "/apis/batch/v1/namespaces/default/jobs";
 const SECRETS: &str = "/api/v1/namespaces/default/secrets";
-
-tests! {
-    both: [
-        scale_reads_and_writes_the_replicas,
-        a_scaler_owns_the_replicas,
-        a_stateful_set_keeps_its_storage,
-        a_job_keeps_its_template,
-        a_job_orphans_its_dependents_by_default,
-        an_immutable_secret_keeps_its_data,
-        kinds_have_field_selectors_of_their_own,
-    ],
-}
 
 fn stateful_set(storage: &str) -> Value {
     let claim = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": storage}}});
@@ -31,6 +20,7 @@ fn job(image: &str) -> Value {
     json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "a"}, "spec": {"template": {"spec": pod}}})
 }
 
+#[scenario(memory, real)]
 async fn scale_reads_and_writes_the_replicas(api: Session) {
     let widget = with(widget("a"), json!({"spec": {"replicas": 2}}));
     let selected = json!({"replicas": 0, "selector": "app=a"});
@@ -52,6 +42,7 @@ async fn scale_reads_and_writes_the_replicas(api: Session) {
     assert_eq!(api.get(&format!("{SETS}/a/scale")).await.code, 404);
 }
 
+#[scenario(memory, real)]
 async fn a_scaler_owns_the_replicas(api: Session) {
     let (path, scale) = (format!("{STATEFUL_SETS}/a"), format!("{STATEFUL_SETS}/a/scale"));
     api.apply(&path, "us", &stateful_set("1Gi")).await.ok();
@@ -66,6 +57,7 @@ async fn a_scaler_owns_the_replicas(api: Session) {
     assert_eq!(api.apply(&path, "us", &unscaled).await.ok()["spec"]["replicas"], 7);
 }
 
+#[scenario(memory, real)]
 async fn a_stateful_set_keeps_its_storage(api: Session) {
     let path = format!("{STATEFUL_SETS}/a");
     api.apply(&path, "us", &stateful_set("1Gi")).await.ok();
@@ -80,6 +72,7 @@ async fn a_stateful_set_keeps_its_storage(api: Session) {
     api.patch(&path, &json!({"spec": {"replicas": 3, "template": {"spec": {"hostname": "h"}}}})).await.ok();
 }
 
+#[scenario(memory, real)]
 async fn a_job_keeps_its_template(api: Session) {
     let path = format!("{JOBS}/a");
     let created = api.apply(&path, "us", &job("1")).await.ok();
@@ -95,6 +88,7 @@ async fn a_job_keeps_its_template(api: Session) {
     api.patch(&path, &placed).await.ok();
 }
 
+#[scenario(memory, real)]
 async fn a_job_orphans_its_dependents_by_default(api: Session) {
     let uid = api.post(JOBS, &job("1")).await.ok()["metadata"]["uid"].take();
     let owners = json!([{"apiVersion": "batch/v1", "kind": "Job", "name": "a", "uid": uid}]);
@@ -105,6 +99,7 @@ async fn a_job_orphans_its_dependents_by_default(api: Session) {
     assert!(api.get(&format!("{MAPS}/a")).await.ok()["metadata"]["ownerReferences"].is_null());
 }
 
+#[scenario(memory, real)]
 async fn an_immutable_secret_keeps_its_data(api: Session) {
     let path = format!("{SECRETS}/a");
     api.post(SECRETS, &json!({"metadata": {"name": "a"}, "immutable": true, "stringData": {"a": "1"}})).await.ok();
@@ -117,6 +112,7 @@ async fn an_immutable_secret_keeps_its_data(api: Session) {
     api.patch(&path, &json!({"metadata": {"labels": {"x": "1"}}})).await.ok();
 }
 
+#[scenario(memory, real)]
 async fn kinds_have_field_selectors_of_their_own(api: Session) {
     const PODS: &str = "/api/v1/namespaces/default/pods";
     let pod = |name, node| json!({"metadata": {"name": name}, "spec": {"nodeName": node, "containers": [{"name": "c", "image": "i"}]}});

@@ -1,24 +1,11 @@
 //! Conformance of create, update and patch.
 
+use coppice_sandbox::scenario;
 use serde_json::{Value, json};
 
 use crate::session::*;
 
-tests! {
-    both: [
-        a_create_fills_in_metadata,
-        a_stale_write_conflicts,
-        a_write_that_changes_nothing_keeps_the_version,
-        patches_change_only_what_they_name,
-        status_and_spec_are_written_apart,
-        a_dry_run_stores_nothing,
-        bad_objects_are_refused,
-        large_objects_are_refused,
-        some_kinds_have_rules_of_their_own,
-        apply_creates_or_replaces,
-    ],
-}
-
+#[scenario(memory, real)]
 async fn a_create_fills_in_metadata(api: Session) {
     let answer = api.post(MAPS, &map("a")).await;
     assert_eq!(answer.code, 201);
@@ -33,6 +20,7 @@ async fn a_create_fills_in_metadata(api: Session) {
     api.post(MAPS, &versioned).await.refused(500, "", "resourceVersion should not be set");
 }
 
+#[scenario(memory, real)]
 async fn a_stale_write_conflicts(api: Session) {
     for (collection, object) in [(SETS, daemon_set("a")), (WIDGETS, widget("a"))] {
         let (path, status) = (format!("{collection}/a"), format!("{collection}/a/status"));
@@ -53,6 +41,7 @@ async fn a_stale_write_conflicts(api: Session) {
     api.patch(&format!("{MAPS}/absent"), &json!({})).await.refused(404, "NotFound", "absent");
 }
 
+#[scenario(memory, real)]
 async fn a_write_that_changes_nothing_keeps_the_version(api: Session) {
     for (collection, object) in [(MAPS, map("a")), (SETS, daemon_set("a")), (WIDGETS, widget("a"))] {
         let (path, created) = (format!("{collection}/a"), api.post(collection, &object).await.ok());
@@ -61,6 +50,7 @@ async fn a_write_that_changes_nothing_keeps_the_version(api: Session) {
     }
 }
 
+#[scenario(memory, real)]
 async fn patches_change_only_what_they_name(api: Session) {
     let path = format!("{MAPS}/a");
     api.post(MAPS, &with(map("a"), json!({"data": {"old": "1"}}))).await.ok();
@@ -71,6 +61,7 @@ async fn patches_change_only_what_they_name(api: Session) {
     api.patch(&path, &json!([{"op": "test", "path": "/data/new", "value": "3"}])).await.refused(422, "Invalid", "");
 }
 
+#[scenario(memory, real)]
 async fn status_and_spec_are_written_apart(api: Session) {
     let kinds = [(SETS, daemon_set("a"), json!({"minReadySeconds": 5})), (WIDGETS, widget("a"), json!({"text": "2"}))];
     for (collection, object, spec) in kinds {
@@ -89,6 +80,7 @@ async fn status_and_spec_are_written_apart(api: Session) {
     assert_eq!(api.get(&format!("{MAPS}/a/status")).await.code, 404);
 }
 
+#[scenario(memory, real)]
 async fn a_dry_run_stores_nothing(api: Session) {
     let (path, dry) = (format!("{MAPS}/a"), format!("{MAPS}/a?dryRun=All"));
     assert_eq!(name(&api.post(&format!("{MAPS}?dryRun=All"), &map("a")).await.ok()), "a");
@@ -100,6 +92,7 @@ async fn a_dry_run_stores_nothing(api: Session) {
     assert_eq!(api.get(&path).await.ok(), created);
 }
 
+#[scenario(memory, real)]
 async fn bad_objects_are_refused(api: Session) {
     for (metadata, field) in [
         (json!({"name": null}), "metadata.name"),
@@ -124,6 +117,7 @@ async fn bad_objects_are_refused(api: Session) {
     homeless.refused(404, "NotFound", r#"namespaces "absent" not found"#);
 }
 
+#[scenario(memory, real)]
 async fn large_objects_are_refused(api: Session) {
     let sized = |kib: usize| with(widget("a"), json!({"spec": {"text": "x".repeat(kib << 10)}}));
     api.post(WIDGETS, &sized(1600)).await.refused(500, "", "etcdserver: request is too large");
@@ -135,6 +129,7 @@ async fn large_objects_are_refused(api: Session) {
     api.post(MAPS, &full).await.refused(422, "Invalid", "Too long: may not be more than 1048576 bytes");
 }
 
+#[scenario(memory, real)]
 async fn some_kinds_have_rules_of_their_own(api: Session) {
     api.post(SETS, &daemon_set("a")).await.ok();
     let reselected = json!({"spec": daemon_set("b")["spec"]});
@@ -152,6 +147,7 @@ async fn some_kinds_have_rules_of_their_own(api: Session) {
     api.post("/apis/rbac.authorization.k8s.io/v1/clusterroles", &json!({"metadata": {"name": "A:b"}})).await.ok();
 }
 
+#[scenario(memory, real)]
 async fn apply_creates_or_replaces(api: Session) {
     let first = api.cluster.apply(&with(widget("a"), json!({"spec": {"note": "n"}}))).await.unwrap();
     let second = api.cluster.apply(&widget("a")).await.unwrap();

@@ -1,7 +1,8 @@
 //! Counts the nodes of a pool that have an exporter, and tells why the others do not.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 
+use indexmap::IndexSet;
 use k8s_openapi::api::{
     apps::v1::DaemonSetStatus,
     core::v1::{Pod, Taint, Toleration},
@@ -68,7 +69,7 @@ impl PoolCoverage {
         let (pool, number) = (&view.pool.name, |count: usize| i32::try_from(count).unwrap_or(i32::MAX));
         let nodes = view.members.nodes.as_deref().unwrap_or_default();
         let total = number(nodes.len());
-        let served: HashSet<_> = pods.iter().filter(|pod| pods::is_ready(pod)).map(pods::node).collect();
+        let served: IndexSet<_> = pods.iter().filter(|pod| pods::is_ready(pod)).map(pods::node).collect();
         // A pod stays on a node that is tainted later. Its DaemonSet calls it ready or, once it notices, misscheduled.
         let covered = match pods {
             [] => status.number_ready.saturating_add(status.number_misscheduled).clamp(0, total),

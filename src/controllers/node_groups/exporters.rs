@@ -3,10 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use coppice_actors::{Context, Error, Stop};
-use k8s_openapi::{
-    api::apps::v1::{DaemonSet, DaemonSetStatus},
-    jiff::Timestamp,
-};
+use k8s_openapi::api::apps::v1::{DaemonSet, DaemonSetStatus};
 use tokio::time::Instant;
 
 use super::{
@@ -132,7 +129,7 @@ pub(super) fn is_ready(set: &DaemonSetView) -> bool {
 /// plain fault, since a pod has also been unready for as long as its node took to reboot.
 fn deadline(trouble: &Trouble, earlier: &BTreeMap<String, Instant>, has_run: bool, now: Instant) -> Instant {
     let since = trouble.since.filter(|_| !has_run || trouble.is_dated);
-    let age = since.and_then(|since| Duration::try_from(Timestamp::now().duration_since(since)).ok());
+    let age = since.and_then(|since| Duration::try_from(coppice_clock::now().duration_since(since)).ok());
     let own = now + DEADLINE.saturating_sub(age.unwrap_or_default());
     earlier.get(&trouble.node).map_or(own, |earlier| own.min(*earlier))
 }

@@ -1,8 +1,7 @@
 //! Finds the KubeletConfig that selects each pool. On OpenShift its settings stand in for a pool's rendered ones.
 
-use std::collections::HashMap;
-
 use coppice_actors::{Reader, Stop, Watch};
+use indexmap::IndexMap;
 use k8s_openapi::{api::core::v1::ConfigMap, apimachinery::pkg::apis::meta::v1::Time};
 use kube::{
     ResourceExt,
@@ -61,7 +60,7 @@ impl Candidate {
 }
 
 pub(super) struct Kubelets {
-    winners: HashMap<String, Candidate>,
+    winners: IndexMap<String, Candidate>,
     /// A KubeletConfig could not be matched to pools.
     incomplete: bool,
 }
@@ -82,7 +81,7 @@ fn trim_unless_mirror(config: &mut Value) {
 
 impl Kubelets {
     pub(super) async fn read(platform: Platform, cx: &Reader) -> Result<Self, Stop> {
-        let mut kubelets = Self { winners: HashMap::new(), incomplete: false };
+        let mut kubelets = Self { winners: IndexMap::new(), incomplete: false };
         match platform {
             Platform::OpenShift => kubelets.read_kubelet_configs(cx).await?,
             Platform::HyperShift => kubelets.read_mirrors(cx).await?,

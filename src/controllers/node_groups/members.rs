@@ -3,9 +3,10 @@
 //! A node may match several pools, and the Machine Config Operator puts it in one. Most custom pools' nodes match
 //! `worker` too.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
 use coppice_actors::{Error, Reader, Stop};
+use indexmap::IndexMap;
 use k8s_openapi::api::core::v1::Toleration;
 use kube::{
     ResourceExt,
@@ -148,11 +149,11 @@ async fn read_rivals(
 }
 
 /// Pools by a label key that their nodes must have, so that each node is tried against few.
-struct ByLabelKey<'a>(HashMap<Option<String>, Vec<(&'a str, &'a Selector)>>);
+struct ByLabelKey<'a>(IndexMap<Option<String>, Vec<(&'a str, &'a Selector)>>);
 
 impl<'a> ByLabelKey<'a> {
     fn new(rivals: &'a Rivals) -> Self {
-        let mut index = HashMap::<_, Vec<_>>::new();
+        let mut index = IndexMap::<_, Vec<_>>::new();
         for (name, (_, selector)) in rivals {
             let key = selector.clone().into_iter().find_map(|expression| match expression {
                 Expression::Equal(key, _) | Expression::In(key, _) | Expression::Exists(key) => Some(key),

@@ -1,11 +1,9 @@
 //! Validates a NUMAResourcesOperator and splits it into trees.
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    sync::Arc,
-};
+use std::{collections::BTreeSet, sync::Arc};
 
 use coppice_actors::{Plan, Reader, Stop};
+use indexmap::IndexMap;
 use k8s_openapi::api::apps::v1::DaemonSet;
 use kube::{ResourceExt, core::Selector};
 
@@ -129,7 +127,7 @@ fn own_image(group: &NodeGroup) -> Option<&str> {
 /// Puts before each of these pools the name of its tree, after which the turn to restart its exporters is named.
 fn with_trees(first: &[String], resolved: &[Resolved]) -> Vec<String> {
     let shared = resolved.iter().flatten().filter(|pools| pools.len() > 1 && !first.is_empty());
-    let groups: HashMap<_, _> = shared.flat_map(|pools| pools.iter().map(move |pool| (pool, pools))).collect();
+    let groups: IndexMap<_, _> = shared.flat_map(|pools| pools.iter().map(move |pool| (pool, pools))).collect();
     first
         .iter()
         .flat_map(|pool| groups.get(pool).map(|pools| tree_name(pools)).into_iter().chain([pool.clone()]))

@@ -1,8 +1,7 @@
 //! Tells from the exporters' pods, and from the Events of their DaemonSets, why one is not ready.
 
-use std::collections::HashSet;
-
 use coppice_actors::{Error, Key, Reader, Watch};
+use indexmap::IndexSet;
 use k8s_openapi::{
     api::core::v1::{ContainerStatus, Event, Pod, PodCondition},
     apimachinery::pkg::apis::meta::v1::Time,
@@ -175,7 +174,7 @@ pub(super) async fn missing<'a>(
         (None, Err(error)) => format!("no pod has been created, and why is unknown: {}", excerpt(&error.to_string())),
     };
     let since = refusal.and_then(|event| event.first_timestamp.as_ref()).map(|time| time.0);
-    let served: HashSet<_> = pods.iter().map(node).collect();
+    let served: IndexSet<_> = pods.iter().map(node).collect();
     let trouble = |node: &str| Trouble {
         node: node.into(),
         cause: cause.clone(),

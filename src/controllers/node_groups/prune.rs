@@ -1,11 +1,9 @@
 //! Deletes the objects of pools that no node group has any more, and waits for the reboots that this causes.
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    sync::Arc,
-};
+use std::{collections::BTreeSet, sync::Arc};
 
 use coppice_actors::{Context, Error, Key, Stop};
+use indexmap::IndexMap;
 use k8s_openapi::api::{apps::v1::DaemonSet, core::v1::ConfigMap};
 use kube::ResourceExt;
 
@@ -71,12 +69,12 @@ async fn delete_strays(settings: &Settings, kept: &BTreeSet<String>, rules: &Rul
             deferred = deferred.or(Box::pin(delete_in_turn(&key, rules, cx)).await?);
         }
     } else if !configs.is_empty() {
-        let mut before = HashMap::new();
+        let mut before = IndexMap::new();
         for key in configs {
             before.extend(cx.get::<MachineConfig>(&key).await.ok().flatten().map(|config| (key, config)));
         }
         for deleted in cx.prune::<MachineConfig>(None, names(machine_config::name)).await? {
-            reboot_event::record(Edit { before: before.remove(&deleted), after: None }, cx).await;
+            reboot_event::record(Edit { before: before.swap_remove(&deleted), after: None }, cx).await;
         }
     }
     cx.prune::<ConfigMap>(namespace, names(exporter_name)).await?;

@@ -1,11 +1,9 @@
 //! Finds each node group's pools. A fault names the group, the field and the value, and affects no other group.
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
-};
+use std::sync::Arc;
 
 use coppice_actors::{Reader, Stop};
+use indexmap::{IndexMap, IndexSet};
 use kube::core::Selector;
 
 use crate::{
@@ -39,11 +37,11 @@ pub(super) async fn resolve(platform: Platform, groups: &[NodeGroup], cx: &Reade
         let keys = cx.keys::<MachineConfigPool>(None, selector).await?;
         Ok::<Pools, Stop>(keys.iter().map(|key| key.name().to_owned()).collect())
     };
-    let existing: Option<HashSet<_>> = match platform {
+    let existing: Option<IndexSet<_>> = match platform {
         Platform::OpenShift => Some(pools_matching(&Selector::default()).await?.iter().cloned().collect()),
         _ => None,
     };
-    let (mut by_selector, mut lists) = (HashMap::<String, Pools>::new(), HashSet::<Pools>::new());
+    let (mut by_selector, mut lists) = (IndexMap::<String, Pools>::new(), IndexSet::<Pools>::new());
     let mut all = Vec::with_capacity(groups.len());
     for (index, group) in groups.iter().enumerate() {
         let fault = |problem| Unresolved { name: place(index), problem, pools: None };
@@ -122,7 +120,7 @@ fn settle_conflicts(groups: &[NodeGroup], all: &mut [Resolved]) {
         .map(|resolved| resolved.as_ref().map_or_else(|unresolved| [unresolved.name.clone()].into(), Clone::clone))
         .collect();
     // The first two groups of each pool are enough to give every one of them a rival.
-    let (mut claims, mut uses) = (HashMap::<&str, Vec<usize>>::new(), HashMap::<_, usize>::new());
+    let (mut claims, mut uses) = (IndexMap::<&str, Vec<usize>>::new(), IndexMap::<_, usize>::new());
     for (index, pools) in claimed.iter().enumerate() {
         let uses = uses.entry(Arc::as_ptr(pools)).or_default();
         *uses += 1;
@@ -131,7 +129,7 @@ fn settle_conflicts(groups: &[NodeGroup], all: &mut [Resolved]) {
             claimants.extend((claimants.len() < 2).then_some(index));
         }
     }
-    let mut listed = HashSet::new();
+    let mut listed = IndexSet::new();
     for (index, (resolved, pools)) in all.iter_mut().zip(&claimed).enumerate() {
         let rival = |pool: &String| claims.get(pool.as_str())?.iter().copied().find(|other| *other != index);
         let Some((rival, pool)) = pools.iter().find_map(|pool| Some((rival(pool)?, pool))) else { continue };

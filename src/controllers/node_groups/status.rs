@@ -1,8 +1,7 @@
 //! The NUMAResourcesOperator's status, as a pure function of its trees' reports.
 
-use std::collections::{HashMap, HashSet};
-
 use coppice_actors::{Summary, TurnState};
+use indexmap::{IndexMap, IndexSet};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use super::{
@@ -51,10 +50,10 @@ pub(super) fn status(settings: &Settings, summary: &Summary<'_, Operator>) -> Op
         return status;
     }
     if shared.stores_trees {
-        let before: HashMap<_, _> = stored.trees.iter().map(|tree| (tree.name.as_str(), tree)).collect();
+        let before: IndexMap<_, _> = stored.trees.iter().map(|tree| (tree.name.as_str(), tree)).collect();
         let tree = |report: &Report<'_>| tree_status(report, before.get(report.name).copied(), Time(summary.now));
         status.trees = summary.trees.iter().map(tree).collect();
-        let holders: HashSet<_> =
+        let holders: IndexSet<_> =
             summary.turns.iter().filter(|it| it.state == TurnState::Held).map(|it| &it.tree).collect();
         status.trees.iter_mut().for_each(|tree| tree.has_turn = holders.contains(&tree.name));
         if !shared.stores_details {

@@ -5,8 +5,9 @@
 
 mod merge;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
+use indexmap::IndexMap;
 use kube::{
     ResourceExt,
     core::{Expression, Selector, SelectorExt},
@@ -158,8 +159,8 @@ impl<'a> Transition<'a> {
 #[derive(Default)]
 struct Configs<'a> {
     all: Vec<&'a MachineConfig>,
-    by_name: HashMap<&'a str, &'a MachineConfig>,
-    by_label: HashMap<(&'a str, &'a str), Vec<&'a MachineConfig>>,
+    by_name: IndexMap<&'a str, &'a MachineConfig>,
+    by_label: IndexMap<(&'a str, &'a str), Vec<&'a MachineConfig>>,
 }
 
 impl<'a> Configs<'a> {
@@ -177,7 +178,7 @@ impl<'a> Configs<'a> {
 
     fn selected(&self, selector: &Selector) -> Vec<&'a MachineConfig> {
         let labelled = |key: &str, value: &str| -> Vec<&'a MachineConfig> {
-            let by_label: &HashMap<(&str, &str), _> = &self.by_label;
+            let by_label: &IndexMap<(&str, &str), _> = &self.by_label;
             by_label.get(&(key, value)).cloned().unwrap_or_default()
         };
         let narrowed = selector.clone().into_iter().find_map(|expression| match expression {

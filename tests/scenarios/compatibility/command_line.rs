@@ -3,12 +3,13 @@
 use std::{net::TcpListener, process::Stdio};
 
 use coppice_operator::Platform;
+use coppice_sandbox::scenario;
 use serde_json::{Value, json};
 use tokio::process::{Child, Command};
 
 use super::{moves::*, takeover};
 use crate::{
-    harness::{On, Scenario, crds, scenarios},
+    harness::crds,
     kinds::{DAEMON_SET, Kind, OPERATOR, global, local},
     stage::{NODES, exporter, plain},
     world::{NAMESPACE, ROOT, World},
@@ -18,19 +19,6 @@ const CLUSTER_VERSION: Kind = global("config.openshift.io/v1", "ClusterVersion",
 const INFRASTRUCTURE: Kind = global("config.openshift.io/v1", "Infrastructure", "infrastructures");
 const LEASE: Kind = local("coordination.k8s.io/v1", "Lease", "leases");
 const LEASE_NAME: &str = "0e2a6bd3.openshift-kni.io";
-
-pub(super) fn all() -> Vec<Scenario> {
-    let mut all = scenarios![On::Memory =>
-        the_modes_that_exit_early_need_no_cluster_and_have_an_order,
-        usage_errors_exit_with_2_and_start_up_errors_with_1,
-    ];
-    all.extend(scenarios![On::Real =>
-        what_it_renders_is_accepted_by_a_server,
-        it_takes_over_with_the_image_that_runs_and_reads_its_environment,
-    ]);
-    all.extend(scenarios![On::BareServer(&[]) => it_detects_each_platform_and_runs_on_the_apis_that_it_has]);
-    all
-}
 
 /// The binary with an environment of its own. It knows no cluster but the scenario's, and listens nowhere.
 fn coppice(world: &World, arguments: &str) -> Command {
@@ -73,6 +61,7 @@ async fn terminate(operator: Child) -> String {
     log
 }
 
+#[scenario(memory)]
 async fn the_modes_that_exit_early_need_no_cluster_and_have_an_order(world: World) {
     let version = env!("CARGO_PKG_VERSION");
     let later = "-detect-platform-only -render";
@@ -97,6 +86,7 @@ async fn the_modes_that_exit_early_need_no_cluster_and_have_an_order(world: Worl
     assert!(namespaces.contains(&json!("numa")) && namespaces.iter().all(|it| it.is_null() || it == "numa"));
 }
 
+#[scenario(memory)]
 async fn usage_errors_exit_with_2_and_start_up_errors_with_1(world: World) {
     assert_fails(&world, "-platform=openshfit", 2, "kubernetes, openshift, hypershift").await;
     assert_fails(&world, "-handle-lifecycle-event poststart", 2, "postStart, preStop").await;
@@ -114,6 +104,7 @@ async fn usage_errors_exit_with_2_and_start_up_errors_with_1(world: World) {
     assert_fails(&world, &format!("-health-probe-bind-address {address}"), 1, &hint).await;
 }
 
+#[scenario(real)]
 async fn what_it_renders_is_accepted_by_a_server(world: World) {
     let images = "-render-image example.test/e:1 -render-image-scheduler example.test/s:1";
     for (platform, count) in [("kubernetes", 19), ("openshift", 21)] {
@@ -129,6 +120,7 @@ async fn what_it_renders_is_accepted_by_a_server(world: World) {
     }
 }
 
+#[scenario(real)]
 async fn it_takes_over_with_the_image_that_runs_and_reads_its_environment(world: World) {
     takeover::inherit(&world).await;
     let before = takeover::running(&world).await;
@@ -152,6 +144,7 @@ async fn it_takes_over_with_the_image_that_runs_and_reads_its_environment(world:
     assert_eq!(holder().await, 0);
 }
 
+#[scenario(real(bare))]
 async fn it_detects_each_platform_and_runs_on_the_apis_that_it_has(world: World) {
     const DETECT: &str = "--detect-platform-only";
     let server = world.admin.apiserver_version().await.unwrap().git_version;

@@ -1,5 +1,6 @@
 //! What a cluster keeps where nothing is configured: its SELinux policy before 4.18, and its exporter image.
 
+use coppice_sandbox::scenario;
 use serde_json::{Value, json};
 
 use super::{
@@ -7,25 +8,16 @@ use super::{
     takeover::{POOL, inherit, running},
 };
 use crate::{
-    harness::{On, Scenario, scenarios},
     kinds::{DAEMON_SET, MACHINE_CONFIG, OPERATOR, SERVICE_ACCOUNT},
     stage::{exporter, machine_config, plain},
     world::{IMAGE, ROOT, World},
 };
 
-pub(super) fn all() -> Vec<Scenario> {
-    scenarios![On::Both =>
-        before_4_18_a_group_keeps_its_policy_and_a_new_one_gets_it,
-        before_4_18_a_group_that_runs_without_the_policy_is_left_so,
-        the_image_found_at_takeover_outlasts_overrides_deletions_and_restarts,
-        the_flags_image_is_recorded_and_upstreams_is_the_last_resort,
-    ]
-}
-
 async fn selinux_type(world: &World, pool: &str) -> Value {
     world.template(pool, "/spec/containers/0/securityContext/seLinuxOptions/type").await
 }
 
+#[scenario(memory, real)]
 async fn before_4_18_a_group_keeps_its_policy_and_a_new_one_gets_it(mut world: World) {
     world.settings.version = None;
     set_version(&world, "4.17.3").await;
@@ -54,6 +46,7 @@ async fn before_4_18_a_group_keeps_its_policy_and_a_new_one_gets_it(mut world: W
     }
 }
 
+#[scenario(memory, real)]
 async fn before_4_18_a_group_that_runs_without_the_policy_is_left_so(mut world: World) {
     // These are the objects that our first release wrote on any version.
     world.available_with(&["a"], [plain("a")]).await;
@@ -89,6 +82,7 @@ async fn until_image(world: &World, pool: &str, image: &str, source: &str) {
     }
 }
 
+#[scenario(memory, real)]
 async fn the_image_found_at_takeover_outlasts_overrides_deletions_and_restarts(mut world: World) {
     (world.settings.exporter_image, world.settings.allow_image_spec) = (String::new(), true);
     inherit(&world).await;
@@ -117,6 +111,7 @@ async fn the_image_found_at_takeover_outlasts_overrides_deletions_and_restarts(m
     until_image(&world, "new", IMAGE, "Takeover").await;
 }
 
+#[scenario(memory, real)]
 async fn the_flags_image_is_recorded_and_upstreams_is_the_last_resort(mut world: World) {
     world.add_pools(&["a"]).await;
     world.set_groups([plain("a")]).await;

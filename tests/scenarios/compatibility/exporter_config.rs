@@ -1,29 +1,16 @@
 //! From a pool's KubeletConfig to its exporter's file, and to the hash that restarts its pods.
 
+use coppice_sandbox::scenario;
 use serde_json::{Value, json};
 
 use super::moves::*;
 use crate::{
-    harness::{On, Scenario, scenarios},
     kinds::{DAEMON_SET, OPERATOR, POOL},
     stage::{ROLE_LABEL, exporter, plain, pool_condition},
     world::{ROOT, World},
 };
 
-pub(super) fn all() -> Vec<Scenario> {
-    scenarios![On::Both =>
-        the_order_of_creation_makes_no_difference,
-        a_change_rolls_only_its_own_pool,
-        the_newest_kubelet_config_that_sets_a_topology_key_wins,
-        the_file_follows_selectors_and_leaves_with_its_group,
-        odd_kubelet_configs_affect_only_their_own_pools,
-        the_file_says_what_the_pool_has_rendered,
-        until_a_pool_has_rendered_a_file_the_highest_accepted_suffix_stands_in,
-        a_file_made_by_hand_is_kept_and_hashed,
-        a_file_made_by_hand_gains_only_what_it_lacks_and_stays_the_admins,
-    ]
-}
-
+#[scenario(memory, real)]
 async fn the_order_of_creation_makes_no_difference(mut world: World) {
     world.start();
     let mut groups = Vec::new();
@@ -46,6 +33,7 @@ async fn the_order_of_creation_makes_no_difference(mut world: World) {
     }
 }
 
+#[scenario(memory, real)]
 async fn a_change_rolls_only_its_own_pool(mut world: World) {
     world.put(KUBELET_CONFIG, "a", kubelet_config(&["a"], policy("restricted"))).await;
     world.put(KUBELET_CONFIG, "b", kubelet_config(&["b"], policy("best-effort"))).await;
@@ -81,6 +69,7 @@ async fn a_change_rolls_only_its_own_pool(mut world: World) {
     assert!(world.writes(CONFIG_MAP).iter().all(|write| write.ends_with(&exporter("a"))));
 }
 
+#[scenario(memory, real)]
 async fn the_newest_kubelet_config_that_sets_a_topology_key_wins(mut world: World) {
     let created = async |world: &World, name: &str, payload| {
         world.put(KUBELET_CONFIG, name, kubelet_config(&["a"], payload)).await["metadata"]["creationTimestamp"].clone()
@@ -115,6 +104,7 @@ async fn the_newest_kubelet_config_that_sets_a_topology_key_wins(mut world: Worl
     }
 }
 
+#[scenario(memory, real)]
 async fn the_file_follows_selectors_and_leaves_with_its_group(mut world: World) {
     let selector = json!({"matchLabels": {"tuned": "yes"}});
     let spec = json!({"machineConfigPoolSelector": selector, "kubeletConfig": policy("restricted")});
@@ -142,6 +132,7 @@ async fn the_file_follows_selectors_and_leaves_with_its_group(mut world: World) 
     world.until(async || world.exists(CONFIG_MAP, &exporter("b")).await, false).await;
 }
 
+#[scenario(memory, real)]
 async fn odd_kubelet_configs_affect_only_their_own_pools(mut world: World) {
     world.put(KUBELET_CONFIG, "b", kubelet_config(&["b"], policy("restricted"))).await;
     world.available_with(&["a", "b"], [plain("a"), plain("b")]).await;
@@ -168,6 +159,7 @@ async fn odd_kubelet_configs_affect_only_their_own_pools(mut world: World) {
     until_file(&world, "b", Some(&file_with("restricted"))).await;
 }
 
+#[scenario(memory, real)]
 async fn a_file_made_by_hand_is_kept_and_hashed(mut world: World) {
     world.available_with(&["a"], [plain("a")]).await;
     let file = "resourceExclude:\n  '*': [memory]\n";
@@ -179,6 +171,7 @@ async fn a_file_made_by_hand_is_kept_and_hashed(mut world: World) {
     assert_eq!(world.writes(CONFIG_MAP), [""; 0]);
 }
 
+#[scenario(memory, real)]
 async fn a_file_made_by_hand_gains_only_what_it_lacks_and_stays_the_admins(mut world: World) {
     let (name, theirs) =
         (exporter("a"), "# Ours.\nresourceExclude: {'*': [memory]}\nkubelet: {topologyManagerScope: pod}\n");
@@ -230,6 +223,7 @@ async fn generate(world: &World, name: &str, role: &str, settings: &str) {
     world.put_file(name, role, "/etc/kubernetes/kubelet.conf", &source).await;
 }
 
+#[scenario(memory, real)]
 async fn the_file_says_what_the_pool_has_rendered(mut world: World) {
     generate(&world, "01-worker-kubelet", "worker", "").await;
     world.add_bare_pool("edge").await;
@@ -269,6 +263,7 @@ async fn the_file_says_what_the_pool_has_rendered(mut world: World) {
     until_file(&world, "edge", None).await;
 }
 
+#[scenario(memory, real)]
 async fn until_a_pool_has_rendered_a_file_the_highest_accepted_suffix_stands_in(mut world: World) {
     for (name, suffix, payload) in
         [("a", "10", policy("restricted")), ("b", "11", policy("none")), ("c", "9", policy("best-effort"))]

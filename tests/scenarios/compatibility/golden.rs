@@ -6,11 +6,11 @@
 use std::{collections::BTreeSet, path::PathBuf};
 
 use coppice_operator::Platform;
+use coppice_sandbox::scenario;
 use serde_json::{Value, json};
 
 use super::moves::*;
 use crate::{
-    harness::{On, Scenario, needing, scenarios},
     kinds::{
         CLUSTER_ROLE, CLUSTER_ROLE_BINDING, DAEMON_SET, Kind, MACHINE_CONFIG, NETWORK_POLICY, OPERATOR, POOL, ROLE,
         ROLE_BINDING, SCC, SERVICE, SERVICE_ACCOUNT,
@@ -35,14 +35,12 @@ const OPERANDS: [Kind; 12] = [
     CLUSTER_ROLE_BINDING,
 ];
 
-pub(super) fn all() -> Vec<Scenario> {
-    needing(FOLDER, scenarios![On::Real => openshift_gets_the_same_objects, hypershift_gets_the_same_objects])
-}
-
+#[scenario(real(needs = "COPPICE_TEST_GOLDEN"))]
 async fn openshift_gets_the_same_objects(world: World) {
     compare(world, Platform::OpenShift).await;
 }
 
+#[scenario(real(needs = "COPPICE_TEST_GOLDEN"))]
 async fn hypershift_gets_the_same_objects(world: World) {
     compare(world, Platform::HyperShift).await;
 }

@@ -12,22 +12,3 @@ mod scheduler;
 mod scheduler_replicas;
 mod selinux;
 mod takeover;
-
-use crate::harness::Scenario;
-
-pub(crate) fn all() -> Vec<Scenario> {
-    let parts = [
-        scheduler::all(),
-        scheduler_replicas::all(),
-        exporter_config::all(),
-        platforms::all(),
-        takeover::all(),
-        releases::all(),
-        defaults::all(),
-        command_line::all(),
-        golden::all(),
-        samples::all(),
-        selinux::all(),
-    ];
-    parts.into_iter().flatten().collect()
-}

@@ -1,13 +1,13 @@
 //! HyperShift, plain Kubernetes, and the cluster's TLS profile.
 
 use coppice_operator::Platform;
+use coppice_sandbox::scenario;
 use k8s_openapi::api::{core::v1::ConfigMap, discovery::v1::EndpointSlice};
 use kube::{Api, api::DeleteParams};
 use serde_json::{Value, json};
 
 use super::moves::*;
 use crate::{
-    harness::{On, Scenario, scenarios},
     kinds::{CLUSTER_ROLE, DAEMON_SET, NETWORK_POLICY, OPERATOR, SCC, SERVICE},
     stage::{NODES, custom, exporter, plain},
     world::{NAMESPACE, ROOT, World},
@@ -18,26 +18,13 @@ const MACHINE_APIS: [&str; 4] = ["containerruntimeconfigs", "machineconfigpools"
 const OPENSHIFT_APIS: [&str; 5] =
     ["securitycontextconstraints", "apiservers", "clusteroperators", "clusterversions", "infrastructures"];
 
-pub(super) fn all() -> Vec<Scenario> {
-    scenarios![On::Both =>
-        hypershift_runs_without_the_machine_apis,
-        hypershift_takes_kubelet_settings_from_their_mirrors,
-        kubernetes_runs_without_any_openshift_api,
-        kubernetes_mounts_the_kubelet_config_from_where_it_is,
-        kubernetes_takes_any_label_value_as_a_pool_name,
-        network_policies_follow_the_api_servers_port,
-        a_new_tls_profile_reaches_all_pods_without_a_restart,
-        pull_secrets_reach_all_pods_and_leave_those_of_others,
-        on_openshift_an_exporter_has_its_certificate_and_rights_and_says_that_it_polls,
-    ]
-}
-
 fn assert_no_request_for(world: &World, resources: &[&str]) {
     for request in world.proxy.requests() {
         assert!(!resources.contains(&request.resource.as_str()), "{request:?}");
     }
 }
 
+#[scenario(memory, real)]
 async fn hypershift_runs_without_the_machine_apis(mut world: World) {
     world.settings.platform = Platform::HyperShift;
     add_nodes(&world, "worker", 3, json!({"node-role.kubernetes.io/worker": ""})).await;
@@ -80,6 +67,7 @@ async fn mirror(world: &World, name: &str, pool: Option<&str>, manifest: &str) {
     world.cluster.apply(&object).await.unwrap();
 }
 
+#[scenario(memory, real)]
 async fn hypershift_takes_kubelet_settings_from_their_mirrors(mut world: World) {
     world.settings.platform = Platform::HyperShift;
     world.cluster.create_namespace(MIRRORS).await.unwrap();
@@ -117,6 +105,7 @@ async fn hypershift_takes_kubelet_settings_from_their_mirrors(mut world: World) 
     until_file(&world, "a", Some(&format!("kubelet: {{}}\n{excludes}"))).await;
 }
 
+#[scenario(memory, real)]
 async fn kubernetes_runs_without_any_openshift_api(mut world: World) {
     (world.settings.platform, world.settings.version) = (Platform::Kubernetes, None);
     world.settings.pool_label = "example.test/pool".into();
@@ -157,6 +146,7 @@ async fn kubernetes_runs_without_any_openshift_api(mut world: World) {
     assert_no_request_for(&world, &[&MACHINE_APIS[..], &OPENSHIFT_APIS].concat());
 }
 
+#[scenario(memory, real)]
 async fn kubernetes_mounts_the_kubelet_config_from_where_it_is(mut world: World) {
     world.settings.platform = Platform::Kubernetes;
     world.settings.kubelet_config_file = "/etc/kubernetes/kubelet/config.json".into();
@@ -169,6 +159,7 @@ async fn kubernetes_mounts_the_kubelet_config_from_where_it_is(mut world: World)
     assert!(container["args"].as_array().unwrap().contains(&argument.into()));
 }
 
+#[scenario(memory, real)]
 async fn a_new_tls_profile_reaches_all_pods_without_a_restart(mut world: World) {
     let set_profile = async |world: &World, profile: Value| {
         world.put(API_SERVER, "cluster", json!({"spec": {"tlsSecurityProfile": profile}})).await;
@@ -214,6 +205,7 @@ async fn a_new_tls_profile_reaches_all_pods_without_a_restart(mut world: World) 
     assert!(world.writes(DAEMON_SET).is_empty() && world.writes(DEPLOYMENT).is_empty());
 }
 
+#[scenario(memory, real)]
 async fn kubernetes_takes_any_label_value_as_a_pool_name(mut world: World) {
     world.settings.platform = Platform::Kubernetes;
     let pools = ["GPU_nodes", "gpu-nodes", "gpu_nodes", "a..b"];
@@ -238,6 +230,7 @@ async fn kubernetes_takes_any_label_value_as_a_pool_name(mut world: World) {
     world.until(async || world.verdict().await.contains(refusal), true).await;
 }
 
+#[scenario(memory, real)]
 async fn network_policies_follow_the_api_servers_port(mut world: World) {
     world.settings.platform = Platform::HyperShift;
     add_nodes(&world, "worker", 1, json!({"node-role.kubernetes.io/worker": ""})).await;
@@ -277,6 +270,7 @@ async fn network_policies_follow_the_api_servers_port(mut world: World) {
     assert_eq!(world.writes(NETWORK_POLICY), [""; 0]);
 }
 
+#[scenario(memory, real)]
 async fn pull_secrets_reach_all_pods_and_leave_those_of_others(mut world: World) {
     add_nodes(&world, "cp", 1, json!({CONTROL_PLANE: ""})).await;
     set_scheduler(&world, json!({})).await;
@@ -301,6 +295,7 @@ async fn pull_secrets_reach_all_pods_and_leave_those_of_others(mut world: World)
     }
 }
 
+#[scenario(memory, real)]
 async fn on_openshift_an_exporter_has_its_certificate_and_rights_and_says_that_it_polls(mut world: World) {
     let groups = [("a", "Events"), ("b", "PeriodicAndEvents"), ("c", "Periodic")].map(|(pool, mode)| {
         let config = json!({"podsFingerprinting": "Disabled", "infoRefreshMode": mode, "infoRefreshPeriod": "1m"});

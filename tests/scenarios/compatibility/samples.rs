@@ -2,27 +2,17 @@
 
 use std::{collections::BTreeMap, path::PathBuf};
 
+use coppice_sandbox::scenario;
 use serde_json::{Value, json};
 
 use super::moves::*;
 use crate::{
-    harness::{On, Scenario, needing, scenarios},
     kinds::{MACHINE_CONFIG, OPERATOR, POOL},
     stage::exporter,
     world::{IMAGE, ROOT, World},
 };
 
 const FOLDER: &str = "COPPICE_TEST_SAMPLES";
-
-pub(super) fn all() -> Vec<Scenario> {
-    needing(
-        FOLDER,
-        scenarios![On::Real =>
-            each_operator_sample_gets_its_exporter,
-            each_scheduler_sample_is_refused_for_its_tag_and_runs_without_validation,
-        ],
-    )
-}
 
 /// The one object of each file, by the file's name.
 fn samples() -> BTreeMap<String, Value> {
@@ -35,6 +25,7 @@ fn samples() -> BTreeMap<String, Value> {
     paths.map(sample).collect()
 }
 
+#[scenario(real(needs = "COPPICE_TEST_SAMPLES"))]
 async fn each_operator_sample_gets_its_exporter(mut world: World) {
     let mut samples = samples();
     samples.retain(|_, object| object["kind"] != SCHEDULER.name);
@@ -74,6 +65,7 @@ async fn each_operator_sample_gets_its_exporter(mut world: World) {
     assert!(samples.is_empty(), "no result is stated for {:?}", samples.keys());
 }
 
+#[scenario(real(needs = "COPPICE_TEST_SAMPLES"))]
 async fn each_scheduler_sample_is_refused_for_its_tag_and_runs_without_validation(mut world: World) {
     let mut samples = samples();
     samples.retain(|_, object| object["kind"] == SCHEDULER.name);

@@ -1,35 +1,22 @@
 //! The NUMAResourcesScheduler: its objects, its validation and its status.
 
+use coppice_sandbox::scenario;
 use serde_json::{Value, json};
 
 use super::moves::*;
 use crate::{
-    harness::{On, Scenario, scenarios},
     kinds::{CLUSTER_ROLE, CLUSTER_ROLE_BINDING, Kind, NETWORK_POLICY, NODE, ROLE, ROLE_BINDING, SERVICE_ACCOUNT},
     world::{NAMESPACE, World},
 };
 
 const ARGUMENTS: &str = "/profiles/0/pluginConfig/0/args";
 
-pub(super) fn all() -> Vec<Scenario> {
-    scenarios![On::Both =>
-        it_is_available_only_while_its_present_pods_are,
-        each_field_takes_effect_and_clearing_it_restores_the_default,
-        a_refused_spec_leaves_the_running_scheduler_alone,
-        edits_to_its_objects_are_undone_and_additions_survive,
-        a_paused_or_misnamed_resource_changes_nothing,
-        turned_off_it_sends_no_request,
-        the_default_informer_follows_an_upgrade,
-        on_kubernetes_the_default_informer_follows_the_oldest_kubelet,
-        the_former_binding_goes_only_if_it_is_the_schedulers,
-    ]
-}
-
 async fn informer_condition(world: &World) -> (Value, Value) {
     let condition = world.field(SCHEDULER, SCHEDULER_ROOT, "/status/conditions/4").await;
     (condition["type"].clone(), condition["status"].clone())
 }
 
+#[scenario(memory, real)]
 async fn it_is_available_only_while_its_present_pods_are(mut world: World) {
     available_scheduler(&mut world, 3, json!({})).await;
     let status = world.field(SCHEDULER, SCHEDULER_ROOT, "/status").await;
@@ -61,6 +48,7 @@ async fn it_is_available_only_while_its_present_pods_are(mut world: World) {
     until_scheduler(&world, SCHEDULER_UPDATING).await;
 }
 
+#[scenario(memory, real)]
 async fn each_field_takes_effect_and_clearing_it_restores_the_default(mut world: World) {
     available_scheduler(&mut world, 3, json!({})).await;
     let (template, file) = (scheduler_template(&world, "").await, scheduler_setting(&world, "").await);
@@ -106,6 +94,7 @@ async fn each_field_takes_effect_and_clearing_it_restores_the_default(mut world:
     assert_eq!((scheduler_template(&world, "").await, scheduler_setting(&world, "").await), (template, file));
 }
 
+#[scenario(memory, real)]
 async fn a_refused_spec_leaves_the_running_scheduler_alone(mut world: World) {
     let [ours, unknown] = ["a", "b"].map(|digit| format!("sha256:{}", digit.repeat(64)));
     world.settings.scheduler_digests = vec!["sha256:short".into(), ours.clone()];
@@ -135,6 +124,7 @@ async fn a_refused_spec_leaves_the_running_scheduler_alone(mut world: World) {
     assert_eq!(world.field(SCHEDULER, SCHEDULER_ROOT, "/status/deployment/name").await, SECONDARY);
 }
 
+#[scenario(memory, real)]
 async fn edits_to_its_objects_are_undone_and_additions_survive(mut world: World) {
     available_scheduler(&mut world, 3, json!({})).await;
     let (cluster_role, role) = ("topology-aware-scheduler", "topology-aware-scheduler-leader-elect");
@@ -166,6 +156,7 @@ async fn edits_to_its_objects_are_undone_and_additions_survive(mut world: World)
     assert!(world.proxy.writes().iter().all(|request| request.resource == SCHEDULER.plural));
 }
 
+#[scenario(memory, real)]
 async fn a_paused_or_misnamed_resource_changes_nothing(mut world: World) {
     const ALPHA: Kind = Kind { api_version: "nodetopology.openshift.io/v1alpha1", ..SCHEDULER };
     add_nodes(&world, "cp", 1, json!({CONTROL_PLANE: ""})).await;
@@ -190,6 +181,7 @@ async fn a_paused_or_misnamed_resource_changes_nothing(mut world: World) {
     converge_scheduler(&world).await;
 }
 
+#[scenario(memory, real)]
 async fn turned_off_it_sends_no_request(mut world: World) {
     world.settings.scheduler = false;
     add_nodes(&world, "cp", 1, json!({CONTROL_PLANE: ""})).await;
@@ -203,6 +195,7 @@ async fn turned_off_it_sends_no_request(mut world: World) {
     }
 }
 
+#[scenario(memory, real)]
 async fn the_default_informer_follows_an_upgrade(mut world: World) {
     world.settings.version = None;
     add_nodes(&world, "cp", 1, json!({CONTROL_PLANE: ""})).await;
@@ -230,6 +223,7 @@ async fn the_default_informer_follows_an_upgrade(mut world: World) {
     }
 }
 
+#[scenario(memory, real)]
 async fn on_kubernetes_the_default_informer_follows_the_oldest_kubelet(mut world: World) {
     world.settings.platform = coppice_operator::Platform::Kubernetes;
     set_scheduler(&world, json!({})).await;
@@ -247,6 +241,7 @@ async fn on_kubernetes_the_default_informer_follows_the_oldest_kubelet(mut world
     }
 }
 
+#[scenario(memory, real)]
 async fn the_former_binding_goes_only_if_it_is_the_schedulers(mut world: World) {
     let binding = |namespace: &str| {
         json!({

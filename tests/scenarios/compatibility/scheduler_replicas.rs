@@ -1,29 +1,18 @@
 //! How many scheduler pods run, and that two never schedule at once.
 
+use coppice_sandbox::scenario;
 use serde_json::{Value, json};
 
 use super::moves::*;
-use crate::{
-    harness::{On, Scenario, scenarios},
-    kinds::NODE,
-    world::World,
-};
+use crate::{kinds::NODE, world::World};
 
 const FAILED: &str = "Degraded/InternalError: failed to compute scheduler replicas";
-
-pub(super) fn all() -> Vec<Scenario> {
-    scenarios![On::Both =>
-        the_count_follows_the_nodes_and_their_labels,
-        either_role_label_makes_a_control_plane_node,
-        too_few_nodes_are_reported_and_hold_back_no_other_change,
-        a_pod_without_leader_election_stops_before_another_starts,
-    ]
-}
 
 async fn replicas(world: &World) -> Value {
     world.field(DEPLOYMENT, SECONDARY, "/spec/replicas").await
 }
 
+#[scenario(memory, real)]
 async fn the_count_follows_the_nodes_and_their_labels(mut world: World) {
     add_nodes(&world, "joined", 4, json!({})).await;
     add_nodes(&world, "valued", 3, json!({CONTROL_PLANE: "true"})).await;
@@ -44,6 +33,7 @@ async fn the_count_follows_the_nodes_and_their_labels(mut world: World) {
     }
 }
 
+#[scenario(memory, real)]
 async fn too_few_nodes_are_reported_and_hold_back_no_other_change(mut world: World) {
     available_scheduler(&mut world, 3, json!({"replicas": 3})).await;
     let short =
@@ -62,6 +52,7 @@ async fn too_few_nodes_are_reported_and_hold_back_no_other_change(mut world: Wor
     converge_scheduler(&world).await;
 }
 
+#[scenario(memory, real)]
 async fn a_pod_without_leader_election_stops_before_another_starts(mut world: World) {
     available_scheduler(&mut world, 3, json!({})).await;
     let shape = async || {
@@ -83,6 +74,7 @@ async fn a_pod_without_leader_election_stops_before_another_starts(mut world: Wo
     assert_eq!((shape().await.as_str(), scheduler_template(&world, "").await), ("3 RollingUpdate", template));
 }
 
+#[scenario(memory, real)]
 async fn either_role_label_makes_a_control_plane_node(mut world: World) {
     const MASTER: &str = "node-role.kubernetes.io/master";
     add_nodes(&world, "old", 1, json!({MASTER: ""})).await;

@@ -5,9 +5,9 @@
 use std::process::{Command, Output};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
+use coppice_sandbox::scenario;
 
 use crate::{
-    harness::{On, Scenario, needing, scenarios},
     kinds::MACHINE_CONFIG,
     stage::{custom, machine_config},
     world::World,
@@ -50,10 +50,6 @@ const RELEASES: [(&str, &str); 2] = [
     ("4.18", "(type kubelet_var_lib_t)"),
 ];
 
-pub(super) fn all() -> Vec<Scenario> {
-    needing(PROGRAM, scenarios![On::Memory => each_policy_compiles_for_its_release_and_not_for_the_one_before])
-}
-
 fn compile(base: &str, policy: &[u8]) -> Output {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("base.cil"), base).unwrap();
@@ -62,6 +58,7 @@ fn compile(base: &str, policy: &[u8]) -> Output {
     secilc.current_dir(&folder).args(["--mls", "true", "base.cil", "rte.cil"]).output().unwrap()
 }
 
+#[scenario(memory(needs = "COPPICE_TEST_SECILC"))]
 async fn each_policy_compiles_for_its_release_and_not_for_the_one_before(mut world: World) {
     world.add_pools(&["a"]).await;
     world.set_groups([custom("a")]).await;

@@ -1,25 +1,17 @@
 //! Starting where the Go operator stopped reboots no node and restarts no pod.
 
 use base64::{Engine, engine::general_purpose::STANDARD};
+use coppice_sandbox::scenario;
 use serde_json::{Value, json};
 
 use super::moves::*;
 use crate::{
-    harness::{On, Scenario, scenarios},
     kinds::{DAEMON_SET, MACHINE_CONFIG, OPERATOR},
     stage::{NODES, custom, exporter, machine_config, plain},
     world::{ROOT, World},
 };
 
 pub(super) const POOL: &str = "edge";
-
-pub(super) fn all() -> Vec<Scenario> {
-    scenarios![On::Both =>
-        nothing_that_runs_changes_and_later_edits_take_effect,
-        what_the_go_operator_left_of_a_removed_group_goes_and_anothers_config_stays,
-        an_upgrade_rewrites_our_policy_and_not_an_inherited_one,
-    ]
-}
 
 fn group(tolerations: &[Value]) -> Value {
     let mut group = custom(POOL);
@@ -90,6 +82,7 @@ pub(super) async fn running(world: &World) -> Vec<Value> {
     fields
 }
 
+#[scenario(memory, real)]
 async fn nothing_that_runs_changes_and_later_edits_take_effect(mut world: World) {
     inherit(&world).await;
     let before = running(&world).await;
@@ -114,6 +107,7 @@ async fn nothing_that_runs_changes_and_later_edits_take_effect(mut world: World)
     assert!(world.writes(MACHINE_CONFIG).is_empty());
 }
 
+#[scenario(memory, real)]
 async fn an_upgrade_rewrites_our_policy_and_not_an_inherited_one(mut world: World) {
     world.settings.version = None;
     set_version(&world, "4.17.3").await;
@@ -132,6 +126,7 @@ async fn an_upgrade_rewrites_our_policy_and_not_an_inherited_one(mut world: Worl
     }
 }
 
+#[scenario(memory, real)]
 async fn what_the_go_operator_left_of_a_removed_group_goes_and_anothers_config_stays(mut world: World) {
     inherit(&world).await;
     world.put_file(&machine_config("other"), "other", "/etc/theirs", "data:,1").await;

@@ -1,22 +1,14 @@
 //! The alert rules, under `promtool test rules`.
 
+use coppice_sandbox::scenario;
 use serde_json::Value;
 use tokio::process::Command;
 
 use super::tools::{deploy, run};
-use crate::{
-    harness::{On, Scenario, needing, scenarios},
-    world::World,
-};
+use crate::world::World;
 
 pub(super) const PROMTOOL: &str = "COPPICE_TEST_PROMTOOL";
 const CASES: &str = include_str!("alerts.yaml");
-
-pub(super) fn all() -> Vec<Scenario> {
-    let mut all = scenarios!(On::Memory => each_alert_is_documented_and_has_a_firing_and_a_silent_case);
-    all.extend(needing(PROMTOOL, scenarios!(On::Memory => the_alerts_fire_and_stay_silent_as_the_cases_say)));
-    all
-}
 
 pub(super) fn promtool() -> Command {
     Command::new(std::env::var_os(PROMTOOL).unwrap())
@@ -32,7 +24,8 @@ fn inner<'a>(outer: &'a Value, key: &'a str) -> impl Iterator<Item = &'a Value> 
     outer.as_array().unwrap().iter().flat_map(move |entry| entry[key].as_array().unwrap())
 }
 
-async fn each_alert_is_documented_and_has_a_firing_and_a_silent_case(_: World) {
+#[test]
+fn each_alert_is_documented_and_has_a_firing_and_a_silent_case() {
     let (rules, cases) = (rules(), serde_saphyr::from_str::<Value>(CASES).unwrap());
     let manual = std::fs::read_to_string(deploy().join("../docs/operating/monitoring.md")).unwrap();
     let alerts: Vec<_> = inner(&rules["groups"], "rules").map(|rule| rule["alert"].as_str().unwrap()).collect();
@@ -48,6 +41,7 @@ async fn each_alert_is_documented_and_has_a_firing_and_a_silent_case(_: World) {
     checks.iter().for_each(|(name, _)| assert!(alerts.contains(name), "{name} is no alert"));
 }
 
+#[scenario(memory(needs = "COPPICE_TEST_PROMTOOL"))]
 async fn the_alerts_fire_and_stay_silent_as_the_cases_say(_: World) {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("rules.yaml"), rules().to_string()).unwrap();

@@ -2,6 +2,7 @@
 
 use std::{path::Path, sync::Arc};
 
+use coppice_sandbox::scenario;
 use rustls::{
     ClientConfig, RootCertStore, SupportedProtocolVersion,
     pki_types::CertificateDer,
@@ -12,30 +13,17 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio_rustls::TlsConnector;
 
 use super::{
-    alerts::{PROMTOOL, promtool, rules},
+    alerts::{promtool, rules},
     process::{OPENSHIFT, Process, get, total},
     tools::{admin, deploy, kubeconfig_of, kubectl, run},
 };
 use crate::{
-    harness::{On, Scenario, needing, scenarios},
     kinds::{OPERATOR, SERVICE_ACCOUNT, global},
     stage::{custom, plain},
     world::{NAMESPACE, ROOT, World},
 };
 
-pub(super) fn all() -> Vec<Scenario> {
-    let mut all = scenarios!(On::Real =>
-        readiness_and_the_metrics_name_a_failing_watch,
-        a_process_that_starts_in_an_outage_waits_and_one_that_is_refused_ends,
-        the_metrics_server_follows_its_certificate_and_the_tls_profile,
-        metrics_and_logs_describe_each_pass,
-        a_refused_image_spec_shows_in_the_series_that_the_alert_reads,
-        long_headers_are_refused_on_both_ports,
-    );
-    all.extend(needing(PROMTOOL, scenarios!(On::Real => promtool_accepts_the_metrics)));
-    all
-}
-
+#[scenario(real)]
 async fn readiness_and_the_metrics_name_a_failing_watch(world: World) {
     world.put(SERVICE_ACCOUNT, "newcomer", json!({})).await;
     let kubeconfig = kubeconfig_of(&world, "newcomer").await;
@@ -57,6 +45,7 @@ async fn readiness_and_the_metrics_name_a_failing_watch(world: World) {
     assert!(process.metrics(&world).await.contains("coppice_watch_up{watch=\"MachineConfigPool\"} 1\n"));
 }
 
+#[scenario(real)]
 async fn a_process_that_starts_in_an_outage_waits_and_one_that_is_refused_ends(world: World) {
     // A way to the server that drops every connection until it is opened.
     let gate = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
@@ -83,6 +72,7 @@ async fn a_process_that_starts_in_an_outage_waits_and_one_that_is_refused_ends(w
     assert!(refused.logged("cannot start")[0]["error"].as_str().unwrap().contains("forbidden"));
 }
 
+#[scenario(real)]
 async fn long_headers_are_refused_on_both_ports(world: World) {
     const LIMIT: usize = 16 << 10;
     let process = Process::start("operator", admin(&world), &format!("{OPENSHIFT} --metrics-secure=false"));
@@ -133,6 +123,7 @@ async fn scrape(
     Ok(cipher)
 }
 
+#[scenario(real)]
 async fn the_metrics_server_follows_its_certificate_and_the_tls_profile(world: World) {
     // The one that is scraped is a standby, which must follow the profile as a leader does.
     let leader = Process::start("leader", admin(&world), OPENSHIFT);
@@ -184,6 +175,7 @@ async fn busy(world: &World) -> Process {
     process
 }
 
+#[scenario(real)]
 async fn metrics_and_logs_describe_each_pass(world: World) {
     let process = busy(&world).await;
     let metrics = process.metrics(&world).await;
@@ -219,6 +211,7 @@ async fn metrics_and_logs_describe_each_pass(world: World) {
 }
 
 /// No tree has failed here, since there is none.
+#[scenario(real)]
 async fn a_refused_image_spec_shows_in_the_series_that_the_alert_reads(world: World) {
     world.put(OPERATOR, ROOT, json!({"spec": {"imageSpec": "example.test/other"}})).await;
     let process = Process::start("operator", admin(&world), &format!("{OPENSHIFT} --metrics-secure=false"));
@@ -231,6 +224,7 @@ async fn a_refused_image_spec_shows_in_the_series_that_the_alert_reads(world: Wo
     world.until(degraded, 0.0).await;
 }
 
+#[scenario(real(needs = "COPPICE_TEST_PROMTOOL"))]
 async fn promtool_accepts_the_metrics(world: World) {
     let metrics = busy(&world).await.metrics(&world).await;
     run(promtool().args(["check", "metrics"]), &metrics).await.ok();

@@ -1,5 +1,6 @@
 //! Real processes that compete for the lease.
 
+use coppice_sandbox::scenario;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 
@@ -8,21 +9,12 @@ use super::{
     tools::{admin, coppice, run},
 };
 use crate::{
-    harness::{On, Scenario, scenarios},
     kinds::{Kind, local},
     stage::{plain, with_period},
     world::World,
 };
 
 const LEASE: Kind = local("coordination.k8s.io/v1", "Lease", "leases");
-
-pub(super) fn all() -> Vec<Scenario> {
-    scenarios!(On::Real =>
-        processes_take_turns_and_never_write_at_once,
-        processes_outlive_a_restart_of_the_api_server,
-        the_flags_set_the_leases_timings,
-    )
-}
 
 async fn join(world: &World, name: &'static str) -> Process {
     let process = Process::start(name, admin(world), &format!("{OPENSHIFT} --metrics-secure=false"));
@@ -72,6 +64,7 @@ async fn writes(world: &World, process: &Process) -> f64 {
     ["create", "patch", "delete"].into_iter().map(|verb| count(&[verb]) - count(&[verb, "Lease"])).sum()
 }
 
+#[scenario(real)]
 async fn processes_take_turns_and_never_write_at_once(world: World) {
     let mut edits = Edits(0);
     world.add_pools(&["a"]).await;
@@ -86,7 +79,7 @@ async fn processes_take_turns_and_never_write_at_once(world: World) {
 
     // A leader that is told to stop, in the middle of its work, hands the lease back.
     edits.next(&world).await;
-    let terminated = Timestamp::now();
+    let terminated = coppice_clock::now();
     first.signal("TERM").await;
     assert_eq!(first.exit_code(&world).await, Some(0));
     assert_ne!(holder(&world).await, "first");
@@ -104,7 +97,7 @@ async fn processes_take_turns_and_never_write_at_once(world: World) {
     assert_eq!(second.logged("wrote an object").len(), before);
 
     // The lease of a killed one runs out.
-    let killed = Timestamp::now();
+    let killed = coppice_clock::now();
     third.signal("KILL").await;
     assert_eq!(third.exit_code(&world).await, None);
     edits.go_on_until_held_by(&world, &second).await;
@@ -121,6 +114,7 @@ async fn processes_take_turns_and_never_write_at_once(world: World) {
     println!("the standby acted {after_term:#} after SIGTERM and {after_kill:#} after SIGKILL");
 }
 
+#[scenario(real)]
 async fn processes_outlive_a_restart_of_the_api_server(world: World) {
     let mut edits = Edits(0);
     world.add_pools(&["a"]).await;
@@ -136,6 +130,7 @@ async fn processes_outlive_a_restart_of_the_api_server(world: World) {
     }
 }
 
+#[scenario(real)]
 async fn the_flags_set_the_leases_timings(world: World) {
     for (flag, cause) in [
         ("--leader-elect-lease-duration=10s", "the lease duration of 10s must be longer than the renew deadline"),

@@ -2,27 +2,18 @@
 
 use std::{collections::BTreeMap, io::Read, os::unix::fs::PermissionsExt, path::Path};
 
+use coppice_sandbox::scenario;
 use serde_json::{Value, json};
 use tokio::process::Command;
 
 use super::tools::{admin, coppice, kubeconfig_of, kubectl, run};
 use crate::{
-    harness::{On, Scenario, scenarios},
     kinds::{CONFIG_MAP, MACHINE_CONFIG, POD, ROLE, ROLE_BINDING, SERVICE_ACCOUNT, local},
     stage::{custom, exporter, machine_config, plain},
     world::{NAMESPACE, ROOT, World},
 };
 
 const PASSWORD: &str = "hunter2";
-
-pub(super) fn all() -> Vec<Scenario> {
-    let mut all = scenarios!(On::Memory => bash_completes_subcommands_and_flags);
-    all.extend(scenarios!(On::Real =>
-        the_archive_has_our_objects_and_no_credential,
-        what_is_refused_is_noted_and_the_rest_is_gathered,
-    ));
-    all
-}
 
 /// What was printed, and each file's text by its path within the archive's folder.
 async fn gather(kubeconfig: &Path, arguments: &[&str]) -> (String, BTreeMap<String, String>) {
@@ -55,6 +46,7 @@ async fn add_pod(world: &World) {
     world.patch_status(POD, "exporter", json!({"containerStatuses": [status]})).await;
 }
 
+#[scenario(real)]
 async fn the_archive_has_our_objects_and_no_credential(mut world: World) {
     world.config.events = true;
     world.available_with(&["a", "b"], [custom("a"), plain("b")]).await;
@@ -93,6 +85,7 @@ async fn the_archive_has_our_objects_and_no_credential(mut world: World) {
     assert!(files.contains_key("placement/zones.txt") && files.contains_key("placement/kubelets.json"));
 }
 
+#[scenario(real)]
 async fn what_is_refused_is_noted_and_the_rest_is_gathered(world: World) {
     add_pod(&world).await;
     let rules = json!([{"apiGroups": [""], "resources": ["pods"], "verbs": ["list"]}]);
@@ -120,7 +113,8 @@ async fn what_is_refused_is_noted_and_the_rest_is_gathered(world: World) {
     assert_eq!(run(coppice(&reader).args(["gather", "-n", "../x"]), "").await.code, 2);
 }
 
-async fn bash_completes_subcommands_and_flags(_: World) {
+#[tokio::test(start_paused = true)]
+async fn bash_completes_subcommands_and_flags() {
     let script = run(coppice(Path::new("/missing")).args(["completions", "bash"]), "").await.ok();
     for (words, wanted) in [("ga", "gather\n"), ("gather --ta", "--tail\n")] {
         let complete =

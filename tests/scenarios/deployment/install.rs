@@ -1,6 +1,7 @@
 //! `kubectl apply -k`, and the operator under the permissions that it gives.
 
 use coppice_operator::{Platform, simulated};
+use coppice_sandbox::scenario;
 use serde_json::{Value, json};
 
 use super::{
@@ -8,7 +9,6 @@ use super::{
     tools::{coppice, deploy, kubeconfig_of, kubectl, overlay, run, until_established},
 };
 use crate::{
-    harness::{On, Scenario, needing, scenarios},
     kinds::{self, Kind, global, local},
     stage::{custom, exporter, machine_config, plain, with_period},
     world::{NAMESPACE, ROOT, World},
@@ -23,17 +23,8 @@ const LEASE: &str = "0e2a6bd3.openshift-kni.io";
 const VERSION: &str = "COPPICE_TEST_KUBERNETES";
 const REGENERATE: &str = "COPPICE_UPDATE_CRDS=1 cargo test --test scenarios the_deployed_crds";
 
-pub(super) fn all() -> Vec<Scenario> {
-    let mut all = scenarios!(On::Memory => the_deployed_crds_are_those_of_the_types);
-    all.extend(needing(VERSION, scenarios!(On::Real => the_server_has_the_chosen_version)));
-    all.extend(scenarios!(On::BareServer(&[]) =>
-        each_base_permits_the_whole_life_cycle,
-        the_examples_install_and_the_crds_refuse_a_malformed_duration,
-    ));
-    all
-}
-
-async fn the_deployed_crds_are_those_of_the_types(_: World) {
+#[test]
+fn the_deployed_crds_are_those_of_the_types() {
     for crd in coppice_operator::crds() {
         let path = deploy().join(format!("crds/{}.yaml", crd.spec.names.plural));
         if std::env::var_os("COPPICE_UPDATE_CRDS").is_some() {
@@ -45,11 +36,13 @@ async fn the_deployed_crds_are_those_of_the_types(_: World) {
     }
 }
 
+#[scenario(real(needs = "COPPICE_TEST_KUBERNETES"))]
 async fn the_server_has_the_chosen_version(world: World) {
     let found = world.admin.apiserver_version().await.unwrap().git_version;
     assert!(found.starts_with(&format!("v{}", std::env::var(VERSION).unwrap())), "{found}");
 }
 
+#[scenario(real(bare))]
 async fn each_base_permits_the_whole_life_cycle(world: World) {
     // Each platform has the CRDs of the one before, so one server does for all.
     for platform in [Platform::Kubernetes, Platform::HyperShift, Platform::OpenShift] {
@@ -232,6 +225,7 @@ async fn life_cycle(world: &World, platform: Platform) {
     }
 }
 
+#[scenario(real(bare))]
 async fn the_examples_install_and_the_crds_refuse_a_malformed_duration(world: World) {
     apply(&world, "examples/gke").await;
     let refused_before = refusals(&world).await;

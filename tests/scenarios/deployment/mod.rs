@@ -13,24 +13,3 @@ mod released;
 pub(crate) mod tools;
 mod turns;
 mod uninstall;
-
-use crate::harness::Scenario;
-
-pub(crate) fn all() -> Vec<Scenario> {
-    [
-        alerts::all(),
-        connect::all(),
-        failover::all(),
-        gather::all(),
-        install::all(),
-        packages::all(),
-        endpoints::all(),
-        plan::all(),
-        released::all(),
-        turns::all(),
-        uninstall::all(),
-    ]
-    .into_iter()
-    .flatten()
-    .collect()
-}

@@ -7,6 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use coppice_sandbox::scenario;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::process::Command;
@@ -14,7 +15,6 @@ use tokio::process::Command;
 use super::tools::{Finished, HELM, deploy, helm, kubeconfig_of, kubectl, overlay, run, until_established};
 use crate::{
     deployment::process::Process,
-    harness::{On, Scenario, needing, scenarios},
     kinds::{self, CLUSTER_ROLE, CLUSTER_ROLE_BINDING, DEPLOYMENT, SERVICE_ACCOUNT},
     stage::{exporter, plain},
     world::{NAMESPACE, ROOT, World},
@@ -24,18 +24,6 @@ use crate::{
 const OLM_CRD: &str = "COPPICE_TEST_OLM_CRD";
 const IMAGE: &str = "registry.example.com:5000/team/coppice:1.2";
 const GO_NAME: &str = "numaresources-controller-manager";
-
-pub(super) fn all() -> Vec<Scenario> {
-    let mut all = scenarios!(On::Real =>
-        the_chart_gives_what_the_bases_and_components_give,
-        the_chart_is_a_dependency_of_another,
-        a_releases_packages_agree_with_the_bases,
-    );
-    all.extend(scenarios!(On::BareServer(&[]) => the_chart_installs_upgrades_and_keeps_the_crds_when_uninstalled));
-    let mut all = needing(HELM, all);
-    all.extend(needing(OLM_CRD, scenarios!(On::BareServer(&[]) => the_bundles_meet_olms_schema)));
-    all
-}
 
 /// By kind and name.
 type Objects = BTreeMap<String, Value>;
@@ -86,6 +74,7 @@ async fn kustomize(world: &World, base: &str, components: &[&str], namespace: &s
     objects
 }
 
+#[scenario(real(needs = "COPPICE_TEST_HELM"))]
 async fn the_chart_gives_what_the_bases_and_components_give(world: World) {
     helm(&world, "lint --strict chart").await.ok();
     let all = ["no-scheduler", "monitoring", "go-operator-names"];
@@ -119,6 +108,7 @@ async fn the_chart_gives_what_the_bases_and_components_give(world: World) {
     }
 }
 
+#[scenario(real(needs = "COPPICE_TEST_HELM"))]
 async fn the_chart_is_a_dependency_of_another(world: World) {
     let parent = tempfile::tempdir().unwrap();
     let repository = format!("file://{}", deploy().join("chart").display());
@@ -149,6 +139,7 @@ async fn the_chart_is_a_dependency_of_another(world: World) {
     assert_eq!(Vec::from_iter(labelled.map(|(name, _)| name)), ["PrometheusRule coppice", "ServiceMonitor coppice"]);
 }
 
+#[scenario(real(bare, needs = "COPPICE_TEST_HELM"))]
 async fn the_chart_installs_upgrades_and_keeps_the_crds_when_uninstalled(world: World) {
     let install = format!("upgrade --install coppice chart -n {NAMESPACE} --create-namespace");
     helm(&world, &install).await.ok();
@@ -205,6 +196,7 @@ fn bundle(release: &TempDir, platform: &str) -> Objects {
     manifests.flat_map(|entry| parse(&std::fs::read_to_string(entry.unwrap().path()).unwrap())).collect()
 }
 
+#[scenario(real(needs = "COPPICE_TEST_HELM"))]
 async fn a_releases_packages_agree_with_the_bases(world: World) {
     let dist = packages(&world).await;
     run(Command::new("sha256sum").args(["--check", "SHA256SUMS"]).current_dir(&dist), "").await.ok();
@@ -264,6 +256,7 @@ fn the_bundle_has_what_the_base_has(mut bundle: Objects, mut base: Objects, plat
     assert_eq!((&related[0], &related[1]["name"]), (&json!({"name": "operator", "image": IMAGE}), &json!("scheduler")));
 }
 
+#[scenario(real(bare, needs = "COPPICE_TEST_OLM_CRD"))]
 async fn the_bundles_meet_olms_schema(world: World) {
     kubectl(&world, &format!("create -f {}", std::env::var(OLM_CRD).unwrap()), "").await.ok();
     until_established(&world).await;

@@ -1,6 +1,7 @@
 //! `spec.rollout` with real processes and the installed CRD, and the commands that go with it.
 
 use coppice_operator::simulated;
+use coppice_sandbox::scenario;
 use serde_json::{Value, json};
 
 use super::{
@@ -9,24 +10,11 @@ use super::{
     tools::{Finished, admin, coppice, kubeconfig_of, kubectl, run, until_established},
 };
 use crate::{
-    harness::{On, Scenario, scenarios},
     kinds::OPERATOR,
     rollout::simulation::{reboots, simulate},
     stage::{custom, plain, with_period},
     world::{ROOT, World},
 };
-
-pub(super) fn all() -> Vec<Scenario> {
-    let mut all = scenarios![On::Real =>
-        three_pools_go_one_by_one_while_the_operator_is_killed_between_each,
-        approve_and_status_show_what_reboots,
-        the_crd_refuses_a_bad_value,
-    ];
-    all.extend(scenarios![On::BareServer(&[]) =>
-        an_older_crd_holds_reboots_and_is_named,
-    ]);
-    all
-}
 
 async fn command(world: &World, line: &str) -> Finished {
     run(coppice(admin(world)).args(line.split(' ')), "").await
@@ -37,6 +25,7 @@ async fn until_recorded(world: &World) {
     world.until(async || json!(world.rollout_record().await).to_string().contains(r#"writing\":true"#), false).await;
 }
 
+#[scenario(real)]
 async fn three_pools_go_one_by_one_while_the_operator_is_killed_between_each(world: World) {
     let pools = ["a", "b", "c", "d"].map(|name| simulated::Pool::new(name, 2));
     let _simulation = simulate(&world, world.admin.clone(), &pools).await;
@@ -74,6 +63,7 @@ async fn three_pools_go_one_by_one_while_the_operator_is_killed_between_each(wor
     assert!(events.ok().contains("b has its turn to create its MachineConfig, which reboots b"));
 }
 
+#[scenario(real)]
 async fn approve_and_status_show_what_reboots(mut world: World) {
     let refusal = async |world: &World, line: &str, cause: &str| {
         let refused = command(world, line).await;
@@ -111,6 +101,7 @@ async fn approve_and_status_show_what_reboots(mut world: World) {
     assert_eq!(overview["turns"], world.status().await["turns"]);
 }
 
+#[scenario(real)]
 async fn the_crd_refuses_a_bad_value(world: World) {
     let window = |field: &str, value: Value| {
         let mut window =
@@ -148,6 +139,7 @@ async fn install(world: &World) {
 }
 
 /// The operator has the permissions that it is shipped with.
+#[scenario(real(bare))]
 async fn an_older_crd_holds_reboots_and_is_named(world: World) {
     install_released_crds(&world).await;
     install(&world).await;

@@ -1,6 +1,7 @@
 //! Uninstalling by each package, and removing everything, beside the real garbage collector.
 
 use coppice_operator::Platform;
+use coppice_sandbox::scenario;
 use serde_json::{Value, json};
 use tokio::process::Command;
 
@@ -8,21 +9,13 @@ use super::{
     install::{apply, stage, start},
     packages::packages,
     released::released_crds,
-    tools::{HELM, admin, deploy, helm, kubectl, overlay, run, until_established},
+    tools::{admin, deploy, helm, kubectl, overlay, run, until_established},
 };
 use crate::{
-    harness::{On, Scenario, needing, scenarios},
     kinds::{CLUSTER_ROLE, CRD, DAEMON_SET, DEPLOYMENT, MACHINE_CONFIG, OPERATOR, SCC},
     stage::{custom, exporter, machine_config},
     world::{NAMESPACE, ROOT, World},
 };
-
-pub(super) fn all() -> Vec<Scenario> {
-    let server = On::BareServer(&["garbagecollector", "namespace"]);
-    let mut all = scenarios![server => kustomize_reboots_nothing_and_the_manual_removes_the_rest];
-    all.extend(needing(HELM, scenarios![server => the_releases_file_and_helm_reboot_nothing]));
-    all
-}
 
 /// What a reboot, or a takeover by another operator, depends on.
 async fn machine_configs(world: &World) -> Vec<Value> {
@@ -82,6 +75,7 @@ async fn follow_manual(world: &World, heading: &str) -> String {
     run(shell.args(["-ec", script]), "").await.ok()
 }
 
+#[scenario(real(controllers = ["garbagecollector", "namespace"]))]
 async fn kustomize_reboots_nothing_and_the_manual_removes_the_rest(world: World) {
     // Earlier releases had the CRDs in each base.
     let earlier = overlay(json!({"resources": ["crds.yaml", "deploy/openshift"]}));
@@ -108,6 +102,7 @@ async fn kustomize_reboots_nothing_and_the_manual_removes_the_rest(world: World)
     assert!(world.list(SCC).await.is_empty() && world.exists(MACHINE_CONFIG, "50-theirs").await);
 }
 
+#[scenario(real(controllers = ["garbagecollector", "namespace"], needs = "COPPICE_TEST_HELM"))]
 async fn the_releases_file_and_helm_reboot_nothing(world: World) {
     let folder = packages(&world).await;
     let dist = folder.path().display();

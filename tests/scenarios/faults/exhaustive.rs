@@ -16,23 +16,7 @@ use super::{
     oracle::{self, Snapshot},
     run::Run,
 };
-use crate::{
-    harness::{On, Scenario, scenarios},
-    turns::admin::until_minute,
-    world::World,
-};
-
-pub(super) fn all() -> Vec<Scenario> {
-    scenarios![On::Memory =>
-        a_crash_after_any_write_is_survived,
-        a_crash_after_any_write_of_a_rollout_keeps_its_rules,
-        a_conflict_on_any_request_is_survived,
-        throttling_of_any_request_is_survived,
-        a_server_error_on_any_request_is_survived,
-        a_time_out_of_any_request_is_survived,
-        a_lost_reply_to_any_request_is_survived,
-    ]
-}
+use crate::turns::admin::until_minute;
 
 struct LifeCycle {
     /// After each the cluster is given time to settle.
@@ -142,30 +126,37 @@ async fn break_each(life: LifeCycle, breakage: Breakage) {
     assert!(at > 30, "the life cycle has more requests than {at}");
 }
 
-async fn a_crash_after_any_write_is_survived(_: World) {
+#[tokio::test(start_paused = true)]
+async fn a_crash_after_any_write_is_survived() {
     break_each(life_cycle(), Breakage::CrashAfterWrite).await;
 }
 
-async fn a_crash_after_any_write_of_a_rollout_keeps_its_rules(_: World) {
+#[tokio::test(start_paused = true)]
+async fn a_crash_after_any_write_of_a_rollout_keeps_its_rules() {
     break_each(rollout(), Breakage::CrashAfterWrite).await;
 }
 
-async fn a_conflict_on_any_request_is_survived(_: World) {
+#[tokio::test(start_paused = true)]
+async fn a_conflict_on_any_request_is_survived() {
     break_each(life_cycle(), Breakage::Request(Fault::Status(409))).await;
 }
 
-async fn throttling_of_any_request_is_survived(_: World) {
+#[tokio::test(start_paused = true)]
+async fn throttling_of_any_request_is_survived() {
     break_each(life_cycle(), Breakage::Request(Fault::Status(429))).await;
 }
 
-async fn a_server_error_on_any_request_is_survived(_: World) {
+#[tokio::test(start_paused = true)]
+async fn a_server_error_on_any_request_is_survived() {
     break_each(life_cycle(), Breakage::Request(Fault::Status(500))).await;
 }
 
-async fn a_time_out_of_any_request_is_survived(_: World) {
+#[tokio::test(start_paused = true)]
+async fn a_time_out_of_any_request_is_survived() {
     break_each(life_cycle(), Breakage::Request(Fault::Hold)).await;
 }
 
-async fn a_lost_reply_to_any_request_is_survived(_: World) {
+#[tokio::test(start_paused = true)]
+async fn a_lost_reply_to_any_request_is_survived() {
     break_each(life_cycle(), Breakage::Request(Fault::LoseReply)).await;
 }

@@ -1,19 +1,15 @@
 //! Every field of both specs: set, changed, given an invalid value, mended, and removed.
 
+use coppice_sandbox::scenario;
 use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
 
 use super::oracle::{Snapshot, difference, snapshot};
 use crate::{
-    harness::{On, Scenario, scenarios},
     kinds::{DEPLOYMENT, KUBELET_CONFIG, Kind, NODE, OPERATOR, POOL, SCHEDULER},
     stage::{ROLE_LABEL, plain},
     world::{ROOT, World},
 };
-
-pub(super) fn all() -> Vec<Scenario> {
-    scenarios![On::Both => every_operator_field_takes_effect_and_is_undone, every_scheduler_field_takes_effect_and_is_undone]
-}
 
 /// A field, two values that each put the given text somewhere in the cluster, and a value that is wrong.
 struct Field(&'static str, (Value, &'static str), (Value, &'static str), Value);
@@ -120,6 +116,7 @@ impl Subject {
     }
 }
 
+#[scenario(memory, real)]
 async fn every_operator_field_takes_effect_and_is_undone(mut world: World) {
     world.settings.allow_image_spec = true;
     world.add_pools(&["b", "c"]).await;
@@ -186,6 +183,7 @@ async fn every_operator_field_takes_effect_and_is_undone(mut world: World) {
     Subject { kind: OPERATOR, name: ROOT, base: json!({"nodeGroups": [plain("a")]}) }.check(&world, fields).await;
 }
 
+#[scenario(memory, real)]
 async fn every_scheduler_field_takes_effect_and_is_undone(mut world: World) {
     let digest = format!("sha256:{}", "a".repeat(64));
     let image = |host: &str| json!(format!("{host}/scheduler@{digest}"));

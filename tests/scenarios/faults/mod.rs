@@ -12,12 +12,6 @@ mod reported;
 mod run;
 mod soak;
 
-use crate::harness::Scenario;
-
-pub(crate) fn all() -> Vec<Scenario> {
-    [exhaustive::all, fields::all, random::all, reported::all, soak::all].into_iter().flat_map(|all| all()).collect()
-}
-
 /// A number from the environment.
 fn setting(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|text| text.parse().unwrap_or_else(|_| panic!("{name}: {text:?} is not a number")))

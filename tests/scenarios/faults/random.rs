@@ -19,16 +19,11 @@ use super::{
     setting,
 };
 use crate::{
-    harness::{On, Scenario, scenarios},
     kinds::{CONFIG_MAP, DAEMON_SET, OPERATOR},
     stage::exporter,
     turns::admin::until_minute,
-    world::{ROOT, World},
+    world::ROOT,
 };
-
-pub(super) fn all() -> Vec<Scenario> {
-    scenarios![On::Memory => histories_with_one_replica_converge, histories_with_two_replicas_converge]
-}
 
 const STEPS: usize = 40;
 /// Faults strike one of these kinds, or with `None` all of them.
@@ -365,10 +360,12 @@ async fn check_seeds(replicas: usize) {
     }
 }
 
-async fn histories_with_one_replica_converge(_: World) {
+#[tokio::test(start_paused = true)]
+async fn histories_with_one_replica_converge() {
     check_seeds(1).await;
 }
 
-async fn histories_with_two_replicas_converge(_: World) {
+#[tokio::test(start_paused = true)]
+async fn histories_with_two_replicas_converge() {
     check_seeds(2).await;
 }

@@ -3,46 +3,21 @@
 use std::time::Duration;
 
 use coppice_operator::{Platform, simulated};
-use coppice_sandbox::{Fault, Request, Verb};
+use coppice_sandbox::{Fault, Request, Verb, scenario};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    harness::{On, Scenario, needing, scenarios},
     kinds::{DAEMON_SET, Kind, MACHINE_CONFIG, OPERATOR, POOL},
     stage::{NODES, ROLE_LABEL, custom, exporter, plain, with_period},
     world::{NAMESPACE, World},
 };
 
-pub(super) fn all() -> Vec<Scenario> {
-    let mut all = scenarios![On::Both =>
-        a_stale_resource_at_start_deletes_nothing,
-        a_stale_pool_label_at_start_reboots_nothing,
-        a_deletion_that_no_watch_delivered_is_found_by_the_next_list,
-        lagging_watches_cause_no_repeated_or_outdated_write,
-        a_refused_watch_slows_no_other_kind_and_recovers,
-    ];
-    all.extend(scenarios![On::BareServer(&[]) => an_undecodable_pool_fails_only_its_own_group]);
-    // These last for minutes on a real clock.
-    let long = |on| {
-        scenarios![on =>
-            a_list_that_hangs_and_then_expires_is_not_taken_for_empty,
-            a_failed_status_write_is_retried_unprompted,
-            a_silent_watch_is_replaced_within_ninety_seconds,
-            a_flood_of_events_under_slow_status_writes_is_coalesced,
-            retries_grow_apart_and_start_afresh_after_a_success,
-            an_outage_of_a_minute_ends_nothing,
-        ]
-    };
-    all.extend(long(On::Memory));
-    all.extend(needing("COPPICE_TEST_LONG", long(On::Real)));
-    all
-}
-
 fn on(kind: Kind, verb: Verb) -> impl Fn(&Request) -> bool + Send + Sync + Copy {
     move |request| request.verb == verb && request.resource == kind.plural
 }
 
+#[scenario(memory, real)]
 async fn a_stale_resource_at_start_deletes_nothing(mut world: World) {
     world.available_with(&["a", "b"], [custom("a"), plain("b")]).await;
     world.stop().await;
@@ -57,6 +32,7 @@ async fn a_stale_resource_at_start_deletes_nothing(mut world: World) {
     assert_eq!(world.child_writes(), [""; 0]);
 }
 
+#[scenario(memory, real)]
 async fn a_stale_pool_label_at_start_reboots_nothing(mut world: World) {
     world.add_pools(&["a", "b", "c"]).await;
     let label = async |world: &World, pool, member: bool| {
@@ -88,6 +64,7 @@ async fn a_stale_pool_label_at_start_reboots_nothing(mut world: World) {
     assert_eq!(world.child_writes(), [""; 0]);
 }
 
+#[scenario(memory, real)]
 async fn a_deletion_that_no_watch_delivered_is_found_by_the_next_list(mut world: World) {
     world.available_with(&["a"], [plain("a")]).await;
     let watch = on(DAEMON_SET, Verb::Watch);
@@ -102,6 +79,7 @@ async fn a_deletion_that_no_watch_delivered_is_found_by_the_next_list(mut world:
     world.converge(&["a"]).await;
 }
 
+#[scenario(memory, real)]
 async fn lagging_watches_cause_no_repeated_or_outdated_write(mut world: World) {
     world.available_with(&["a", "b"], [plain("a"), plain("b")]).await;
     let lag =
@@ -117,6 +95,7 @@ async fn lagging_watches_cause_no_repeated_or_outdated_write(mut world: World) {
     assert_eq!(world.writes(MACHINE_CONFIG), ["Create 51-numaresourcesoperator-a"]);
 }
 
+#[scenario(memory, real)]
 async fn a_refused_watch_slows_no_other_kind_and_recovers(mut world: World) {
     world.available_with(&["a"], [plain("a")]).await;
     let watches = || world.proxy.requests().iter().filter(|request| on(DAEMON_SET, Verb::Watch)(request)).count();
@@ -138,6 +117,7 @@ async fn a_refused_watch_slows_no_other_kind_and_recovers(mut world: World) {
     world.until(async || world.condition("MachineConfigPoolPaused").await["status"].clone(), "True").await;
 }
 
+#[scenario(real(bare))]
 async fn an_undecodable_pool_fails_only_its_own_group(mut world: World) {
     // The stand-in CRDs take anything, whichever CRDs the other scenarios run under.
     world
@@ -162,6 +142,7 @@ async fn an_undecodable_pool_fails_only_its_own_group(mut world: World) {
     assert_eq!(world.child_writes(), ["Patch numaresourcesoperator-b"]);
 }
 
+#[scenario(memory, real(needs = "COPPICE_TEST_LONG"))]
 async fn a_list_that_hangs_and_then_expires_is_not_taken_for_empty(mut world: World) {
     world.available_with(&["a"], [custom("a")]).await;
     world.stop().await;
@@ -181,6 +162,7 @@ async fn a_list_that_hangs_and_then_expires_is_not_taken_for_empty(mut world: Wo
     assert_eq!((expiry.hits(), world.proxy.writes().len()), (1, 0));
 }
 
+#[scenario(memory, real(needs = "COPPICE_TEST_LONG"))]
 async fn a_failed_status_write_is_retried_unprompted(mut world: World) {
     world.available_with(&["a"], [plain("a")]).await;
     world.set_groups([with_period(plain("a"), "1d")]).await;
@@ -193,6 +175,7 @@ async fn a_failed_status_write_is_retried_unprompted(mut world: World) {
     world.until_verdict("Available").await;
 }
 
+#[scenario(memory, real(needs = "COPPICE_TEST_LONG"))]
 async fn a_silent_watch_is_replaced_within_ninety_seconds(mut world: World) {
     world.available_with(&["a"], [plain("a")]).await;
     let silenced = Instant::now();
@@ -203,6 +186,7 @@ async fn a_silent_watch_is_replaced_within_ninety_seconds(mut world: World) {
     world.converge(&["a"]).await;
 }
 
+#[scenario(memory, real(needs = "COPPICE_TEST_LONG"))]
 async fn a_flood_of_events_under_slow_status_writes_is_coalesced(mut world: World) {
     let pools: Vec<_> = (0..200).map(|number| format!("pool-{number}")).collect();
     for pool in &pools {
@@ -228,6 +212,7 @@ async fn a_flood_of_events_under_slow_status_writes_is_coalesced(mut world: Worl
     assert_eq!((acquisitions.count(), world.writes(DAEMON_SET).len()), (1, pools.len()));
 }
 
+#[scenario(memory, real(needs = "COPPICE_TEST_LONG"))]
 async fn retries_grow_apart_and_start_afresh_after_a_success(mut world: World) {
     world.config.max_backoff = Duration::from_secs(8);
     world.available_with(&["a", "b"], [plain("a"), plain("b")]).await;
@@ -250,6 +235,7 @@ async fn retries_grow_apart_and_start_afresh_after_a_success(mut world: World) {
     world.until(async || gaps(), [0]).await;
 }
 
+#[scenario(memory, real(needs = "COPPICE_TEST_LONG"))]
 async fn an_outage_of_a_minute_ends_nothing(mut world: World) {
     world.config.election = Some(coppice_actors::Election::new(NAMESPACE, "operator", "only"));
     world.add_pools(&["a"]).await;

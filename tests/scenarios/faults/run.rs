@@ -56,7 +56,8 @@ pub(super) struct Run {
 impl Run {
     /// Sets the cluster up with settled pools and a resource without groups. The replicas are not started.
     pub(super) async fn new(replicas: usize) -> Self {
-        let mut world = World::new(prepare(Cluster::memory()).await);
+        let mut world = World::new(Cluster::memory().into());
+        prepare(&world.cluster).await.unwrap();
         world.settings.scheduler = false;
         world.add_pools(&POOLS).await;
         world.put(OPERATOR, ROOT, json!({"spec": {}})).await;

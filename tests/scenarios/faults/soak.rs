@@ -5,21 +5,17 @@
 use std::time::Duration;
 
 use coppice_actors::{Election, Runtime};
+use coppice_sandbox::scenario;
 use prometheus_client::{encoding::text, registry::Registry};
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
 use super::setting;
 use crate::{
-    harness::{On, Scenario, needing, scenarios},
     kinds::DAEMON_SET,
     stage::{NODES, custom, plain, with_period},
     world::{NAMESPACE, World},
 };
-
-pub(super) fn all() -> Vec<Scenario> {
-    needing("COPPICE_TEST_SOAK_MINUTES", scenarios![On::Real => resources_stay_flat_under_churn_and_outages])
-}
 
 const TREES: usize = 200;
 const ROUNDS: u32 = 10;
@@ -72,6 +68,7 @@ async fn settle(world: &World, rolling: &[&str]) {
     world.until(advance, "Available").await;
 }
 
+#[scenario(real(needs = "COPPICE_TEST_SOAK_MINUTES"))]
 async fn resources_stay_flat_under_churn_and_outages(mut world: World) {
     let pools: Vec<_> = (0..TREES).map(|number| format!("pool-{number}")).collect();
     for pool in &pools {

@@ -3,21 +3,18 @@
 use std::collections::BTreeSet;
 
 use coppice_actors::Runtime;
+use coppice_sandbox::scenario;
 use prometheus_client::{encoding::text::encode, registry::Registry};
 use serde_json::{Value, json};
 
 use super::nodes::*;
 use crate::{
-    harness::{On, Scenario, scenarios},
     kinds::*,
     stage::{ROLE_LABEL, exporter, plain, with_period},
     world::World,
 };
 
-pub(super) fn all() -> Vec<Scenario> {
-    scenarios![On::Memory => an_event_wakes_only_the_group_that_it_concerns, groups_that_all_select_all_pools_list_each_once]
-}
-
+#[scenario(memory)]
 async fn an_event_wakes_only_the_group_that_it_concerns(world: World) {
     let names: Vec<_> = (0..20).map(|number| format!("p{number}")).collect();
     let pools: Vec<_> = names.iter().map(String::as_str).collect();
@@ -60,6 +57,7 @@ async fn an_event_wakes_only_the_group_that_it_concerns(world: World) {
     assert_eq!(new_passes().await, 1);
 }
 
+#[scenario(memory)]
 async fn groups_that_all_select_all_pools_list_each_once(mut world: World) {
     const COUNT: usize = 200;
     for number in 0..COUNT {

@@ -1,6 +1,7 @@
 //! Deleting the resource, beside the garbage collector.
 
 use coppice_operator::Platform;
+use coppice_sandbox::scenario;
 use kube::{
     Api,
     api::{DeleteParams, DynamicObject},
@@ -9,21 +10,11 @@ use kube::{
 use serde_json::{Value, json};
 
 use crate::{
-    harness::{On, Scenario, crds, scenarios},
+    harness::crds,
     kinds::*,
     stage::{custom, exporter, machine_config},
     world::{NAMESPACE, ROOT, World},
 };
-
-pub(super) fn all() -> Vec<Scenario> {
-    let mut all = scenarios![On::Memory =>
-        under_a_rollout_no_deletion_takes_a_machine_config,
-        a_waiting_removal_and_a_paused_pool_keep_theirs_too,
-    ];
-    let collector = On::BareServer(&["garbagecollector"]);
-    all.extend(scenarios![collector => the_real_garbage_collector_leaves_them_and_takes_them_without_a_rollout]);
-    all
-}
 
 const POOLS: [&str; 2] = ["a", "b"];
 
@@ -73,6 +64,7 @@ async fn create_again(world: &mut World) {
     world.until_verdict("Available").await;
 }
 
+#[scenario(memory)]
 async fn under_a_rollout_no_deletion_takes_a_machine_config(mut world: World) {
     delete_in_every_way(&mut world).await;
 }
@@ -89,6 +81,7 @@ async fn delete_in_every_way(world: &mut World) {
     }
 }
 
+#[scenario(real(controllers = ["garbagecollector"]))]
 async fn the_real_garbage_collector_leaves_them_and_takes_them_without_a_rollout(mut world: World) {
     world.cluster.install_crds(crds(Platform::OpenShift)).await.unwrap();
     world.cluster.create_namespace(NAMESPACE).await.unwrap();
@@ -110,6 +103,7 @@ async fn the_real_garbage_collector_leaves_them_and_takes_them_without_a_rollout
     }
 }
 
+#[scenario(memory)]
 async fn a_waiting_removal_and_a_paused_pool_keep_theirs_too(mut world: World) {
     world.available_with(&POOLS, POOLS.map(custom)).await;
     let before = identities(&world).await;

@@ -4,32 +4,16 @@ use std::time::Duration;
 
 use coppice_actors::Runtime;
 use coppice_operator::Platform;
-use coppice_sandbox::Fault;
+use coppice_sandbox::{Fault, scenario};
 use prometheus_client::{encoding::text::encode, registry::Registry};
 use serde_json::{Value, json};
 
 use super::nodes::*;
 use crate::{
-    harness::{On, Scenario, scenarios},
     kinds::*,
     stage::{NODES, exporter, plain, with_period},
     world::{NAMESPACE, World},
 };
-
-pub(super) fn all() -> Vec<Scenario> {
-    let controller = On::BareServer(&["daemonset"]);
-    [
-        scenarios![controller => the_status_tells_which_nodes_are_covered_and_why_others_are_not],
-        scenarios![controller => each_node_has_one_exporter_through_overlaps_cordons_and_pauses],
-        scenarios![controller => the_counts_hold_through_evictions_windows_nodes_and_a_foreign_status],
-        scenarios![On::Both => missing_rights_make_details_unknown_and_leave_available_alone],
-        scenarios![On::Memory => only_a_new_pod_that_is_ready_is_progress],
-        scenarios![On::Memory => a_pod_that_never_starts_fails_its_group_after_five_minutes],
-    ]
-    .into_iter()
-    .flatten()
-    .collect()
-}
 
 const ROLLING: &str =
     "Progressing/DaemonSetIsUpdating: 1/1 updating; numaresources/numaresourcesoperator-a is updating";
@@ -44,6 +28,7 @@ async fn until_counts(world: &World, covered: i64, total: i64) {
     }
 }
 
+#[scenario(real(controllers = ["daemonset"]))]
 async fn the_status_tells_which_nodes_are_covered_and_why_others_are_not(mut world: World) {
     install(&world).await;
     world.add_pools(&["a"]).await;
@@ -159,6 +144,7 @@ async fn a_refused_pod_is_named_from_its_event(world: &World) {
     until_counts(world, 3, 3).await;
 }
 
+#[scenario(real(controllers = ["daemonset"]))]
 async fn each_node_has_one_exporter_through_overlaps_cordons_and_pauses(mut world: World) {
     install(&world).await;
     world.add_pools(&["worker", "apart"]).await;
@@ -255,6 +241,7 @@ async fn a_paused_pool_keeps_its_exporters_and_holds_only_changes(world: &World)
     world.until_period("worker", "30s").await;
 }
 
+#[scenario(memory, real)]
 async fn missing_rights_make_details_unknown_and_leave_available_alone(mut world: World) {
     const NEW: [&str; 5] = ["nodes", "pods", "events", "endpointslices", "containerruntimeconfigs"];
     world.settings.scheduler = false;
@@ -276,6 +263,7 @@ async fn missing_rights_make_details_unknown_and_leave_available_alone(mut world
     world.until(async || coverage(&world).await, COVERED).await;
 }
 
+#[scenario(memory)]
 async fn a_pod_that_never_starts_fails_its_group_after_five_minutes(mut world: World) {
     world.available_with(&["a"], [plain("a")]).await;
     let uid = world.field(DAEMON_SET, &exporter("a"), "/metadata/uid").await;
@@ -304,6 +292,7 @@ async fn a_pod_that_never_starts_fails_its_group_after_five_minutes(mut world: W
     world.until_verdict("Available").await;
 }
 
+#[scenario(memory)]
 async fn only_a_new_pod_that_is_ready_is_progress(mut world: World) {
     world.available_with(&["a"], [plain("a")]).await;
     for (ready, updated, done) in [(2, 1, 0), (3, 1, 1), (1, 1, 0), (2, 2, 1), (2, 3, 2)] {
@@ -316,6 +305,7 @@ async fn only_a_new_pod_that_is_ready_is_progress(mut world: World) {
     }
 }
 
+#[scenario(real(controllers = ["daemonset"]))]
 async fn the_counts_hold_through_evictions_windows_nodes_and_a_foreign_status(mut world: World) {
     install(&world).await;
     world.settings.platform = Platform::Kubernetes;

@@ -2,35 +2,21 @@
 
 use std::time::Duration;
 
-use coppice_sandbox::{Fault, Request, Verb};
+use coppice_sandbox::{Fault, Request, Verb, scenario};
 use serde_json::json;
 use tokio::time::Instant;
 
 use crate::{
-    harness::{On, Scenario, scenarios},
     kinds::{DAEMON_SET, MACHINE_CONFIG, POOL, SERVICE},
     stage::{NODES, custom, exporter, machine_config, plain, with_period},
     world::World,
 };
 
-pub(super) fn all() -> Vec<Scenario> {
-    let mut all = scenarios![On::Both =>
-        a_pending_pool_holds_back_only_its_own_daemon_set,
-        a_paused_pool_gets_no_write_and_holds_back_no_other,
-        toggling_the_policy_of_a_paused_pool_costs_one_write,
-        a_denied_write_fails_one_tree_until_it_is_allowed,
-        a_write_that_hangs_delays_no_other_tree,
-        a_panicking_tree_is_shown_and_restarted,
-        a_failing_shared_object_is_reported_and_retried,
-    ];
-    all.extend(scenarios![On::Memory => a_hundred_stuck_trees_do_not_delay_a_healthy_one, one_edit_among_many_trees_costs_three_writes]);
-    all
-}
-
 fn writes_daemon_set_of(pool: &'static str) -> impl Fn(&Request) -> bool + Send + Sync {
     move |request| request.is_write() && request.resource == "daemonsets" && request.name == Some(exporter(pool))
 }
 
+#[scenario(memory, real)]
 async fn a_pending_pool_holds_back_only_its_own_daemon_set(mut world: World) {
     world.add_pools(&["a", "b", "c"]).await;
     world.set_groups([custom("a"), plain("b"), custom("c")]).await;
@@ -52,6 +38,7 @@ async fn a_pending_pool_holds_back_only_its_own_daemon_set(mut world: World) {
     world.converge(&["a"]).await;
 }
 
+#[scenario(memory, real)]
 async fn a_paused_pool_gets_no_write_and_holds_back_no_other(mut world: World) {
     world.add_pools(&["a", "b", "c"]).await;
     for pool in ["c", "a"] {
@@ -78,6 +65,7 @@ async fn a_paused_pool_gets_no_write_and_holds_back_no_other(mut world: World) {
     assert_eq!(world.condition("MachineConfigPoolPaused").await["status"], "False");
 }
 
+#[scenario(memory, real)]
 async fn toggling_the_policy_of_a_paused_pool_costs_one_write(mut world: World) {
     world.available_with(&["a"], [plain("a")]).await;
     world.patch(POOL, "a", json!({"spec": {"paused": true}})).await;
@@ -92,6 +80,7 @@ async fn toggling_the_policy_of_a_paused_pool_costs_one_write(mut world: World) 
     assert_eq!(world.writes(MACHINE_CONFIG), ["Create 51-numaresourcesoperator-a"]);
 }
 
+#[scenario(memory, real)]
 async fn a_denied_write_fails_one_tree_until_it_is_allowed(mut world: World) {
     world.add_pools(&["a", "b"]).await;
     world.set_groups([plain("a"), plain("b")]).await;
@@ -108,6 +97,7 @@ async fn a_denied_write_fails_one_tree_until_it_is_allowed(mut world: World) {
     world.until_verdict("Available").await;
 }
 
+#[scenario(memory, real)]
 async fn a_write_that_hangs_delays_no_other_tree(mut world: World) {
     world.available_with(&["a", "b"], [plain("a"), plain("b")]).await;
     let hang = world.proxy.inject(writes_daemon_set_of("a"), Fault::Hold);
@@ -123,6 +113,7 @@ async fn a_write_that_hangs_delays_no_other_tree(mut world: World) {
     world.converge(&["a"]).await;
 }
 
+#[scenario(memory, real)]
 async fn a_panicking_tree_is_shown_and_restarted(mut world: World) {
     world.available_with(&["a", "b"], [plain("a"), plain("b")]).await;
     let panic = world.proxy.inject(writes_daemon_set_of("a"), Fault::Panic);
@@ -136,6 +127,7 @@ async fn a_panicking_tree_is_shown_and_restarted(mut world: World) {
     world.converge(&["a"]).await;
 }
 
+#[scenario(memory, real)]
 async fn a_failing_shared_object_is_reported_and_retried(mut world: World) {
     world.add_pools(&["a"]).await;
     world.set_groups([plain("a")]).await;
@@ -155,6 +147,7 @@ fn numbered(count: usize) -> Vec<String> {
     (0..count).map(|number| format!("pool-{number}")).collect()
 }
 
+#[scenario(memory)]
 async fn a_hundred_stuck_trees_do_not_delay_a_healthy_one(mut world: World) {
     let names = numbered(101);
     let pools: Vec<_> = names.iter().map(String::as_str).collect();
@@ -175,6 +168,7 @@ async fn a_hundred_stuck_trees_do_not_delay_a_healthy_one(mut world: World) {
     assert!(edited.elapsed() < Duration::from_secs(1), "{:?} of paused time", edited.elapsed());
 }
 
+#[scenario(memory)]
 async fn one_edit_among_many_trees_costs_three_writes(mut world: World) {
     let names = numbered(50);
     let pools: Vec<_> = names.iter().map(String::as_str).collect();

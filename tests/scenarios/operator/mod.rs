@@ -11,21 +11,3 @@ mod pools;
 mod removal;
 mod status;
 mod validation;
-
-use crate::harness::Scenario;
-
-pub(crate) fn all() -> Vec<Scenario> {
-    let modules = [
-        cost::all,
-        deleting::all,
-        exporters::all,
-        pools::all,
-        independence::all,
-        objects::all,
-        pool_wait::all,
-        removal::all,
-        status::all,
-        validation::all,
-    ];
-    modules.into_iter().flat_map(|all| all()).collect()
-}

@@ -1,25 +1,13 @@
 //! What the operator owns is put right, and what others set is left alone.
 
+use coppice_sandbox::scenario;
 use serde_json::{Value, json};
 
 use crate::{
-    harness::{On, Scenario, scenarios},
     kinds::*,
     stage::{ROLE_LABEL, custom, exporter, machine_config, plain},
     world::{ROOT, World},
 };
-
-pub(super) fn all() -> Vec<Scenario> {
-    scenarios![On::Both =>
-        each_owned_object_comes_back_when_deleted,
-        each_owned_object_is_restored_when_edited,
-        what_others_add_survives_our_edits,
-        a_restart_writes_nothing,
-        a_pool_with_expressions_gets_exporters_on_its_own_nodes_only,
-        the_topology_crd_gains_what_it_lacks_and_loses_nothing,
-        the_topology_crd_is_left_to_the_cluster_on_request,
-    ]
-}
 
 const TOPOLOGIES: &str = "noderesourcetopologies.topology.node.k8s.io";
 
@@ -72,6 +60,7 @@ async fn content(world: &World, kind: Kind, name: &str) -> Value {
     object
 }
 
+#[scenario(memory, real)]
 async fn each_owned_object_comes_back_when_deleted(mut world: World) {
     world.available_with(&["a"], [custom("a")]).await;
     let root = world.field(OPERATOR, ROOT, "/metadata/uid").await;
@@ -89,6 +78,7 @@ async fn each_owned_object_comes_back_when_deleted(mut world: World) {
     world.converge(&["a"]).await;
 }
 
+#[scenario(memory, real)]
 async fn each_owned_object_is_restored_when_edited(mut world: World) {
     world.available_with(&["a"], [custom("a")]).await;
     for (kind, name, edit) in owned() {
@@ -101,6 +91,7 @@ async fn each_owned_object_is_restored_when_edited(mut world: World) {
     world.converge(&["a"]).await;
 }
 
+#[scenario(memory, real)]
 async fn what_others_add_survives_our_edits(mut world: World) {
     let tolerant =
         json!({"poolName": "a", "config": {"tolerations": [{"key": "sriov", "operator": "Exists", "value": ""}]}});
@@ -134,6 +125,7 @@ async fn what_others_add_survives_our_edits(mut world: World) {
     assert_eq!(template["metadata"]["annotations"]["example.test/note"], "theirs");
 }
 
+#[scenario(memory, real)]
 async fn a_restart_writes_nothing(mut world: World) {
     let tolerant =
         json!({"poolName": "b", "config": {"tolerations": [{"key": "k", "operator": "Exists", "effect": ""}]}});
@@ -153,6 +145,7 @@ async fn a_restart_writes_nothing(mut world: World) {
     }
 }
 
+#[scenario(memory, real)]
 async fn a_pool_with_expressions_gets_exporters_on_its_own_nodes_only(mut world: World) {
     world.add_pools(&["a", "b"]).await;
     let expressions = json!([{"key": "zone", "operator": "In", "values": ["east", "west"]}, {"key": "gpu", "operator": "DoesNotExist"}]);
@@ -184,6 +177,7 @@ async fn a_pool_with_expressions_gets_exporters_on_its_own_nodes_only(mut world:
     assert_eq!(world.template("a", "/spec/affinity/nodeAffinity").await, Value::Null);
 }
 
+#[scenario(memory, real)]
 async fn the_topology_crd_gains_what_it_lacks_and_loses_nothing(mut world: World) {
     let version = |name, storage| {
         let zone = json!({"type": "object", "properties": {"name": {"type": "string"}, "watts": {"type": "integer"}}});
@@ -208,6 +202,7 @@ async fn the_topology_crd_gains_what_it_lacks_and_loses_nothing(mut world: World
     assert_eq!((&zone["watts"]["type"], &zone["resources"]["type"]), (&json!("integer"), &json!("array")));
 }
 
+#[scenario(memory, real)]
 async fn the_topology_crd_is_left_to_the_cluster_on_request(mut world: World) {
     let annotations = json!({"config.numa-operator.openshift.io/nrt-api-definition": "cluster"});
     world.put(OPERATOR, ROOT, json!({"metadata": {"annotations": annotations}})).await;

@@ -1,33 +1,13 @@
 //! The windows in which a pool looks converged and is not. In none of them may the DaemonSet get ahead of it.
 
-use coppice_sandbox::{Fault, Verb};
+use coppice_sandbox::{Fault, Verb, scenario};
 use serde_json::json;
 
 use crate::{
-    harness::{On, Scenario, scenarios},
     kinds::{DAEMON_SET, MACHINE_CONFIG, POOL},
     stage::{NODES, ROLE_LABEL, custom, exporter, machine_config, plain, pool_condition, with_period},
     world::World,
 };
-
-pub(super) fn all() -> Vec<Scenario> {
-    scenarios![On::Both =>
-        a_created_config_is_awaited_through_every_stage,
-        a_deleted_config_is_awaited_through_every_stage,
-        a_config_changed_in_place_is_awaited_by_its_content,
-        a_config_deleted_and_made_again_is_awaited_by_its_content,
-        a_later_config_that_overrides_ours_is_reported,
-        a_failed_render_and_a_degraded_node_are_told_from_progress,
-        a_selector_that_would_miss_our_config_is_reported,
-        a_config_deleted_during_its_own_rollout_is_awaited,
-        a_pool_without_a_status_has_not_converged,
-        a_node_that_its_pool_does_not_count_is_caught_by_its_pod,
-        a_stale_cached_pool_is_not_trusted_after_a_quick_create_and_delete,
-        a_status_about_the_previous_change_is_not_trusted_at_start,
-        a_group_without_a_config_waits_only_while_its_pool_rolls,
-        groups_that_swap_policies_each_wait_for_their_own_pool,
-    ]
-}
 
 const UPDATING: &str = "Progressing/MachineConfigPoolIsUpdating: 1/1 updating; a is updating";
 
@@ -67,6 +47,7 @@ async fn step_through_rollout(world: &World) {
     world.report_cordon("a").await;
 }
 
+#[scenario(memory, real)]
 async fn a_created_config_is_awaited_through_every_stage(mut world: World) {
     world.available_with(&["a"], [plain("a")]).await;
     world.set_groups([custom("a")]).await;
@@ -75,6 +56,7 @@ async fn a_created_config_is_awaited_through_every_stage(mut world: World) {
     assert_eq!(world.writes(MACHINE_CONFIG), ["Create 51-numaresourcesoperator-a"]);
 }
 
+#[scenario(memory, real)]
 async fn a_deleted_config_is_awaited_through_every_stage(mut world: World) {
     world.available_with(&["a"], [custom("a")]).await;
     world.set_groups([plain("a")]).await;
@@ -92,6 +74,7 @@ async fn converged_on_an_older_policy(world: &mut World) {
     world.set_groups([with_period(custom("a"), "20s")]).await;
 }
 
+#[scenario(memory, real)]
 async fn a_config_changed_in_place_is_awaited_by_its_content(mut world: World) {
     converged_on_an_older_policy(&mut world).await;
     world.start();
@@ -100,6 +83,7 @@ async fn a_config_changed_in_place_is_awaited_by_its_content(mut world: World) {
     assert_eq!(world.writes(MACHINE_CONFIG), ["Patch 51-numaresourcesoperator-a"]);
 }
 
+#[scenario(memory, real)]
 async fn a_config_deleted_and_made_again_is_awaited_by_its_content(mut world: World) {
     converged_on_an_older_policy(&mut world).await;
     world.delete(MACHINE_CONFIG, &machine_config("a")).await;
@@ -109,6 +93,7 @@ async fn a_config_deleted_and_made_again_is_awaited_by_its_content(mut world: Wo
     world.until_period("a", "20s").await;
 }
 
+#[scenario(memory, real)]
 async fn a_later_config_that_overrides_ours_is_reported(mut world: World) {
     world.available_with(&["a"], [custom("a")]).await;
     let files = json!([{"path": "/etc/selinux/rte.cil", "contents": {"source": "data:,mine"}}]);
@@ -122,6 +107,7 @@ async fn a_later_config_that_overrides_ours_is_reported(mut world: World) {
     assert_eq!(world.writes(MACHINE_CONFIG), [""; 0]);
 }
 
+#[scenario(memory, real)]
 async fn a_failed_render_and_a_degraded_node_are_told_from_progress(mut world: World) {
     world.available_with(&["a"], [plain("a")]).await;
     world.set_groups([custom("a")]).await;
@@ -144,6 +130,7 @@ async fn a_failed_render_and_a_degraded_node_are_told_from_progress(mut world: W
     world.converge(&["a"]).await;
 }
 
+#[scenario(memory, real)]
 async fn a_selector_that_would_miss_our_config_is_reported(mut world: World) {
     world.add_pools(&["a"]).await;
     let others =
@@ -156,6 +143,7 @@ async fn a_selector_that_would_miss_our_config_is_reported(mut world: World) {
     assert_eq!(world.child_writes(), [""; 0]);
 }
 
+#[scenario(memory, real)]
 async fn a_config_deleted_during_its_own_rollout_is_awaited(mut world: World) {
     world.available_with(&["a"], [plain("a")]).await;
     world.set_groups([custom("a")]).await;
@@ -173,6 +161,7 @@ async fn a_config_deleted_during_its_own_rollout_is_awaited(mut world: World) {
     world.until_period("a", "20s").await;
 }
 
+#[scenario(memory, real)]
 async fn a_pool_without_a_status_has_not_converged(mut world: World) {
     world.add_bare_pool("a").await;
     world.set_groups([custom("a")]).await;
@@ -192,6 +181,7 @@ async fn a_pool_without_a_status_has_not_converged(mut world: World) {
     until_custom(&world, "a").await;
 }
 
+#[scenario(memory, real)]
 async fn a_node_that_its_pool_does_not_count_is_caught_by_its_pod(mut world: World) {
     world.available_with(&["a"], [custom("a")]).await;
     // The node matches the selector, so it gets a pod, which cannot start there without the policy.
@@ -206,6 +196,7 @@ async fn a_node_that_its_pool_does_not_count_is_caught_by_its_pod(mut world: Wor
     world.until(async || world.condition("Available").await["status"].clone(), "False").await;
 }
 
+#[scenario(memory, real)]
 async fn a_stale_cached_pool_is_not_trusted_after_a_quick_create_and_delete(mut world: World) {
     world.available_with(&["a"], [plain("a")]).await;
     let lag =
@@ -221,6 +212,7 @@ async fn a_stale_cached_pool_is_not_trusted_after_a_quick_create_and_delete(mut 
     world.until_period("a", "20s").await;
 }
 
+#[scenario(memory, real)]
 async fn a_status_about_the_previous_change_is_not_trusted_at_start(mut world: World) {
     world.available_with(&["a"], [custom("a")]).await;
     world.stop().await;
@@ -230,6 +222,7 @@ async fn a_status_about_the_previous_change_is_not_trusted_at_start(mut world: W
     world.converge(&["a"]).await;
 }
 
+#[scenario(memory, real)]
 async fn a_group_without_a_config_waits_only_while_its_pool_rolls(mut world: World) {
     world.add_bare_pool("a").await;
     world.render_pool("a").await;
@@ -246,6 +239,7 @@ async fn a_group_without_a_config_waits_only_while_its_pool_rolls(mut world: Wor
     world.until_period("a", "20s").await;
 }
 
+#[scenario(memory, real)]
 async fn groups_that_swap_policies_each_wait_for_their_own_pool(mut world: World) {
     world.available_with(&["a", "b"], [custom("a"), plain("b")]).await;
     for to_custom in ["b", "a"] {

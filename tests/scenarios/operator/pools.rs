@@ -1,27 +1,14 @@
 //! Which pools a group waits for, which it does not, and what it says holds them up.
 
+use coppice_sandbox::scenario;
 use serde_json::{Value, json};
 
 use super::nodes::*;
 use crate::{
-    harness::{On, Scenario, scenarios},
     kinds::*,
     stage::{NODES, ROLE_LABEL, custom, exporter, machine_config, plain, pool_condition, with_period},
     world::World,
 };
-
-pub(super) fn all() -> Vec<Scenario> {
-    let mut all = scenarios![On::Both =>
-        a_pool_that_inherits_the_policy_is_awaited_and_announced,
-        a_removed_groups_reboots_are_awaited_across_a_restart,
-        a_cordon_holds_back_only_a_change_of_policy,
-        a_paused_pool_gets_a_daemon_set_only_with_the_policy_that_it_has,
-        a_failed_image_build_and_a_rejected_config_are_named,
-        a_pools_long_messages_are_cut,
-    ];
-    all.extend(scenarios![On::Real => a_daemon_set_that_would_be_refused_costs_no_reboot]);
-    all
-}
 
 fn updating(detail: &str) -> String {
     format!("Progressing/MachineConfigPoolIsUpdating: {detail}")
@@ -31,6 +18,7 @@ async fn selinux_type(world: &World, pool: &str) -> Value {
     world.template(pool, "/spec/containers/0/securityContext/seLinuxOptions/type").await
 }
 
+#[scenario(memory, real)]
 async fn a_pool_that_inherits_the_policy_is_awaited_and_announced(mut world: World) {
     world.config.events = true;
     add_inheriting_pool(&world, "edge").await;
@@ -81,6 +69,7 @@ async fn add_configured_nodes(world: &World, pool: &str) -> Value {
     target
 }
 
+#[scenario(memory, real)]
 async fn a_removed_groups_reboots_are_awaited_across_a_restart(mut world: World) {
     let waiting = updating("1/1 completed; a is updating to drop the SELinux policy of a removed node group");
     let still_waits = async |world: &World| {
@@ -115,6 +104,7 @@ async fn a_removed_groups_reboots_are_awaited_across_a_restart(mut world: World)
     world.until_verdict("Available").await;
 }
 
+#[scenario(memory, real)]
 async fn a_cordon_holds_back_only_a_change_of_policy(mut world: World) {
     world.available_with(&["a"], [custom("a")]).await;
     let running = add_configured_nodes(&world, "a").await;
@@ -140,6 +130,7 @@ async fn a_cordon_holds_back_only_a_change_of_policy(mut world: World) {
     assert_eq!(selinux_type(&world, "a").await, "rte.process");
 }
 
+#[scenario(memory, real)]
 async fn a_paused_pool_gets_a_daemon_set_only_with_the_policy_that_it_has(mut world: World) {
     world.available_with(&["a", "b"], [custom("a"), plain("b")]).await;
     for pool in ["a", "b"] {
@@ -155,6 +146,7 @@ async fn a_paused_pool_gets_a_daemon_set_only_with_the_policy_that_it_has(mut wo
     assert_eq!(world.child_writes(), ["Create numaresourcesoperator-a"]);
 }
 
+#[scenario(memory, real)]
 async fn a_failed_image_build_and_a_rejected_config_are_named(mut world: World) {
     world.available_with(&["a"], [plain("a")]).await;
     let rejected = async |kind, name: &str, pool: &str, type_: &str, status: &str| {
@@ -183,6 +175,7 @@ async fn a_failed_image_build_and_a_rejected_config_are_named(mut world: World) 
     world.converge(&["a"]).await;
 }
 
+#[scenario(memory, real)]
 async fn a_pools_long_messages_are_cut(mut world: World) {
     world.settings.forward_pool_conditions = true;
     world.available_with(&["a", "b"], [plain("a"), plain("b")]).await;
@@ -200,6 +193,7 @@ async fn a_pools_long_messages_are_cut(mut world: World) {
     assert!(status.to_string().len() < 16_000);
 }
 
+#[scenario(real)]
 async fn a_daemon_set_that_would_be_refused_costs_no_reboot(mut world: World) {
     world.available_with(&["on", "off"], [plain("on"), custom("off")]).await;
     world.add_pools(&["new"]).await;

@@ -1,26 +1,15 @@
 //! What goes when a group or the resource does, and what must not.
 
 use coppice_operator::Platform;
+use coppice_sandbox::scenario;
 use serde_json::{Value, json};
 
 use crate::{
-    harness::{On, Scenario, crds, scenarios},
+    harness::crds,
     kinds::*,
     stage::{ROLE_LABEL, custom, exporter, machine_config, plain},
     world::{NAMESPACE, ROOT, World},
 };
-
-pub(super) fn all() -> Vec<Scenario> {
-    let mut all = scenarios![On::Both =>
-        a_removed_group_takes_its_own_objects_and_no_others,
-        a_group_removed_while_the_operator_is_down_is_pruned,
-        reordering_groups_or_naming_pools_another_way_writes_no_child,
-        a_misspelt_pool_name_prunes_nothing,
-    ];
-    let controllers = On::BareServer(&["daemonset", "garbagecollector"]);
-    all.extend(scenarios![controllers => real_controllers_decide_readiness_and_collect_what_is_owned]);
-    all
-}
 
 fn by_selector(mut group: Value) -> Value {
     group["machineConfigPoolSelector"] = json!({"matchLabels": {ROLE_LABEL: group["poolName"].take()}});
@@ -29,6 +18,7 @@ fn by_selector(mut group: Value) -> Value {
 
 const PRUNED: [&str; 2] = ["Delete numaresourcesoperator-a", "Delete 51-numaresourcesoperator-a"];
 
+#[scenario(memory, real)]
 async fn a_removed_group_takes_its_own_objects_and_no_others(mut world: World) {
     world.available_with(&["a", "b"], [by_selector(custom("a")), custom("b")]).await;
     let spec = world.field(DAEMON_SET, &exporter("a"), "/spec").await;
@@ -45,6 +35,7 @@ async fn a_removed_group_takes_its_own_objects_and_no_others(mut world: World) {
     assert_eq!(status["nodeGroups"].as_array().unwrap().len(), 1);
 }
 
+#[scenario(memory, real)]
 async fn a_group_removed_while_the_operator_is_down_is_pruned(mut world: World) {
     world.available_with(&["a", "b"], [custom("a"), custom("b")]).await;
     world.stop().await;
@@ -54,6 +45,7 @@ async fn a_group_removed_while_the_operator_is_down_is_pruned(mut world: World) 
     assert_eq!(world.child_writes(), PRUNED);
 }
 
+#[scenario(memory, real)]
 async fn reordering_groups_or_naming_pools_another_way_writes_no_child(mut world: World) {
     world.available_with(&["a", "b"], [by_selector(custom("a")), plain("b")]).await;
     world.set_groups([by_selector(plain("b")), custom("a")]).await;
@@ -63,6 +55,7 @@ async fn reordering_groups_or_naming_pools_another_way_writes_no_child(mut world
     assert_eq!(world.status().await["daemonsets"][0]["name"], exporter("b"));
 }
 
+#[scenario(memory, real)]
 async fn a_misspelt_pool_name_prunes_nothing(mut world: World) {
     world.available_with(&["a", "b"], [custom("a"), custom("b")]).await;
     world.set_groups([custom("aa"), custom("b")]).await;
@@ -73,6 +66,7 @@ async fn a_misspelt_pool_name_prunes_nothing(mut world: World) {
     world.until(async || world.child_writes(), PRUNED).await;
 }
 
+#[scenario(real(controllers = ["daemonset", "garbagecollector"]))]
 async fn real_controllers_decide_readiness_and_collect_what_is_owned(mut world: World) {
     world.cluster.install_crds(crds(Platform::OpenShift)).await.unwrap();
     world.cluster.create_namespace(NAMESPACE).await.unwrap();

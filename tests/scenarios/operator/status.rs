@@ -1,32 +1,14 @@
 //! What the status says, and when it is written.
 
 use coppice_operator::Platform;
+use coppice_sandbox::scenario;
 use serde_json::{Value, json};
 
 use crate::{
-    harness::{On, Scenario, scenarios},
     kinds::{CRD, DAEMON_SET, DEPLOYMENT, NODE, OPERATOR, POOL, SCHEDULER},
     stage::{NODES, custom, exporter, plain, with_period},
     world::{NAMESPACE, ROOT, World},
 };
-
-pub(super) fn all() -> Vec<Scenario> {
-    let mut all = scenarios![On::Both =>
-        the_status_lists_each_group_as_far_as_it_has_come,
-        both_resources_say_what_kstatus_reads,
-        pods_that_fail_after_available_turn_it_off,
-        a_rollout_is_not_ready_until_its_counts_are_current,
-        a_daemon_set_without_nodes_is_ready_and_left_alone,
-        the_status_follows_an_edit_that_changes_no_condition,
-        touching_pools_does_not_touch_the_status,
-        an_overwritten_status_is_put_right,
-        pool_conditions_are_forwarded_on_request,
-        a_status_too_large_to_store_keeps_its_conditions,
-    ];
-    // A real server's validation refuses such a status under our CRD.
-    all.extend(scenarios![On::Memory => a_status_that_does_not_decode_is_named_and_kept]);
-    all
-}
 
 const ROLLING: &str =
     "Progressing/DaemonSetIsUpdating: 1/1 updating; numaresources/numaresourcesoperator-a is updating";
@@ -40,6 +22,7 @@ fn without_times(list: &Value) -> Value {
     list.as_array().into_iter().flatten().map(strip).collect()
 }
 
+#[scenario(memory, real)]
 async fn the_status_lists_each_group_as_far_as_it_has_come(mut world: World) {
     world.add_pools(&["a", "b", "c"]).await;
     world.set_groups([custom("a"), with_period(plain("b"), "1m"), plain("c"), plain("d")]).await;
@@ -93,6 +76,7 @@ async fn the_status_lists_each_group_as_far_as_it_has_come(mut world: World) {
     );
 }
 
+#[scenario(memory, real)]
 async fn pods_that_fail_after_available_turn_it_off(mut world: World) {
     world.available_with(&["a"], [plain("a")]).await;
     world.report_pods("a", 1, NODES).await;
@@ -102,6 +86,7 @@ async fn pods_that_fail_after_available_turn_it_off(mut world: World) {
     world.until_verdict("Available").await;
 }
 
+#[scenario(memory, real)]
 async fn a_rollout_is_not_ready_until_its_counts_are_current(mut world: World) {
     let still_rolling = async |world: &World| {
         world.until_verdict(ROLLING).await;
@@ -122,6 +107,7 @@ async fn a_rollout_is_not_ready_until_its_counts_are_current(mut world: World) {
     world.until_verdict("Available").await;
 }
 
+#[scenario(memory, real)]
 async fn a_daemon_set_without_nodes_is_ready_and_left_alone(mut world: World) {
     world.available_with(&["a"], [plain("a")]).await;
     let none = json!({"desiredNumberScheduled": 0, "currentNumberScheduled": 0, "numberReady": 0, "updatedNumberScheduled": null});
@@ -130,6 +116,7 @@ async fn a_daemon_set_without_nodes_is_ready_and_left_alone(mut world: World) {
     assert_eq!((world.verdict().await.as_str(), world.proxy.writes().len()), ("Available", 0));
 }
 
+#[scenario(memory, real)]
 async fn the_status_follows_an_edit_that_changes_no_condition(mut world: World) {
     world.available_with(&["a"], [plain("a")]).await;
     let tolerations = json!([{"key": "sriov", "operator": "Exists"}]);
@@ -143,6 +130,7 @@ async fn the_status_follows_an_edit_that_changes_no_condition(mut world: World) 
     }
 }
 
+#[scenario(memory, real)]
 async fn touching_pools_does_not_touch_the_status(mut world: World) {
     let pools = ["a", "b", "c", "d", "e"];
     world.available_with(&pools, pools.map(plain)).await;
@@ -164,6 +152,7 @@ async fn touching_pools_does_not_touch_the_status(mut world: World) {
     assert_eq!(world.proxy.requests().len(), 0);
 }
 
+#[scenario(memory, real)]
 async fn an_overwritten_status_is_put_right(mut world: World) {
     world.available_with(&["a"], [plain("a")]).await;
     world.patch_status(OPERATOR, ROOT, json!({"conditions": null, "daemonsets": [{"name": "other"}]})).await;
@@ -171,6 +160,7 @@ async fn an_overwritten_status_is_put_right(mut world: World) {
     assert_eq!(world.status().await["daemonsets"][0]["name"], exporter("a"));
 }
 
+#[scenario(memory)]
 async fn a_status_that_does_not_decode_is_named_and_kept(mut world: World) {
     world.available_with(&["a"], [plain("a")]).await;
     let nameless = json!([{"conditions": []}]);
@@ -184,6 +174,7 @@ async fn a_status_that_does_not_decode_is_named_and_kept(mut world: World) {
     assert_eq!(world.child_writes(), [""; 0]);
 }
 
+#[scenario(memory, real)]
 async fn pool_conditions_are_forwarded_on_request(mut world: World) {
     world.settings.forward_pool_conditions = true;
     world.available_with(&["a"], [plain("a")]).await;
@@ -192,6 +183,7 @@ async fn pool_conditions_are_forwarded_on_request(mut world: World) {
     world.until(async || world.status().await["machineconfigpools"][0]["conditions"].clone(), own).await;
 }
 
+#[scenario(memory, real)]
 async fn a_status_too_large_to_store_keeps_its_conditions(mut world: World) {
     // The status repeats each group's tolerations, so a few heavy groups weigh as much as thousands of plain ones.
     world.settings.platform = Platform::HyperShift;
@@ -217,6 +209,7 @@ async fn a_status_too_large_to_store_keeps_its_conditions(mut world: World) {
     assert_eq!(world.condition("StatusTruncated").await, Value::Null);
 }
 
+#[scenario(memory, real)]
 async fn both_resources_say_what_kstatus_reads(mut world: World) {
     let crd = world.get(CRD, "numaresourcesoperators.nodetopology.openshift.io").await;
     let has_generation = crd.to_string().contains("exporterImage");

@@ -1,30 +1,13 @@
 //! Input that is wrong is named, and costs nothing that was deployed.
 
+use coppice_sandbox::scenario;
 use serde_json::{Value, json};
 
 use crate::{
-    harness::{On, Scenario, scenarios},
     kinds::{DAEMON_SET, Kind, OPERATOR, POOL},
     stage::{NODES, ROLE_LABEL, custom, exporter, plain, with_period},
     world::{ROOT, World},
 };
-
-pub(super) fn all() -> Vec<Scenario> {
-    let mut all = scenarios![On::Both =>
-        a_missing_pool_fails_its_group_until_it_is_created,
-        a_period_in_days_fails_its_group_and_keeps_its_exporter,
-        each_malformed_group_is_named_while_the_others_go_on,
-        groups_that_contest_a_pool_both_fail_and_touch_nothing,
-        several_pools_are_deployed_and_degraded_until_annotated,
-        a_pool_that_cannot_take_exporters_is_not_rebooted_for_them,
-        a_custom_image_is_refused_unless_allowed,
-        a_resource_with_another_name_is_degraded_and_gets_nothing,
-        a_paused_resource_gets_no_write_at_all,
-        a_resource_without_a_spec_is_available,
-    ];
-    all.extend(scenarios![On::Memory => more_groups_than_the_limit_are_refused]);
-    all
-}
 
 const INVALID: &str = "Degraded/ValidationErrorUnderNodeGroups: ";
 
@@ -32,6 +15,7 @@ fn by_role(role: &str) -> Value {
     json!({"machineConfigPoolSelector": {"matchLabels": {ROLE_LABEL: role}}})
 }
 
+#[scenario(memory, real)]
 async fn a_missing_pool_fails_its_group_until_it_is_created(mut world: World) {
     world.add_pools(&["b"]).await;
     world.set_groups([plain("a"), plain("b")]).await;
@@ -48,6 +32,7 @@ async fn a_missing_pool_fails_its_group_until_it_is_created(mut world: World) {
     assert!(world.exists(DAEMON_SET, &exporter("a")).await);
 }
 
+#[scenario(memory, real)]
 async fn a_period_in_days_fails_its_group_and_keeps_its_exporter(mut world: World) {
     world.available_with(&["a", "b"], [custom("a"), plain("b")]).await;
     world.set_groups([with_period(custom("a"), "1d"), with_period(plain("b"), "90s")]).await;
@@ -62,6 +47,7 @@ async fn a_period_in_days_fails_its_group_and_keeps_its_exporter(mut world: Worl
     world.converge(&["a"]).await;
 }
 
+#[scenario(memory, real)]
 async fn each_malformed_group_is_named_while_the_others_go_on(mut world: World) {
     world.available_with(&["a", "b"], [custom("a"), plain("b")]).await;
     let nine: serde_json::Map<_, _> = (0..9).map(|n| (format!("key{n}"), json!("x"))).collect();
@@ -97,6 +83,7 @@ async fn each_malformed_group_is_named_while_the_others_go_on(mut world: World) 
     assert_eq!(world.child_writes(), [""; 0]);
 }
 
+#[scenario(memory, real)]
 async fn groups_that_contest_a_pool_both_fail_and_touch_nothing(mut world: World) {
     world.available_with(&["a", "b"], [custom("a"), plain("b")]).await;
     for (first, second, problem) in [
@@ -116,6 +103,7 @@ async fn groups_that_contest_a_pool_both_fail_and_touch_nothing(mut world: World
     assert_eq!(world.child_writes(), [""; 0]);
 }
 
+#[scenario(memory, real)]
 async fn several_pools_are_deployed_and_degraded_until_annotated(mut world: World) {
     world.add_pools(&["a", "b", "c"]).await;
     let mut group = custom("");
@@ -148,6 +136,7 @@ async fn several_pools_are_deployed_and_degraded_until_annotated(mut world: Worl
     world.until_reason("a", "Done").await;
 }
 
+#[scenario(memory, real)]
 async fn a_pool_that_cannot_take_exporters_is_not_rebooted_for_them(mut world: World) {
     world.add_pools(&["a"]).await;
     world.patch(POOL, "a", json!({"spec": {"nodeSelector": null}})).await;
@@ -161,6 +150,7 @@ async fn a_pool_that_cannot_take_exporters_is_not_rebooted_for_them(mut world: W
     assert_eq!(world.child_writes(), [""; 0]);
 }
 
+#[scenario(memory, real)]
 async fn a_custom_image_is_refused_unless_allowed(mut world: World) {
     world.available_with(&["a"], [plain("a")]).await;
     world.patch(OPERATOR, ROOT, json!({"spec": {"imageSpec": "example.test/own:2", "nodeGroups": []}})).await;
@@ -177,6 +167,7 @@ async fn a_custom_image_is_refused_unless_allowed(mut world: World) {
     assert_eq!(world.template("a", "/spec/containers/0/securityContext/runAsUser").await, 0);
 }
 
+#[scenario(memory, real)]
 async fn a_resource_with_another_name_is_degraded_and_gets_nothing(mut world: World) {
     world.add_pools(&["a"]).await;
     let alpha = Kind { api_version: "nodetopology.openshift.io/v1alpha1", ..OPERATOR };
@@ -193,6 +184,7 @@ async fn a_resource_with_another_name_is_degraded_and_gets_nothing(mut world: Wo
     assert!(world.proxy.writes().iter().all(|write| write.subresource.as_deref() == Some("status")));
 }
 
+#[scenario(memory, real)]
 async fn a_paused_resource_gets_no_write_at_all(mut world: World) {
     world.available_with(&["a", "b"], [plain("a"), plain("b")]).await;
     let pause = |value: &str| json!({"metadata": {"annotations": {"config.numa-operator.openshift.io/pause-reconciliation": value}}});
@@ -208,12 +200,14 @@ async fn a_paused_resource_gets_no_write_at_all(mut world: World) {
     assert!(!world.exists(DAEMON_SET, &exporter("b")).await);
 }
 
+#[scenario(memory, real)]
 async fn a_resource_without_a_spec_is_available(mut world: World) {
     world.put(OPERATOR, ROOT, json!({})).await;
     world.start();
     world.until_verdict("Available").await;
 }
 
+#[scenario(memory)]
 async fn more_groups_than_the_limit_are_refused(mut world: World) {
     world.set_groups((0..10_001).map(|number| plain(&format!("p{number}")))).await;
     world.start();

@@ -4,21 +4,17 @@ use std::time::Duration;
 
 use coppice_actors::Election;
 use coppice_operator::Platform;
+use coppice_sandbox::scenario;
 use tokio::time::sleep;
 
 use crate::{
-    harness::{On, Scenario, crds, scenarios},
+    harness::crds,
     kinds::MACHINE_CONFIG,
     stage::{custom, plain, with_period},
     world::{NAMESPACE, World},
 };
 
-pub(super) fn all() -> Vec<Scenario> {
-    let mut all = scenarios![On::Memory => it_leads_again_and_acts_on_the_restored_resource];
-    all.extend(scenarios![On::BareServer(&[]) => on_a_real_etcd_too]);
-    all
-}
-
+#[scenario(memory)]
 async fn it_leads_again_and_acts_on_the_restored_resource(mut world: World) {
     world.config.election = Some(Election::new(NAMESPACE, "operator", "only"));
     world.add_pools(&["a", "b"]).await;
@@ -43,6 +39,7 @@ async fn it_leads_again_and_acts_on_the_restored_resource(mut world: World) {
     assert_eq!(world.child_writes(), ["Patch numaresourcesoperator-b"]);
 }
 
+#[scenario(real(bare))]
 async fn on_a_real_etcd_too(world: World) {
     world.cluster.install_crds(crds(Platform::OpenShift)).await.unwrap();
     world.cluster.create_namespace(NAMESPACE).await.unwrap();

@@ -2,31 +2,22 @@
 
 use std::time::Duration;
 
+use coppice_sandbox::scenario;
 use serde_json::json;
 use tokio::time::timeout;
 
 use crate::{
-    harness::{On, Scenario, scenarios},
     kinds::{CONFIG_MAP, DAEMON_SET, KUBELET_CONFIG, MACHINE_CONFIG, POOL},
     stage::{custom, exporter, machine_config, plain},
     world::World,
 };
-
-pub(super) fn all() -> Vec<Scenario> {
-    let mut all = scenarios![On::Both =>
-        a_machine_config_that_another_controls_is_never_touched,
-        config_maps_that_a_kubelet_config_controls_are_ours,
-        a_toleration_that_keeps_coming_back_is_contested,
-    ];
-    all.extend(scenarios![On::Memory => a_fight_settles_to_a_write_a_minute_and_clears_by_itself]);
-    all
-}
 
 fn controlled_by(owner: &serde_json::Value) -> serde_json::Value {
     let (name, uid) = (&owner["metadata"]["name"], &owner["metadata"]["uid"]);
     json!([{"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": name, "uid": uid, "controller": true}])
 }
 
+#[scenario(memory, real)]
 async fn a_machine_config_that_another_controls_is_never_touched(mut world: World) {
     world.add_pools(&["a", "b"]).await;
     let metadata = json!({"ownerReferences": controlled_by(&world.get(POOL, "b").await)});
@@ -41,6 +32,7 @@ async fn a_machine_config_that_another_controls_is_never_touched(mut world: Worl
     assert_eq!(world.get(MACHINE_CONFIG, &machine_config("a")).await, theirs);
 }
 
+#[scenario(memory, real)]
 async fn config_maps_that_a_kubelet_config_controls_are_ours(mut world: World) {
     let owner = controlled_by(&world.put(KUBELET_CONFIG, "unrelated", json!({"spec": {}})).await);
     let labels = json!({"numaresourcesoperator.nodetopology.openshift.io/name": "numaresourcesoperator"});
@@ -64,6 +56,7 @@ async fn rival(world: &World) {
     }
 }
 
+#[scenario(memory, real)]
 async fn a_toleration_that_keeps_coming_back_is_contested(mut world: World) {
     world.available_with(&["a"], [plain("a")]).await;
     // That is what a server calls a client that names no manager.
@@ -72,11 +65,13 @@ async fn a_toleration_that_keeps_coming_back_is_contested(mut world: World) {
         format!("DaemonSet numaresources/{}: {who} keeps changing spec.template.spec.tolerations", exporter("a"));
     let verdict = format!("Degraded/Contested: 1/1 failed; {problem}");
     tokio::select! {
+        biased;
         () = rival(&world) => {}
         () = world.until_verdict(&verdict) => {}
     }
 }
 
+#[scenario(memory)]
 async fn a_fight_settles_to_a_write_a_minute_and_clears_by_itself(mut world: World) {
     world.available_with(&["a"], [plain("a")]).await;
     timeout(Duration::from_secs(600), rival(&world)).await.unwrap_err();

@@ -1,21 +1,16 @@
 //! Two installations, in different namespaces.
 
 use coppice_actors::Runtime;
-use coppice_sandbox::{Proxy, Request};
+use coppice_sandbox::{Proxy, Request, scenario};
 use prometheus_client::{encoding::text::encode, registry::Registry};
 use serde_json::json;
 use tokio::task::JoinSet;
 
 use crate::{
-    harness::{On, Scenario, scenarios},
     kinds::{MACHINE_CONFIG, OPERATOR},
     stage::{custom, machine_config, plain, with_period},
     world::{NAMESPACE, ROOT, World},
 };
-
-pub(super) fn all() -> Vec<Scenario> {
-    scenarios![On::Both => the_second_stands_by_until_the_resource_is_handed_over, of_two_that_start_together_only_one_writes]
-}
 
 const OTHER: &str = "other-coppice";
 
@@ -53,6 +48,7 @@ fn stored(proxy: &Proxy) -> Vec<Request> {
         .collect()
 }
 
+#[scenario(memory, real)]
 async fn the_second_stands_by_until_the_resource_is_handed_over(mut world: World) {
     world.available_with(&["a"], [custom("a")]).await;
     let second = Second::start(&world).await;
@@ -77,6 +73,7 @@ async fn the_second_stands_by_until_the_resource_is_handed_over(mut world: World
     assert_eq!(world.writes(OPERATOR), [""; 0]);
 }
 
+#[scenario(memory, real)]
 async fn of_two_that_start_together_only_one_writes(mut world: World) {
     world.add_pools(&["a"]).await;
     let second = Second::start(&world).await;

@@ -1,21 +1,13 @@
 //! Mutating webhooks on what the operator writes.
 
+use coppice_sandbox::scenario;
 use serde_json::{Value, json};
 
 use crate::{
-    harness::{On, Scenario, scenarios},
     kinds::{DAEMON_SET, MACHINE_CONFIG, POOL},
     stage::{NODES, custom, exporter, machine_config, plain, with_period},
     world::World,
 };
-
-pub(super) fn all() -> Vec<Scenario> {
-    scenarios![On::Both =>
-        a_mirrored_image_and_a_raised_ignition_version_are_left_alone,
-        a_mirror_that_adds_a_path_on_every_write_adds_it_once,
-        a_stripped_toleration_or_argument_fails_its_group_alone,
-    ]
-}
 
 /// Moves a DaemonSet's images to a mirror.
 pub(crate) fn mirror(set: &mut Value) {
@@ -40,6 +32,7 @@ fn reboot_events(world: &World) -> usize {
         .count()
 }
 
+#[scenario(memory, real)]
 async fn a_mirrored_image_and_a_raised_ignition_version_are_left_alone(mut world: World) {
     let add_selector = |set: &mut Value| set["spec"]["template"]["spec"]["nodeSelector"]["theirs"] = json!("yes");
     let _webhooks = [
@@ -74,6 +67,7 @@ async fn a_mirrored_image_and_a_raised_ignition_version_are_left_alone(mut world
     assert_eq!(world.field(MACHINE_CONFIG, &machine_config("a"), "/metadata/generation").await, 1);
 }
 
+#[scenario(memory, real)]
 async fn a_mirror_that_adds_a_path_on_every_write_adds_it_once(mut world: World) {
     let add_path = |set: &mut Value| {
         let image = &mut set["spec"]["template"]["spec"]["containers"][0]["image"];
@@ -97,6 +91,7 @@ async fn a_mirror_that_adds_a_path_on_every_write_adds_it_once(mut world: World)
     assert_eq!(image_and_generation(&world).await, json!(["mirror.test/cache/exporter:1", 2]));
 }
 
+#[scenario(memory, real)]
 async fn a_stripped_toleration_or_argument_fails_its_group_alone(mut world: World) {
     world.available_with(&["a", "b"], [plain("a"), plain("b")]).await;
     let mut tolerating = plain("a");

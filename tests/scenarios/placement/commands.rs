@@ -1,23 +1,16 @@
 //! What each command prints, and its exit code.
 
+use coppice_sandbox::scenario;
 use serde_json::json;
 
 use super::site::{SCHEDULER_NAME, assert_tells, condition, coppice, json, pod, publish, set_kubelet, set_up};
 use crate::{
-    harness::{On, Scenario, scenarios},
     kinds::{DAEMON_SET, POD, SCHEDULER, global},
     rollout::process::Running,
     world::{NAMESPACE, World},
 };
 
-pub(super) fn all() -> Vec<Scenario> {
-    scenarios![On::Real =>
-        why_answers_for_a_live_pod_and_for_each_workload_of_a_file,
-        zones_shows_what_is_free_and_follows_it,
-        check_names_each_fault_with_its_fix_and_status_agrees,
-    ]
-}
-
+#[scenario(real)]
 async fn why_answers_for_a_live_pod_and_for_each_workload_of_a_file(world: World) {
     set_up(&world).await;
     let admin = world.cluster.kubeconfig().unwrap();
@@ -58,6 +51,7 @@ async fn why_answers_for_a_live_pod_and_for_each_workload_of_a_file(world: World
     );
 }
 
+#[scenario(real)]
 async fn zones_shows_what_is_free_and_follows_it(world: World) {
     set_up(&world).await;
     let admin = world.cluster.kubeconfig().unwrap();
@@ -82,6 +76,7 @@ async fn zones_shows_what_is_free_and_follows_it(world: World) {
     assert_eq!(watch.interrupt().await, Some(0));
 }
 
+#[scenario(real)]
 async fn check_names_each_fault_with_its_fix_and_status_agrees(world: World) {
     set_up(&world).await;
     let admin = world.cluster.kubeconfig().unwrap();

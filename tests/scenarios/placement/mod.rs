@@ -3,9 +3,3 @@
 mod commands;
 mod rights;
 mod site;
-
-use crate::harness::Scenario;
-
-pub(crate) fn all() -> Vec<Scenario> {
-    [commands::all(), rights::all()].into_iter().flatten().collect()
-}

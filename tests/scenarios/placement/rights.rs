@@ -1,11 +1,11 @@
 //! The commands as a user who may read only some of the cluster.
 
+use coppice_sandbox::scenario;
 use serde_json::json;
 
 use super::site::{assert_tells, coppice, json, pod, set_up};
 use crate::{
     deployment::tools::kubeconfig_of,
-    harness::{On, Scenario, scenarios},
     kinds::{CLUSTER_ROLE, CLUSTER_ROLE_BINDING, POD, SERVICE_ACCOUNT},
     world::{NAMESPACE, World},
 };
@@ -20,10 +20,7 @@ const READ: [&str; 7] = [
     "numaresourcesschedulers",
 ];
 
-pub(super) fn all() -> Vec<Scenario> {
-    scenarios![On::Real => what_cannot_be_read_is_named_and_no_verdict_depends_on_it]
-}
-
+#[scenario(real)]
 async fn what_cannot_be_read_is_named_and_no_verdict_depends_on_it(world: World) {
     set_up(&world).await;
     // Each has a user of its own, since the server takes a moment to notice a changed role.

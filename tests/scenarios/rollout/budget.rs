@@ -21,16 +21,11 @@ use tokio::time::sleep;
 
 use super::simulation::{Simulation, history, put_file, until_rolled};
 use crate::{
-    harness::{On, Scenario, scenarios},
     kinds::{MACHINE_CONFIG, NODE, POOL},
     world::World,
 };
 
 const NODES: usize = 5;
-
-pub(super) fn all() -> Vec<Scenario> {
-    scenarios![On::Memory => any_history_keeps_the_budget_and_converges]
-}
 
 #[derive(Clone, Debug)]
 enum Event {
@@ -60,7 +55,8 @@ fn event() -> impl Strategy<Value = Event> {
     ]
 }
 
-async fn any_history_keeps_the_budget_and_converges(_: World) {
+#[test]
+fn any_history_keeps_the_budget_and_converges() {
     let budgets = prop::sample::select(vec![(json!(1), 1), (json!(2), 2), (json!("10%"), 1), (json!("70%"), 3)]);
     let histories = (budgets, prop::collection::vec((event(), 0..500u64), 5..25));
     let config =
@@ -83,6 +79,7 @@ async fn live_through(setting: Value, budget: usize, events: Vec<(Event, u64)>) 
     }
     let nodes = history(&world.admin).await;
     tokio::select! {
+        biased;
         () = keeps_budget(nodes, budget) => panic!("the watch ended before the history did"),
         () = play(&world, events) => {}
     }

@@ -1,30 +1,24 @@
 //! The operator and the pool controller together.
 
 use coppice_operator::simulated::{NodeFault, Pool, set_fault};
+use coppice_sandbox::scenario;
 use futures::StreamExt;
 use k8s_openapi::api::apps::v1::DaemonSet;
 use serde_json::{Value, json};
 
 use super::simulation::{history, put_file, reboots, simulate};
 use crate::{
-    harness::{On, Scenario, scenarios},
     kinds::{CRD, MACHINE_CONFIG, NODE, POOL},
     stage::{custom, machine_config, plain},
     world::World,
 };
-
-pub(super) fn all() -> Vec<Scenario> {
-    scenarios![On::Both =>
-        a_custom_policy_costs_each_node_one_reboot_each_way_and_the_daemon_set_comes_after,
-        a_tree_tells_updating_from_paused_from_degraded_from_failing_to_render,
-    ]
-}
 
 /// Resource versions are opaque by contract, but both APIs count all kinds' writes in one sequence.
 fn version(metadata: &Value) -> u64 {
     metadata["resourceVersion"].as_str().unwrap().parse().unwrap()
 }
 
+#[scenario(memory, real)]
 async fn a_custom_policy_costs_each_node_one_reboot_each_way_and_the_daemon_set_comes_after(mut world: World) {
     let _running = simulate(&world, world.admin.clone(), &[Pool::new("a", 4).max_unavailable("50%")]).await;
     let original = world.field(POOL, "a", "/status/configuration").await;
@@ -49,6 +43,7 @@ async fn a_custom_policy_costs_each_node_one_reboot_each_way_and_the_daemon_set_
     assert_eq!(world.field(POOL, "a", "/status/configuration").await, original);
 }
 
+#[scenario(memory, real)]
 async fn a_tree_tells_updating_from_paused_from_degraded_from_failing_to_render(mut world: World) {
     let pools = [("slow", 10), ("paused", 1), ("degraded", 2), ("broken", 1)];
     let names = pools.map(|(name, _)| name);

@@ -2,27 +2,15 @@
 
 use std::path::Path;
 
+use coppice_sandbox::scenario;
 use serde_json::{Value, json};
 
 use super::process::{Ended, Running, run, squeezed};
 use crate::{
-    harness::{On, Scenario, scenarios},
     kinds::{OPERATOR, POOL},
     stage::{ROLE_LABEL, custom, plain},
     world::{ROOT, World},
 };
-
-pub(super) fn all() -> Vec<Scenario> {
-    let mut all = scenarios![On::Memory =>
-        the_demo_tells_its_story_in_plain_lines,
-        a_file_of_many_groups_gets_pools_and_a_summary,
-        a_file_that_cannot_become_available_ends_with_the_causes,
-        install_notes_run_and_what_is_left_out_is_named,
-        unusable_input_is_refused_before_anything_starts,
-    ];
-    all.extend(scenarios![On::Real => the_demo_runs_on_a_real_server, a_kept_cluster_serves_until_it_is_interrupted, install_notes_run_on_a_real_server]);
-    all
-}
 
 fn resource(groups: impl IntoIterator<Item = Value>) -> Value {
     let spec = json!({"nodeGroups": Value::from_iter(groups)});
@@ -54,7 +42,8 @@ const NEXT_DAY: [&str; 5] = [
     "It would fit compute-1 with 11 CPUs.",
 ];
 
-async fn the_demo_tells_its_story_in_plain_lines(_: World) {
+#[test]
+fn the_demo_tells_its_story_in_plain_lines() {
     let ended = run(&["demo"], "");
     let turns = ["coppice approve compute edge", "edge Rebooting", "killed", "compute Rebooting", "killed"];
     assert_tells(&ended, 0, &turns);
@@ -64,12 +53,14 @@ async fn the_demo_tells_its_story_in_plain_lines(_: World) {
     assert_tells(&ended, 0, &NEXT_DAY);
 }
 
+#[scenario(real)]
 async fn the_demo_runs_on_a_real_server(_: World) {
     let ended = run(&["demo", "--real", "--trees", "2"], "");
     assert_tells(&ended, 0, &["a real etcd", "edits web", "2 trees Available", "6 of 9 nodes rebooted, once each"]);
     assert_tells(&ended, 0, &NEXT_DAY);
 }
 
+#[scenario(real)]
 async fn a_kept_cluster_serves_until_it_is_interrupted(_: World) {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, resource([plain("kept")]).to_string()).unwrap();
@@ -85,7 +76,8 @@ async fn a_kept_cluster_serves_until_it_is_interrupted(_: World) {
     assert!(!Path::new(kubeconfig).parent().unwrap().exists());
 }
 
-async fn a_file_of_many_groups_gets_pools_and_a_summary(_: World) {
+#[test]
+fn a_file_of_many_groups_gets_pools_and_a_summary() {
     let selected = json!({"machineConfigPoolSelector": {"matchLabels": {"tier": "gold"}}});
     let groups = (0..20).map(|number| plain(&format!("named-{number}"))).chain([selected, custom("own")]);
     let file = format!("{}\n---\n{}", resource(groups), pool("own", json!({"maxUnavailable": 3})));
@@ -102,7 +94,8 @@ const TOLD_OF_NOTES: [&str; 4] = [
     "6 of 6 nodes rebooted",
 ];
 
-async fn install_notes_run_and_what_is_left_out_is_named(_: World) {
+#[test]
+fn install_notes_run_and_what_is_left_out_is_named() {
     let folder = tempfile::tempdir().unwrap();
     std::fs::create_dir(folder.path().join("site")).unwrap();
     for (number, document) in INSTALL_NOTES.split("\n---\n").enumerate() {
@@ -111,11 +104,13 @@ async fn install_notes_run_and_what_is_left_out_is_named(_: World) {
     assert_tells(&run(&["demo", "-R", "-f", folder.path().to_str().unwrap()], ""), 0, &TOLD_OF_NOTES);
 }
 
+#[scenario(real)]
 async fn install_notes_run_on_a_real_server(_: World) {
     assert_tells(&run(&["demo", "--real", "-f", "-"], INSTALL_NOTES), 0, &TOLD_OF_NOTES);
 }
 
-async fn a_file_that_cannot_become_available_ends_with_the_causes(_: World) {
+#[test]
+fn a_file_that_cannot_become_available_ends_with_the_causes() {
     let groups = [plain("fine"), plain("Not Valid"), custom("held"), custom("odd")];
     let pools = [pool("held", json!({"paused": true})), pool("odd", json!({"maxUnavailable": "half"}))];
     let ended = run(&["demo", "-f", "-"], &json!([resource(groups), pools[0], pools[1]]).to_string());
@@ -129,7 +124,8 @@ async fn a_file_that_cannot_become_available_ends_with_the_causes(_: World) {
     assert_tells(&ended, 1, &causes);
 }
 
-async fn unusable_input_is_refused_before_anything_starts(_: World) {
+#[test]
+fn unusable_input_is_refused_before_anything_starts() {
     let mut paused = resource([plain("a")]);
     paused["metadata"]["annotations"] = json!({"config.numa-operator.openshift.io/pause-reconciliation": "enabled"});
     for (file, complaint) in [

@@ -11,22 +11,3 @@ pub(crate) mod simulation;
 mod status;
 mod status_nodes;
 mod status_wait;
-
-use crate::harness::Scenario;
-
-pub(crate) fn all() -> Vec<Scenario> {
-    [
-        pools::all(),
-        observed::all(),
-        nodes::all(),
-        budget::all(),
-        causes::all(),
-        demo::all(),
-        status::all(),
-        status_nodes::all(),
-        status_wait::all(),
-    ]
-    .into_iter()
-    .flatten()
-    .collect()
-}

@@ -2,22 +2,15 @@
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use coppice_operator::simulated::{Options, Pool};
+use coppice_sandbox::scenario;
 use serde_json::{Value, json};
 
 use super::simulation::{simulate, simulate_with};
 use crate::{
-    harness::{On, Scenario, scenarios},
     kinds::{DAEMON_SET, KUBELET_CONFIG, MACHINE_CONFIG, NODE},
     stage::ROLE_LABEL,
     world::World,
 };
-
-pub(super) fn all() -> Vec<Scenario> {
-    scenarios![On::Both =>
-        nodes_run_the_whole_of_the_last_accepted_kubelet_config,
-        a_daemon_set_has_pods_where_it_tolerates_the_taints,
-    ]
-}
 
 /// The policy and `maxPods` in the configuration that the node has booted.
 async fn kubelet(world: &World) -> Value {
@@ -29,6 +22,7 @@ async fn kubelet(world: &World) -> Value {
     json!([file["topologyManagerPolicy"], file["maxPods"]])
 }
 
+#[scenario(memory, real)]
 async fn nodes_run_the_whole_of_the_last_accepted_kubelet_config(world: World) {
     let mut options = Options::default();
     options.kubelet_configs = true;
@@ -48,6 +42,7 @@ async fn nodes_run_the_whole_of_the_last_accepted_kubelet_config(world: World) {
     world.until(async || kubelet(&world).await, json!(["single-numa-node", null])).await;
 }
 
+#[scenario(memory, real)]
 async fn a_daemon_set_has_pods_where_it_tolerates_the_taints(world: World) {
     let _running = simulate(&world, world.admin.clone(), &[Pool::new("a", 4)]).await;
     let taints = [

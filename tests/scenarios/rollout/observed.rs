@@ -5,12 +5,12 @@
 use std::time::Duration;
 
 use coppice_operator::simulated::{Options, Pool};
+use coppice_sandbox::scenario;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use super::simulation::{Simulation, pool_condition, put_file, reboots, simulate_with, until_rolled};
 use crate::{
-    harness::{On, Scenario, scenarios},
     kinds::{KUBELET_CONFIG, Kind, MACHINE_CONFIG, NODE, POOL, global},
     stage::ROLE_LABEL,
     world::World,
@@ -20,23 +20,6 @@ const RUNTIME_CONFIG: Kind = global(POOL.api_version, "ContainerRuntimeConfig", 
 const SETTLED: &str = "A/A True/False 2/2/2/0";
 /// Longer than any delay. The scenarios that sleep run under paused time.
 const LONG: Duration = Duration::from_secs(600);
-
-pub(super) fn all() -> Vec<Scenario> {
-    let mut all = scenarios![On::Both =>
-        a_cordoned_or_not_ready_node_makes_a_pool_updating_with_nothing_pending,
-        a_paused_pool_is_updated_until_a_change_is_pending,
-        content_that_the_nodes_have_already_changes_only_the_sources,
-    ];
-    all.extend(scenarios![On::Memory =>
-        a_cordon_holds_a_pending_change_until_the_node_is_back,
-        a_machine_config_is_rendered_5_s_after_it_is_written,
-        a_rejected_configuration_stops_rendering_without_degrading_the_pool,
-        the_status_is_behind_a_new_target_for_5_s_more,
-        a_rolling_pool_often_has_no_unavailable_node,
-        a_machine_config_deleted_in_mid_rollout_leaves_equal_names_and_an_updating_pool,
-    ]);
-    all
-}
 
 struct Observer<'a> {
     world: &'a World,
@@ -88,6 +71,7 @@ impl<'a> Observer<'a> {
     }
 }
 
+#[scenario(memory, real)]
 async fn a_cordoned_or_not_ready_node_makes_a_pool_updating_with_nothing_pending(world: World) {
     let pool = Observer::start(&world, Pool::new("a", 2)).await;
     pool.cordon(true).await;
@@ -98,6 +82,7 @@ async fn a_cordoned_or_not_ready_node_makes_a_pool_updating_with_nothing_pending
     pool.until("A/A False/True 2/2/1/1").await;
 }
 
+#[scenario(memory)]
 async fn a_cordon_holds_a_pending_change_until_the_node_is_back(world: World) {
     let pool = Observer::start(&world, Pool::new("a", 2)).await;
     pool.cordon(true).await;
@@ -108,6 +93,7 @@ async fn a_cordon_holds_a_pending_change_until_the_node_is_back(world: World) {
     pool.until("B/B True/False 2/2/2/0").await;
 }
 
+#[scenario(memory, real)]
 async fn a_paused_pool_is_updated_until_a_change_is_pending(world: World) {
     let pool = Observer::start(&world, Pool::new("a", 2).paused()).await;
     assert_eq!(pool.row().await, SETTLED);
@@ -115,6 +101,7 @@ async fn a_paused_pool_is_updated_until_a_change_is_pending(world: World) {
     pool.until("B/A False/False 2/0/0/0").await;
 }
 
+#[scenario(memory)]
 async fn a_machine_config_is_rendered_5_s_after_it_is_written(world: World) {
     let pool = Observer::start(&world, Pool::new("a", 2)).await;
     put_file(&world, "a", "/new").await;
@@ -125,6 +112,7 @@ async fn a_machine_config_is_rendered_5_s_after_it_is_written(world: World) {
     assert!(pool.after(200).await.starts_with("B/A"));
 }
 
+#[scenario(memory)]
 async fn a_rejected_configuration_stops_rendering_without_degrading_the_pool(world: World) {
     let pool = Observer::start(&world, Pool::new("a", 2)).await;
     let selector = json!({"matchLabels": {ROLE_LABEL: "a"}});
@@ -146,6 +134,7 @@ async fn a_rejected_configuration_stops_rendering_without_degrading_the_pool(wor
     until_rolled(&world, "a", Some("/new")).await;
 }
 
+#[scenario(memory)]
 async fn the_status_is_behind_a_new_target_for_5_s_more(world: World) {
     let pool = Observer::start(&world, Pool::new("a", 2)).await;
     put_file(&world, "a", "/new").await;
@@ -155,6 +144,7 @@ async fn the_status_is_behind_a_new_target_for_5_s_more(world: World) {
     assert_eq!(pool.after(200).await, "B/A False/True 2/0/0/0");
 }
 
+#[scenario(memory)]
 async fn a_rolling_pool_often_has_no_unavailable_node(world: World) {
     let pool = Observer::start(&world, Pool::new("a", 2).reboot_time(Duration::from_secs(60))).await;
     put_file(&world, "a", "/new").await;
@@ -167,6 +157,7 @@ async fn a_rolling_pool_often_has_no_unavailable_node(world: World) {
     assert_eq!(rows[2..], [&rolling[..], &["B/B True/False 2/2/2/0".into()]].concat());
 }
 
+#[scenario(memory)]
 async fn a_machine_config_deleted_in_mid_rollout_leaves_equal_names_and_an_updating_pool(world: World) {
     let pool = Observer::start(&world, Pool::new("a", 2).reboot_time(Duration::from_secs(60))).await;
     put_file(&world, "a", "/new").await;
@@ -177,6 +168,7 @@ async fn a_machine_config_deleted_in_mid_rollout_leaves_equal_names_and_an_updat
     assert_eq!(reboots(&world).await, [2, 0]);
 }
 
+#[scenario(memory, real)]
 async fn content_that_the_nodes_have_already_changes_only_the_sources(world: World) {
     let pool = Observer::start(&world, Pool::new("a", 2)).await;
     let base = world.get(MACHINE_CONFIG, "00-a").await;

@@ -3,32 +3,18 @@
 use std::time::Duration;
 
 use coppice_operator::simulated::{NodeFault, Options, Pool, set_fault};
-use coppice_sandbox::{Fault, Request, Verb};
+use coppice_sandbox::{Fault, Request, Verb, scenario};
 use serde_json::json;
 use tokio::time::sleep;
 
 use super::simulation::{Simulation, pool_condition, put_file, reboots, simulate, until_rolled};
 use crate::{
-    harness::{On, Scenario, scenarios},
     kinds::{MACHINE_CONFIG, NODE, POOL},
     stage::ROLE_LABEL,
     world::World,
 };
 
-pub(super) fn all() -> Vec<Scenario> {
-    let mut all = scenarios![On::Both =>
-        a_paused_pool_renders_and_rolls_only_once_resumed,
-        a_bad_target_stops_at_one_node_and_is_rolled_back,
-        a_malformed_pool_is_reported_on_itself_alone,
-        a_custom_pool_takes_its_nodes_from_the_workers_and_inherits_their_configuration,
-    ];
-    all.extend(scenarios![On::Memory =>
-        a_rollout_sends_no_request_for_any_other_pool,
-        a_node_sent_by_a_write_whose_answer_was_lost_still_counts,
-    ]);
-    all
-}
-
+#[scenario(memory, real)]
 async fn a_paused_pool_renders_and_rolls_only_once_resumed(world: World) {
     let _running = simulate(&world, world.proxy.client(), &[Pool::new("a", 2).paused()]).await;
     world.proxy.clear();
@@ -44,6 +30,7 @@ async fn a_paused_pool_renders_and_rolls_only_once_resumed(world: World) {
     assert_eq!(reboots(&world).await, [1, 1]);
 }
 
+#[scenario(memory, real)]
 async fn a_bad_target_stops_at_one_node_and_is_rolled_back(world: World) {
     let _running = simulate(&world, world.proxy.client(), &[Pool::new("a", 3)]).await;
     let original = world.field(POOL, "a", "/spec/configuration").await;
@@ -64,6 +51,7 @@ async fn a_bad_target_stops_at_one_node_and_is_rolled_back(world: World) {
     world.until(async || is_waiting("a-3").await, false).await;
 }
 
+#[scenario(memory, real)]
 async fn a_malformed_pool_is_reported_on_itself_alone(world: World) {
     let pools = ["a", "b", "c", "d"];
     let _running = simulate(&world, world.admin.clone(), &pools.map(|name| Pool::new(name, 1))).await;
@@ -91,6 +79,7 @@ async fn a_malformed_pool_is_reported_on_itself_alone(world: World) {
     assert_eq!(pool_condition(&world, "a", "Degraded").await["status"], "False");
 }
 
+#[scenario(memory, real)]
 async fn a_custom_pool_takes_its_nodes_from_the_workers_and_inherits_their_configuration(world: World) {
     let pools = [Pool::new("worker", 3), Pool::new("edge", 0), Pool::new("gpu", 0)];
     let _running = simulate(&world, world.admin.clone(), &pools).await;
@@ -113,6 +102,7 @@ async fn a_custom_pool_takes_its_nodes_from_the_workers_and_inherits_their_confi
     world.until(async || count("edge").await, 2).await;
 }
 
+#[scenario(memory)]
 async fn a_rollout_sends_no_request_for_any_other_pool(world: World) {
     let pools: Vec<_> = (0..50).map(|number| Pool::new(format!("other-{number}"), 1)).collect();
     let _running = simulate(&world, world.proxy.client(), &[pools, vec![Pool::new("rolling", 2)]].concat()).await;
@@ -124,6 +114,7 @@ async fn a_rollout_sends_no_request_for_any_other_pool(world: World) {
     assert!(requests.iter().all(|it| it.name.as_ref().is_some_and(|name| name.contains("rolling"))), "{requests:#?}");
 }
 
+#[scenario(memory)]
 async fn a_node_sent_by_a_write_whose_answer_was_lost_still_counts(world: World) {
     drop(simulate(&world, world.admin.clone(), &[Pool::new("a", 2)]).await);
     let (mut pools, mut nodes) = (Options::default(), Options::default());

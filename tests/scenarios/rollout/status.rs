@@ -1,6 +1,7 @@
 //! `coppice status`.
 
 use coppice_operator::simulated::Pool;
+use coppice_sandbox::scenario;
 use serde_json::{Value, json};
 
 use super::{
@@ -8,20 +9,10 @@ use super::{
     simulation::simulate,
 };
 use crate::{
-    harness::{On, Scenario, scenarios},
     kinds::{OPERATOR, POOL},
     stage::{custom, plain},
     world::{ROOT, World},
 };
-
-pub(super) fn all() -> Vec<Scenario> {
-    let mut all = scenarios![On::Real =>
-        status_shows_what_there_is_and_says_what_is_missing,
-        a_watch_follows_the_resource_through_a_restart_of_the_server,
-    ];
-    all.extend(scenarios![On::BareServer(&[]) => status_tells_when_the_operator_is_not_installed]);
-    all
-}
 
 fn kubeconfig(world: &World) -> &str {
     world.cluster.kubeconfig().unwrap().to_str().unwrap()
@@ -37,6 +28,7 @@ fn assert_shows(world: &World, wanted: &[&str]) {
     assert!(ended.code == Some(0) && wanted.iter().all(|text| squeezed(&ended.out).contains(text)), "{ended:?}");
 }
 
+#[scenario(real)]
 async fn status_shows_what_there_is_and_says_what_is_missing(mut world: World) {
     let absent = status(&world, "table");
     assert!(absent.code == Some(1) && absent.errors.contains("no NUMAResourcesOperator named"), "{absent:?}");
@@ -69,6 +61,7 @@ async fn status_shows_what_there_is_and_says_what_is_missing(mut world: World) {
     assert_shows(&world, &["This describes generation 1, and the resource is at generation 2."]);
 }
 
+#[scenario(real)]
 async fn a_watch_follows_the_resource_through_a_restart_of_the_server(mut world: World) {
     let watch = |format| Running::start(&["status", "--watch", "--kubeconfig", kubeconfig(&world), "-o", format]);
     let (mut table, mut json) = (watch("table"), watch("json"));
@@ -91,6 +84,7 @@ async fn a_watch_follows_the_resource_through_a_restart_of_the_server(mut world:
     assert_eq!((table.interrupt().await, json.interrupt().await), (Some(0), Some(0)));
 }
 
+#[scenario(real(bare))]
 async fn status_tells_when_the_operator_is_not_installed(world: World) {
     let ended = status(&world, "table");
     assert!(ended.code == Some(1) && ended.errors.contains("the operator is not installed"), "{ended:?}");

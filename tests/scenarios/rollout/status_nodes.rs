@@ -6,6 +6,7 @@ use coppice_operator::{
     Platform,
     simulated::{Options, Pool},
 };
+use coppice_sandbox::scenario;
 use http::{Request, Response};
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
@@ -18,20 +19,13 @@ use super::{
     simulation::{simulate_with, until_rolled},
 };
 use crate::{
-    harness::{On, Scenario, crds, scenarios},
+    harness::crds,
     kinds::{Kind, MACHINE_CONFIG, NODE, POD, global},
     stage::{ROLE_LABEL, plain},
     world::{NAMESPACE, World},
 };
 
 const TOPOLOGY: Kind = global("topology.node.k8s.io/v1alpha2", "NodeResourceTopology", "noderesourcetopologies");
-
-pub(super) fn all() -> Vec<Scenario> {
-    scenarios![On::BareServer(&["daemonset"]) =>
-        each_node_shows_its_pod_and_what_is_wrong_with_its_topology,
-        without_machine_configs_the_kubelet_tells_the_policy_and_a_refusal_is_a_note,
-    ]
-}
 
 async fn nodes(kubeconfig: &Path, flags: &'static [&str]) -> Ended {
     let kubeconfig = kubeconfig.display().to_string();
@@ -85,6 +79,7 @@ async fn publish(world: &World, node: &str, policy: &str, scope: &str) {
     world.put(TOPOLOGY, node, json!({"zones": zones, "attributes": attributes})).await;
 }
 
+#[scenario(real(controllers = ["daemonset"]))]
 async fn each_node_shows_its_pod_and_what_is_wrong_with_its_topology(mut world: World) {
     world.cluster.install_crds(crds(Platform::OpenShift)).await.unwrap();
     world.cluster.create_namespace(NAMESPACE).await.unwrap();
@@ -173,6 +168,7 @@ async fn serve_with_kubelet(listener: TcpListener, upstream: Client) {
     }
 }
 
+#[scenario(real(controllers = ["daemonset"]))]
 async fn without_machine_configs_the_kubelet_tells_the_policy_and_a_refusal_is_a_note(mut world: World) {
     // As the release's CRD does, this one prunes the status's newer fields.
     let mut older = json!(crds(Platform::Kubernetes));

@@ -1,6 +1,7 @@
 //! `coppice status --wait`.
 
 use coppice_operator::simulated::Pool;
+use coppice_sandbox::scenario;
 use serde_json::{Value, json};
 
 use super::{
@@ -8,15 +9,10 @@ use super::{
     simulation::simulate,
 };
 use crate::{
-    harness::{On, Scenario, scenarios},
     kinds::POOL,
     stage::{custom, plain},
     world::World,
 };
-
-pub(super) fn all() -> Vec<Scenario> {
-    scenarios![On::Real => a_wait_ends_with_the_present_generation_or_its_timeout]
-}
 
 fn wait(kubeconfig: &str, flags: &[&str]) -> Ended {
     run(&[&["status", "--wait", "--kubeconfig", kubeconfig], flags].concat(), "")
@@ -27,6 +23,7 @@ fn assert_fails(ended: Ended, code: i32, cause: &str) {
     assert!(ended.code == Some(code) && ended.errors.contains(cause), "{ended:?}");
 }
 
+#[scenario(real)]
 async fn a_wait_ends_with_the_present_generation_or_its_timeout(mut world: World) {
     let kubeconfig = &world.cluster.kubeconfig().unwrap().display().to_string();
     let start = || Running::start(&["status", "--wait", "--kubeconfig", kubeconfig]);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
 use crate::{
     kinds::{CONFIG_MAP, MACHINE_CONFIG, OPERATOR, POOL},
@@ -14,8 +14,7 @@ use crate::{
 
 /// The wall clock as the operator sees it under paused time.
 pub(crate) fn wall_clock() -> Timestamp {
-    let (timers, real) = (Instant::now().into_std(), std::time::Instant::now());
-    Timestamp::now() + timers.saturating_duration_since(real) - real.saturating_duration_since(timers)
+    coppice_clock::now()
 }
 
 /// Under paused time, waits until it is next this many minutes after midnight in UTC.

@@ -1,24 +1,15 @@
 //! `approval: Manual`.
 
+use coppice_sandbox::scenario;
 use serde_json::json;
 
 use crate::{
-    harness::{On, Scenario, scenarios},
     kinds::MACHINE_CONFIG,
     stage::{custom, machine_config, with_period},
     world::World,
 };
 
-pub(super) fn all() -> Vec<Scenario> {
-    let mut all = scenarios![On::Both => a_token_works_once_and_may_stay];
-    all.extend(scenarios![On::Memory =>
-        a_token_outlasts_a_restart_and_other_edits,
-        an_approval_does_not_cover_a_pool_that_inherits_later,
-        an_unapproved_pool_holds_up_no_other,
-    ]);
-    all
-}
-
+#[scenario(memory, real)]
 async fn a_token_works_once_and_may_stay(mut world: World) {
     world.available_under(&["a"], json!({"approval": "Manual"})).await;
     let mut tokens = Vec::new();
@@ -43,6 +34,7 @@ async fn a_token_works_once_and_may_stay(mut world: World) {
     world.until_policy("").await;
 }
 
+#[scenario(memory)]
 async fn a_token_outlasts_a_restart_and_other_edits(mut world: World) {
     world.available_under(&["a"], json!({"approval": "Manual"})).await;
     world.set_groups([custom("a")]).await;
@@ -59,6 +51,7 @@ async fn a_token_outlasts_a_restart_and_other_edits(mut world: World) {
     world.until_policy("a").await;
 }
 
+#[scenario(memory)]
 async fn an_approval_does_not_cover_a_pool_that_inherits_later(mut world: World) {
     world.available_under(&["worker"], json!({"approval": "Manual"})).await;
     world.set_groups([custom("worker")]).await;
@@ -70,6 +63,7 @@ async fn an_approval_does_not_cover_a_pool_that_inherits_later(mut world: World)
     world.until_policy("").await;
 }
 
+#[scenario(memory)]
 async fn an_unapproved_pool_holds_up_no_other(mut world: World) {
     world.available_under(&["a", "b"], json!({"approval": "Manual", "maxRebootingPools": 1})).await;
     world.set_groups(["a", "b"].map(custom)).await;

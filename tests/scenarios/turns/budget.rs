@@ -1,43 +1,19 @@
 //! `maxRebootingPools`, `order` and `whilePaused`.
 
-use coppice_sandbox::Fault;
+use coppice_sandbox::{Fault, scenario};
 use serde_json::{Value, json};
 
 use crate::{
-    harness::{On, Scenario, scenarios},
     kinds::{DAEMON_SET, OPERATOR, POOL},
     stage::{NODES, custom, exporter, plain, pool_condition, with_period},
     world::World,
 };
 
-pub(super) fn all() -> Vec<Scenario> {
-    let mut all = scenarios![On::Both =>
-        pools_go_in_their_order_and_each_keeps_its_slot_to_its_last_node,
-        a_waiting_group_keeps_its_exporters_and_takes_other_edits,
-        a_removed_group_takes_a_turn,
-    ];
-    all.extend(scenarios![On::Memory =>
-        a_pool_that_rolls_for_another_reason_counts_and_a_cordoned_one_does_not,
-        inheriting_pools_count_and_a_write_beyond_the_budget_goes_alone,
-        a_degraded_pool_keeps_its_slot_and_can_be_rolled_back,
-        worker_does_not_run_over_a_canary_that_inherits_from_it,
-        worker_can_be_rolled_back_when_it_has_broken_an_inheriting_pool,
-        a_pool_that_is_paused_in_its_turn_keeps_it,
-        a_second_edit_in_mid_rollout_frees_no_slot,
-        an_unrendered_write_counts_beside_a_pool_whose_resuming_is_not_seen_yet,
-        a_removed_group_counts_while_its_machine_config_remains,
-        a_removed_group_counts_when_its_rolling_is_not_seen_yet,
-        a_staged_write_needs_its_approval_and_no_turn,
-        a_value_that_gets_past_the_crd_holds_reboots_and_nothing_else,
-        removing_the_rollout_lets_all_go,
-    ]);
-    all
-}
-
 fn one_at_a_time() -> Value {
     json!({"maxRebootingPools": 1})
 }
 
+#[scenario(memory, real)]
 async fn pools_go_in_their_order_and_each_keeps_its_slot_to_its_last_node(mut world: World) {
     world.available_under(&["a", "b", "c"], json!({"maxRebootingPools": 1, "order": ["c"]})).await;
     world.set_groups(["b", "a", "c"].map(custom)).await;
@@ -56,6 +32,7 @@ async fn pools_go_in_their_order_and_each_keeps_its_slot_to_its_last_node(mut wo
     world.until_turns("").await;
 }
 
+#[scenario(memory, real)]
 async fn a_waiting_group_keeps_its_exporters_and_takes_other_edits(mut world: World) {
     world.available_under(&["a", "b"], one_at_a_time()).await;
     let selinux_type = async || world.template("b", "/spec/containers/0/securityContext/seLinuxOptions/type").await;
@@ -77,6 +54,7 @@ async fn a_waiting_group_keeps_its_exporters_and_takes_other_edits(mut world: Wo
     assert_eq!(selinux_type().await, "rte.process");
 }
 
+#[scenario(memory, real)]
 async fn a_removed_group_takes_a_turn(mut world: World) {
     world.available_with(&["a", "b", "c"], ["a", "b", "c"].map(custom)).await;
     world.set_rollout(one_at_a_time()).await;
@@ -90,6 +68,7 @@ async fn a_removed_group_takes_a_turn(mut world: World) {
     world.converge(&["c"]).await;
 }
 
+#[scenario(memory)]
 async fn a_pool_that_rolls_for_another_reason_counts_and_a_cordoned_one_does_not(mut world: World) {
     world.add_pools(&["unmanaged"]).await;
     world.available_under(&["a", "b", "c"], one_at_a_time()).await;
@@ -105,6 +84,7 @@ async fn a_pool_that_rolls_for_another_reason_counts_and_a_cordoned_one_does_not
     world.until_policy("a").await;
 }
 
+#[scenario(memory)]
 async fn inheriting_pools_count_and_a_write_beyond_the_budget_goes_alone(mut world: World) {
     world.add_pools(&["cnf"]).await;
     world.inherit_from_worker("cnf").await;
@@ -122,6 +102,7 @@ async fn inheriting_pools_count_and_a_write_beyond_the_budget_goes_alone(mut wor
     world.until_policy("a,worker,z").await;
 }
 
+#[scenario(memory)]
 async fn a_degraded_pool_keeps_its_slot_and_can_be_rolled_back(mut world: World) {
     world.available_under(&["a", "b"], one_at_a_time()).await;
     world.set_groups(["a", "b"].map(custom)).await;
@@ -134,6 +115,7 @@ async fn a_degraded_pool_keeps_its_slot_and_can_be_rolled_back(mut world: World)
     world.until_policy("b").await;
 }
 
+#[scenario(memory)]
 async fn an_unrendered_write_counts_beside_a_pool_whose_resuming_is_not_seen_yet(mut world: World) {
     world.available_under(&["a", "b", "c"], json!({"maxRebootingPools": 2})).await;
     world.patch(POOL, "c", json!({"spec": {"paused": true}})).await;
@@ -165,6 +147,7 @@ async fn roll_for_another_reason(world: &World, pool: &str) {
     world.report_pool(pool, 0).await;
 }
 
+#[scenario(memory)]
 async fn a_removed_group_counts_while_its_machine_config_remains(mut world: World) {
     let approval = swap_b_for_a(&mut world).await;
     roll_for_another_reason(&world, "b").await;
@@ -176,6 +159,7 @@ async fn a_removed_group_counts_while_its_machine_config_remains(mut world: Worl
     world.until_policy("a,b").await;
 }
 
+#[scenario(memory)]
 async fn a_removed_group_counts_when_its_rolling_is_not_seen_yet(mut world: World) {
     let approval = swap_b_for_a(&mut world).await;
     let late = world.proxy.inject(|request| request.resource != OPERATOR.plural, Fault::HoldEvents);
@@ -188,6 +172,7 @@ async fn a_removed_group_counts_when_its_rolling_is_not_seen_yet(mut world: Worl
     world.until_policy("a,b").await;
 }
 
+#[scenario(memory)]
 async fn a_second_edit_in_mid_rollout_frees_no_slot(mut world: World) {
     world.available_under(&["a", "b"], one_at_a_time()).await;
     world.set_groups([plain("a"), custom("b")]).await;
@@ -206,6 +191,7 @@ async fn a_second_edit_in_mid_rollout_frees_no_slot(mut world: World) {
     world.until_policy("a").await;
 }
 
+#[scenario(memory)]
 async fn a_staged_write_needs_its_approval_and_no_turn(mut world: World) {
     world.available_under(&["a", "b"], json!({"maxRebootingPools": 1, "approval": "Manual"})).await;
     world.patch(POOL, "b", json!({"spec": {"paused": true}})).await;
@@ -227,6 +213,7 @@ async fn a_staged_write_needs_its_approval_and_no_turn(mut world: World) {
     world.converge(&["a", "b"]).await;
 }
 
+#[scenario(memory)]
 async fn a_value_that_gets_past_the_crd_holds_reboots_and_nothing_else(mut world: World) {
     let windows = json!([{"start": "00:00", "end": "24:00", "timeZone": "Europe/Nowhere"}]);
     world.available_under(&["a"], one_at_a_time()).await;
@@ -240,6 +227,7 @@ async fn a_value_that_gets_past_the_crd_holds_reboots_and_nothing_else(mut world
     world.until_policy("a").await;
 }
 
+#[scenario(memory)]
 async fn removing_the_rollout_lets_all_go(mut world: World) {
     world.available_under(&["a", "b", "c"], one_at_a_time()).await;
     world.set_groups(["a", "b", "c"].map(custom)).await;
@@ -262,6 +250,7 @@ async fn mend(world: &World, pool: &str) {
     world.settle_pool(pool).await;
 }
 
+#[scenario(memory)]
 async fn worker_does_not_run_over_a_canary_that_inherits_from_it(mut world: World) {
     world.available_under(&["canary", "worker"], one_at_a_time()).await;
     world.inherit_from_worker("canary").await;
@@ -274,6 +263,7 @@ async fn worker_does_not_run_over_a_canary_that_inherits_from_it(mut world: Worl
     world.until_policy("canary,worker").await;
 }
 
+#[scenario(memory)]
 async fn worker_can_be_rolled_back_when_it_has_broken_an_inheriting_pool(mut world: World) {
     world.add_pools(&["cnf"]).await;
     world.inherit_from_worker("cnf").await;
@@ -293,6 +283,7 @@ async fn worker_can_be_rolled_back_when_it_has_broken_an_inheriting_pool(mut wor
     world.until_policy("").await;
 }
 
+#[scenario(memory)]
 async fn a_pool_that_is_paused_in_its_turn_keeps_it(mut world: World) {
     world.available_under(&["a", "b"], one_at_a_time()).await;
     world.set_groups(["a", "b"].map(custom)).await;

@@ -2,30 +2,22 @@
 
 use std::time::Duration;
 
+use coppice_sandbox::scenario;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use crate::{
-    harness::{On, Scenario, scenarios},
     kinds::{DAEMON_SET, OPERATOR},
     stage::{NODES, custom, exporter, plain, with_period},
     world::{IMAGE, ROOT, World},
 };
-
-pub(super) fn all() -> Vec<Scenario> {
-    let mut all = scenarios![On::Both => a_suspended_group_gets_no_write, a_canary_has_its_own_image_and_log_level];
-    all.extend(scenarios![On::Memory =>
-        a_new_template_stops_at_the_first_group_whose_pods_fail,
-        exporters_whose_policy_has_left_their_nodes_wait_for_no_turn,
-    ]);
-    all
-}
 
 fn with(mut group: Value, field: &str, value: Value) -> Value {
     group[field] = value;
     group
 }
 
+#[scenario(memory)]
 async fn a_new_template_stops_at_the_first_group_whose_pods_fail(mut world: World) {
     world.available_under(&["a", "b", "c"], json!({"maxUpdatingGroups": 1, "order": ["b"]})).await;
     let set_level = async |level: &str| world.patch(OPERATOR, ROOT, json!({"spec": {"logLevel": level}})).await;
@@ -48,6 +40,7 @@ async fn a_new_template_stops_at_the_first_group_whose_pods_fail(mut world: Worl
     assert_eq!(restarted().await, "bbac");
 }
 
+#[scenario(memory, real)]
 async fn a_suspended_group_gets_no_write(mut world: World) {
     world.available_with(&["a", "b"], [plain("a"), plain("b")]).await;
     world.set_groups([with(plain("a"), "suspend", true.into()), plain("b")]).await;
@@ -65,6 +58,7 @@ async fn a_suspended_group_gets_no_write(mut world: World) {
     assert_eq!(world.with_policy().await, "a");
 }
 
+#[scenario(memory, real)]
 async fn a_canary_has_its_own_image_and_log_level(mut world: World) {
     world.available_with(&["a", "b"], [plain("a"), plain("b")]).await;
     let canary = with(plain("a"), "exporter", json!({"image": "example.test/exporter:2", "logLevel": "Trace"}));
@@ -84,6 +78,7 @@ async fn a_canary_has_its_own_image_and_log_level(mut world: World) {
     assert!(world.child_writes().iter().all(|write| *write == format!("Patch {}", exporter("a"))));
 }
 
+#[scenario(memory)]
 async fn exporters_whose_policy_has_left_their_nodes_wait_for_no_turn(mut world: World) {
     world.available_with(&["a", "b"], [plain("a"), custom("b")]).await;
     world.set_rollout(json!({"maxUpdatingGroups": 1})).await;

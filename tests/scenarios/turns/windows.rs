@@ -2,21 +2,14 @@
 
 use std::time::Duration;
 
+use coppice_sandbox::scenario;
 use serde_json::json;
 use tokio::time::sleep;
 
 use super::admin::{until_minute, wall_clock};
-use crate::{
-    harness::{On, Scenario, scenarios},
-    kinds::MACHINE_CONFIG,
-    stage::custom,
-    world::World,
-};
+use crate::{kinds::MACHINE_CONFIG, stage::custom, world::World};
 
-pub(super) fn all() -> Vec<Scenario> {
-    scenarios![On::Memory => a_write_waits_for_its_window_without_a_request_and_a_pool_rolls_past_its_end]
-}
-
+#[scenario(memory)]
 async fn a_write_waits_for_its_window_without_a_request_and_a_pool_rolls_past_its_end(mut world: World) {
     // From 23:50 to 00:10 in UTC.
     let windows = json!([{"start": "08:50", "end": "09:10", "timeZone": "Asia/Tokyo"}]);

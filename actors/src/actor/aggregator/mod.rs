@@ -18,7 +18,8 @@ mod write;
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use indexmap::IndexMap;
 use tokio::{sync::Mutex, time::Instant};
 
 pub(super) use self::status_writer::StatusWriter;
@@ -44,7 +45,7 @@ pub(super) struct Aggregator<C: Controller> {
     /// Those that hold the roots.
     caches: Arc<[Arc<Cache>]>,
     /// By uid.
-    roots: HashMap<Arc<str>, Box<TrackedRoot<C>>>,
+    roots: IndexMap<Arc<str>, Box<TrackedRoot<C>>, RandomState>,
 }
 
 struct TrackedRoot<C: Controller> {
@@ -57,7 +58,7 @@ struct TrackedRoot<C: Controller> {
 
 impl<C: Controller> Aggregator<C> {
     pub(super) fn new(peers: Arc<Peers<C>>, scope: Arc<ControllerScope>, caches: Arc<[Arc<Cache>]>) -> Self {
-        Self { peers, scope, caches, roots: HashMap::default() }
+        Self { peers, scope, caches, roots: IndexMap::default() }
     }
 }
 
@@ -115,7 +116,7 @@ impl<C: Controller> Actor for Aggregator<C> {
                 StatusEffect::CheckClaim => self.peers.supervisor.send((id.clone(), SupervisorMessage::ClaimChanged)),
                 StatusEffect::WarnOfContest => scope().into_iter().for_each(status_writer::warn_of_contest),
                 StatusEffect::Forget => {
-                    self.roots.remove(&id.uid);
+                    self.roots.swap_remove(&id.uid);
                     break;
                 }
             }

@@ -1,10 +1,8 @@
 //! Reduces one root's reports to the [`Summary`] that its status is computed from.
 
-use std::{
-    cell::LazyCell,
-    collections::{BTreeMap, HashMap, HashSet},
-    sync::Arc,
-};
+use std::{cell::LazyCell, collections::BTreeMap, sync::Arc};
+
+use indexmap::{IndexMap, IndexSet};
 
 use crate::{
     Controller, Step, Stop, Summary, TreeSummary, TurnState,
@@ -35,7 +33,7 @@ impl<C: Controller> Snapshot<C> {
         brief: bool,
     ) -> C::Status {
         let (pending, no_state) = (Step::pending(), C::State::default());
-        let stored_states: LazyCell<HashMap<_, _>, _> =
+        let stored_states: LazyCell<IndexMap<_, _>, _> =
             LazyCell::new(|| stored.into_iter().flat_map(|stored| controller.stored_states(stored)).collect());
         let retiring = Stop::wait("waiting for removed trees to stop").into_step("Prune");
         let (mut shared, mut trees) = (None, Vec::with_capacity(self.reports.len()));
@@ -43,7 +41,7 @@ impl<C: Controller> Snapshot<C> {
         let (mut root_pending, mut tree_pending) = (None, None);
         let holders = self.holders.as_deref();
         let mut turns: Vec<_> = holders.into_iter().flat_map(|holders| &holders.held).collect();
-        let held: HashSet<_> = turns.iter().map(|turn| (turn.budget, &turn.name)).collect();
+        let held: IndexSet<_> = turns.iter().map(|turn| (turn.budget, &turn.name)).collect();
         let explain = |holders: &Holders| -> Vec<_> {
             let explain = |report: &Arc<Report<_>>| holders.explain(report.step.as_ref()?, &report.waits);
             self.reports.iter().map(|report| report.as_ref().and_then(explain)).collect()

@@ -2,7 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
-use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use indexmap::IndexMap;
 
 use super::effect::Effect;
 use crate::{
@@ -91,12 +92,13 @@ impl<C: Controller> Children<C> {
         effects: &mut Vec<Effect<C>>,
     ) {
         self.parks = parks;
-        let mut leaving: HashMap<_, _> = self.iter().map(|(id, child)| (child.role.clone(), id)).collect();
+        let mut leaving: IndexMap<_, _, RandomState> =
+            self.iter().map(|(id, child)| (child.role.clone(), id)).collect();
         let mut free: Vec<_> = (0..self.all.len()).rev().filter(|at| self.all[*at].is_none()).map(ChildId).collect();
         self.planned = Vec::with_capacity(jobs.len());
         self.all.reserve_exact(jobs.len().saturating_sub(self.all.len()));
         for (role, job) in jobs {
-            let id = leaving.remove(&role).or_else(|| free.pop()).unwrap_or_else(|| {
+            let id = leaving.swap_remove(&role).or_else(|| free.pop()).unwrap_or_else(|| {
                 self.all.push(None);
                 ChildId(self.all.len() - 1)
             });

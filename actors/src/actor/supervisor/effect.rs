@@ -1,7 +1,8 @@
 //! What the supervisor's state machine asks its actor to do.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
+use indexmap::IndexSet;
 use tokio::sync::oneshot;
 
 use crate::{
@@ -21,7 +22,7 @@ pub(super) enum Effect<C: Controller> {
     /// Hand out turns by these budgets from now on.
     Rollout(PlannedRollout),
     /// Keep the budgets, and go by these approvals.
-    Approved(HashSet<String>),
+    Approved(IndexSet<String>),
     /// Make a child's mailbox and write fence, and list it if it is a tree.
     Add(ChildId, Role),
     /// Start its actor, which is told the last report.

@@ -19,7 +19,8 @@ mod triggers;
 
 use std::{sync::Arc, time::Duration};
 
-use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use indexmap::IndexMap;
 use tokio::sync::oneshot;
 
 use self::{
@@ -97,7 +98,7 @@ struct Supervisor<C: Controller> {
     scope: Arc<ControllerScope>,
     /// Those that hold the roots.
     caches: Arc<[Arc<Cache>]>,
-    roots: HashMap<Key, Box<Root<C>>>,
+    roots: IndexMap<Key, Box<Root<C>>, RandomState>,
     releases: Releases,
     around: Surroundings<C>,
     aggregator: Option<ActorId>,
@@ -119,12 +120,12 @@ impl<C: Controller> Supervisor<C> {
             peers: peers.clone(),
             handle: registered.handle.clone(),
             next_revision: 0,
-            actors: HashMap::default(),
+            actors: IndexMap::default(),
         };
         let leaving = services.root_caches(&registered.leaving);
         let releases = Releases::new(leaving.clone());
         let supervisor =
-            Self { scope, caches: caches.clone(), roots: HashMap::default(), releases, around, aggregator: None };
+            Self { scope, caches: caches.clone(), roots: IndexMap::default(), releases, around, aggregator: None };
         let (_, ended) = mailbox.spawn(supervisor, None).await?;
 
         // Or the rest of a first list would be taken for changes.
@@ -139,6 +140,7 @@ impl<C: Controller> Supervisor<C> {
         let listed = caches.iter().chain(&leaving).flat_map(|cache| cache.store.read().candidates(None, None));
         let listed = announce_listed(listed.map(|root| RootId::of(&root)).collect(), mailbox, &services);
         tokio::select! {
+            biased;
             ended = ended => Err(ended.map_or_else(Crash::from, |()| "it has ended".into())),
             () = shut_down => Ok(()),
             ((), never) = futures::future::join(listed, triggers::follow(registered, &caches, mailbox)) => match never {},
@@ -185,7 +187,7 @@ impl<C: Controller> Actor for Supervisor<C> {
         };
         let message = if is_news && root.scope.root().is_none() { SupervisorMessage::RootGone } else { message };
         if !root.handle(message, &mut self.around).await? {
-            self.roots.remove(&id.key);
+            self.roots.swap_remove(&id.key);
             // Another root may have taken its name while its actors were stopping.
             if let Some(next) = self.admit(&id.key) {
                 self.around.peers.supervisor.send((next, SupervisorMessage::RootChanged));
@@ -203,7 +205,7 @@ impl<C: Controller> Actor for Supervisor<C> {
             self.roots
                 .values()
                 .for_each(|root| supervisor.send((root.scope.id(), SupervisorMessage::AggregatorRestarted)));
-        } else if let Some((scope, child)) = self.around.actors.remove(&actor) {
+        } else if let Some((scope, child)) = self.around.actors.swap_remove(&actor) {
             supervisor.send((scope.id(), SupervisorMessage::Exited(child, tree_handle::exit(crash))));
         }
         Ok(())

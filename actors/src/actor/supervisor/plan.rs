@@ -1,8 +1,9 @@
 //! The task that plans one root: it runs the controller's `plan`, and turns the result into jobs.
 
-use std::{collections::HashSet, panic::AssertUnwindSafe, sync::Arc};
+use std::{panic::AssertUnwindSafe, sync::Arc};
 
 use futures::FutureExt;
+use indexmap::IndexSet;
 use kube::{Resource, ResourceExt};
 use serde::Deserialize;
 
@@ -129,7 +130,7 @@ pub(super) fn panicked<C: Controller>(panic: &(dyn std::any::Any + Send)) -> Pla
     PlanOutcome { retry: true, is_ours: true, ..PlanOutcome::nothing() }
 }
 
-fn approved(root: &impl ResourceExt) -> HashSet<String> {
+fn approved(root: &impl ResourceExt) -> IndexSet<String> {
     let approvals = root.annotations().iter().filter(|(key, _)| key.starts_with(APPROVAL_PREFIX));
     approvals.map(|(_, token)| token.trim().to_owned()).collect()
 }
@@ -170,7 +171,7 @@ pub(crate) async fn plan<C: Controller>(controller: &C, root: &C::Root, cx: &Rea
         stop
     })?;
     cx.pass_secrets_on();
-    let mut names = HashSet::with_capacity(plan.trees.len());
+    let mut names = IndexSet::with_capacity(plan.trees.len());
     // Stored states go by name, that of the shared tree too.
     let is_shared = |name: &str| plan.shared.is_some() && name == Role::Shared.name();
     match plan.trees.iter().find(|(name, _)| is_shared(name) || !names.insert(Role::Tree(name[..].into()).turn_name()))

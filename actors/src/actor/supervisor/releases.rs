@@ -1,6 +1,8 @@
 //! Releases the claims on roots that have left this shard.
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
+
+use indexmap::IndexMap;
 
 use crate::{
     Key,
@@ -13,16 +15,16 @@ pub(super) struct Releases {
     /// They hold the roots that the shard has claimed and does not select, so a new leader finds them too.
     caches: Vec<Arc<Cache>>,
     /// Each with the version of the root that it is for.
-    tasks: HashMap<Key, (u64, Task)>,
+    tasks: IndexMap<Key, (u64, Task)>,
 }
 
 impl Releases {
     pub(super) fn new(caches: Vec<Arc<Cache>>) -> Self {
-        Self { caches, tasks: HashMap::new() }
+        Self { caches, tasks: IndexMap::new() }
     }
 
     pub(super) fn forget(&mut self, key: &Key) {
-        self.tasks.remove(key);
+        self.tasks.swap_remove(key);
     }
 
     /// Call it whenever a root that has no actors has changed, or has lost its last.

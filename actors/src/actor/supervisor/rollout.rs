@@ -1,11 +1,8 @@
 //! Hands out one root's turns: it feeds [`Turns`], and carries out what that decides.
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
+use indexmap::{IndexMap, IndexSet};
 use tokio::time::Instant;
 
 use crate::{
@@ -33,7 +30,7 @@ pub(super) struct Rollout {
     turns: Turns,
     budgets: Vec<Budget>,
     record: Key,
-    children: HashMap<Name, ChildId>,
+    children: IndexMap<Name, ChildId>,
     request: Option<Task>,
     timer: Option<Task>,
     /// Passes' messages that wait for the first read of the record, so that a restart does not make the status flap.
@@ -68,7 +65,7 @@ impl Rollout {
         self.approved(plan.approved.clone());
     }
 
-    pub(super) fn approved(&mut self, tokens: HashSet<String>) {
+    pub(super) fn approved(&mut self, tokens: IndexSet<String>) {
         self.turns.planned(&self.budgets, tokens, Instant::now());
     }
 

@@ -5,8 +5,9 @@ use std::{
     sync::{Arc, atomic::Ordering},
 };
 
-use foldhash::HashMap;
+use foldhash::fast::RandomState;
 use futures::FutureExt;
+use indexmap::IndexMap;
 use tracing::Instrument;
 
 use super::{effect::Effect, plan::plan_root, rollout::Rollout, state::RootState, tree_handle::TreeHandle};
@@ -30,7 +31,7 @@ pub(super) struct Surroundings<C: Controller> {
     /// Above those of every forgotten root, since a root can leave a watch by label and come back with the same uid.
     pub(super) next_revision: Revision,
     /// Whose each running tree actor is.
-    pub(super) actors: HashMap<ActorId, (Arc<Scope>, ChildId)>,
+    pub(super) actors: IndexMap<ActorId, (Arc<Scope>, ChildId), RandomState>,
 }
 
 pub(super) struct Root<C: Controller> {

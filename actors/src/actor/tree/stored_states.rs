@@ -1,15 +1,13 @@
 //! The state that a new tree actor starts with.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Weak},
-};
+use std::sync::{Arc, Weak};
 
+use indexmap::IndexMap;
 use parking_lot::Mutex;
 
 use crate::{Controller, Error, actor::stored_status, cache::Record, object::Kind};
 
-type States<C> = HashMap<String, <C as Controller>::State>;
+type States<C> = IndexMap<String, <C as Controller>::State>;
 
 /// What large statuses have been found to hold, since each of a root's thousands of trees asks.
 pub(in crate::actor) struct StoredStates<C: Controller>(Mutex<Vec<(Weak<Record>, States<C>)>>);
@@ -21,7 +19,7 @@ impl<C: Controller> StoredStates<C> {
 
     pub(super) fn of(&self, controller: &C, root: &Arc<Record>, tree: &str) -> Result<Option<C::State>, Error> {
         if root.status().is_none_or(|status| status.len() < stored_status::KEEP_DECODED) {
-            return Ok(read(controller, root)?.remove(tree));
+            return Ok(read(controller, root)?.swap_remove(tree));
         }
         let mut known = self.0.lock();
         known.retain(|(root, _)| root.strong_count() > 0);

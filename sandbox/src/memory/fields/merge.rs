@@ -1,7 +1,6 @@
 //! Listing, comparing, merging and pruning values part by part.
 
-use std::collections::{HashMap, HashSet};
-
+use indexmap::{IndexMap, IndexSet};
 use serde_json::Value;
 
 use super::{
@@ -42,10 +41,10 @@ pub(super) struct Difference {
 impl Difference {
     pub(super) fn between(old: Vec<Part>, new: Vec<Part>) -> Self {
         let mut difference = Self::default();
-        let mut old: HashMap<_, _> = old.iter().map(|part| (part.step.as_str(), part)).collect();
-        let mut seen = HashSet::new();
+        let mut old: IndexMap<_, _> = old.iter().map(|part| (part.step.as_str(), part)).collect();
+        let mut seen = IndexSet::new();
         for part in new.iter().filter(|part| seen.insert(&part.step)) {
-            let within = match old.remove(part.step.as_str()) {
+            let within = match old.swap_remove(part.step.as_str()) {
                 Some(old) if old.value == part.value => continue,
                 Some(old) => match (old.shape.parts(old.value), part.shape.parts(part.value)) {
                     (Some(old), Some(new)) => Self::between(old, new),
@@ -95,8 +94,8 @@ pub(super) fn merge(shape: Shape, live: &Value, applied: &Value) -> Value {
 
 /// The applied items take the order in which they are given, and each other item stays before the one that it preceded.
 fn merge_items(old: &[Part], new: &[Part]) -> Vec<Value> {
-    let places: HashMap<_, _> = old.iter().enumerate().rev().map(|(place, part)| (&part.step, place)).collect();
-    let applied: HashSet<_> = new.iter().map(|part| &part.step).collect();
+    let places: IndexMap<_, _> = old.iter().enumerate().rev().map(|(place, part)| (&part.step, place)).collect();
+    let applied: IndexSet<_> = new.iter().map(|part| &part.step).collect();
     let others = |from, to| old[from..to].iter().filter(|it| !applied.contains(&it.step)).map(|it| it.value.clone());
     let (mut merged, mut done) = (Vec::new(), 0);
     for (index, part) in new.iter().enumerate() {

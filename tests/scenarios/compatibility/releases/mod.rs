@@ -10,7 +10,6 @@ use serde_json::json;
 
 use super::moves::{CLUSTER_OPERATOR, set_version};
 use crate::{
-    harness::Scenario,
     kinds::MACHINE_CONFIG,
     stage::{RELEASE_VERSION, ROLE_LABEL},
     world::World,
@@ -27,10 +26,6 @@ const RELEASES: [(&str, &str); 8] = [
     ("4.22.1", "4.22.999-snapshot"),
     ("5.0.0", "5.0.999-snapshot"),
 ];
-
-pub(super) fn all() -> Vec<Scenario> {
-    [programs::all(), refusal::all(), takeover::all(), turns::all(), upgrade::all()].into_iter().flatten().collect()
-}
 
 /// The Cluster Version Operator's last move in an upgrade.
 async fn set_machines_version(world: &World, version: &str) {

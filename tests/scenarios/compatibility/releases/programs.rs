@@ -6,12 +6,13 @@ use std::{
 };
 
 use coppice_operator::Platform;
+use coppice_sandbox::scenario;
 use serde_json::{Value, json};
 use tokio::process::Command;
 
 use super::{super::moves::*, start_over};
 use crate::{
-    harness::{On, Scenario, crds, needing, scenarios},
+    harness::crds,
     kinds::{DAEMON_SET, MACHINE_CONFIG, OPERATOR},
     stage::{NODES, ROLE_LABEL, exporter, plain},
     world::{NAMESPACE, ROOT, World},
@@ -19,15 +20,6 @@ use crate::{
 
 const EXPORTERS: &str = "COPPICE_TEST_EXPORTERS";
 const OPERATORS: &str = "COPPICE_TEST_GO_OPERATORS";
-
-pub(super) fn all() -> Vec<Scenario> {
-    let mut all = needing(EXPORTERS, scenarios![On::Memory => each_exporter_takes_its_flags_and_reads_its_file]);
-    all.extend(needing(
-        OPERATORS,
-        scenarios![On::BareServer(&[]) => what_each_go_operator_wrote_is_taken_over_unchanged],
-    ));
-    all
-}
 
 fn programs(variable: &str) -> Vec<(String, PathBuf)> {
     let entries = std::fs::read_dir(std::env::var_os(variable).unwrap()).unwrap().map(Result::unwrap);
@@ -61,6 +53,7 @@ async fn dumped_settings(program: &Path, release: &str, arguments: Value, file: 
     settings.to_string().to_lowercase()
 }
 
+#[scenario(memory(needs = "COPPICE_TEST_EXPORTERS"))]
 async fn each_exporter_takes_its_flags_and_reads_its_file(mut world: World) {
     world.settings.exporter_image = String::new();
     for (release, program) in programs(EXPORTERS) {
@@ -102,6 +95,7 @@ async fn disruptive_parts(world: &World) -> Vec<Value> {
     parts
 }
 
+#[scenario(real(bare, needs = "COPPICE_TEST_GO_OPERATORS"))]
 async fn what_each_go_operator_wrote_is_taken_over_unchanged(mut world: World) {
     world.cluster.install_crds(crds(Platform::OpenShift)).await.unwrap();
     world.cluster.create_namespace(NAMESPACE).await.unwrap();

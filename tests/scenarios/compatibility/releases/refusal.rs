@@ -1,20 +1,13 @@
 //! On a release that is too old nothing changes.
 
 use coppice_operator::Platform;
+use coppice_sandbox::scenario;
 use serde_json::json;
 
 use super::{super::moves::*, start_over};
-use crate::{
-    compatibility::takeover::inherit,
-    harness::{On, Scenario, scenarios},
-    stage::plain,
-    world::World,
-};
+use crate::{compatibility::takeover::inherit, stage::plain, world::World};
 
-pub(super) fn all() -> Vec<Scenario> {
-    scenarios![On::Both => an_older_cluster_is_told_why_and_left_alone_until_its_upgrade]
-}
-
+#[scenario(memory, real)]
 async fn an_older_cluster_is_told_why_and_left_alone_until_its_upgrade(mut world: World) {
     for (platform, product, version, oldest) in [
         (Platform::OpenShift, "OpenShift", "4.15.60", "4.16"),

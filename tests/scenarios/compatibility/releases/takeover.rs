@@ -1,11 +1,11 @@
 //! Taking over from the Go operator of each release.
 
+use coppice_sandbox::scenario;
 use serde_json::{Value, json};
 
 use super::{super::moves::*, RELEASES, start_over};
 use crate::{
     compatibility::takeover::{POOL, inherit, inherit_with, running},
-    harness::{On, Scenario, scenarios},
     kinds::{DAEMON_SET, OPERATOR, SERVICE_ACCOUNT},
     stage::{NODES, exporter, plain},
     world::{IMAGE, ROOT, World},
@@ -14,16 +14,6 @@ use crate::{
 /// The supported images are named by digest, which says nothing of their release.
 const BY_DIGEST: &str = "example.test/operator@sha256:0123";
 const FLAT: &str = "podExcludes: null\ntopologyManagerPolicy: single-numa-node\ntopologyManagerScope: pod\n";
-
-pub(super) fn all() -> Vec<Scenario> {
-    scenarios![On::Both =>
-        no_exporter_restarts_and_each_keeps_its_flags_through_later_upgrades,
-        exporters_that_crash_on_the_latest_flags_get_their_own,
-        a_new_image_gets_its_own_flags_and_the_old_one_can_read_the_file_until_then,
-        an_image_that_is_returned_to_after_an_upgrade_gets_the_flags_that_it_had,
-        the_schedulers_image_stays_accepted_and_no_other_is,
-    ]
-}
 
 fn drop_entries(list: &mut Value, start: &str) {
     list.as_array_mut().unwrap().retain(|it| !it.get("name").unwrap_or(it).as_str().unwrap().starts_with(start));
@@ -70,6 +60,7 @@ async fn arguments(world: &World, pool: &str) -> Value {
     world.template(pool, "/spec/containers/0/args").await
 }
 
+#[scenario(memory, real)]
 async fn no_exporter_restarts_and_each_keeps_its_flags_through_later_upgrades(mut world: World) {
     (world.settings.version, world.settings.exporter_image) = (None, String::new());
     for (version, _) in RELEASES {
@@ -94,6 +85,7 @@ async fn no_exporter_restarts_and_each_keeps_its_flags_through_later_upgrades(mu
 }
 
 /// As Coppice at 716fa4b left a takeover on 4.17: one new pod crashes beside two old ones.
+#[scenario(memory, real)]
 async fn exporters_that_crash_on_the_latest_flags_get_their_own(mut world: World) {
     (world.settings.version, world.settings.exporter_image) = (Some("4.17".parse().unwrap()), String::new());
     inherit(&world).await;
@@ -104,6 +96,7 @@ async fn exporters_that_crash_on_the_latest_flags_get_their_own(mut world: World
     assert_eq!(world.template(POOL, "/spec/containers/0/image").await, IMAGE);
 }
 
+#[scenario(memory, real)]
 async fn a_new_image_gets_its_own_flags_and_the_old_one_can_read_the_file_until_then(mut world: World) {
     (world.settings.exporter_image, world.settings.allow_image_spec) = ("example.test/a:v4.17.3".into(), true);
     world.put(KUBELET_CONFIG, "a", kubelet_config(&["a"], policy("restricted"))).await;
@@ -131,6 +124,7 @@ async fn a_new_image_gets_its_own_flags_and_the_old_one_can_read_the_file_until_
     assert_eq!(flags[1].contains("--metrics-tls-min-version"), has_canary);
 }
 
+#[scenario(memory, real)]
 async fn an_image_that_is_returned_to_after_an_upgrade_gets_the_flags_that_it_had(mut world: World) {
     world.add_pools(&["a"]).await;
     world.set_groups([plain("a")]).await;
@@ -147,6 +141,7 @@ async fn an_image_that_is_returned_to_after_an_upgrade_gets_the_flags_that_it_ha
     }
 }
 
+#[scenario(memory, real)]
 async fn the_schedulers_image_stays_accepted_and_no_other_is(mut world: World) {
     const INHERITED: &str = "example.test/scheduler:v4.18";
     inherit_with(&world, |object| {

@@ -1,22 +1,16 @@
 //! Releases under `spec.rollout`, which the Go operator's CRD cannot store.
 
+use coppice_sandbox::scenario;
 use serde_json::json;
 
 use super::{install, upgrade_control_plane};
 use crate::{
-    harness::{On, Scenario, scenarios},
     kinds::POOL,
     stage::{NODES, machine_config, plain},
     world::World,
 };
 
-pub(super) fn all() -> Vec<Scenario> {
-    scenarios![On::Memory =>
-        a_pool_that_is_paused_across_two_releases_keeps_its_policy_until_its_own_turn,
-        a_pool_with_two_policies_comes_to_rest_though_4_16_lists_them_by_name,
-    ]
-}
-
+#[scenario(memory)]
 async fn a_pool_that_is_paused_across_two_releases_keeps_its_policy_until_its_own_turn(mut world: World) {
     let pools = ["a", "b"];
     install(&mut world, "4.16.50", &pools).await;
@@ -56,6 +50,7 @@ async fn a_pool_that_is_paused_across_two_releases_keeps_its_policy_until_its_ow
     world.until_policy("").await;
 }
 
+#[scenario(memory)]
 async fn a_pool_with_two_policies_comes_to_rest_though_4_16_lists_them_by_name(mut world: World) {
     install(&mut world, "4.16.50", &[]).await;
     // The workers' policy is the Go operator's, and sorts after that of the pool which inherits it and overrides it.

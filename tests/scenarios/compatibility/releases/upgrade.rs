@@ -1,11 +1,11 @@
 //! A cluster upgrade moves the control plane first, the Machine Config Operator last, and then the nodes.
 
 use base64::prelude::*;
+use coppice_sandbox::scenario;
 use serde_json::{Value, json};
 
 use super::{super::moves::*, RELEASES, install, set_machines_version, start_over, upgrade_control_plane};
 use crate::{
-    harness::{On, Scenario, scenarios},
     kinds::{DAEMON_SET, MACHINE_CONFIG, NODE, POOL},
     stage::{NODES, custom, machine_config, plain},
     world::World,
@@ -13,15 +13,6 @@ use crate::{
 
 const CUSTOM: &str = "rte.process";
 const BUILT_IN: &str = "container_device_plugin_t";
-
-pub(super) fn all() -> Vec<Scenario> {
-    scenarios![On::Both =>
-        each_upgrade_changes_nothing_but_the_policy_and_that_after_the_nodes,
-        the_oldest_node_under_a_daemon_set_counts_whichever_pool_it_is_in,
-        where_no_rendered_configuration_tells_the_machine_config_operator_does,
-        kubelet_drop_ins_count_once_the_pool_heads_for_4_21,
-    ]
-}
 
 async fn selinux_type(world: &World, pool: &str) -> Value {
     world.template(pool, "/spec/containers/0/securityContext/seLinuxOptions/type").await
@@ -33,6 +24,7 @@ async fn names_the_new_type(world: &World, pool: &str) -> bool {
     String::from_utf8(text).unwrap().contains("kubelet_var_lib_t")
 }
 
+#[scenario(memory, real)]
 async fn each_upgrade_changes_nothing_but_the_policy_and_that_after_the_nodes(mut world: World) {
     world.settings.exporter_image = String::new();
     let next = RELEASES.into_iter().skip(1).map(|(version, _)| version).chain(["5.1.0"]);
@@ -82,6 +74,7 @@ async fn put_node(world: &World, name: &str, roles: &[&str], config: &Value) {
     world.put(NODE, name, json!({"metadata": {"labels": labels, "annotations": annotations}})).await;
 }
 
+#[scenario(memory, real)]
 async fn the_oldest_node_under_a_daemon_set_counts_whichever_pool_it_is_in(mut world: World) {
     install(&mut world, "4.17.41", &["worker"]).await;
     world.add_pools(&["held"]).await;
@@ -111,6 +104,7 @@ async fn the_oldest_node_under_a_daemon_set_counts_whichever_pool_it_is_in(mut w
     world.until_policy("").await;
 }
 
+#[scenario(memory, real)]
 async fn where_no_rendered_configuration_tells_the_machine_config_operator_does(mut world: World) {
     install(&mut world, "4.17.41", &[]).await;
     set_version(&world, "4.18.24").await;
@@ -120,6 +114,7 @@ async fn where_no_rendered_configuration_tells_the_machine_config_operator_does(
     world.until_policy("").await;
 }
 
+#[scenario(memory, real)]
 async fn kubelet_drop_ins_count_once_the_pool_heads_for_4_21(mut world: World) {
     install(&mut world, "4.20.1", &["a"]).await;
     let drop_in = "/etc/openshift/kubelet.conf.d/50-numa.conf";

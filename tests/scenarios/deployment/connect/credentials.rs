@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use base64::prelude::*;
-use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use coppice_sandbox::scenario;
+use k8s_openapi::jiff::SignedDuration;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
@@ -13,17 +14,8 @@ use crate::{
         process::{OPENSHIFT, Process},
         tools::{coppice, run},
     },
-    harness::{On, Scenario, scenarios},
     world::World,
 };
-
-pub(super) fn all() -> Vec<Scenario> {
-    scenarios![On::Real =>
-        a_plugin_is_asked_again_when_its_credentials_expire_or_are_refused,
-        an_oidc_token_is_refreshed_with_the_latest_refresh_token,
-        a_version_1_certificate_is_named_as_the_cause,
-    ]
-}
 
 fn bearer(call: &Call) -> &str {
     call.request
@@ -32,6 +24,7 @@ fn bearer(call: &Call) -> &str {
         .map_or("", |value| value.to_str().unwrap().trim_start_matches("Bearer "))
 }
 
+#[scenario(real)]
 async fn a_plugin_is_asked_again_when_its_credentials_expire_or_are_refused(world: World) {
     let (server, clients) = (identity(), [identity(), identity()]);
     let certificates = clients.each_ref().map(|client| Some(client.cert.der().clone()));
@@ -56,7 +49,7 @@ async fn a_plugin_is_asked_again_when_its_credentials_expire_or_are_refused(worl
         json!({
             "clientCertificateData": client.cert.pem(),
             "clientKeyData": client.signing_key.serialize_pem(),
-            "expirationTimestamp": (Timestamp::now() + SignedDuration::from_secs(seconds)).to_string(),
+            "expirationTimestamp": (coppice_clock::now() + SignedDuration::from_secs(seconds)).to_string(),
         })
     };
     let config = kubeconfig(&world, &server, |cluster, user| {
@@ -78,6 +71,7 @@ async fn a_plugin_is_asked_again_when_its_credentials_expire_or_are_refused(worl
     process.until_ready(&world).await;
 }
 
+#[scenario(real)]
 async fn an_oidc_token_is_refreshed_with_the_latest_refresh_token(world: World) {
     let server = identity();
     // The ID tokens so far. Each comes with the refresh token `refresh-<how many there are>`, which works once.
@@ -93,7 +87,7 @@ async fn an_oidc_token_is_refreshed_with_the_latest_refresh_token(world: World) 
             "/token" if body.split('&').any(|pair| pair == format!("refresh_token=refresh-{}", tokens.len())) => {
                 // The first two are about to expire.
                 let lifetime = if tokens.len() < 2 { 5 } else { 86_400 };
-                let claims = json!({"exp": Timestamp::now().as_second() + lifetime, "jti": tokens.len()});
+                let claims = json!({"exp": coppice_clock::now().as_second() + lifetime, "jti": tokens.len()});
                 tokens.push(format!("e30.{}.", BASE64_URL_SAFE_NO_PAD.encode(claims.to_string())));
                 Some((200, json!({"id_token": tokens.last(), "refresh_token": format!("refresh-{}", tokens.len())})))
             }
@@ -120,6 +114,7 @@ async fn an_oidc_token_is_refreshed_with_the_latest_refresh_token(world: World) 
     assert_eq!(issued.lock().len(), 3);
 }
 
+#[scenario(real)]
 async fn a_version_1_certificate_is_named_as_the_cause(world: World) {
     // Version 1 is a certificate without the field `version`, inside two sequences whose lengths then shrink.
     let client = identity();

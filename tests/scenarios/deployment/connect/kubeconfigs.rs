@@ -1,19 +1,16 @@
 //! Which kubeconfig is used, held to what kubectl makes of the same files and variables.
 
+use coppice_sandbox::scenario;
 use serde_json::{Value, json};
 use tokio::process::Command;
 
 use crate::{
     deployment::tools::{admin, run},
-    harness::{On, Scenario, scenarios},
     stage::plain,
     world::World,
 };
 
-pub(super) fn all() -> Vec<Scenario> {
-    scenarios![On::Real => the_files_are_found_and_merged_as_kubectl_does]
-}
-
+#[scenario(real)]
 async fn the_files_are_found_and_merged_as_kubectl_does(world: World) {
     world.set_groups([plain("a")]).await;
     let good: Value = serde_json::from_slice(&std::fs::read(admin(&world)).unwrap()).unwrap();

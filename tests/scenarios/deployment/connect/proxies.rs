@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, io, sync::Arc};
 
 use base64::prelude::*;
+use coppice_sandbox::scenario;
 use parking_lot::Mutex;
 use tokio::{
     io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader},
@@ -13,16 +14,11 @@ use tokio::{
 use super::gateway::{Identity, acceptor, identity, kubeconfig};
 use crate::{
     deployment::tools::{coppice, run},
-    harness::{On, Scenario, scenarios},
     world::World,
 };
 
 /// It leads to this machine, as a loopback address does, but is not exempt from proxies.
 const REMOTE: &str = "0.0.0.0";
-
-pub(super) fn all() -> Vec<Scenario> {
-    scenarios![On::Real => a_proxy_is_used_exactly_where_kubectl_uses_it]
-}
 
 /// An HTTP, HTTPS and SOCKS5 proxy on one port, which leads to the API server whatever it is asked for.
 #[derive(Clone)]
@@ -92,6 +88,7 @@ impl Proxy {
     }
 }
 
+#[scenario(real)]
 async fn a_proxy_is_used_exactly_where_kubectl_uses_it(world: World) {
     let (port, identity) = (world.cluster.config().unwrap().cluster_url.port_u16().unwrap(), identity());
     let proxy = Proxy { server_port: port, asked: Arc::default() };

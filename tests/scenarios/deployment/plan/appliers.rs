@@ -1,23 +1,15 @@
 //! A file means what its applier makes of it.
 
+use coppice_sandbox::scenario;
 use serde_json::{Value, json};
 
 use super::user::{PAUSE, Reader, column, documents, file, paused, resource};
 use crate::{
     deployment::tools::{admin, kubectl},
-    harness::{On, Scenario, scenarios},
     kinds::OPERATOR,
     stage::{custom, plain},
     world::{NAMESPACE, ROOT, World},
 };
-
-pub(super) fn all() -> Vec<Scenario> {
-    scenarios!(On::Real =>
-        a_server_side_apply_drops_the_pause_that_its_manager_set,
-        the_field_managers_tell_whose_annotation_goes,
-        the_dry_run_shows_what_the_server_refuses,
-    )
-}
 
 async fn apply_as(world: &World, manager: &str, resource: &Value) {
     let command = format!("apply --server-side --force-conflicts --field-manager={manager} -f -");
@@ -28,6 +20,7 @@ async fn is_paused(world: &World) -> bool {
     !world.get(OPERATOR, ROOT).await["metadata"]["annotations"][PAUSE].is_null()
 }
 
+#[scenario(real)]
 async fn a_server_side_apply_drops_the_pause_that_its_manager_set(world: World) {
     let (reader, admin) = (Reader::of(&world, &["*"]).await, Reader(admin(&world).into()));
     world.add_pools(&["a"]).await;
@@ -52,6 +45,7 @@ async fn a_server_side_apply_drops_the_pause_that_its_manager_set(world: World) 
     assert!(!is_paused(&world).await);
 }
 
+#[scenario(real)]
 async fn the_field_managers_tell_whose_annotation_goes(world: World) {
     let (reader, admin) = (Reader::of(&world, &["*"]).await, Reader(admin(&world).into()));
     world.add_pools(&["a"]).await;
@@ -97,6 +91,7 @@ async fn the_field_managers_tell_whose_annotation_goes(world: World) {
     assert_eq!(nodes("--field-manager=site").await, json!([0, 3, []]));
 }
 
+#[scenario(real)]
 async fn the_dry_run_shows_what_the_server_refuses(world: World) {
     world.add_pools(&["a"]).await;
     let mut given = resource([plain("a")]);

@@ -1,19 +1,15 @@
 //! `plan --delete`, and a plan for the resource that comes after a deletion.
 
+use coppice_sandbox::scenario;
 use serde_json::json;
 
 use super::user::{Reader, column, documents, object, resource, with_role};
 use crate::{
     deployment::tools::kubectl,
-    harness::{On, Scenario, scenarios},
     kinds::{KUBELET_CONFIG, MACHINE_CONFIG},
     stage::{ROLE_LABEL, custom, plain},
     world::World,
 };
-
-pub(super) fn all() -> Vec<Scenario> {
-    scenarios!(On::Real => a_deletion_reboots_for_what_is_deleted_or_collected)
-}
 
 /// The exit code, the pools that would reboot and those that might, and how many workloads stop.
 async fn verdict(reader: &Reader, input: &str) -> (i32, String, String, usize) {
@@ -23,6 +19,7 @@ async fn verdict(reader: &Reader, input: &str) -> (i32, String, String, usize) {
     (code, sure, unknown, column(&plan["pods"], &["effect"]).iter().filter(|effect| *effect == "stop").count())
 }
 
+#[scenario(real)]
 async fn a_deletion_reboots_for_what_is_deleted_or_collected(mut world: World) {
     let reader = Reader::of(&world, &["*"]).await;
     let tuning = with_role(object(MACHINE_CONFIG, "60-b", json!({"kernelArguments": ["nosmt"]})), "b");

@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use coppice_actors::Runtime;
 use coppice_operator::simulated::{self, Options, Pool};
+use coppice_sandbox::scenario;
 use fastrand::Rng;
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
@@ -13,7 +14,6 @@ use tokio::task::JoinSet;
 use super::user::{PAUSE, Reader, column, documents, inheriting, object, paused, resource, with_role};
 use crate::{
     deployment::tools::{admin, kubectl},
-    harness::{On, Scenario, scenarios},
     kinds::{DAEMON_SET, MACHINE_CONFIG, OPERATOR, POOL},
     stage::{ROLE_LABEL, custom, plain, with_period},
     world::{NAMESPACE, ROOT, World},
@@ -23,10 +23,7 @@ const POOLS: [&str; 3] = ["worker", "left", "right"];
 const CLUSTERS: u64 = 2;
 const EDITS: usize = 4;
 
-pub(super) fn all() -> Vec<Scenario> {
-    scenarios!(On::Real => what_a_plan_predicts_is_what_then_happens)
-}
-
+#[scenario(real)]
 async fn what_a_plan_predicts_is_what_then_happens(mut world: World) {
     let clusters = std::env::var("COPPICE_PLAN_CLUSTERS").map_or(CLUSTERS, |count| count.parse().unwrap());
     let mut seen = BTreeSet::new();

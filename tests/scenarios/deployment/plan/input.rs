@@ -1,25 +1,18 @@
 //! Folders, large inputs, and text that would act on a terminal.
 
+use coppice_sandbox::scenario;
 use serde_json::{Value, json};
 use tokio::process::Command;
 
 use super::user::{Reader, column, documents, file, object, resource, with_role};
 use crate::{
     deployment::tools::{admin, run},
-    harness::{On, Scenario, scenarios},
     kinds::{CONFIG_MAP, MACHINE_CONFIG, OPERATOR},
     stage::{custom, plain},
     world::{ROOT, World},
 };
 
-pub(super) fn all() -> Vec<Scenario> {
-    scenarios!(On::Real =>
-        a_folder_is_read_as_kubectl_reads_it,
-        text_from_a_file_or_the_cluster_stays_text,
-        input_past_a_limit_is_refused_within_a_gibibyte,
-    )
-}
-
+#[scenario(real)]
 async fn a_folder_is_read_as_kubectl_reads_it(world: World) {
     world.add_pools(&["a", "b"]).await;
     let folder = tempfile::tempdir().unwrap();
@@ -36,6 +29,7 @@ async fn a_folder_is_read_as_kubectl_reads_it(world: World) {
     }
 }
 
+#[scenario(real)]
 async fn text_from_a_file_or_the_cluster_stays_text(world: World) {
     const ACTIVE: &str = "\x1b[2J\u{9B}\u{202E}\nNo node would reboot.\n";
     let admin = Reader(admin(&world).into());
@@ -68,6 +62,7 @@ async fn text_from_a_file_or_the_cluster_stays_text(world: World) {
     }
 }
 
+#[scenario(real)]
 async fn input_past_a_limit_is_refused_within_a_gibibyte(world: World) {
     let numbers = |count| format!("[{}1]", "1,".repeat(count));
     let mut excludes = resource([]);

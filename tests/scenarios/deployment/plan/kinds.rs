@@ -1,6 +1,7 @@
 //! A kind is an unknown reboot unless it is known, or declared, to be harmless.
 
 use coppice_operator::Platform;
+use coppice_sandbox::scenario;
 use serde_json::{Value, json};
 
 use super::user::{Reader, column, documents, inherit, object, resource, with_role};
@@ -9,18 +10,10 @@ use crate::{
         install::{apply, stage},
         tools::{admin, coppice, kubectl, run},
     },
-    harness::{On, Scenario, scenarios},
     kinds::{CONFIG_MAP, DEPLOYMENT, MACHINE_CONFIG, POOL, SERVICE, global, local},
     stage::{plain, pool_condition},
     world::{NAMESPACE, World},
 };
-
-pub(super) fn all() -> Vec<Scenario> {
-    let mut all =
-        scenarios!(On::Real => a_repeated_extension_or_a_stale_pool_reboots, so_may_what_a_kustomization_builds);
-    all.extend(scenarios!(On::BareServer(&[]) => what_is_not_known_to_be_harmless_may_reboot));
-    all
-}
 
 fn in_namespace(mut object: Value, namespace: &str) -> Value {
     object["metadata"]["namespace"] = namespace.into();
@@ -38,6 +31,7 @@ fn workload(mut pod: Value, context: Value) -> Value {
     object(DEPLOYMENT, "app", json!({"selector": {"matchLabels": labels}, "template": template}))
 }
 
+#[scenario(real(bare))]
 async fn what_is_not_known_to_be_harmless_may_reboot(world: World) {
     stage(&world, Platform::OpenShift).await;
     apply(&world, "openshift").await;
@@ -129,6 +123,7 @@ async fn what_is_not_known_to_be_harmless_may_reboot(world: World) {
     }
 }
 
+#[scenario(real)]
 async fn a_repeated_extension_or_a_stale_pool_reboots(world: World) {
     let reader = Reader::of(&world, &["*"]).await;
     world.add_pools(&["worker", "cnf"]).await;
@@ -166,6 +161,7 @@ async fn a_repeated_extension_or_a_stale_pool_reboots(world: World) {
     );
 }
 
+#[scenario(real)]
 async fn so_may_what_a_kustomization_builds(world: World) {
     world.add_pools(&["a"]).await;
     let folder = tempfile::tempdir().unwrap();

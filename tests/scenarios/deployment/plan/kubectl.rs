@@ -1,11 +1,11 @@
 //! What a plan reads and merges, held to what kubectl and Helm then store.
 
+use coppice_sandbox::scenario;
 use serde_json::{Value, json};
 
 use super::user::{PAUSE, Reader, column, documents, object, paused, resource, with_role};
 use crate::{
-    deployment::tools::{HELM, admin, helm, kubectl},
-    harness::{On, Scenario, needing, scenarios},
+    deployment::tools::{admin, helm, kubectl},
     kinds::{MACHINE_CONFIG, OPERATOR},
     stage::custom,
     world::{NAMESPACE, ROOT, World},
@@ -13,22 +13,13 @@ use crate::{
 
 const NAME: &str = "60-site";
 
-pub(super) fn all() -> Vec<Scenario> {
-    let mut all = scenarios!(On::Real =>
-        yaml_is_read_as_kubectl_reads_it,
-        each_way_of_applying_after_each_other_stores_what_the_plan_says,
-        a_switch_to_a_named_manager_drops_the_pause,
-    );
-    all.extend(needing(HELM, scenarios!(On::Real => helm_removes_what_its_chart_drops)));
-    all
-}
-
 /// A MachineConfig whose spec has these lines. The last has no line end.
 fn with_lines(lines: &str) -> String {
     let head = format!("apiVersion: {}\nkind: MachineConfig\nmetadata: {{name: {NAME}}}", MACHINE_CONFIG.api_version);
     format!("{head}\nspec:\n config:\n  {}", lines.replace('\n', "\n  "))
 }
 
+#[scenario(real)]
 async fn yaml_is_read_as_kubectl_reads_it(world: World) {
     let reader = Reader::of(&world, &["*"]).await;
     let scalars = "0644 -0644 +0644 0o644 0O17 0 00 -0 08 0649 0x1F 0X1f -0x1F 0x 0b101 -0b11 0b2 1_000 0_644 _1 1__0 +12 \
@@ -93,6 +84,7 @@ async fn predicted(world: &World, who: &Reader, flags: &str, input: &Value) -> (
     (changed.unwrap_or(world.field(MACHINE_CONFIG, NAME, "/spec").await), code)
 }
 
+#[scenario(real)]
 async fn each_way_of_applying_after_each_other_stores_what_the_plan_says(world: World) {
     let (reader, admin) = (Reader::of(&world, &["*"]).await, Reader(admin(&world).into()));
     world.add_pools(&["a"]).await;
@@ -125,6 +117,7 @@ async fn each_way_of_applying_after_each_other_stores_what_the_plan_says(world: 
     }
 }
 
+#[scenario(real)]
 async fn a_switch_to_a_named_manager_drops_the_pause(world: World) {
     let (reader, admin) = (Reader::of(&world, &["*"]).await, Reader(admin(&world).into()));
     world.add_pools(&["a"]).await;
@@ -137,6 +130,7 @@ async fn a_switch_to_a_named_manager_drops_the_pause(world: World) {
     assert!(world.get(OPERATOR, ROOT).await["metadata"]["annotations"][PAUSE].is_null());
 }
 
+#[scenario(real(needs = "COPPICE_TEST_HELM"))]
 async fn helm_removes_what_its_chart_drops(world: World) {
     // This one may not read the release, which is a Secret.
     let groups = ["machineconfiguration.openshift.io", "nodetopology.openshift.io", "apps"];

@@ -12,22 +12,3 @@ mod pods;
 mod turns;
 mod user;
 mod writes;
-
-use crate::harness::Scenario;
-
-pub(super) fn all() -> Vec<Scenario> {
-    let all = [
-        writes::all(),
-        appliers::all(),
-        pauses::all(),
-        others::all(),
-        kinds::all(),
-        kubectl::all(),
-        deleting::all(),
-        pods::all(),
-        input::all(),
-        generated::all(),
-        turns::all(),
-    ];
-    all.into_iter().flatten().collect()
-}

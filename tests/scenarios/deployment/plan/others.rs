@@ -1,19 +1,15 @@
 //! The input's other objects, and the cluster's other MachineConfigs.
 
+use coppice_sandbox::scenario;
 use serde_json::{Value, json};
 
 use super::user::{Reader, column, documents, file, inherit, inheriting, object, resource, with_role};
 use crate::{
     deployment::tools::kubectl,
-    harness::{On, Scenario, scenarios},
     kinds::{KUBELET_CONFIG, MACHINE_CONFIG, NODE, POOL, global},
     stage::{ROLE_LABEL, custom, machine_config, plain},
     world::World,
 };
-
-pub(super) fn all() -> Vec<Scenario> {
-    scenarios!(On::Real => other_objects_are_known_or_unknown_reboots, content_that_the_nodes_have_already_is_no_reboot)
-}
 
 /// The pools that would reboot, and those that might.
 async fn verdict(reader: &Reader, objects: &[&Value]) -> [String; 2] {
@@ -24,6 +20,7 @@ async fn verdict(reader: &Reader, objects: &[&Value]) -> [String; 2] {
     found
 }
 
+#[scenario(real)]
 async fn other_objects_are_known_or_unknown_reboots(mut world: World) {
     let reader = Reader::of(&world, &["*"]).await;
     let arguments =
@@ -76,6 +73,7 @@ async fn other_objects_are_known_or_unknown_reboots(mut world: World) {
     assert_eq!((&plan["held"], &plan["writes"][0]["name"]), (&json!([]), &json!(machine_config("new"))));
 }
 
+#[scenario(real)]
 async fn content_that_the_nodes_have_already_is_no_reboot(mut world: World) {
     let reader = Reader::of(&world, &["*"]).await;
     world.available_with(&["worker", "cnf"], [custom("worker"), plain("cnf")]).await;

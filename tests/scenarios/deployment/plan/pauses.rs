@@ -1,19 +1,16 @@
 //! What a pause holds back is a reboot, later.
 
+use coppice_sandbox::scenario;
 use serde_json::json;
 
 use super::user::{Reader, column, documents, file, object, paused, resource};
 use crate::{
-    harness::{On, Scenario, scenarios},
     kinds::POOL,
     stage::{custom, exporter, machine_config, plain, with_period},
     world::World,
 };
 
-pub(super) fn all() -> Vec<Scenario> {
-    scenarios!(On::Real => a_pause_puts_a_reboot_off, resuming_a_pool_reboots_it_for_what_has_waited)
-}
-
+#[scenario(real)]
 async fn a_pause_puts_a_reboot_off(mut world: World) {
     let reader = Reader::of(&world, &["*"]).await;
     world.available_with(&["a", "b"], [plain("a"), plain("b")]).await;
@@ -52,6 +49,7 @@ async fn a_pause_puts_a_reboot_off(mut world: World) {
     assert_eq!(["reboots", "laterReboots"].map(|key| column(&plan[key], &["pool"]).concat()), ["a", "b"]);
 }
 
+#[scenario(real)]
 async fn resuming_a_pool_reboots_it_for_what_has_waited(mut world: World) {
     let reader = Reader::of(&world, &["*"]).await;
     world.available_with(&["a"], [plain("a")]).await;

@@ -1,21 +1,19 @@
 //! Pods that a change stops, held to what kube-controller-manager then does.
 
 use coppice_operator::Platform;
+use coppice_sandbox::scenario;
 use serde_json::{Value, json};
 
 use super::user::{column, documents, object, resource};
 use crate::{
     deployment::tools::{admin, coppice, run},
-    harness::{On, Scenario, crds, scenarios},
+    harness::crds,
     kinds::{DAEMON_SET, DEPLOYMENT, NODE, SCHEDULER},
     stage::{exporter, plain},
     world::{IMAGE, NAMESPACE, World},
 };
 
-pub(super) fn all() -> Vec<Scenario> {
-    scenarios!(On::BareServer(&["daemonset", "deployment", "replicaset"]) => pods_that_a_change_stops_are_not_said_to_restart)
-}
-
+#[scenario(real(controllers = ["daemonset", "deployment", "replicaset"]))]
 async fn pods_that_a_change_stops_are_not_said_to_restart(mut world: World) {
     world.cluster.install_crds(crds(Platform::Kubernetes)).await.unwrap();
     world.cluster.create_namespace(NAMESPACE).await.unwrap();

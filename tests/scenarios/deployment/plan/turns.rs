@@ -1,17 +1,13 @@
 //! A reboot that waits under `spec.rollout` is a reboot.
 
+use coppice_sandbox::scenario;
 use serde_json::{Value, json};
 
 use super::user::{Reader, column, documents, resource};
 use crate::{
-    harness::{On, Scenario, scenarios},
     stage::{custom, plain},
     world::World,
 };
-
-pub(super) fn all() -> Vec<Scenario> {
-    scenarios!(On::Real => the_waves_are_those_that_the_operator_then_makes, a_pool_s_nodes_count_in_the_wave_that_reboots_them)
-}
 
 fn file(groups: impl IntoIterator<Item = Value>, rollout: &Value) -> String {
     let mut resource = resource(groups);
@@ -19,6 +15,7 @@ fn file(groups: impl IntoIterator<Item = Value>, rollout: &Value) -> String {
     documents([&resource])
 }
 
+#[scenario(real)]
 async fn the_waves_are_those_that_the_operator_then_makes(mut world: World) {
     let (reader, pools) = (Reader::of(&world, &["*"]).await, ["a", "b", "c", "worker"]);
     world.add_pools(&["cnf", "gpu"]).await;
@@ -55,6 +52,7 @@ async fn the_waves_are_those_that_the_operator_then_makes(mut world: World) {
     }
 }
 
+#[scenario(real)]
 async fn a_pool_s_nodes_count_in_the_wave_that_reboots_them(mut world: World) {
     let (reader, pools) = (Reader::of(&world, &["*"]).await, ["canary", "worker"]);
     let rollout = json!({"maxRebootingPools": 1});

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use coppice_sandbox::Verb;
+use coppice_sandbox::{Verb, scenario};
 use serde_json::{Value, json};
 
 use super::user::{Reader, column, file};
@@ -11,22 +11,10 @@ use crate::{
         process::OPENSHIFT,
         tools::{admin, coppice, kubectl, run},
     },
-    harness::{On, Scenario, scenarios},
     kinds::{DAEMON_SET, NODE, OPERATOR, POOL, SCHEDULER, global},
     stage::{ROLE_LABEL, custom, exporter, machine_config, plain, with_period},
     world::{IMAGE, NAMESPACE, ROOT, World},
 };
-
-pub(super) fn all() -> Vec<Scenario> {
-    scenarios!(On::Real =>
-        the_operator_writes_what_the_plan_said,
-        a_plan_counts_inheriting_pools_and_says_what_is_held_back,
-        a_plan_without_a_file_previews_a_takeover,
-        a_plan_that_would_be_wrong_is_an_error,
-        a_plan_covers_the_scheduler,
-        a_plan_names_the_exporter_image_and_its_source,
-    )
-}
 
 const NEW_UID: &str = "00000000-0000-0000-0000-000000000000";
 
@@ -83,6 +71,7 @@ async fn carry_out(world: &mut World, plan: &Value, pools: &[&str]) {
     assert_eq!(sent.collect::<BTreeSet<_>>(), planned);
 }
 
+#[scenario(real)]
 async fn the_operator_writes_what_the_plan_said(mut world: World) {
     let reader = Reader::of(&world, &["*"]).await;
     world.add_pools(&["a", "b", "c", "d"]).await;
@@ -125,6 +114,7 @@ async fn the_operator_writes_what_the_plan_said(mut world: World) {
     );
 }
 
+#[scenario(real)]
 async fn a_plan_counts_inheriting_pools_and_says_what_is_held_back(mut world: World) {
     let reader = Reader::of(&world, &["*"]).await;
     world.available_with(&["worker", "old"], [plain("worker"), custom("old")]).await;
@@ -151,6 +141,7 @@ async fn a_plan_counts_inheriting_pools_and_says_what_is_held_back(mut world: Wo
     );
 }
 
+#[scenario(real)]
 async fn a_plan_without_a_file_previews_a_takeover(mut world: World) {
     let reader = Reader::of(&world, &["*"]).await;
     world.available_with(&["a", "b"], [custom("a"), plain("b")]).await;
@@ -170,6 +161,7 @@ async fn a_plan_without_a_file_previews_a_takeover(mut world: World) {
     carry_out(&mut world, &plan, &["a", "b"]).await;
 }
 
+#[scenario(real)]
 async fn a_plan_that_would_be_wrong_is_an_error(mut world: World) {
     let admin = Reader(admin(&world).into());
     let fails = async |who: &Reader, flags: &str, input: &str, hint: &str| {
@@ -193,6 +185,7 @@ async fn a_plan_that_would_be_wrong_is_an_error(mut world: World) {
     fails(&half_blind, "", "", "forbidden").await;
 }
 
+#[scenario(real)]
 async fn a_plan_covers_the_scheduler(mut world: World) {
     world.put(NODE, "cp", json!({"metadata": {"labels": {"node-role.kubernetes.io/control-plane": ""}}})).await;
     world.available_with(&["a"], [plain("a")]).await;
@@ -211,6 +204,7 @@ async fn a_plan_covers_the_scheduler(mut world: World) {
     carry_out(&mut world, &plan, &["a"]).await;
 }
 
+#[scenario(real)]
 async fn a_plan_names_the_exporter_image_and_its_source(mut world: World) {
     world.available_with(&["a"], [plain("a")]).await;
     world.stop().await;

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use base64::prelude::*;
 use coppice_operator::{Platform, simulated};
+use coppice_sandbox::scenario;
 use serde_json::{Value, json};
 use tokio::process::Command;
 
@@ -16,7 +17,6 @@ use crate::{
         process::Process,
         tools::{admin, deploy},
     },
-    harness::{On, Scenario, needing, scenarios},
     kinds::*,
     stage::{NODES, ROLE_LABEL, custom, exporter, plain},
     world::{NAMESPACE, ROOT, World},
@@ -24,10 +24,7 @@ use crate::{
 
 const FOLDER: &str = "COPPICE_CAPTURE_RELEASE";
 
-pub(super) fn all() -> Vec<Scenario> {
-    needing(FOLDER, scenarios![On::BareServer(&[]) => rewrite_the_fixtures])
-}
-
+#[scenario(real(bare, needs = "COPPICE_CAPTURE_RELEASE"))]
 async fn rewrite_the_fixtures(world: World) {
     let folder = PathBuf::from(std::env::var_os(FOLDER).unwrap());
     let binary = || {

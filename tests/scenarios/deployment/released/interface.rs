@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use coppice_sandbox::scenario;
 use serde_json::{Value, json};
 use tokio::process::Command;
 
@@ -11,7 +12,6 @@ use crate::{
         process::{Process, get},
         tools::{admin, coppice, kubeconfig_of, run},
     },
-    harness::{On, Scenario, scenarios},
     kinds::{OPERATOR, POOL, SCHEDULER, SERVICE_ACCOUNT},
     stage::{custom, plain, with_period},
     world::{ROOT, World},
@@ -46,10 +46,7 @@ const COMMAND_LINES: &[&str] = &[
     "demo -f /missing",
 ];
 
-pub(super) fn all() -> Vec<Scenario> {
-    scenarios![On::Real => flags_exit_codes_json_keys_metrics_and_routes_are_kept]
-}
-
+#[scenario(real)]
 async fn flags_exit_codes_json_keys_metrics_and_routes_are_kept(world: World) {
     let today = observe(&world, || coppice(admin(&world))).await;
     let released = std::fs::read_to_string(fixture("interface.txt")).unwrap();

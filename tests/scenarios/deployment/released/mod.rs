@@ -7,8 +7,3 @@ mod stored;
 mod upgrade;
 
 pub(super) use self::stored::{install_released_crds, released_crds};
-use crate::harness::Scenario;
-
-pub(super) fn all() -> Vec<Scenario> {
-    [capture::all(), interface::all(), schema::all(), upgrade::all()].into_iter().flatten().collect()
-}

@@ -3,14 +3,6 @@
 use serde_json::{Value, json};
 
 use super::stored::values;
-use crate::{
-    harness::{On, Scenario, scenarios},
-    world::World,
-};
-
-pub(super) fn all() -> Vec<Scenario> {
-    scenarios![On::Memory => the_crds_keep_each_name_version_field_and_value]
-}
 
 fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
@@ -45,7 +37,8 @@ fn assert_accepts_as_much(old: &Value, new: &Value, path: &str) {
     }
 }
 
-async fn the_crds_keep_each_name_version_field_and_value(_: World) {
+#[test]
+fn the_crds_keep_each_name_version_field_and_value() {
     let today = json!(coppice_operator::crds());
     for old in values("crds") {
         let name = &old["metadata"]["name"];

@@ -1,11 +1,9 @@
 //! The fixtures, and the clusters that they hold.
 
-use std::{
-    collections::HashMap,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use coppice_operator::{Platform, simulated};
+use indexmap::IndexMap;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use serde_json::{Value, json};
 use tokio::process::Command;
@@ -109,7 +107,7 @@ impl Case {
     /// Stores the case's objects, each with its status and its owner.
     pub(super) async fn restore(&self, world: &World) {
         world.cluster.create_namespace(MIRRORS).await.unwrap();
-        let mut uids = HashMap::<_, Value>::new();
+        let mut uids = IndexMap::<_, Value>::new();
         for mut object in values(self.name) {
             let owners = object.pointer_mut("/metadata/ownerReferences").and_then(Value::as_array_mut);
             for owner in owners.into_iter().flatten() {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use coppice_operator::Platform;
+use coppice_sandbox::scenario;
 use serde_json::{Value, json};
 
 use super::stored::{CASES, CASES_OF_716FA4B, Case, IN_TURNS, KINDS, install_released_crds, values};
@@ -11,21 +12,10 @@ use crate::{
         process::total,
         tools::{admin, coppice},
     },
-    harness::{On, Scenario, scenarios},
     kinds::*,
     stage::{NODES, exporter},
     world::World,
 };
-
-pub(super) fn all() -> Vec<Scenario> {
-    let mut all = scenarios![On::Real =>
-        an_upgrade_reboots_no_node_and_restarts_only_what_was_wrong,
-        nor_does_one_in_mid_rollout,
-        an_upgrade_loses_no_turn_or_approval,
-    ];
-    all.extend(scenarios![On::BareServer(&[]) => nor_does_one_that_keeps_the_releases_crds]);
-    all
-}
 
 /// Each object's uid, and whatever in it reboots nodes or restarts pods when it changes.
 async fn disruptive_parts(world: &World) -> BTreeMap<String, Value> {
@@ -113,18 +103,21 @@ async fn upgrade(world: &World, case: &Case, is_rolling: bool) {
     assert_eq!(world.verdict().await, "Available", "{}", case.name);
 }
 
+#[scenario(real)]
 async fn an_upgrade_reboots_no_node_and_restarts_only_what_was_wrong(world: World) {
     for case in CASES.iter().chain(&CASES_OF_716FA4B) {
         upgrade(&world, case, false).await;
     }
 }
 
+#[scenario(real)]
 async fn nor_does_one_in_mid_rollout(world: World) {
     for case in CASES.iter().chain(&CASES_OF_716FA4B) {
         upgrade(&world, case, true).await;
     }
 }
 
+#[scenario(real(bare))]
 async fn nor_does_one_that_keeps_the_releases_crds(world: World) {
     install_released_crds(&world).await;
     for case in &CASES {
@@ -132,6 +125,7 @@ async fn nor_does_one_that_keeps_the_releases_crds(world: World) {
     }
 }
 
+#[scenario(real)]
 async fn an_upgrade_loses_no_turn_or_approval(mut world: World) {
     IN_TURNS.restore(&world).await;
     let (mut before, turns) = (disruptive_parts(&world).await, world.turns().await);
