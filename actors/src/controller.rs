@@ -1,8 +1,8 @@
 //! The trait that an embedder implements.
 
-use std::sync::Arc;
+use std::{fmt, sync::Arc};
 
-use futures::Stream;
+use futures::{FutureExt, Stream, future::BoxFuture};
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{Budget, Context, Object, Pacing, Reader, Stop, Summary, Trigger, Watch};
@@ -148,13 +148,28 @@ pub struct Plan<T> {
     pub(crate) trees: Vec<(String, T)>,
     pub(crate) paused: bool,
     pub(crate) budgets: Vec<Budget>,
+    pub(crate) observers: Vec<PlannedObserver>,
+}
+
+type Look = dyn Fn(String, Reader) -> BoxFuture<'static, Result<Option<String>, Stop>> + Send + Sync;
+
+pub(crate) struct PlannedObserver {
+    pub(crate) budget: &'static str,
+    pub(crate) names: Vec<String>,
+    pub(crate) look: Box<Look>,
+}
+
+impl fmt::Debug for PlannedObserver {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_tuple("Observer").field(&self.budget).field(&self.names).finish()
+    }
 }
 
 impl<T> Plan<T> {
     /// A plan of named trees. An actor lives as long as its name stays in the plan; a repeated name fails the plan.
     pub fn trees(trees: impl IntoIterator<Item = (impl Into<String>, T)>) -> Self {
         let trees = trees.into_iter().map(|(name, tree)| (name.into(), tree)).collect();
-        Self { shared: None, trees, paused: false, budgets: Vec::new() }
+        Self { shared: None, trees, paused: false, budgets: Vec::new(), observers: Vec::new() }
     }
 
     /// A plan with one tree, named `main`, for a root that does not split.
@@ -164,7 +179,7 @@ impl<T> Plan<T> {
 
     /// A plan with no pass, no pruning and no status. Only what its last passes had noted is still stored.
     pub fn paused() -> Self {
-        Self { shared: None, trees: Vec::new(), paused: true, budgets: Vec::new() }
+        Self { shared: None, trees: Vec::new(), paused: true, budgets: Vec::new(), observers: Vec::new() }
     }
 
     /// Adds the objects that all trees rely on, as one more tree.
@@ -182,6 +197,22 @@ impl<T> Plan<T> {
     /// with different names.
     pub fn budget(mut self, budget: Budget) -> Self {
         self.budgets.push(budget);
+        self
+    }
+
+    /// Counts what is disrupted under a budget by looking at the cluster, and not only by what passes report.
+    ///
+    /// `look` tells why the thing with one of `names` is disrupted, if it is. It runs again when something that it has read
+    /// changes, and no turn is decided before it has. An `Err` counts as disrupted. A name that leaves the plan goes on
+    /// counting for as long as `look` says so.
+    pub fn observing<F: Future<Output = Result<Option<String>, Stop>> + Send + 'static>(
+        mut self,
+        budget: &'static str,
+        names: impl IntoIterator<Item = String>,
+        look: impl Fn(String, Reader) -> F + Send + Sync + 'static,
+    ) -> Self {
+        let look = Box::new(move |name, cx| look(name, cx).boxed());
+        self.observers.push(PlannedObserver { budget, names: names.into_iter().collect(), look });
         self
     }
 }

@@ -16,8 +16,8 @@ use crate::{Error, ObjectName, Retry, Step, object::Kind};
 
 type Labels<const N: usize> = [(&'static str, Cow<'static, str>); N];
 
-/// A budget's name, and how many of its turns are held, queued, unapproved and early.
-pub(crate) type TurnCounts = (&'static str, [usize; 4]);
+/// A budget's name, and how many of its turns are held, queued, unapproved and early, and how many things are disrupted.
+pub(crate) type TurnCounts = (&'static str, [usize; 5]);
 
 struct Durations<const N: usize>(Family<Labels<N>, Histogram>);
 
@@ -70,7 +70,7 @@ impl Metrics {
         registry.register("trees", "Trees by the state of their latest pass", self.trees.clone());
         registry.register(
             "turns",
-            "Turns that are held, or wait for a slot, an approval or a time",
+            "Turns that are held, or wait for a slot, an approval or a time, and what is seen to be disrupted",
             self.turns.clone(),
         );
         registry.register("pass_duration_seconds", "Time taken by passes", self.passes.0.clone());
@@ -119,7 +119,7 @@ impl Metrics {
     /// Replaces one root's counts, which are by budget.
     pub(crate) fn turns_moved(&self, kind: &Kind, from: &[TurnCounts], to: &[TurnCounts]) {
         for ((budget, counts), sign) in to.iter().map(|it| (it, 1)).chain(from.iter().map(|it| (it, -1))) {
-            for (state, count) in ["held", "queued", "unapproved", "early"].into_iter().zip(counts) {
+            for (state, count) in ["held", "queued", "unapproved", "early", "disrupted"].into_iter().zip(counts) {
                 let labels = [controller(kind), ("budget", (*budget).into()), ("state", state.into())];
                 self.turns.get_or_create(&labels).inc_by(sign * *count as i64);
             }

@@ -120,7 +120,7 @@ impl Command {
 }
 
 fn check(root: &NUMAResourcesOperator) -> Result<(), Refusal> {
-    match root.spec.rollout.as_ref().map(|spec| Rules::of(spec, Platform::OpenShift).0.reboots) {
+    match root.spec.rollout.as_ref().map(|spec| Rules::of(spec, Platform::OpenShift, |_| true).reboots) {
         Some(Gate::Closed(stop)) => Err(Refusal::Invalid(escape::line(stop.to_step().message()))),
         Some(Gate::Turn(_)) if is_paused(root) => Err(Refusal::Paused),
         Some(Gate::Turn(reboots)) if reboots.needs_approval => Ok(()),

@@ -44,6 +44,7 @@ use crate::{
 pub(super) const EXPORTER: &str = "resource-topology-exporter";
 /// An idle container, whose CPUs tell the exporter which ones are in the shared pool.
 const REFERENCE: &str = "shared-pool-container";
+const REQUIRED_SCC: &str = "openshift.io/required-scc";
 const LOGS_ON_ERROR: &str = "FallbackToLogsOnError";
 pub(super) const DUMP_FLAG: &str = "--pods-fingerprint-status-file";
 const DUMP_VARIABLE: &str = "PFP_STATUS_DUMP";
@@ -184,7 +185,7 @@ impl Exporter {
     fn refine(&self, template: &mut PodTemplateSpec) {
         if self.on_openshift() {
             let annotations = &mut template.metadata.get_or_insert_default().annotations;
-            put(annotations, "openshift.io/required-scc", self.policy.constraints_name());
+            put(annotations, REQUIRED_SCC, self.policy.constraints_name());
         }
         let pod = template.spec.get_or_insert_default();
         let alone = PodAffinityTerm {
@@ -358,6 +359,16 @@ impl Exporter {
 pub(crate) fn image(set: &DaemonSet) -> Option<&str> {
     let containers = &set.spec.as_ref()?.template.spec.as_ref()?.containers;
     containers.iter().find(|container| container.name == EXPORTER)?.image.as_deref()
+}
+
+/// Moves the exporters of an existing DaemonSet to another SELinux policy, and changes nothing else.
+pub(crate) fn set_policy(set: &mut DaemonSet, policy: Policy) {
+    let Some(template) = set.spec.as_mut().map(|spec| &mut spec.template) else { return };
+    for exporter in template.spec.iter_mut().flat_map(|pod| &mut pod.containers).filter(|it| it.name == EXPORTER) {
+        exporter.security_context.get_or_insert_default().se_linux_options = Some(policy.options());
+    }
+    let required = template.metadata.as_mut().and_then(|metadata| metadata.annotations.as_mut()?.get_mut(REQUIRED_SCC));
+    required.into_iter().for_each(|name| *name = policy.constraints_name().into());
 }
 
 fn is_refined(template: &PodTemplateSpec) -> bool {

@@ -3,6 +3,7 @@
 pub(crate) mod api_server;
 pub(crate) mod cluster;
 pub(crate) mod nodes;
+pub(crate) mod pool_state;
 pub(crate) mod pools;
 #[cfg_attr(not(feature = "cli"), allow(dead_code))]
 pub(crate) mod reboots;

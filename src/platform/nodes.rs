@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::{Node, Taint};
 use kube::core::Selector;
 use serde_json::{Value, json};
 
-use super::trim::keep;
+use super::trim::{index, keep};
 
 const CURRENT_CONFIG: &str = "machineconfiguration.openshift.io/currentConfig";
 const DESIRED_CONFIG: &str = "machineconfiguration.openshift.io/desiredConfig";
@@ -16,10 +16,16 @@ const LISTS_ACTIVE_PODS: &str = "coppice.dev/lists-active-pods";
 /// The first minor version of Kubernetes that does so.
 const ACTIVE_PODS_FROM: u32 = 34;
 
+/// In the cache alone, the label of a node that is on its way to a configuration, with the pool of that.
+const UPDATING_FOR: &str = "~updating-for";
+
+#[derive(Default)]
 pub(crate) struct NodeFacts {
     pub(crate) name: String,
     pub(crate) labels: BTreeMap<String, String>,
     pub(crate) taints: Vec<Taint>,
+    /// Whether its kubelet reports, and says that it is ready.
+    pub(crate) is_ready: bool,
     /// Whether the Machine Config Operator would update it: it is ready, and not cordoned.
     pub(crate) is_healthy: bool,
     /// The rendered MachineConfig that it runs, or nothing outside OpenShift.
@@ -36,6 +42,7 @@ impl NodeFacts {
             name: node.metadata.name.unwrap_or_default(),
             labels: node.metadata.labels.unwrap_or_default(),
             taints: spec.taints.unwrap_or_default(),
+            is_ready: !conditions.iter().any(|it| it.type_ == "Ready" && it.status != "True"),
             is_healthy: spec.unschedulable != Some(true)
                 && !conditions.iter().any(|condition| is_unhealthy(&condition.type_, &condition.status)),
             current_config: annotations.remove(CURRENT_CONFIG).unwrap_or_default(),
@@ -47,11 +54,25 @@ impl NodeFacts {
         self.current_config != self.desired_config
     }
 
-    /// Whether its configuration comes from this pool. A rendered one is named `rendered-<pool>-<hash>`.
+    /// Whether its configuration comes from this pool.
     pub(crate) fn is_configured_by(&self, pool: &str) -> bool {
-        let rest = self.desired_config.strip_prefix("rendered-");
-        rest.and_then(|rest| rest.rsplit_once('-')).is_some_and(|(name, _)| name == pool)
+        pool_of(&self.desired_config) == Some(pool)
     }
+}
+
+/// A rendered MachineConfig is named `rendered-<pool>-<hash>`.
+fn pool_of(config: &str) -> Option<&str> {
+    Some(config.strip_prefix("rendered-")?.rsplit_once('-')?.0)
+}
+
+pub(crate) async fn get(name: &str, cx: &Reader) -> Result<Option<NodeFacts>, Error> {
+    Ok(cx.get::<Node>(name).await?.map(NodeFacts::of))
+}
+
+/// Whether a node is known to be on its way to a configuration of this pool, which need not exist any more.
+pub(crate) async fn any_updating_for(pool: &str, cx: &Reader) -> bool {
+    let updating = Selector::from_iter([(UPDATING_FOR.to_owned(), pool.to_owned())]);
+    cx.keys::<Node>(None, &updating).await.is_ok_and(|nodes| !nodes.is_empty())
 }
 
 pub(crate) async fn list(selector: &Selector, cx: &Reader) -> Result<Vec<NodeFacts>, Error> {
@@ -86,6 +107,10 @@ fn trim(node: &mut Value) {
     let version = node["status"]["nodeInfo"]["kubeletVersion"].as_str().and_then(|it| it.strip_prefix("v1."));
     if version.and_then(|it| it.split('.').next()?.parse().ok()).is_some_and(|minor: u32| minor >= ACTIVE_PODS_FROM) {
         node["metadata"]["labels"][LISTS_ACTIVE_PODS] = "".into();
+    }
+    let [current, desired] = [CURRENT_CONFIG, DESIRED_CONFIG].map(|key| node["metadata"]["annotations"][key].as_str());
+    if let Some(pool) = desired.filter(|_| current != desired).and_then(pool_of).map(str::to_owned) {
+        index(node, UPDATING_FOR, &pool);
     }
     keep(node, "", &["metadata", "spec"]);
     keep(node, "/metadata", &["name", "uid", "resourceVersion", "labels", "annotations"]);

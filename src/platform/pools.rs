@@ -49,15 +49,35 @@ fn trim(pool: &mut Value) {
     for condition in entries(pool, "/status/conditions") {
         ["/type", "/status", "/reason", "/message"].into_iter().for_each(|field| shorten(condition, field, excerpt));
     }
-    let Ok(typed) = MachineConfigPool::deserialize(&*pool) else { return };
-    for (key, value) in index_labels(&typed) {
-        index(pool, &key, &value);
-    }
+    let labels = match MachineConfigPool::deserialize(&*pool) {
+        Ok(typed) => index_labels(&typed),
+        // Whoever asks which pools select a MachineConfig must come across it, and learn that it does not decode.
+        Err(_) => match Option::<LabelSelector>::deserialize(&pool["spec"]["machineConfigSelector"]) {
+            Ok(configs) => selects_labels(configs.and_then(|it| selector::parse(&it).ok())),
+            Err(_) => vec![(format!("{SELECTS}{ANY}"), String::new())],
+        },
+    };
+    labels.iter().for_each(|(key, value)| index(pool, key, value));
+}
+
+fn selects_labels(configs: Option<Selector>) -> Vec<(String, String)> {
+    let Some(configs) = configs.filter(|selector| !selector.selects_all()) else { return Vec::new() };
+    let one_of = configs.into_iter().find_map(|expression| match expression {
+        Expression::Equal(key, value) => Some(vec![format!("{key}={value}")]),
+        Expression::In(key, values) => Some(values.iter().map(|value| format!("{key}={value}")).collect()),
+        _ => None,
+    });
+    one_of
+        .unwrap_or_else(|| vec![ANY.into()])
+        .iter()
+        .map(|label| (format!("{SELECTS}{label}"), String::new()))
+        .collect()
 }
 
 fn index_labels(pool: &MachineConfigPool) -> Vec<(String, String)> {
     let name = pool.metadata.name.as_deref().unwrap_or_default();
-    let mut labels = vec![(NAME.to_owned(), name.to_owned())];
+    let mut labels = selects_labels(config_selector(pool));
+    labels.push((NAME.to_owned(), name.to_owned()));
     let mut add = |key: &str, value: &str| labels.push((key.into(), value.into()));
 
     if let Some(nodes) = node_selector(pool) {
@@ -75,15 +95,6 @@ fn index_labels(pool: &MachineConfigPool) -> Vec<(String, String)> {
                 add(LABEL_OF_NODES, other.as_deref().unwrap_or(ANY));
             }
         }
-    }
-
-    if let Some(configs) = config_selector(pool) {
-        let one_of = configs.into_iter().find_map(|expression| match expression {
-            Expression::Equal(key, value) => Some(vec![format!("{key}={value}")]),
-            Expression::In(key, values) => Some(values.iter().map(|value| format!("{key}={value}")).collect()),
-            _ => None,
-        });
-        one_of.unwrap_or_else(|| vec![ANY.into()]).iter().for_each(|label| add(&format!("{SELECTS}{label}"), ""));
     }
 
     let status = &pool.status;
@@ -132,7 +143,7 @@ pub(crate) async fn near(nodes: &[NodeFacts], cx: &Reader) -> Result<Vec<Key>, E
     Ok(pools)
 }
 
-/// The pools that select a MachineConfig with these labels.
+/// The pools that select a MachineConfig with these labels. One that may do so and does not decode is an error.
 pub(crate) async fn selecting(labels: &BTreeMap<String, String>, cx: &Reader) -> Result<Vec<MachineConfigPool>, Error> {
     let mut pools = Vec::new();
     for label in labels.iter().map(|(key, value)| format!("{key}={value}")).chain([ANY.into()]) {

@@ -158,17 +158,20 @@ pub(crate) fn trim(object: &mut Value) {
     if object["metadata"]["name"].as_str().is_some_and(|name| name.starts_with(POLICY_CONFIG_PREFIX)) {
         return;
     }
+    let is_rendered = object["metadata"]["name"].as_str().is_some_and(|name| name.starts_with("rendered-"));
     keep(object, "/metadata/annotations", &[RELEASE_VERSION]);
     keep(object, "/spec", &["config"]);
     keep(object, "/spec/config", &["storage", "systemd"]);
     keep(object, "/spec/config/storage", &["files"]);
-    for (list, key, names) in [
-        ("/spec/config/storage/files", "path", &[POLICY_PATH, KUBELET_PATH][..]),
-        ("/spec/config/systemd/units", "name", &[UNIT_NAME]),
-    ] {
-        if let Some(entries) = object.pointer_mut(list).and_then(Value::as_array_mut) {
-            entries.retain(|entry| entry[key].as_str().is_some_and(|it| names.contains(&it) || is_drop_in(it)));
-        }
+    if let Some(files) = object.pointer_mut("/spec/config/storage/files").and_then(Value::as_array_mut) {
+        files.retain(|file| {
+            file["path"].as_str().is_some_and(|it| [POLICY_PATH, KUBELET_PATH].contains(&it) || is_drop_in(it))
+        });
+    }
+    if let Some(units) = object.pointer_mut("/spec/config/systemd/units").and_then(Value::as_array_mut) {
+        // Before OpenShift 4.19 a change to the order of the units reboots a pool, so the others keep their names.
+        units.retain(|unit| !is_rendered || unit["name"] == UNIT_NAME);
+        units.iter_mut().filter(|unit| unit["name"] != UNIT_NAME).for_each(|unit| keep(unit, "", &["name"]));
     }
 }
 

@@ -10,13 +10,13 @@
 //! message replaces a waiting one that has the same [`Message::subject`], so no mailbox grows with the event rate.
 
 use std::{
+    collections::BTreeSet,
     convert::Infallible,
     mem::{Discriminant, discriminant},
     sync::Arc,
     time::Duration,
 };
 
-use indexmap::IndexSet;
 use tokio::sync::oneshot;
 
 use super::{
@@ -28,7 +28,7 @@ use crate::{
     cache::Record,
     context::state::Unwritten,
     leadership::fence::Revision,
-    rollout::{Holders, Name, PRUNER, TurnMessage, record::Recorded},
+    rollout::{Holders, Name, PRUNER, observer::Observer, turns::Turns},
     scope::RootId,
 };
 
@@ -54,12 +54,6 @@ pub(super) enum SupervisorMessage<C: Controller> {
     WakeChild(ChildId),
     /// From a pass: answer when the plan has taken in all that the caches hold now.
     Confirm(oneshot::Sender<()>),
-    /// From a pass whose plan has a budget, with its tree's name: it asks for a turn, or has ended.
-    Turn(Name, Box<TurnMessage>),
-    /// From the task that read or wrote the rollout record.
-    Recorded(Box<Recorded>),
-    /// From the timer of the root's turns.
-    TurnsDue,
     /// A child's actor has ended.
     Exited(ChildId, Exit),
     /// From itself, once for any number of exits and reports: start what can start now.
@@ -71,7 +65,7 @@ pub(super) enum SupervisorMessage<C: Controller> {
 /// To a tree actor. The shared objects, pruning and the finalizer get such an actor too.
 pub(super) enum TreeMessage<C: Controller> {
     /// From the supervisor: do this from now on, starting after `delay`.
-    Assign { revision: Revision, job: Job<C::Tree>, delay: Option<Duration>, has_budget: bool },
+    Assign { revision: Revision, job: Job<C::Tree>, delay: Option<Duration>, turns: Option<Arc<Turns>> },
     /// From the caches, a trigger or the [`Handle`](crate::Handle): run another pass.
     Wake,
     /// From its timer: the same, with no debounce.
@@ -167,7 +161,7 @@ pub(super) struct PlanOutcome<C: Controller> {
     /// No other installation or shard can have worked on the root, so the trees' states hold even if they must stop.
     pub(super) is_ours: bool,
     /// Set, to the tokens in the root's annotations, if the plan stopped and its last trees are to go on.
-    pub(super) kept: Option<IndexSet<String>>,
+    pub(super) kept: Option<BTreeSet<String>>,
     /// `None` if there was no plan, so that the turns stay as they are.
     pub(super) rollout: Option<PlannedRollout>,
     /// Why the root is another installation's.
@@ -186,8 +180,9 @@ pub(super) struct PlanOutcome<C: Controller> {
 
 pub(super) struct PlannedRollout {
     pub(super) budgets: Vec<Budget>,
+    pub(super) observers: Vec<Observer>,
     /// The tokens in the root's annotations.
-    pub(super) approved: IndexSet<String>,
+    pub(super) approved: BTreeSet<String>,
 }
 
 /// A state of the root, and how planning it ended.
@@ -264,10 +259,10 @@ impl<C: Controller> Message for (RootId, SupervisorMessage<C>) {
             // It must stay behind every report that was sent before it.
             SupervisorMessage::AggregatorRestarted => return None,
             // Each of these has a sender that waits, or has ended.
-            SupervisorMessage::RootListed(_) | SupervisorMessage::Confirm(_) | SupervisorMessage::Turn(..) => {
+            SupervisorMessage::RootListed(_) | SupervisorMessage::Confirm(_) => {
                 return None;
             }
-            SupervisorMessage::Exited(..) | SupervisorMessage::Planned(_) | SupervisorMessage::Recorded(_) => {
+            SupervisorMessage::Exited(..) | SupervisorMessage::Planned(_) => {
                 return None;
             }
             SupervisorMessage::Reported(child, _) | SupervisorMessage::WakeChild(child) => Some(*child),

@@ -151,6 +151,11 @@ impl Caches {
         self.matching(|cache| cache.declared && cache.watch.overlaps(query) && is_own(&cache.watch))
     }
 
+    /// The cache of a watch that no controller has declared, and that serves `query`. Opens it if need be.
+    pub(crate) fn opened(self: &Arc<Self>, query: Query<'_>, watch: Watch) -> Arc<Cache> {
+        self.open(query, std::slice::from_ref(&watch), |_| watch.clone())
+    }
+
     fn open(
         self: &Arc<Self>,
         query: Query<'_>,

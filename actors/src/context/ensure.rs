@@ -56,9 +56,19 @@ impl Context {
         required: &[&str],
         change: impl FnMut(&mut K),
     ) -> Result<Ensured, Error> {
+        self.try_ensure_admitted(key, required, infallible(change)).await
+    }
+
+    /// Like [`ensure_admitted`](Self::ensure_admitted), with a change that can fail. Nothing is sent if it does.
+    pub async fn try_ensure_admitted<K: Object + Default, E: From<Error>>(
+        &self,
+        key: impl Into<Key>,
+        required: &[&str],
+        change: impl FnMut(&mut K) -> Result<(), E>,
+    ) -> Result<Ensured, E> {
         let intent = self.intent(Kind::of::<K>(), key.into(), Relation::Child, CHANGE)?;
         let intent = Intent { required: Some(required), ..intent };
-        Ok(Box::pin(self.change(intent, Some(K::default), infallible(change))).await?.effect)
+        Ok(Box::pin(self.change(intent, Some(K::default), change)).await?.effect)
     }
 
     /// Whether [`ensure`](Self::ensure) would create or patch the child, status aside. Unlike a comparison of your own,

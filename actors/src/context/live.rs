@@ -1,13 +1,18 @@
 //! Reads that go to the API server and not to a cache.
 
-use std::sync::Arc;
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
+use kube::core::{Selector, SelectorExt};
 use serde::Deserialize;
 
 use super::{Context, watches::check_scope};
 use crate::{
     Error, Key, Object, Watch,
-    cache::{Record, Topic},
+    cache::{Content, Query, Record, Topic},
     object::{AnyObject, Kind},
 };
 
@@ -41,25 +46,67 @@ impl Context {
     /// Reads all objects of a kind from the API server, for a last check before a write that a stale cache must never
     /// cause. It subscribes to nothing, and leaves out those that do not decode.
     pub async fn list_live<K: Object>(&self) -> Result<Vec<K>, Error> {
-        let (kind, collection) = (Kind::of::<K>(), Watch::all::<K>().collection());
-        let (mut objects, mut next) = (Vec::new(), None);
+        let (kind, mut objects) = (Kind::of::<K>(), Vec::new());
+        let take = |text: &str| {
+            let record = Arc::new(Record::parse(&kind, text)?);
+            self.secrets.note(&kind, Some(&record));
+            objects.extend(record.decode(&kind).ok());
+            Ok(())
+        };
+        self.list_pages(Watch::all::<K>(), take).await.map(|()| objects)
+    }
+
+    /// Brings the cache up to date with the objects that match `selector`, however far its watch lags.
+    ///
+    /// It lists their metadata, and gets only those that the cache has in another version. Whoever has read one of those
+    /// is woken. It needs `get` on the kind, and a watch that covers all namespaces.
+    pub async fn catch_up<K: Object>(&self, selector: &Selector) -> Result<(), Error> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Metadata<'a> {
+            namespace: Option<&'a str>,
+            name: Cow<'a, str>,
+            resource_version: &'a str,
+        }
+        #[derive(Deserialize)]
+        struct Item<'a> {
+            #[serde(borrow)]
+            metadata: Metadata<'a>,
+        }
+        let kind = Kind::of::<K>();
+        let cache = self.synced(self.covering(Query::list(&kind, None, selector, Content::Either))?).await?;
+        let mut listed = BTreeMap::new();
+        let take = |text: &str| {
+            let Item { metadata } = serde_json::from_str(text).map_err(|error| malformed(&kind, &error))?;
+            listed.insert(Key::new(metadata.namespace, &metadata.name), metadata.resource_version.parse().ok());
+            Ok(())
+        };
+        self.list_pages(Watch::all::<K>().labelled(selector.clone()).metadata_only(), take).await?;
+        let mut cached = cache.store.read().candidates(None, None);
+        cached.retain(|it| {
+            selector.matches(&it.labels) && listed.remove(&it.key).flatten().is_none_or(|live: u64| live > it.version)
+        });
+        for key in cached.iter().map(|it| &it.key).chain(listed.keys()).collect::<BTreeSet<_>>() {
+            self.writer.refresh(&kind, key).await?;
+        }
+        cache.finish_announcing();
+        Ok(())
+    }
+
+    async fn list_pages(&self, watch: Watch, mut take: impl FnMut(&str) -> Result<(), Error>) -> Result<(), Error> {
+        let (collection, mut next) = (watch.collection(), None);
         loop {
-            let take = |text: &str| {
-                let record = Arc::new(Record::parse(&kind, text)?);
-                self.secrets.note(&kind, Some(&record));
-                objects.extend(record.decode(&kind).ok());
-                Ok(())
-            };
             let permit = self.writer.permit().await?;
-            let rest = Box::pin(permit.run(self.scope.services.api.list(&collection, next, take))).await?;
-            let invalid = |error: serde_json::Error| Error::Invalid {
-                object: kind.object(&Key::from("")),
-                problem: error.to_string(),
-            };
-            next = serde_json::from_str::<Page>(&rest).map_err(invalid)?.metadata.continue_.filter(|it| !it.is_empty());
+            let rest = Box::pin(permit.run(self.scope.services.api.list(&collection, next, &mut take))).await?;
+            let page: Page = serde_json::from_str(&rest).map_err(|error| malformed(&watch.kind, &error))?;
+            next = page.metadata.continue_.filter(|it| !it.is_empty());
             if next.is_none() {
-                return self.check_current().map(|()| objects);
+                return self.check_current();
             }
         }
     }
+}
+
+fn malformed(kind: &Kind, error: &serde_json::Error) -> Error {
+    Error::Invalid { object: kind.object(&Key::from("")), problem: error.to_string() }
 }

@@ -1,41 +1,35 @@
 //! Asking for a turn, and telling what is disrupted.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
-use tokio::sync::oneshot;
 
 use super::{Context, Reader};
 use crate::{
     Budget, Error, Retry, Step, Stop, Turn, TurnState, TurnSummary,
-    rollout::{APPROVAL_PREFIX, Answer, Name, NextPass, PRUNER, PassOutcome, PassTurns, TurnMessage, WAITING},
+    rollout::{Asking, Name, NextPass, PRUNER, PassOutcome, PassTurns, TurnWait, WAITING, conditions, turns::Turns},
 };
-
-/// The longest name in an annotation's key.
-const ANNOTATION_NAME: usize = 63;
 
 /// What a pass has if its plan has a budget.
 pub(crate) struct TurnContext {
+    turns: Arc<Turns>,
     tree: Name,
-    to_supervisor: Box<dyn Fn(TurnMessage) + Send + Sync>,
+    /// How many deletions the actor had seen when the pass began.
+    deletions: u32,
     pass: Mutex<PassTurns>,
     waits: Mutex<Vec<TurnSummary>>,
 }
 
 impl TurnContext {
-    pub(crate) fn new(
-        tree: Name,
-        is_refreshed: bool,
-        to_supervisor: impl Fn(TurnMessage) + Send + Sync + 'static,
-    ) -> Self {
+    pub(crate) fn new(turns: Arc<Turns>, tree: Name, deletions: u32, is_refreshed: bool) -> Self {
         let pass = Mutex::new(PassTurns { is_refreshed, ..PassTurns::default() });
-        Self { tree, to_supervisor: Box::new(to_supervisor), pass, waits: Mutex::default() }
+        Self { turns, tree, deletions, pass, waits: Mutex::default() }
     }
 
-    /// Whether the pass has asked for a turn, so that the supervisor will wake it.
+    /// Whether the pass waits for something at whose end it will be woken.
     pub(super) fn has_asked(&self) -> bool {
-        !self.pass.lock().asked.is_empty()
+        self.pass.lock().asked.values().any(|answer| answer.as_ref().is_err_and(|wait| *wait != TurnWait::Postponed))
     }
 }
 
@@ -55,56 +49,77 @@ impl Context {
     pub async fn turn(&self) -> Result<(), Stop> {
         // Pruning goes on under a removed tree's turn, or it would wait for itself.
         let inherited = match self.turns.as_ref().is_some_and(|turns| &*turns.tree == PRUNER) {
-            true => self.held_turns(Budget::DEFAULT).await?.into_iter().next(),
+            true => self.held_turns(Budget::DEFAULT).await.into_iter().next(),
             false => None,
         };
-        self.take_turn(&inherited.map_or_else(Turn::default, |(name, covers)| Turn::named(&name).covering(covers)))
+        self.take_turn(&inherited.map_or_else(Turn::default, |held| Turn::named(&held.name).covering(held.covers)))
             .await
     }
 
     /// Like [`turn`](Self::turn), for one with a name, a budget or conditions of its own. Its waits have the reasons
     /// `WaitingForApproval`, `WaitingForTime` and `WaitingForTurn`, in that order.
     ///
-    /// A turn that is granted has been stored, and [`confirm`](Self::confirm) has been called.
+    /// A turn that is granted has been stored, and [`confirm`](Self::confirm) has been called. Make the write next.
     pub async fn take_turn(&self, turn: &Turn) -> Result<(), Stop> {
+        self.queue_for_turn(turn).await?;
+        if self.turns.is_some() {
+            // The approval may have been withdrawn, unknown to the cache.
+            self.confirm().await?;
+        }
+        self.ask(turn, Asking::ToWrite).await
+    }
+
+    /// Waits as [`take_turn`](Self::take_turn) does, and takes nothing. `Ok` says that the turn is next, so that the
+    /// pass can do what is slow, such as a dry run, before it takes the turn.
+    pub async fn queue_for_turn(&self, turn: &Turn) -> Result<(), Stop> {
+        self.ask(turn, Asking::ToQueue).await
+    }
+
+    async fn ask(&self, turn: &Turn, asking: Asking) -> Result<(), Stop> {
         if self.writer.is_preview() {
             return Ok(());
         }
-        let delay = turn.not_before.and_then(|time| Duration::try_from(time.duration_since(self.now())).ok());
-        let delay = delay.filter(|delay| !delay.is_zero());
         let tree = self.turns.as_ref().map_or_else(|| self.root().name().into(), |turns| turns.tree.clone());
-        let request = turn.request(&tree, delay.is_some());
-        let mut answer = self.ask(|reply| TurnMessage::Ask(request.clone(), reply)).await?.unwrap_or(Answer::NoBudget);
-        if answer == Answer::Granted {
-            self.note_answer(request.budget, &request.name, answer);
-            // The approval may have been withdrawn, unknown to the cache.
-            self.confirm().await?;
-            answer = self.ask(|reply| TurnMessage::Ask(request.clone(), reply)).await?.unwrap_or(Answer::NoBudget);
+        let request = turn.request(&tree);
+        let (name, terms, mut answer) = (&request.name, &request.terms, None);
+        if let Some(TurnContext { turns, pass, waits, .. }) = self.turns.as_deref() {
+            self.check_current()?;
+            answer = self.scope.leadership.during(Box::pin(turns.ask(&tree, &request, asking))).await?;
+            let (id, mut pass) = ((request.budget, name.clone()), pass.lock());
+            pass.granted.extend((asking == Asking::ToWrite && answer == Some(Ok(()))).then(|| id.clone()));
+            pass.asked.extend(answer.clone().map(|answer| (id, answer)));
+            waits.lock().retain(|wait| (wait.budget, &*wait.name) != (request.budget, &**name));
         }
-        self.note_answer(request.budget, &request.name, answer.clone());
-
-        let name = &request.name;
-        let (state, stop) = match (answer, delay.zip(turn.not_before)) {
-            (Answer::NoBudget, _) if request.change.is_some() => {
-                return Err(Stop::fail(format!("an approval needs the budget {:?} in the plan", request.budget)));
+        if answer.is_none() && !terms.change.is_empty() && !terms.is_postponed {
+            return Err(Stop::fail(format!("an approval needs the budget {:?} in the plan", request.budget)));
+        }
+        let Err(wait) = answer.unwrap_or_else(|| conditions(terms, None, &BTreeSet::new(), self.now())) else {
+            return Ok(());
+        };
+        let wake_at = |time: Timestamp| self.wake_after(time.duration_since(self.now()).try_into().unwrap_or_default());
+        let (state, stop) = match wait {
+            TurnWait::Approval(token) => {
+                let annotation = TurnSummary::annotation(name);
+                let stop = Stop::wait(format!("{name} waits for the annotation {annotation}={token}"));
+                (TurnState::Unapproved { annotation, token }, stop.reason("WaitingForApproval"))
             }
-            (Answer::Early | Answer::NoBudget, Some((delay, time))) => {
-                self.wake_after(delay);
+            TurnWait::Time(time) => {
+                wake_at(time);
                 (
                     TurnState::NotBefore(time),
                     Stop::wait(format!("{name} waits until {time:.0}")).reason("WaitingForTime"),
                 )
             }
-            (Answer::Granted | Answer::NoBudget, _) => return Ok(()),
-            (Answer::Unapproved(token), _) => {
-                let annotation = annotation(name);
-                let stop = Stop::wait(format!("{name} waits for the annotation {annotation}={token}"));
-                (TurnState::Unapproved { annotation, token }, stop.reason("WaitingForApproval"))
+            TurnWait::Slot | TurnWait::Other(_) => {
+                terms.not_after.map(wake_at);
+                let behind = terms.behind.as_ref().map(|other| format!(" after {other}")).unwrap_or_default();
+                (TurnState::Queued, Stop::wait(format!("{name} waits for its turn{behind}")).reason(WAITING))
             }
-            (Answer::Queued, _) => {
-                (TurnState::Queued, Stop::wait(format!("{name} waits for its turn")).reason(WAITING))
+            TurnWait::Expired => {
+                return Err(Stop::wait_for(Duration::from_secs(1), format!("the time for {name} is over")));
             }
-            (Answer::Recording | Answer::Early, _) => {
+            TurnWait::Postponed => return Err(Stop::wait(format!("{name} is postponed"))),
+            TurnWait::Record => {
                 return Err(Stop::wait(format!("{name} waits for the rollout record")).reason("RolloutRecordPending"));
             }
         };
@@ -112,70 +127,62 @@ impl Context {
         Err(stop)
     }
 
-    fn note_answer(&self, budget: &'static str, name: &Name, answer: Answer) {
-        self.turns.as_ref().inspect(|turns| turns.pass.lock().asked.push((budget, name.clone(), answer)));
+    /// Says that the change which `turn` was approved for has been made, so that it is not tried again on that token.
+    pub async fn use_approval(&self, turn: &Turn) -> Result<(), Error> {
+        self.turns.as_ref().inspect(|it| it.turns.use_approval(&turn.request(&it.tree)));
+        Ok(())
     }
 
-    /// Says that the change which `turn` was approved for has been made, so that its token works no more.
-    pub async fn use_approval(&self, turn: &Turn) -> Result<(), Error> {
-        let Some(request) = self.turns.as_ref().map(|turns| turn.request(&turns.tree, false)) else { return Ok(()) };
-        self.exchange(|reply| TurnMessage::ApprovalUsed(request.budget, request.name, reply)).await.map(drop)
+    /// Lets all other turns go before this one, as when the server refuses its write. Without this, a pass that fails
+    /// keeps its turn or its place, and so stops the rollout.
+    pub fn give_way(&self, turn: &Turn) {
+        let Some(TurnContext { turns, tree, pass, .. }) = self.turns.as_deref() else { return };
+        let request = turn.request(tree);
+        turns.give_way(&request);
+        if !self.writer.has_unanswered() {
+            pass.lock().granted.remove(&(request.budget, request.name));
+        }
     }
 
     /// Says that what `turn` covers is disrupted now, for whatever cause. It takes its slots, and a turn of that name is
     /// kept, until a pass is done or calls [`end_turns`](Self::end_turns) without saying so again.
     pub fn disrupted(&self, turn: &Turn) {
-        self.turns.as_ref().inspect(|turns| turns.pass.lock().disrupted.push(turn.request(&turns.tree, false)));
+        self.turns.as_ref().inspect(|turns| turns.pass.lock().disrupted.push(turn.request(&turns.tree)));
     }
 
-    /// Ends this tree's turns of a budget although the pass is not done, but for those that this pass takes or calls
-    /// [`disrupted`](Self::disrupted). Changes that it does not ask for again lose their tokens.
+    /// Ends this tree's turns of a budget although the pass is not done, but for those that this pass calls
+    /// [`disrupted`](Self::disrupted). Unless the pass fails, changes that it does not ask for again lose their tokens.
     pub fn end_turns(&self, budget: &'static str) {
         self.turns.as_ref().inspect(|turns| turns.pass.lock().ended.push(budget));
     }
 
-    /// The names of the turns that this tree holds, each with what it covers. Pruning holds those of removed trees.
-    pub async fn held_turns(&self, budget: &'static str) -> Result<Vec<(String, Vec<String>)>, Error> {
-        let held = self.ask(|reply| TurnMessage::Held(budget, reply)).await?.unwrap_or_default();
-        Ok(held.iter().map(|(name, covers)| (name.to_string(), covers.iter().map(Name::to_string).collect())).collect())
+    /// The turns that this tree holds. Pruning holds those of removed trees.
+    pub async fn held_turns(&self, budget: &'static str) -> Vec<TurnSummary> {
+        let Some(TurnContext { turns, tree, .. }) = self.turns.as_deref() else { return Vec::new() };
+        self.scope.leadership.during(turns.held(tree, budget)).await.unwrap_or_default()
     }
 
-    async fn ask<T>(&self, message: impl FnOnce(oneshot::Sender<T>) -> TurnMessage) -> Result<Option<T>, Error> {
-        if self.turns.is_some() {
-            self.check_current()?;
-        }
-        self.exchange(message).await
-    }
-
-    /// Gives `None` if the plan has no budget.
-    async fn exchange<T>(&self, message: impl FnOnce(oneshot::Sender<T>) -> TurnMessage) -> Result<Option<T>, Error> {
-        let Some(turns) = &self.turns else { return Ok(None) };
-        let (reply, answer) = oneshot::channel();
-        (turns.to_supervisor)(message(reply));
-        self.scope.leadership.during(answer).await?.map(Some).map_err(|_| Error::Superseded)
-    }
-
-    /// Tells the supervisor how the pass ended, which without a step is as superseded. Returns the turns that it waits for.
+    /// Tells how the pass ended, which without a step is as superseded. Returns the turns that it waits for.
     pub(crate) async fn report_turns(&self, step: Option<&Step>) -> (Vec<TurnSummary>, NextPass) {
-        let Some(turns) = &self.turns else { return (Vec::new(), NextPass::WhenWoken) };
-        let outcome = match step {
-            None => PassOutcome::Superseded,
-            Some(Step::Done) => PassOutcome::Done,
-            Some(Step::Ongoing { .. }) => PassOutcome::Ongoing,
-            Some(Step::Failed { message, retry: Retry::OnChange, .. }) => PassOutcome::Failed(message.clone()),
-            Some(Step::Failed { message, .. }) => PassOutcome::Retrying(message.clone()),
-        };
+        let Some(context) = &self.turns else { return (Vec::new(), NextPass::WhenWoken) };
         let mut pass = PassTurns {
             revision: self.writer.revision,
-            unanswered: self.writer.has_unanswered().into(),
-            outcome,
-            ..std::mem::take(&mut *turns.pass.lock())
+            outcome: match step {
+                None => PassOutcome::Superseded,
+                Some(Step::Done) => PassOutcome::Done,
+                Some(Step::Ongoing { .. }) => PassOutcome::Ongoing,
+                Some(Step::Failed { message, retry: Retry::OnChange, .. }) => PassOutcome::Failed(message.clone()),
+                Some(Step::Failed { message, .. }) => PassOutcome::Retrying(message.clone()),
+            },
+            has_unanswered: self.writer.has_unanswered(),
+            saw_deletion: self.subscriber.deletions() != context.deletions,
+            ..std::mem::take(&mut *context.pass.lock())
         };
         if step.is_none() {
             (pass.ended, pass.disrupted) = Default::default();
         }
-        let next = self.exchange(|reply| TurnMessage::PassEnded(pass, reply)).await;
-        (std::mem::take(&mut *turns.waits.lock()), next.ok().flatten().unwrap_or(NextPass::WhenWoken))
+        let next = self.scope.leadership.during(context.turns.pass_ended(&context.tree, &pass)).await;
+        (std::mem::take(&mut *context.waits.lock()), next.unwrap_or(NextPass::WhenWoken))
     }
 
     /// Reads the root, and each object that the pass read by name, from the API server.
@@ -189,12 +196,4 @@ impl Context {
         }
         self.confirm().await
     }
-}
-
-/// The key under which an approval is suggested. Any with the prefix will do, since the token names its turn.
-fn annotation(turn: &str) -> String {
-    let valid = turn.chars().map(|it| if it.is_ascii_alphanumeric() || "._".contains(it) { it } else { '-' });
-    let name: String = valid.take(ANNOTATION_NAME).collect();
-    let name = name.trim_matches(|it: char| !it.is_ascii_alphanumeric());
-    format!("{APPROVAL_PREFIX}{}", if name.is_empty() { "turn" } else { name })
 }

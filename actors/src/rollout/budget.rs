@@ -1,13 +1,15 @@
 //! What a plan and a pass say about turns.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::jiff::Timestamp;
 
-use super::{Name, Names, Request};
+use super::{Name, Names, Terms, TurnRequest, decide::Slots};
 
 /// How many trees may be disrupted at once, and in which order. See [`Plan::budget`](crate::Plan::budget).
 ///
 /// Granted turns are stored before they are used, in one ConfigMap that the root owns. It has the label
-/// [`RECORD_LABEL`](Self::RECORD_LABEL), and the runtime needs `get`, `create` and `patch` on it.
+/// [`RECORD_LABEL`](Self::RECORD_LABEL), and the runtime needs `get`, `list`, `watch`, `create` and `patch` on it.
 #[derive(Clone, Debug, PartialEq)]
 #[must_use]
 pub struct Budget {
@@ -45,6 +47,15 @@ impl Budget {
         self.namespace = Some(namespace.into());
         self
     }
+
+    /// Whether all these turns could be held at once if nothing else were disrupted. It lets a tool foresee the waves of a
+    /// rollout by the rule that the runtime applies.
+    pub fn admits(&self, turns: &[Turn]) -> bool {
+        let requests: Vec<_> = turns.iter().map(|turn| turn.request(&Name::default())).collect();
+        let disrupted = BTreeMap::new();
+        let mut slots = Slots::new(self.limit, &disrupted, []);
+        requests.iter().all(|request| slots.take(request).is_some())
+    }
 }
 
 /// The right to disrupt something. `Turn::default()` is named after the tree, and takes one slot of the default budget.
@@ -54,10 +65,7 @@ pub struct Turn {
     budget: Option<&'static str>,
     name: Option<Name>,
     covers: Option<Names>,
-    change: Option<String>,
-    pub(crate) not_before: Option<Timestamp>,
-    is_strict: bool,
-    note: Option<String>,
+    pub(crate) terms: Terms,
 }
 
 impl Turn {
@@ -81,43 +89,65 @@ impl Turn {
 
     /// Makes it wait until the root has the annotation of [`TurnState::Unapproved`](crate::TurnState::Unapproved).
     ///
-    /// `change` is a short digest of what would be written, and another one gets another token. After the write, call
-    /// [`Context::use_approval`](crate::Context::use_approval).
+    /// `change` is a short digest of what would be written, and another one gets another token. The token is spent when
+    /// the turn is granted. A write that fails may be tried again under it, until
+    /// [`Context::use_approval`](crate::Context::use_approval) or a restart.
+    ///
+    /// If you change how you make digests, call this again with the former one, so that stored tokens stay valid.
     pub fn needs_approval(mut self, change: impl Into<String>) -> Self {
-        self.change = Some(change.into());
+        self.terms.change.push(change.into());
+        self
+    }
+
+    /// Leaves its token unspent, for a step that leads up to the approved change.
+    pub fn preparatory(mut self) -> Self {
+        self.terms.is_preparatory = true;
         self
     }
 
     /// Makes it wait until this time, with one timer. It can be approved meanwhile.
     pub fn not_before(mut self, time: Timestamp) -> Self {
-        self.not_before = Some(time);
+        self.terms.not_before = Some(time);
+        self
+    }
+
+    /// Keeps it from being granted from this time on. If it still waits then, its tree gets another pass.
+    pub fn not_after(mut self, time: Timestamp) -> Self {
+        self.terms.not_after = Some(time);
+        self
+    }
+
+    /// Makes it wait, and says that `other` goes first. It holds up no other turn, and can be approved meanwhile.
+    ///
+    /// The pass must itself read what tells it that the wait is over.
+    pub fn behind(mut self, other: &str) -> Self {
+        self.terms.behind = Some(other.into());
+        self
+    }
+
+    /// Says that the change is still wanted but cannot be made now. It is neither granted nor listed, and keeps its token.
+    pub fn postponed(mut self) -> Self {
+        self.terms.is_postponed = true;
         self
     }
 
     /// Makes it wait while the budget is exceeded. Otherwise a turn for what is disrupted already is granted even
-    /// then, as many at once as the budget says, so that a mend can always go out.
+    /// then, as many at once as the budget says, so that a fix can always go out.
     pub fn strict(mut self) -> Self {
-        self.is_strict = true;
+        self.terms.is_strict = true;
         self
     }
 
     /// Adds text for [`TurnSummary::note`](crate::TurnSummary::note). On a disruption, it is the cause that those who
     /// wait are told.
     pub fn note(mut self, text: impl Into<String>) -> Self {
-        self.note = Some(text.into());
+        self.terms.note = Some(text.into());
         self
     }
 
-    pub(crate) fn request(&self, tree: &Name, is_early: bool) -> Request {
+    pub(crate) fn request(&self, tree: &Name) -> TurnRequest {
         let name = self.name.as_ref().unwrap_or(tree).clone();
-        Request {
-            budget: self.budget.unwrap_or(Budget::DEFAULT),
-            covers: self.covers.clone().unwrap_or_else(|| [name.clone()].into()),
-            name,
-            change: self.change.clone(),
-            is_early,
-            is_strict: self.is_strict,
-            note: self.note.clone(),
-        }
+        let covers = self.covers.clone().unwrap_or_else(|| [name.clone()].into());
+        TurnRequest { budget: self.budget.unwrap_or(Budget::DEFAULT), name, covers, terms: self.terms.clone() }
     }
 }

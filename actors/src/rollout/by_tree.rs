@@ -55,8 +55,20 @@ impl<T> ByTree<T> {
         from.take_while(|(owner, _)| owner == tree).map(|(_, name)| name.clone()).collect()
     }
 
-    pub(super) fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {
-        self.entries.values_mut().map(|(_, value)| value)
+    /// Each tree with a value.
+    pub(super) fn values_mut(&mut self) -> impl Iterator<Item = (&Name, &mut T)> {
+        self.entries.values_mut().map(|(tree, value)| (&*tree, value))
+    }
+
+    pub(super) fn into_values(self) -> impl Iterator<Item = (Name, T)> {
+        self.entries.into_values()
+    }
+
+    /// Gives each entry to the tree that `heir` names for its name and tree, if any, and returns those trees.
+    pub(super) fn hand_over(&mut self, heir: impl Fn(&Name, &Name) -> Option<Name>) -> Vec<Name> {
+        let moves: Vec<_> = self.iter().filter_map(|(name, tree, _)| Some((name.clone(), heir(name, tree)?))).collect();
+        moves.iter().for_each(|(name, heir)| self.give(name, heir));
+        moves.into_iter().map(|(_, heir)| heir).collect()
     }
 
     /// Each name with its tree and value.

@@ -1,76 +1,98 @@
 //! Turns: which of a root's trees may be disrupted now.
 //!
-//! A pass asks its supervisor for a [`Turn`], and [`turns`] decides. No turn is used before [`record`] has stored it,
-//! so the budget holds whoever leads next.
+//! [`decide`] is the whole rule. [`ledger`] holds what it is applied to, and [`turns`] stores each grant in the
+//! [`record`] before a pass may use it, so that the budget holds whoever leads next.
 
-mod approvals;
 mod budget;
 mod by_tree;
+mod decide;
+mod disruptions;
+mod grant;
+mod ledger;
+mod ledgers;
+pub(crate) mod observer;
 mod queue;
 pub(crate) mod record;
-mod slots;
 mod summary;
 #[cfg(test)]
 mod tests;
 pub(crate) mod turns;
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
-use tokio::sync::oneshot;
+use k8s_openapi::jiff::Timestamp;
 
-pub(crate) use self::summary::Holders;
 pub use self::{
     budget::{Budget, Turn},
     summary::{TurnState, TurnSummary},
 };
+pub(crate) use self::{decide::conditions, ledgers::Participant, summary::Holders};
 use crate::leadership::fence::Revision;
 
-/// That of a tree, of a turn, or of something that a turn covers.
+/// The name of a tree, of a turn, or of something that a turn covers.
 pub(crate) type Name = Arc<str>;
 pub(crate) type Names = BTreeSet<Name>;
 
-/// What pruning goes by where a tree's name is asked for. It holds the turns of removed trees.
+/// The name that pruning has among the trees. It holds the turns of removed trees.
 pub(crate) const PRUNER: &str = "(prune)";
-/// Starts the keys of a root's annotations whose values are tokens.
-pub(crate) const APPROVAL_PREFIX: &str = "approval.coppice.dev/";
 /// The reason of a pass that waits in a budget's queue.
 pub(crate) const WAITING: &str = "WaitingForTurn";
 
-/// From a pass to its supervisor. The pass awaits each answer, so these need not coalesce.
-pub(crate) enum TurnMessage {
-    Ask(Request, oneshot::Sender<Answer>),
-    /// Which turns of this budget does the tree hold, and what do they cover?
-    Held(&'static str, oneshot::Sender<Vec<(Name, Names)>>),
-    /// The change that was approved for this budget and turn has been made.
-    ApprovalUsed(&'static str, Name, oneshot::Sender<()>),
-    PassEnded(PassTurns, oneshot::Sender<NextPass>),
+/// The tokens in a root's annotations.
+pub(crate) fn tokens(root: &kube::api::ObjectMeta) -> BTreeSet<String> {
+    let approvals = root.annotations.iter().flatten().filter(|(key, _)| key.starts_with(summary::APPROVAL_PREFIX));
+    approvals.map(|(_, token)| token.trim().to_owned()).collect()
 }
 
 /// A [`Turn`] with its defaults filled in.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Request {
+pub(crate) struct TurnRequest {
     pub(crate) budget: &'static str,
     pub(crate) name: Name,
     pub(crate) covers: Names,
-    /// What needs an approval, if anything.
-    pub(crate) change: Option<String>,
-    /// Its time has not come.
-    pub(crate) is_early: bool,
+    pub(crate) terms: Terms,
+}
+
+/// The conditions that a pass puts on its own turn. The methods of [`Turn`] describe them.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Terms {
+    /// The digests of the change that needs an approval: the present one, and then any former ones.
+    pub(crate) change: Vec<String>,
+    pub(crate) not_before: Option<Timestamp>,
+    pub(crate) not_after: Option<Timestamp>,
+    pub(crate) behind: Option<Name>,
+    pub(crate) is_postponed: bool,
+    pub(crate) is_preparatory: bool,
     pub(crate) is_strict: bool,
     pub(crate) note: Option<String>,
 }
 
+/// What a turn waits for.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Answer {
-    Granted,
-    Queued,
-    /// With the token to approve.
-    Unapproved(String),
-    Early,
-    /// The answer rests on a write of the record, after which the tree is woken.
-    Recording,
-    /// The plan has no such budget.
-    NoBudget,
+pub(crate) enum TurnWait {
+    /// Its own pass has postponed it.
+    Postponed,
+    /// This token, in an annotation of the root.
+    Approval(String),
+    Time(Timestamp),
+    /// Its time has run out since its pass looked at the clock.
+    Expired,
+    /// The turn with this name, which its own pass lets go first.
+    Other(Name),
+    Slot,
+    /// The record cannot be read or stored.
+    Record,
+}
+
+/// How far a pass wants to go with a turn.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Asking {
+    /// It joins the queue, and learns whether it is next.
+    ToQueue,
+    ToWrite,
 }
 
 /// What one pass did about turns.
@@ -78,13 +100,17 @@ pub(crate) enum Answer {
 pub(crate) struct PassTurns {
     pub(crate) revision: Revision,
     pub(crate) outcome: PassOutcome,
-    /// The turns that it asked for, with the answers.
-    pub(crate) asked: Vec<(&'static str, Name, Answer)>,
-    pub(crate) disrupted: Vec<Request>,
-    /// The budgets of which it needs no turn but those above.
+    /// The budgets and names of the turns that it asked for, each with the last answer.
+    pub(crate) asked: BTreeMap<(&'static str, Name), Result<(), TurnWait>>,
+    /// Those of them that it was granted.
+    pub(crate) granted: BTreeSet<(&'static str, Name)>,
+    pub(crate) disrupted: Vec<TurnRequest>,
+    /// The budgets of which it needs no turn but those that it calls disrupted.
     pub(crate) ended: Vec<&'static str>,
-    /// Writes that got no definite answer, and so may yet land.
-    pub(crate) unanswered: usize,
+    /// One of its writes got no definite answer, and so may yet land.
+    pub(crate) has_unanswered: bool,
+    /// Something that it had read was deleted while it ran.
+    pub(crate) saw_deletion: bool,
     /// What the pass before it read has been read again from the API server.
     pub(crate) is_refreshed: bool,
 }
@@ -93,15 +119,15 @@ pub(crate) struct PassTurns {
 pub(crate) enum PassOutcome {
     Done,
     Ongoing,
-    /// With its message. No retry will follow.
+    /// It failed with this message, and no retry will follow.
     Failed(String),
-    /// With its message. It may not have come as far as it meant to.
+    /// It failed with this message, perhaps before it came to ask.
     Retrying(String),
     #[default]
     Superseded,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum NextPass {
     WhenWoken,
     /// A turn would end on the word of caches that may not have seen its write. Read live, and run again.

@@ -1,97 +1,89 @@
-//! The rollout record: a ConfigMap that holds a root's granted turns and pending approvals.
+//! The rollout record: a ConfigMap that holds a root's grants and pending approvals.
 //!
 //! Every write is guarded by the version that was read, so two leaders cannot both give out the last slot.
 
-use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::ResourceExt;
-use serde::{Deserialize, Serialize};
+use kube::{ResourceExt, api::ObjectMeta, core::Selector};
 use serde_json::json;
 
-use super::{Budget, Name, Names};
+use super::{Budget, Name, Turn, ledgers::StoredBudgets, tokens};
 use crate::{
-    Error, Key,
+    Error, Key, Watch,
+    cache::{Cache, Content, Query},
     client::{Call, difference::digest, limiter::LastRequest},
     object::{Kind, group},
     scope::Scope,
 };
 
 const FIELD: &str = "rollout.json";
+/// Beside any token, the uid of the ConfigMap that it was written to. A copy from a backup has another.
+const SEAL: &str = "written-to";
 
-/// By the budgets' names.
-pub(crate) type Content = BTreeMap<String, StoredBudget>;
-
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
-#[serde(default)]
-pub(crate) struct StoredBudget {
-    pub(super) turns: Vec<StoredTurn>,
-    pub(super) approvals: Vec<StoredApproval>,
-    /// Trees that were not done when the record was made, and so may have held a turn in one that was lost.
-    pub(super) unfinished: Vec<Name>,
+/// The record as the API server has it.
+pub(super) struct RolloutRecord {
+    pub(super) uid: String,
+    pub(super) version: String,
+    /// `None` if it cannot be read.
+    pub(super) budgets: Option<StoredBudgets>,
+    pub(super) origin: Origin,
+    /// It has its label, and the present root owns it.
+    pub(super) is_owned: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
-pub(super) struct StoredTurn {
-    pub(super) name: Name,
-    pub(super) tree: Name,
-    pub(super) covers: Names,
-    /// A write under it may be on its way.
-    pub(super) writing: bool,
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Origin {
+    /// A runtime wrote what it holds, to this very object.
+    Runtime,
+    /// Someone else has written it, so it may hold tokens that have been spent since.
+    Copy,
+    /// The same, but it has no token or is in format version 2, which cannot tell a copy from the original.
+    Unsealed,
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
-pub(super) struct StoredApproval {
-    pub(super) name: Name,
-    /// Left out if it is the name.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(super) tree: Option<Name>,
-    pub(super) change: String,
-    pub(super) token: String,
-}
-
-/// How a request about the record ended.
-#[derive(Debug)]
-pub(crate) enum Recorded {
-    /// The version is `None` if there is no record, and the content if there is none that can be read.
-    Loaded {
-        version: Option<String>,
-        content: Option<Content>,
-        is_owned: bool,
-    },
-    Stored {
-        version: String,
-    },
-    /// It is not as it was read.
-    Conflict,
-    Failed(String),
-}
-
-/// Counts the changes to what the record should hold.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct Edit(u64);
-
-/// How far the record is behind, and who waits for it.
-#[derive(Default)]
-pub(super) struct Edits {
-    pub(super) latest: Edit,
-    pub(super) stored: Edit,
-    /// The trees to wake, each once this edit is stored.
-    pub(super) awaiting: BTreeMap<Name, Edit>,
-}
-
-impl Edits {
-    pub(super) fn edit(&mut self) -> Edit {
-        self.latest.0 += 1;
-        self.latest
+impl RolloutRecord {
+    /// A record whose managed fields are unknown is taken to have been written by `manager`.
+    fn of(map: &ConfigMap, manager: &str, root_uid: &str) -> Self {
+        let field = |name| map.data.as_ref()?.get(name);
+        let writers = map.managed_fields().iter().filter(|entry| {
+            entry.fields_v1.as_ref().is_some_and(|fields| !fields.0["f:data"][format!("f:{FIELD}")].is_null())
+        });
+        let is_ours = writers.map(|writer| writer.manager.as_deref() == Some(manager)).max().unwrap_or(true);
+        let uid = map.uid().unwrap_or_default();
+        Self {
+            origin: match field(SEAL) {
+                seal if is_ours && seal.is_none_or(|seal| *seal == uid) => Origin::Runtime,
+                Some(_) => Origin::Copy,
+                None => Origin::Unsealed,
+            },
+            budgets: field(FIELD).and_then(|text| serde_json::from_str(text).ok()),
+            is_owned: map.labels().contains_key(Budget::RECORD_LABEL)
+                && map.owner_references().iter().any(|owner| owner.uid == root_uid),
+            version: map.resource_version().unwrap_or_default(),
+            uid,
+        }
     }
 
-    /// If it is not, `tree` is woken when it is.
-    pub(super) fn is_stored(&mut self, edit: Edit, tree: &Name) -> bool {
-        if edit > self.stored {
-            self.awaiting.entry(tree.clone()).and_modify(|it| *it = edit.max(*it)).or_insert(edit);
-        }
-        edit <= self.stored
+    /// What a process that has just started may take over from it.
+    pub(super) fn trusted(&self) -> Option<StoredBudgets> {
+        let mut budgets = self.budgets.clone()?;
+        budgets.values_mut().filter(|_| self.origin == Origin::Copy).for_each(|budget| budget.approvals.clear());
+        Some(budgets)
+    }
+}
+
+impl Turn {
+    /// Whether `root` has the annotation that approves this turn, by the rollout record of that root.
+    ///
+    /// It lets a tool tell what the runtime would make of a root that has not been applied yet.
+    pub fn is_approved(&self, root: &ObjectMeta, record: &ConfigMap) -> bool {
+        let mut record = record.clone();
+        record.metadata.managed_fields = None;
+        let (request, budgets) = (self.request(&Name::default()), RolloutRecord::of(&record, "", "").trusted());
+        let approvals = budgets.iter().flat_map(|budgets| budgets.get(request.budget)).flat_map(|it| &it.approvals);
+        let mut own = approvals.filter(|it| it.name == request.name && request.terms.change.contains(&it.change));
+        own.any(|approval| tokens(root).contains(&approval.token))
     }
 }
 
@@ -104,49 +96,58 @@ pub(crate) fn key(scope: &Scope, namespace: Option<&str>) -> Key {
     Key::new(Some(namespace), &format!("rollout-{}-{hash:08x}", short.collect::<String>()))
 }
 
-async fn send(scope: &Scope, key: &Key, call: Call) -> Result<ConfigMap, Error> {
+/// A cache that holds the record: one that the controller has declared, or else one of all records where its roots are.
+pub(super) fn cache(scope: &Scope, key: &Key) -> Arc<Cache> {
+    let (kind, caches) = (Kind::of::<ConfigMap>(), &scope.services.caches);
+    let labels = Selector::from_iter([(Budget::RECORD_LABEL, "")]);
+    let query = Query::list(&kind, key.namespace(), &labels, Content::Either);
+    caches.declared_for(query, &scope.controller.watches).unwrap_or_else(|| {
+        let records = Watch::all::<ConfigMap>().labelled(labels.clone()).metadata_only().optional();
+        let roots_are_anywhere =
+            scope.key.namespace().is_some() && scope.cache.watch.object().key.namespace().is_none();
+        let namespace = key.namespace().filter(|_| !roots_are_anywhere);
+        caches.opened(query, namespace.into_iter().fold(records, Watch::within))
+    })
+}
+
+/// Gives `None` if there is no record.
+async fn send(scope: &Scope, key: &Key, call: Call) -> Result<Option<RolloutRecord>, Error> {
     let (services, kind, last) = (&scope.services, Kind::of::<ConfigMap>(), LastRequest::default());
+    let invalid = |problem| Error::Invalid { object: kind.object(key), problem };
     let permit = scope.leadership.during(services.status_limiter.acquire(&last)).await?;
     let _admitted = scope.leadership.admit().ok_or(Error::Superseded)?;
-    let text = permit.run(services.api.send(&kind, key, call)).await?;
-    serde_json::from_str(&text).map_err(|error| Error::Invalid { object: kind.object(key), problem: error.to_string() })
-}
-
-fn failed(error: &Error) -> Recorded {
-    Recorded::Failed(format!(
-        "no turn is granted without the rollout record: {}",
-        thiserror_ext::AsReport::as_report(error)
-    ))
-}
-
-pub(crate) async fn load(scope: &Scope, key: &Key) -> Recorded {
-    let map = match send(scope, key, Call::Get).await {
-        Ok(map) => map,
-        Err(error) if error.code() == Some(404) => {
-            return Recorded::Loaded { version: None, content: None, is_owned: false };
-        }
-        Err(error) => return failed(&error),
-    };
-    let text = map.data.as_ref().and_then(|data| data.get(FIELD));
-    if text.is_none() && !map.labels().contains_key(Budget::RECORD_LABEL) {
-        let problem = format!("it exists without the label {}", Budget::RECORD_LABEL);
-        return failed(&Error::Invalid { object: Kind::of::<ConfigMap>().object(key), problem });
+    let is_read = matches!(call, Call::Get);
+    let response = services.caches.send(Some(permit), &kind, key, call).await;
+    let map = response.text.as_ref().ok().map(|text| serde_json::from_str::<ConfigMap>(text));
+    match is_read {
+        true => drop(services.caches.refreshed(&kind, response)?),
+        false => drop(services.caches.answered(&kind, response)?),
     }
-    Recorded::Loaded {
-        content: text.and_then(|text| serde_json::from_str(text).ok()),
-        is_owned: map.owner_references().iter().any(|owner| *owner.uid == *scope.uid),
-        version: map.resource_version(),
+    let Some(map) = map.transpose().map_err(|error| invalid(error.to_string()))? else { return Ok(None) };
+    if !map.labels().contains_key(Budget::RECORD_LABEL) && map.data.as_ref().is_none_or(|it| !it.contains_key(FIELD)) {
+        return Err(invalid(format!("it exists without the label {}", Budget::RECORD_LABEL)));
     }
+    Ok(Some(RolloutRecord::of(&map, &services.api.field_manager, &scope.uid)))
 }
 
-pub(crate) async fn store(scope: &Scope, key: &Key, version: Option<String>, content: &Content) -> Recorded {
-    let record = json!({
+pub(super) async fn load(scope: &Scope, key: &Key) -> Result<Option<RolloutRecord>, Error> {
+    send(scope, key, Call::Get).await
+}
+
+/// Writes over `last`, or creates the record. If it has tokens, a new one has to be written again to be sealed.
+pub(super) async fn store(
+    scope: &Scope,
+    key: &Key,
+    last: Option<&RolloutRecord>,
+    budgets: &StoredBudgets,
+) -> Result<Option<RolloutRecord>, Error> {
+    let mut record = json!({
         "apiVersion": "v1",
         "kind": "ConfigMap",
         "metadata": {
             "name": key.name(),
             "namespace": key.namespace(),
-            "resourceVersion": version,
+            "resourceVersion": last.map(|last| &last.version),
             "labels": {Budget::RECORD_LABEL: ""},
             "ownerReferences": [{
                 "apiVersion": scope.kind().api_version,
@@ -156,14 +157,11 @@ pub(crate) async fn store(scope: &Scope, key: &Key, version: Option<String>, con
                 "controller": true,
             }],
         },
-        "data": {FIELD: json!(content).to_string()},
+        "data": {FIELD: json!(budgets).to_string()},
     });
-    let call = if version.is_some() { Call::Patch(record) } else { Call::Create(record.to_string().into()) };
-    match send(scope, key, call).await {
-        Ok(map) => Recorded::Stored { version: map.resource_version().unwrap_or_default() },
-        Err(error) if error.code() == Some(409) || (error.code() == Some(404) && version.is_some()) => {
-            Recorded::Conflict
-        }
-        Err(error) => failed(&error),
+    let has_tokens = budgets.values().any(|budget| !budget.approvals.is_empty());
+    if has_tokens || last.is_some() {
+        record["data"][SEAL] = json!(has_tokens.then(|| last.map_or("", |last| &last.uid)));
     }
+    send(scope, key, if last.is_some() { Call::Patch(record) } else { Call::Create(record.to_string().into()) }).await
 }

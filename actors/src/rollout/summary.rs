@@ -2,8 +2,13 @@
 
 use k8s_openapi::jiff::Timestamp;
 
-use super::{Name, Request};
+use super::{Name, TurnRequest};
 use crate::Step;
+
+/// Starts the keys of a root's annotations whose values are tokens.
+pub(super) const APPROVAL_PREFIX: &str = "approval.coppice.dev/";
+/// The longest name in an annotation's key.
+const ANNOTATION_NAME: usize = 63;
 
 /// A turn that is held or waited for. See [`Summary::turns`](crate::Summary::turns).
 #[derive(Clone, Debug, PartialEq)]
@@ -44,15 +49,23 @@ pub enum TurnState {
 }
 
 impl TurnSummary {
-    pub(crate) fn of(request: &Request, tree: &Name, state: TurnState) -> Self {
+    pub(crate) fn of(request: &TurnRequest, tree: &Name, state: TurnState) -> Self {
         Self {
             budget: request.budget,
             name: request.name.to_string(),
             tree: tree.to_string(),
             covers: request.covers.iter().map(Name::to_string).collect(),
-            note: request.note.clone(),
+            note: request.terms.note.clone(),
             state,
         }
+    }
+
+    /// The key under which an approval is suggested. Any with the prefix will do, since the token names its turn.
+    pub(crate) fn annotation(turn: &str) -> String {
+        let valid = turn.chars().map(|it| if it.is_ascii_alphanumeric() || "._".contains(it) { it } else { '-' });
+        let name: String = valid.take(ANNOTATION_NAME).collect();
+        let name = name.trim_matches(|it: char| !it.is_ascii_alphanumeric());
+        format!("{APPROVAL_PREFIX}{}", if name.is_empty() { "turn" } else { name })
     }
 }
 
@@ -71,14 +84,6 @@ impl Holders {
     pub(crate) fn explain(&self, step: &Step, waits: &[TurnSummary]) -> Option<Step> {
         let Step::Ongoing { reason, message, after } = step else { return None };
         let queued = waits.iter().find(|wait| wait.state == TurnState::Queued && reason == super::WAITING)?;
-        // It has been granted, and is being recorded.
-        if self
-            .held
-            .iter()
-            .any(|held| (held.budget, &held.name, &held.covers) == (queued.budget, &queued.name, &queued.covers))
-        {
-            return None;
-        }
         let (_, cause) = self.causes.iter().find(|(budget, cause)| *budget == queued.budget && !cause.is_empty())?;
         Some(Step::Ongoing { reason: reason.clone(), message: format!("{message}: {cause}"), after: *after })
     }

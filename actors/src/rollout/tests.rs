@@ -1,28 +1,21 @@
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
+//! The ledgers, driven as a runtime would drive them.
 
-use indexmap::IndexSet;
+use std::{collections::BTreeMap, time::Duration};
+
+use k8s_openapi::jiff::Timestamp;
 use proptest::prelude::*;
 use tokio::time::Instant;
 
-use super::{
-    Answer, Budget, Name, Names, NextPass, PassOutcome, PassTurns, Turn,
-    record::{Content, Recorded},
-    turns::{Effect, Expected, Turns},
-};
+use super::{Asking, Budget, Name, Names, NextPass, Participant, PassOutcome, PassTurns, Turn, ledgers::Ledgers};
 
 const LATE: Duration = Duration::from_secs(90);
 
-/// Trees that each want to disrupt some things, a record, and a runtime that can be restarted.
+/// Trees that each want to disrupt some things, and a runtime that can be restarted. Each change is stored at once.
 struct Model {
     budget: Budget,
-    turns: Turns,
+    ledgers: Ledgers,
     now: Instant,
-    record: Option<(u32, Content)>,
     trees: BTreeMap<Name, Tree>,
-    woken: BTreeSet<Name>,
     /// The trees that have written, in order.
     log: Vec<Name>,
 }
@@ -42,66 +35,48 @@ impl Model {
             |covers: &str| Tree { covers: covers.chars().map(|it| it.to_string().into()).collect(), ..Tree::default() };
         let (now, trees) =
             (Instant::now(), trees.iter().map(|(name, covers)| ((*name).into(), tree(covers))).collect());
-        let turns = Turns::new(now, LATE, LATE);
-        let mut model = Self { budget, turns, now, record: None, trees, woken: BTreeSet::new(), log: Vec::new() };
+        let mut model = Self { budget, ledgers: Ledgers::new(LATE), now, trees, log: Vec::new() };
         model.restart();
         model.settle();
         model
     }
 
     fn restart(&mut self) {
-        self.turns = Turns::new(self.now, LATE, LATE);
+        let stored = std::mem::replace(&mut self.ledgers, Ledgers::new(LATE)).stored();
         self.set_limit(self.budget.limit);
-        self.woken = self.trees.keys().cloned().collect();
+        let participants = self.trees.keys().map(|name| Participant { name: name.clone(), revision: 1, is_tree: true });
+        self.ledgers.set_participants(participants.collect(), false);
+        self.ledgers.adopt(stored, self.now);
+        self.ledgers.woken = self.trees.keys().cloned().collect();
     }
 
     fn set_limit(&mut self, limit: usize) {
         self.budget.limit = limit;
-        self.turns.planned(std::slice::from_ref(&self.budget), IndexSet::new(), self.now);
-        let expected = self.trees.keys().map(|name| Expected { name: name.clone(), revision: 1, is_tree: true });
-        self.turns.expect(expected.collect(), false, self.now);
+        self.ledgers.set_budgets(std::slice::from_ref(&self.budget));
     }
 
     fn change(&mut self, names: &str, change: fn(&mut Tree)) -> &mut Self {
         for name in names.chars().map(|name| Name::from(name.to_string())) {
             self.trees.get_mut(&name).map(change);
-            self.woken.insert(name);
+            self.ledgers.woken.insert(name);
         }
         self
     }
 
     fn advance(&mut self) {
-        for effect in self.turns.advance(self.now) {
-            let current = self.record.as_ref().map(|(version, _)| version.to_string());
-            let recorded = match effect {
-                Effect::Load => {
-                    Recorded::Loaded { version: current, content: self.record.clone().map(|it| it.1), is_owned: true }
-                }
-                Effect::Store(version, _) if version != current => Recorded::Conflict,
-                Effect::Store(_, content) => {
-                    let version = self.record.as_ref().map_or(1, |(version, _)| version + 1);
-                    self.record = Some((version, content));
-                    Recorded::Stored { version: version.to_string() }
-                }
-                Effect::Wake(tree) => {
-                    self.woken.insert(tree);
-                    continue;
-                }
-                Effect::AdvanceAt(_) | Effect::Show(_) => continue,
-            };
-            self.turns.recorded(recorded, self.now);
-        }
+        self.ledgers.advance(self.now);
     }
 
     fn pass(&mut self, name: &Name, is_refreshed: bool) {
         let disrupted = self.trees.values().filter(|tree| tree.is_disrupted).flat_map(|tree| tree.covers.clone());
         let disrupted: Names = disrupted.collect();
         let Some(tree) = self.trees.get_mut(name) else { return };
-        let request = Turn::default().covering(&tree.covers).request(name, false);
+        let request = Turn::default().covering(&tree.covers).request(name);
         let mut pass = PassTurns { revision: 1, is_refreshed, ..PassTurns::default() };
         if tree.wants {
-            let answer = self.turns.ask(name, request.clone(), self.now);
-            if answer == Answer::Granted {
+            let (answer, _) =
+                self.ledgers.ask(name, &request, Asking::ToWrite, (self.now, Timestamp::UNIX_EPOCH)).unwrap();
+            if answer.is_ok() {
                 let all = disrupted.union(&tree.covers).count();
                 assert!(
                     all <= self.budget.limit.max(tree.covers.len()).max(disrupted.len()),
@@ -110,12 +85,12 @@ impl Model {
                 (tree.wants, tree.is_disrupted) = (false, true);
                 self.log.push(name.clone());
             }
-            pass.asked.push((Budget::DEFAULT, name.clone(), answer));
+            pass.asked.insert((Budget::DEFAULT, name.clone()), answer);
         }
         pass.disrupted.extend((tree.reports && tree.is_disrupted).then_some(request));
         pass.ended.extend(tree.reports.then_some(Budget::DEFAULT));
         pass.outcome = if tree.wants || tree.is_disrupted { PassOutcome::Ongoing } else { PassOutcome::Done };
-        if self.turns.pass_ended(name, &pass, self.now) == NextPass::AfterRefresh {
+        if self.ledgers.pass_ended(name, &pass, self.now) == NextPass::AfterRefresh {
             self.pass(name, true);
         }
     }
@@ -124,7 +99,7 @@ impl Model {
     fn settle(&mut self) -> String {
         for _ in 0..20 {
             // Last first, so that the order is not the scheduler's doing.
-            while let Some(name) = self.woken.pop_last() {
+            while let Some(name) = self.ledgers.woken.pop_last() {
                 self.pass(&name, false);
                 self.advance();
             }
@@ -223,6 +198,6 @@ proptest! {
             model.change("abcd", RECOVER).settle();
         }
         prop_assert!(model.trees.values().all(|tree| !tree.wants));
-        prop_assert_eq!(model.turns.counts(), [(Budget::DEFAULT, [0; 4])]);
+        prop_assert_eq!(model.ledgers.counts(), [(Budget::DEFAULT, [0; 5])]);
     }
 }

@@ -1,296 +1,369 @@
-//! One root's turns: a pure state machine, to which time is a parameter. It decides when the record is read and written.
+//! One root's turns: what its passes call, and the task that keeps the record and wakes those whose turn has come.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
-use indexmap::{IndexMap, IndexSet};
-use tokio::time::Instant;
+use parking_lot::Mutex;
+use thiserror_ext::AsReport;
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep, timeout_at},
+};
 
 use super::{
-    Answer, Budget, Holders, Name, Names, NextPass, PRUNER, PassOutcome, PassTurns, Request,
-    record::{Content, Edit, Edits, Recorded},
-    slots::{Slots, Surroundings},
+    Asking, Budget, Holders, Name, Names, NextPass, Participant, PassTurns, TurnRequest, TurnSummary, TurnWait,
+    disruptions::{Disruption, Witness},
+    grant::Serial,
+    ledgers::{Ledgers, StoredBudgets},
+    observer::{Observer, Observers, Outdated},
+    record::{self, Origin, RolloutRecord},
 };
-use crate::{Stop, client::backoff::Backoff, leadership::fence::Revision, metrics::TurnCounts};
+use crate::{
+    Error, Key,
+    cache::{Subscriber, Topic},
+    client::backoff::Backoff,
+    leadership::fence::Revision,
+    metrics::TurnCounts,
+    scope::Scope,
+};
 
-/// One change can wake many trees. While their requests come this close together no turn is granted, so that the order
-/// decides and not the scheduler.
-const GATHER: Duration = Duration::from_millis(100);
-const LONGEST_GATHER: Duration = Duration::from_secs(5);
-
-#[derive(Debug, PartialEq)]
-pub(crate) enum Effect {
-    /// Read the record in a task, which answers with [`Recorded`].
-    Load,
-    /// The same for a write, which applies only to this version or, with none, to no record.
-    Store(Option<String>, Content),
-    Wake(Name),
-    /// Call [`Turns::advance`] then, in place of any earlier timer.
-    AdvanceAt(Instant),
-    Show(Holders),
-}
-
-enum Record {
-    /// It is to be read, from this time on.
-    Unknown(Instant),
-    Loading,
-    /// As last read or written. There is none without a version.
-    Known(Option<String>),
-    Storing(Edit),
-}
-
-/// A child of the root, as the supervisor expects it.
-pub(crate) struct Expected {
-    pub(crate) name: Name,
-    pub(crate) revision: Revision,
-    pub(crate) is_tree: bool,
-}
+/// How long an API server goes on with a request, by default, whether or not its sender waits.
+const SERVER_TIMEOUT: Duration = Duration::from_secs(60);
+/// While a turn waits for a time, how often the wall clock is checked for a step, which no timer notices.
+const CLOCK_CHECK: Duration = Duration::from_secs(20);
 
 pub(crate) struct Turns {
-    budgets: BTreeMap<&'static str, Slots>,
-    approved: IndexSet<String>,
-    expected: Vec<Expected>,
-    /// For each expected child, its place above and the revision of its last pass.
-    reported: IndexMap<Name, (usize, Option<Revision>)>,
-    /// How many have never ended a pass. Any of them may be disrupted.
-    unheard: usize,
-    is_retiring: bool,
-    record: Record,
-    /// What the record holds unless someone else has written it: what was last known, and what was sent since.
-    own: Vec<Content>,
-    /// A record has been read or written.
-    has_record: bool,
-    edits: Edits,
-    failure: Option<String>,
-    backoff: Backoff,
-    /// When requests began to come, and the end of the wait for more.
-    gathering: Option<(Instant, Instant)>,
-    wakes: BTreeSet<(Instant, Name)>,
-    timer: Option<Instant>,
-    late: Duration,
+    scope: Arc<Scope>,
+    record: Key,
+    state: Mutex<State>,
+    outdated: Arc<Mutex<Outdated>>,
+    /// Tells the task that it may have work.
+    changed: Arc<Notify>,
+    /// Tells passes that the task has done some.
+    progressed: Notify,
+}
+
+struct State {
+    ledgers: Ledgers,
+    /// How far the record has caught up. `None` until it has been read.
+    stored: Option<Serial>,
+    /// The latest change that a pass waits for.
+    awaited: Serial,
+    /// The trees that were told to wait for the record.
+    held_back: Names,
 }
 
 impl Turns {
-    /// `late` is how long after it was sent a request may still take effect.
-    pub(crate) fn new(now: Instant, late: Duration, max_backoff: Duration) -> Self {
-        Self {
-            budgets: BTreeMap::new(),
-            approved: IndexSet::new(),
-            expected: Vec::new(),
-            reported: IndexMap::new(),
-            unheard: 0,
-            is_retiring: false,
-            record: Record::Unknown(now),
-            own: Vec::new(),
-            has_record: false,
-            edits: Edits::default(),
-            failure: None,
-            backoff: Backoff::up_to(max_backoff),
-            gathering: None,
-            wakes: BTreeSet::new(),
-            timer: None,
-            late,
-        }
+    pub(crate) fn new(scope: Arc<Scope>, budgets: &[Budget]) -> Arc<Self> {
+        let record = record::key(&scope, budgets.iter().find_map(|budget| budget.namespace.as_deref()));
+        let ledgers = Ledgers::new(scope.services.config.request_deadline + SERVER_TIMEOUT);
+        let state = Mutex::new(State { ledgers, stored: None, awaited: Serial::default(), held_back: Names::new() });
+        let (outdated, changed, progressed) = Default::default();
+        Arc::new(Self { scope, record, state, outdated, changed, progressed })
     }
 
-    /// Takes a plan's budgets, and the tokens in the root's annotations. [`expect`](Self::expect) must follow.
-    pub(crate) fn planned(&mut self, budgets: &[Budget], approved: IndexSet<String>, now: Instant) {
-        let mut earlier = std::mem::take(&mut self.budgets);
-        let changed = approved.symmetric_difference(&self.approved).collect();
-        for Budget { name, limit, order, .. } in budgets {
-            let slots = self.budgets.entry(name).or_insert_with(|| earlier.remove(name).unwrap_or_default());
-            slots.configure(*limit, order.as_deref());
-            self.wakes.extend(slots.approvals.trees_with(&changed).map(|tree| (now, tree)));
-        }
-        if !earlier.is_empty() {
-            self.edits.edit();
-        }
-        self.approved = approved;
+    fn change<T>(&self, change: impl FnOnce(&mut Ledgers) -> T) -> T {
+        let result = change(&mut self.state.lock().ledgers);
+        self.changed.notify_waiters();
+        result
     }
 
-    /// With `is_retiring`, removed trees may still be writing.
-    pub(crate) fn expect(&mut self, expected: Vec<Expected>, is_retiring: bool, now: Instant) {
-        let last = |name| self.reported.get(name).and_then(|(_, revision)| *revision);
-        self.reported = expected.iter().enumerate().map(|(at, it)| (it.name.clone(), (at, last(&it.name)))).collect();
-        self.unheard = self.reported.values().filter(|(_, revision)| revision.is_none()).count();
-        (self.expected, self.is_retiring) = (expected, is_retiring);
-        self.share_trees(now);
+    pub(crate) fn set_budgets(&self, budgets: &[Budget], observers: Vec<Observer>) {
+        let earlier = self.outdated.lock().observers.replace(observers);
+        drop(earlier);
+        self.change(|ledgers| ledgers.set_budgets(budgets));
     }
 
-    fn share_trees(&mut self, now: Instant) {
-        let is_reported =
-            |it: &Expected| self.reported.get(&it.name).is_some_and(|(_, last)| *last == Some(it.revision));
-        let trees: Vec<_> = self.expected.iter().map(|it| (it.name.clone(), is_reported(it))).collect();
-        let pruner = self.reported.get_key_value(PRUNER).map(|(name, _)| name).filter(|_| !self.is_retiring);
-        for slots in self.budgets.values_mut() {
-            self.wakes.extend(slots.set_trees(&trees, pruner).into_iter().map(|heir| (now, heir)));
-        }
+    pub(crate) fn set_approved(&self, tokens: BTreeSet<String>) {
+        self.change(|ledgers| ledgers.set_approved(tokens));
     }
 
-    pub(crate) fn ask(&mut self, tree: &Name, request: Request, now: Instant) -> Answer {
-        let is_known = self.has_record || matches!(self.record, Record::Known(_) | Record::Storing(_));
-        let Some(slots) = self.budgets.get_mut(request.budget) else { return Answer::NoBudget };
-        if !self.reported.contains_key(tree) {
-            return Answer::Recording;
-        }
-        if !is_known && (request.change.is_some() || request.covers.is_empty()) {
-            // The record may have a token for it.
-            self.edits.awaiting.entry(tree.clone()).or_default();
-            return Answer::Recording;
-        }
-        let waiting = slots.queue.len();
-        let answer = slots.ask(tree, request, &self.approved, &mut self.edits);
-        if slots.queue.len() > waiting && (waiting == 0 || self.gathering.is_some()) {
-            let began = self.gathering.map_or(now, |(began, _)| began);
-            self.gathering = Some((began, (now + GATHER).min(began + LONGEST_GATHER)));
-        }
-        answer
+    pub(crate) fn set_participants(&self, participants: Vec<Participant>, is_retiring: bool) {
+        self.change(|ledgers| ledgers.set_participants(participants, is_retiring));
     }
 
-    pub(crate) fn held(&self, tree: &Name, budget: &str) -> Vec<(Name, Names)> {
-        self.budgets.get(budget).map(|slots| slots.held_by(tree)).unwrap_or_default()
+    pub(crate) fn crashed(&self, tree: &Name, revision: Revision, message: &str) {
+        self.change(|ledgers| ledgers.crashed(tree, revision, message, Instant::now()));
     }
 
-    pub(crate) fn approval_used(&mut self, budget: &str, name: &Name) {
-        if self.budgets.get_mut(budget).is_some_and(|slots| slots.approvals.pending.remove(name).is_some()) {
-            self.edits.edit();
-        }
+    pub(crate) fn holders(&self) -> Holders {
+        self.state.lock().ledgers.holders()
     }
 
-    pub(crate) fn pass_ended(&mut self, tree: &Name, pass: &PassTurns, now: Instant) -> NextPass {
-        let (mut is_current, mut is_tree) = (false, false);
-        if let Some((at, last)) = self.reported.get_mut(tree).filter(|_| pass.outcome != PassOutcome::Superseded) {
-            self.unheard -= usize::from(last.replace(pass.revision).is_none());
-            (is_current, is_tree) = (self.expected[*at].revision == pass.revision, self.expected[*at].is_tree);
-        }
-        let (mut wakes, mut next) = (Vec::new(), NextPass::WhenWoken);
-        let mut around = Surroundings { edits: &mut self.edits, wakes: &mut wakes, now, late: self.late };
-        for (budget, slots) in &mut self.budgets {
-            if slots.pass_ended(budget, tree, pass, is_tree && !self.has_record, &mut around) == NextPass::AfterRefresh
-            {
-                next = NextPass::AfterRefresh;
+    /// Waits for the record to catch up with `serial`, and tells whether it has. If it cannot, `tree` is woken when it can.
+    async fn is_stored(&self, serial: Serial, tree: &Name) -> bool {
+        until(&self.progressed, || {
+            let mut state = self.state.lock();
+            if state.stored >= Some(serial) {
+                return Some(true);
             }
-            if is_current {
-                slots.queue.reported(tree);
+            if state.awaited < serial {
+                state.awaited = serial;
+                self.changed.notify_waiters();
             }
-        }
-        self.wakes.extend(wakes);
-        next
+            state.ledgers.failure.is_some().then(|| state.held_back.insert(tree.clone())).map(|_| false)
+        })
+        .await
     }
 
-    /// A pass that panicked or overran may have left a write on its way under any of its turns.
-    pub(crate) fn crashed(&mut self, tree: &Name, revision: Revision, message: &str, now: Instant) {
-        let mut asked = Vec::new();
-        for (budget, slots) in &self.budgets {
-            asked.extend(slots.writing_by(tree).map(|name| (*budget, name, Answer::Granted)));
-        }
-        let outcome = PassOutcome::Retrying(message.into());
-        self.pass_ended(tree, &PassTurns { revision, outcome, asked, unanswered: 1, ..PassTurns::default() }, now);
-    }
-
-    pub(crate) fn recorded(&mut self, recorded: Recorded, now: Instant) {
-        match (recorded, &self.record) {
-            (Recorded::Loaded { version, content, is_owned }, Record::Loading) => {
-                if content.as_ref().is_none_or(|content| !self.own.contains(content)) {
-                    self.merge(content.clone(), now);
-                }
-                if !is_owned || content.as_ref() != Some(&self.content()) {
-                    self.edits.edit();
-                } else {
-                    self.failure = None;
-                }
-                self.has_record |= content.is_some();
-                (self.record, self.own) = (Record::Known(version), content.into_iter().collect());
+    /// Decides a request on all that the caches hold. Gives `None` if the plan lacks its budget.
+    ///
+    /// An answer that changes the record is given only once that is stored, and only if it is still the same then.
+    pub(crate) async fn ask(&self, tree: &Name, request: &TurnRequest, asking: Asking) -> Option<Result<(), TurnWait>> {
+        let mut needed = Serial::default();
+        loop {
+            if !self.is_stored(needed, tree).await {
+                return Some(Err(TurnWait::Record));
             }
-            (Recorded::Stored { version }, Record::Storing(edit)) => {
-                (self.edits.stored, self.failure, self.has_record) = (*edit, None, true);
-                self.own.drain(..self.own.len().saturating_sub(1));
-                self.record = Record::Known(Some(version));
-                self.backoff.reset();
+            let round = self.outdated.lock().round();
+            until(&self.progressed, || (self.outdated.lock().rounds.1 >= round).then_some(())).await;
+            let mut state = self.state.lock();
+            let (answer, serial) = state.ledgers.ask(tree, request, asking, (Instant::now(), coppice_clock::now()))?;
+            self.changed.notify_waiters();
+            if state.stored >= Some(serial) {
+                state.held_back.extend((answer == Err(TurnWait::Record)).then(|| tree.clone()));
+                return Some(answer);
             }
-            (Recorded::Conflict, Record::Storing(_)) => self.record = Record::Unknown(now + self.backoff.next()),
-            (Recorded::Failed(failure), Record::Loading | Record::Storing(_)) => {
-                (self.record, self.failure) = (Record::Unknown(now + self.backoff.next()), Some(failure));
-            }
-            _ => {}
+            needed = serial;
         }
     }
 
-    fn merge(&mut self, mut content: Option<Content>, now: Instant) {
-        let mut wakes = Vec::new();
-        let mut around = Surroundings { edits: &mut self.edits, wakes: &mut wakes, now, late: self.late };
-        for (budget, slots) in &mut self.budgets {
-            slots.merge(content.as_mut().map(|content| content.remove(*budget).unwrap_or_default()), &mut around);
-        }
-        self.wakes.extend(wakes);
-        self.share_trees(now);
+    pub(crate) async fn held(&self, tree: &Name, budget: &'static str) -> Vec<TurnSummary> {
+        self.is_stored(Serial::default(), tree).await;
+        let state = self.state.lock();
+        let Some(ledger) = state.ledgers.budgets.get(budget) else { return Vec::new() };
+        ledger.grants.names_of(tree).iter().filter_map(|name| ledger.summary(budget, name)).collect()
     }
 
-    fn content(&self) -> Content {
-        self.budgets.iter().map(|(budget, slots)| ((*budget).to_owned(), slots.stored())).collect()
+    pub(crate) fn use_approval(&self, TurnRequest { budget, name, .. }: &TurnRequest) {
+        self.change(|ledgers| {
+            let used = ledgers.budgets.get_mut(budget).and_then(|ledger| ledger.approvals.remove(name));
+            used.filter(|(_, approval)| !approval.is_spent).map(|_| ledgers.serial.advance());
+        });
     }
 
-    /// Does what has become possible. Call it after any of the above.
-    pub(crate) fn advance(&mut self, now: Instant) -> Vec<Effect> {
-        let mut effects = Vec::new();
-        self.timer.take_if(|timer| *timer <= now);
-        self.gathering.take_if(|(_, until)| *until <= now);
-        if matches!(self.record, Record::Unknown(from) if from <= now) {
-            self.record = Record::Loading;
-            effects.push(Effect::Load);
-        }
-        if let Record::Known(version) = &self.record {
-            let stored = self.edits.stored;
-            let ready = self.edits.awaiting.extract_if(.., |_, edit| *edit <= stored);
-            self.wakes.extend(ready.map(|(tree, _)| (now, tree)));
-            let is_heard = self.unheard == 0 && !self.expected.is_empty();
-            if is_heard && !self.is_retiring && self.gathering.is_none() {
-                self.budgets.values_mut().for_each(|slots| slots.grant_next(&mut self.edits));
-            }
-            // A new record must know which trees are unfinished.
-            if self.edits.latest > stored && (is_heard || self.has_record) {
-                let content = self.content();
-                self.own.push(content.clone());
-                effects.push(Effect::Store(version.clone(), content));
-                self.record = Record::Storing(self.edits.latest);
-            }
-        }
-        let mut woken = BTreeSet::new();
-        while self.wakes.first().is_some_and(|(at, _)| *at <= now) {
-            woken.extend(self.wakes.pop_first().map(|(_, tree)| tree));
-        }
-        effects.extend(woken.into_iter().map(Effect::Wake));
-        // Each write is followed by another call, so a burst of events lists the holders only a few times.
-        if !matches!(self.record, Record::Storing(_)) || matches!(effects.first(), Some(Effect::Store(..))) {
-            effects.push(Effect::Show(self.holders()));
-        }
-        let load = if let Record::Unknown(from) = self.record { Some(from) } else { None };
-        let due = [load, self.gathering.map(|(_, until)| until), self.wakes.first().map(|(at, _)| *at)];
-        if let Some(due) = due.into_iter().flatten().min().filter(|due| self.timer.is_none_or(|timer| *due < timer)) {
-            effects.push(Effect::AdvanceAt(*self.timer.insert(due)));
-        }
-        effects
+    pub(crate) fn give_way(&self, TurnRequest { budget, name, .. }: &TurnRequest) {
+        self.change(|ledgers| ledgers.budgets.get_mut(budget).map(|ledger| ledger.queue.set_aside(name, true)));
     }
 
-    fn holders(&self) -> Holders {
-        let cause = |slots: &Slots| match &self.failure {
-            _ if slots.queue.len() == 0 => String::new(),
-            Some(failure) => failure.clone(),
-            None => match slots.cause() {
-                cause if cause.is_empty() && self.unheard > 0 => "other trees have yet to end their first pass".into(),
-                cause => cause,
-            },
+    /// It waits for the first read of the record, so that a restart does not make the status flap.
+    pub(crate) async fn pass_ended(&self, tree: &Name, pass: &PassTurns) -> NextPass {
+        self.is_stored(Serial::default(), tree).await;
+        self.change(|ledgers| ledgers.pass_ended(tree, pass, Instant::now()))
+    }
+
+    /// The task. `wake` gives a tree a pass, and `show` tells the aggregator.
+    pub(crate) async fn run(self: Arc<Self>, wake: impl Fn(&Name), show: impl Fn(Arc<Holders>)) {
+        futures::future::join(self.keep_record(), self.hand_out(wake, show)).await;
+    }
+
+    /// Lets passes that still wait here go on, once the task has been stopped.
+    pub(crate) fn close(&self) {
+        self.change(|ledgers| *ledgers = Ledgers::closed());
+        self.outdated.lock().rounds.1 = u64::MAX;
+        self.progressed.notify_waiters();
+    }
+
+    async fn hand_out(&self, wake: impl Fn(&Name), show: impl Fn(Arc<Holders>)) {
+        let (index, outdated) = (self.scope.services.caches.index.clone(), self.outdated.clone());
+        let mut observers = Observers {
+            index,
+            outdated,
+            changed: self.changed.clone(),
+            planned: Vec::new(),
+            subscribers: BTreeMap::new(),
         };
-        Holders {
-            held: self.budgets.iter().flat_map(|(budget, slots)| slots.summaries(budget)).collect(),
-            causes: self.budgets.iter().map(|(budget, slots)| (*budget, cause(slots))).collect(),
-            failure: self.failure.as_ref().map(|failure| Stop::retry(failure).into_step("RolloutRecord")),
+        let (mut shown, mut gauges) = (None, Gauges(&self.scope, Vec::new()));
+        let mut clocks = (Instant::now(), coppice_clock::now());
+        loop {
+            let mut changed = pin!(self.changed.notified());
+            changed.as_mut().enable();
+            let causes = observers.look().await;
+            let (now, wall) = (Instant::now(), coppice_clock::now());
+            let has_stepped =
+                wall.duration_since(clocks.1).as_secs().abs_diff((now - clocks.0).as_secs().cast_signed()) > 1;
+            clocks = (now, wall);
+            let (woken, timer) = {
+                let State { ledgers, stored, .. } = &mut *self.state.lock();
+                for ((budget, name), cause) in causes {
+                    let found = Vec::from_iter(cause.map(|cause| Disruption::of(&name, cause)));
+                    ledgers
+                        .budgets
+                        .get_mut(budget)
+                        .map(|ledger| ledger.disruptions.set(Witness::Observer(name), found));
+                }
+                let timer = ledgers.advance(now);
+                let mut woken = std::mem::take(&mut ledgers.woken);
+                woken.extend(ledgers.early().take_while(|_| has_stepped));
+                gauges.set(ledgers.counts());
+                let check = gauges.1.iter().any(|(_, counts)| counts[3] > 0).then(|| now + CLOCK_CHECK);
+                // Under the lock, so that nothing is shown after `close`.
+                let is_known = (stored.is_some() || ledgers.failure.is_some()) && !ledgers.budgets.is_empty();
+                if let Some(holders) = is_known.then(|| ledgers.holders()).filter(|it| shown.as_deref() != Some(it)) {
+                    show(shown.insert(Arc::new(holders)).clone());
+                }
+                (woken, timer.into_iter().chain(check).min())
+            };
+            if self.outdated.lock().end_round() {
+                self.progressed.notify_waiters();
+            }
+            woken.iter().for_each(&wake);
+            match timer {
+                Some(timer) => drop(timeout_at(timer, changed).await),
+                None => changed.await,
+            }
         }
     }
 
-    pub(crate) fn counts(&self) -> Vec<TurnCounts> {
-        self.budgets.iter().map(|(budget, slots)| (*budget, slots.counts())).collect()
+    /// Stores the ledgers whenever they change, and looks at the record whenever someone else has touched it.
+    async fn keep_record(&self) {
+        let (scope, key) = (&*self.scope, &self.record);
+        let (cache, is_touched) = (record::cache(scope, key), Arc::new(AtomicBool::new(false)));
+        let subscriber = Subscriber::new(&scope.services.caches.index, {
+            let (is_touched, changed) = (is_touched.clone(), self.changed.clone());
+            move || {
+                is_touched.store(true, Ordering::SeqCst);
+                changed.notify_waiters();
+            }
+        });
+        subscriber.subscribe(Topic::Object(cache.id, key.clone()), None);
+        // A watch that nothing follows is closed if it cannot start.
+        subscriber.subscribe(Topic::Health(cache.id), None);
+        let has_moved = |last: Option<&RolloutRecord>| {
+            let cached = || cache.get(key).map(|record| record.version.to_string());
+            is_touched.swap(false, Ordering::SeqCst) && cache.is_up() && cached() != last.map(|it| it.version.clone())
+        };
+        let (mut backoff, mut own) = (Backoff::up_to(scope.services.config.max_backoff), Vec::new());
+        loop {
+            match self.follow_record(&mut own, &mut backoff, has_moved).await {
+                Ok(()) | Err(Error::Superseded) => {}
+                Err(error) => {
+                    let detail = format!("no turn is granted without the rollout record: {}", error.as_report());
+                    tracing::warn!(root = %scope.key, detail, "cannot use the rollout record");
+                    // Only a write that succeeds shows that the failure is over.
+                    self.change(|ledgers| (ledgers.failure = Some(detail), ledgers.serial.advance()));
+                    self.progressed.notify_waiters();
+                }
+            }
+            sleep(backoff.next()).await;
+        }
+    }
+
+    /// Reads the record, and writes it until it turns out to have moved.
+    ///
+    /// `own` is what it holds unless someone else has written it: what was last known, and what was sent since.
+    async fn follow_record(
+        &self,
+        own: &mut Vec<StoredBudgets>,
+        backoff: &mut Backoff,
+        has_moved: impl Fn(Option<&RolloutRecord>) -> bool,
+    ) -> Result<(), Error> {
+        let mut last = self.load(own).await?;
+        loop {
+            let work = || if has_moved(last.as_ref()) { Some(None) } else { self.unstored().map(Some) };
+            let Some((serial, budgets)) = until(&self.changed, work).await else {
+                backoff.reset();
+                return Ok(());
+            };
+            own.extend((!own.contains(&budgets)).then(|| budgets.clone()));
+            let existed = last.is_some();
+            last = match record::store(&self.scope, &self.record, last.as_ref(), &budgets).await {
+                Err(error) if error.code() == Some(409) || (existed && error.code() == Some(404)) => return Ok(()),
+                stored => stored?,
+            };
+            *own = vec![budgets];
+            if existed || last.as_ref().is_some_and(|last| last.origin == Origin::Runtime) {
+                self.caught_up(serial);
+                backoff.reset();
+            }
+        }
+    }
+
+    /// Reads the record. If another runtime has written it, that stands. If anyone else has, or it is gone, ours does.
+    async fn load(&self, own: &mut Vec<StoredBudgets>) -> Result<Option<RolloutRecord>, Error> {
+        let record = record::load(&self.scope, &self.record).await?;
+        if record.is_none() && !own.is_empty() {
+            // It must not be put back after the garbage collector, which may be ahead of the root's watch.
+            self.scope.fetch(self.scope.kind(), &self.scope.key).await?;
+        }
+        let mut state = self.state.lock();
+        let is_first = state.stored.is_none();
+        let is_news = |it: &&RolloutRecord| {
+            is_first || (it.origin == Origin::Runtime && it.budgets.as_ref().is_some_and(|it| !own.contains(it)))
+        };
+        if let Some(budgets) = record.as_ref().filter(is_news).and_then(RolloutRecord::trusted) {
+            *own = vec![budgets.clone()];
+            state.ledgers.adopt(budgets, Instant::now());
+        }
+        let is_right = |it: &RolloutRecord| {
+            it.is_owned
+                && it.budgets == Some(state.ledgers.stored())
+                && (it.origin == Origin::Runtime || (is_first && it.origin == Origin::Unsealed))
+        };
+        if record.as_ref().is_some_and(is_right) && (is_first || state.ledgers.failure.is_none()) {
+            let serial = state.ledgers.serial;
+            drop(state);
+            self.caught_up(serial);
+        } else {
+            state.stored.get_or_insert_default();
+            state.ledgers.serial.advance();
+            self.changed.notify_waiters();
+            self.progressed.notify_waiters();
+        }
+        Ok(record)
+    }
+
+    /// What to write, if the record is behind.
+    fn unstored(&self) -> Option<(Serial, StoredBudgets)> {
+        let State { ledgers, stored, awaited, .. } = &*self.state.lock();
+        // A new record waits for the trees' first passes, unless one of them waits for it.
+        let is_wanted = Some(ledgers.serial) > *stored && (ledgers.knows_past || Some(*awaited) > *stored);
+        let may_write = || ledgers.has_participants() && self.scope.root().is_some_and(|root| !root.deleting);
+        (is_wanted && may_write()).then(|| (ledgers.serial, ledgers.stored()))
+    }
+
+    fn caught_up(&self, serial: Serial) {
+        let State { ledgers, stored, held_back, .. } = &mut *self.state.lock();
+        (*stored, ledgers.failure) = (Some(serial), None);
+        ledgers.woken.append(held_back);
+        self.changed.notify_waiters();
+        self.progressed.notify_waiters();
+    }
+}
+
+/// Waits until `check` gives a value. It runs again at each notification.
+async fn until<T>(notify: &Notify, mut check: impl FnMut() -> Option<T>) -> T {
+    loop {
+        let mut notified = pin!(notify.notified());
+        notified.as_mut().enable();
+        match check() {
+            Some(value) => return value,
+            None => notified.await,
+        }
+    }
+}
+
+/// One root's share of the metric, which goes when this is dropped.
+struct Gauges<'a>(&'a Scope, Vec<TurnCounts>);
+
+impl Gauges<'_> {
+    fn set(&mut self, counts: Vec<TurnCounts>) {
+        if counts != self.1 {
+            self.0.services.metrics.turns_moved(self.0.kind(), &self.1, &counts);
+            self.1 = counts;
+        }
+    }
+}
+
+impl Drop for Gauges<'_> {
+    fn drop(&mut self) {
+        self.set(Vec::new());
     }
 }

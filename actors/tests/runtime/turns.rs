@@ -316,17 +316,22 @@ async fn an_approval_counts_while_the_plan_waits(world: World) {
 }
 
 #[scenario(memory)]
-async fn losing_the_record_voids_approvals(world: World) {
+async fn losing_the_record_voids_approvals_only_while_no_runtime_holds_them(world: World) {
     let running = world.rolling(all("a", 1), 1, APPROVED).await;
     world.edit(all("a", 2)).await;
     let token = world.token("a").await;
     drop(running);
     world.proxy.clear();
-    let _running = world.start_rolling(APPROVED);
+    let running = world.start_rolling(APPROVED);
     sleep(seconds(60)).await;
     assert_eq!((world.token("a").await, world.proxy.writes().len()), (token.clone(), 0));
     world.delete::<ConfigMap>(&world.record().await.unwrap().name_any()).await;
+    sleep(seconds(60)).await;
+    assert!(json!(world.record().await).to_string().contains(&token));
+    drop(running);
+    world.delete::<ConfigMap>(&world.record().await.unwrap().name_any()).await;
     world.approve(&token).await;
+    let _running = world.start_rolling(APPROVED);
     sleep(seconds(60)).await;
     assert!(world.token("a").await != token && world.value("a").await == Some(1));
 }
@@ -423,4 +428,17 @@ async fn a_turn_waits_for_its_time_with_one_timer(world: World) {
     sleep(seconds(7100)).await;
     assert_eq!((world.value("a").await, world.journal.take().len()), (Some(0), 0));
     world.grown("a", 7200).await;
+}
+
+#[scenario(memory)]
+async fn the_budget_holds_when_no_watch_tells_that_the_record_is_gone(world: World) {
+    let is_of_records =
+        |request: &Request| matches!(request.verb, Verb::List | Verb::Watch) && request.resource == "configmaps";
+    let _running = world.rolling(all("ab", 1), 1, PLAIN).await;
+    let _lagging = world.proxy.inject(is_of_records, Fault::HoldEvents);
+    world.delete::<ConfigMap>(&world.record().await.unwrap().name_any()).await;
+    world.edit(all("ab", 2)).await;
+    sleep(seconds(600)).await;
+    assert_eq!(world.values("ab").await, [2, 1]);
+    assert!(json!(world.record().await).to_string().contains(r#"covers\":[\"a"#));
 }

@@ -43,7 +43,10 @@ spec:
     - alert: CoppiceResourceProgressing
       expr: >-
         max by (namespace, controller) (coppice_root_conditions{condition="Progressing",status="True"}) > 0
-        unless on (namespace, controller) coppice_turns{state="early"} > 0
+        unless on (namespace, controller) (
+          coppice_turns{state="early"} > 0
+          unless on (namespace, controller) coppice_turns{state=~"held|disrupted"} > 0
+        )
       for: 6h
       labels: {severity: info}
       annotations:
@@ -78,7 +81,10 @@ spec:
     - alert: CoppiceTreeStalled
       expr: >-
         max by (namespace, controller) (coppice_trees{state="ongoing"}) > 0
-        unless on (namespace, controller) coppice_turns{state="early"} > 0
+        unless on (namespace, controller) (
+          coppice_turns{state="early"} > 0
+          unless on (namespace, controller) coppice_turns{state=~"held|disrupted"} > 0
+        )
       for: 6h
       labels: {severity: info}
       annotations:

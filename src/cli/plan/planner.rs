@@ -93,7 +93,7 @@ pub(super) async fn plan(
     reboots.unknown.extend(unknown::all(client, &others, &pools, &mut report.notes).await);
     report.set_reboots(reboots);
     if let Some(operator) = &roots.operator {
-        report.rollout = waves::of(operator, &now.writes, &pools, &configs, &report.reboots)?;
+        report.rollout = waves::of(client, settings, operator, &now.writes, &pools, &configs).await?;
     }
 
     report.later_writes = beyond(&now.writes, resumed.map(|resumed| resumed.writes).unwrap_or_default());

@@ -10,7 +10,7 @@ use super::{change::Change, error::PlanError};
 use crate::{
     api::{PAUSE, is_paused, operator::NUMAResourcesOperator, rollout::Unchecked, scheduler::NUMAResourcesScheduler},
     controllers::{
-        node_groups::{Operator, rollout},
+        node_groups::{preview::Previewed, rollout},
         scheduler,
     },
     platform::cluster::Cluster,
@@ -66,7 +66,7 @@ impl Preview {
     pub(super) async fn of(client: &Client, cluster: &Arc<Cluster>, roots: &Roots) -> Result<Self, PlanError> {
         let mut preview = Self::default();
         if let Some(root) = &roots.operator {
-            preview.add(client, &Operator::new(cluster.clone()), root).await?;
+            preview.add(client, &Previewed::new(cluster.clone()), root).await?;
         }
         if let Some(root) = &roots.scheduler {
             preview.add(client, &scheduler::controller(cluster), root).await?;
@@ -82,7 +82,9 @@ impl Preview {
                 ("ReconciliationPaused".into(), "its pause-reconciliation annotation stops all writes".into());
             self.held.push(Held { kind: kind.to_string(), tree: None, failed: false, reason, message });
         }
-        for (tree, step) in preview.stops {
+        for (tree, step) in
+            preview.stops.into_iter().filter(|(_, step)| !step.reason().starts_with(scheduler::READINESS))
+        {
             let (reason, message) = (step.reason().into(), step.message().into());
             // What the operator would try again is a failure to look, and no answer.
             if let Step::Failed { retry: Retry::WithBackoff, .. } = step {

@@ -5,7 +5,7 @@ use std::{
     rc::Rc,
 };
 
-use kube::{Client, ResourceExt, core::SelectorExt};
+use kube::{Client, ResourceExt};
 use serde::Serialize;
 
 use super::{
@@ -19,9 +19,10 @@ use super::{
 };
 use crate::{
     Settings,
-    api::machine_config::{MachineConfig, MachineConfigPool},
+    api::machine_config::MachineConfig,
     manifests::machine_config,
     platform::{
+        pool_state::is_degraded,
         reboots::{self, Edit, Transition},
         release::{Merge, Release},
     },
@@ -73,7 +74,7 @@ impl<'a> Configs<'a> {
             let after = other.after().map(decode::<MachineConfig>).transpose()?;
             configs.given.insert(other.name.clone(), after.map(Rc::new));
         }
-        let paused = pools.all.iter().flat_map(|pool| &pool.old).filter(|pool| pool.spec.paused);
+        let paused = pools.all.iter().flat_map(|pool| &pool.old).filter(|pool| pool.spec.paused || is_degraded(pool));
         let rendered: HashSet<_> =
             paused.flat_map(|pool| [&pool.status.configuration.name, &pool.spec.configuration.name]).collect();
         let is_edited = others.iter().any(|other| matches!(other.reach, Reach::MachineConfig | Reach::Pool));
@@ -118,7 +119,7 @@ impl<'a> Configs<'a> {
             let written = first.reboot(old, new);
             if new.spec.paused {
                 // Another's change that waits in the pool is no effect of ours.
-                let is_ours = |it: &reboots::Reboot| {
+                let is_ours = |it: &reboots::PoolReboot| {
                     it.machine_configs.iter().any(|it| it.starts_with(&machine_config::name("")))
                 };
                 let later = found.sure([both.reboot(old, new), both.backlog(old, new).filter(is_ours)]);
@@ -139,24 +140,14 @@ impl<'a> Configs<'a> {
         Ok(found)
     }
 
-    /// Whether a pool reboots for each of some sets of edits, if they are made one after the other.
-    pub(super) fn step_by_step<'e>(
-        &self,
-        pool: &MachineConfigPool,
-        steps: impl Iterator<Item = &'e Vec<Edit>>,
-    ) -> Vec<bool> {
-        let Some(selector) = reboots::config_selector(pool) else { return Vec::new() };
-        let mut configs: Vec<_> =
-            self.live.iter().filter(|config| selector.matches(config.labels())).cloned().collect();
-        let step = |edits: &Vec<Edit>| {
-            let reboot = Transition::new(self.merge, &configs, edits).reboot(pool, pool);
-            configs.retain(|config| {
-                edits.iter().flat_map(Edit::versions).all(|it| it.metadata.name != config.metadata.name)
-            });
-            configs.extend(edits.iter().filter_map(|edit| edit.after.clone()));
-            reboot.is_some()
-        };
-        steps.map(step).collect()
+    /// The MachineConfigs once the input is applied and before the operator writes, by name.
+    pub(super) fn applied(&self) -> (Merge, BTreeMap<String, MachineConfig>) {
+        let mut all: BTreeMap<_, _> = self.live.iter().map(|config| (config.name_any(), config.clone())).collect();
+        for (name, config) in &self.given {
+            all.remove(name);
+            all.extend(config.as_deref().map(|config| (name.clone(), config.clone())));
+        }
+        (self.merge, all)
     }
 
     fn after(&self, writes: &[Change]) -> Result<Versions, PlanError> {
@@ -174,7 +165,7 @@ pub(super) fn is_machine_config(change: &Change) -> bool {
 
 impl Reboots {
     /// The first of one pool's reboots that is certain. If there are only others, it notes one as unknown.
-    fn sure(&mut self, candidates: [Option<reboots::Reboot>; 2]) -> Option<Reboot> {
+    fn sure(&mut self, candidates: [Option<reboots::PoolReboot>; 2]) -> Option<Reboot> {
         let reboot = candidates.into_iter().flatten().min_by_key(|reboot| !reboot.certain)?;
         if reboot.certain {
             return Some(reboot.into());
@@ -185,8 +176,8 @@ impl Reboots {
     }
 }
 
-impl From<reboots::Reboot> for Reboot {
-    fn from(reboots::Reboot { pool, nodes, paused, machine_configs, .. }: reboots::Reboot) -> Self {
+impl From<reboots::PoolReboot> for Reboot {
+    fn from(reboots::PoolReboot { pool, nodes, paused, machine_configs, .. }: reboots::PoolReboot) -> Self {
         Self { pool, nodes, paused, machine_configs }
     }
 }

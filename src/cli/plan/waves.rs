@@ -2,26 +2,41 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
-use kube::ResourceExt;
+use coppice_actors::Budget;
+use k8s_openapi::{api::core::v1::ConfigMap, apimachinery::pkg::apis::meta::v1::Time};
+use kube::{
+    Client, Resource, ResourceExt,
+    api::{ListParams, ObjectList},
+    core::{Request, SelectorExt},
+};
 use serde::Serialize;
 
 use super::{
     change::Change,
     error::{PlanError, decode},
+    live,
     pools::Pools,
-    reboots::{Configs, Reboot, is_machine_config},
+    reboots::{Configs, is_machine_config},
 };
 use crate::{
-    Platform,
-    api::operator::NUMAResourcesOperator,
+    Platform, Settings,
+    api::{
+        machine_config::{MachineConfig, MachineConfigPool},
+        operator::NUMAResourcesOperator,
+    },
     controllers::node_groups::rollout::{
-        busy::is_behind,
-        reboot::rebooted,
+        reboot::{Reboot, Setting, Window},
+        record::is_record,
         rules::{Gate, Rules},
     },
     manifests::machine_config,
-    platform::{reboots::Edit, rendered::POLICY_CONFIG_PREFIX},
+    platform::{
+        pool_state::PoolState,
+        pools,
+        reboots::{Edit, config_selector},
+        release::Merge,
+        rendered::POLICY_CONFIG_PREFIX,
+    },
 };
 
 #[derive(Debug, Serialize)]
@@ -42,75 +57,127 @@ pub(super) struct Rollout {
 #[serde(rename_all = "camelCase")]
 pub(super) struct Wave {
     pub(super) machine_configs: Vec<String>,
-    /// Those that take a slot.
-    pub(super) pools: BTreeSet<String>,
     /// Those that reboot. A pool that gets the same content from another MachineConfig does not.
+    pub(super) pools: BTreeSet<String>,
     pub(super) nodes: u64,
     /// It has more pools than the budget.
     pub(super) alone: bool,
 }
 
+/// The operator's writes to MachineConfigs, made one after the other.
+struct Rehearsal<'a> {
+    rules: &'a Rules,
+    pools: &'a Pools,
+    merge: Merge,
+    configs: BTreeMap<String, MachineConfig>,
+    /// In the rollout's order, each with its pool.
+    remaining: Vec<(&'a str, Edit)>,
+}
+
+impl Rehearsal<'_> {
+    /// Makes the first write that waits for no other.
+    fn next(&mut self) -> Option<Reboot> {
+        let judged = self.remaining.iter().map(|(pool, edit)| self.judge(pool, edit));
+        let (at, reboot) = judged.enumerate().find(|(_, reboot)| reboot.behind.is_none())?;
+        self.remaining.remove(at);
+        let name = machine_config::name(&reboot.pool);
+        self.configs.remove(&name);
+        self.configs.extend(reboot.edit.after.clone().map(|config| (name, config)));
+        Some(reboot)
+    }
+
+    fn judge(&self, own: &str, edit: &Edit) -> Reboot {
+        let selects = |pool: &&MachineConfigPool| edit.versions().any(|config| pools::selects(pool, config.labels()));
+        let pools: Vec<_> = self.pools.all.iter().map(|pool| &pool.new).filter(selects).cloned().collect();
+        let selectors: Vec<_> = pools.iter().filter_map(config_selector).collect();
+        let running: BTreeSet<_> = pools.iter().map(|pool| &pool.status.configuration.name).collect();
+        let matters = |(name, config): &(&String, &MachineConfig)| {
+            running.contains(name) || selectors.iter().any(|selector| selector.matches(config.labels()))
+        };
+        let configs: Vec<_> = self.configs.iter().filter(matters).map(|(_, config)| config.clone()).collect();
+        let is_near = |pool: &str| {
+            pools.iter().any(|it| it.name_any() == pool)
+                || configs.iter().any(|it| it.name_any() == machine_config::name(pool))
+        };
+        let alike = self.remaining.iter().filter(|(pool, other)| other.verb() == edit.verb() && is_near(pool));
+        let alike = alike.map(|(pool, _)| (*pool).to_owned()).collect();
+        Reboot::new(
+            own,
+            edit.clone(),
+            &Setting { merge: self.merge, pools: &pools, configs: &configs, alike: &alike },
+            self.rules,
+        )
+    }
+}
+
 /// `None` if no write waits for anything.
-pub(super) fn of(
+pub(super) async fn of(
+    client: &Client,
+    settings: &Settings,
     root: &NUMAResourcesOperator,
     writes: &[Change],
     pools: &Pools,
     configs: &Configs<'_>,
-    reboots: &[Reboot],
 ) -> Result<Option<Rollout>, PlanError> {
-    let (rules, first) = root.spec.rollout.as_ref().map(|it| Rules::of(it, Platform::OpenShift)).unwrap_or_default();
-    let Gate::Turn(rules) = rules.reboots else { return Ok(None) };
-    let pools: Vec<_> = pools.all.iter().map(|pool| pool.new.clone()).collect();
-    let mut turns = Vec::new();
+    // A name in the order that is no pool's is among what the plan shows as held back.
+    let rules = &root.spec.rollout.as_ref().map(|it| Rules::of(it, Platform::OpenShift, |_| true)).unwrap_or_default();
+    let Gate::Turn(reboots) = &rules.reboots else { return Ok(None) };
+    let mut remaining = Vec::new();
     for write in writes.iter().filter(|write| is_machine_config(write)) {
         let [before, after] = [&write.before, &write.after].map(|config| config.as_ref().map(decode).transpose());
         let edit = Edit { before: before?, after: after? };
         // One that only gets an owner or an annotation takes no turn.
-        if edit
-            .before
-            .as_ref()
-            .zip(edit.after.as_ref())
-            .is_none_or(|(a, b)| a.spec != b.spec || a.labels() != b.labels())
-        {
-            let pool = write.name.strip_prefix(POLICY_CONFIG_PREFIX).unwrap_or(&write.name);
-            let place = first.iter().position(|it| it == pool).unwrap_or(usize::MAX);
-            turns.push((place, pool, rebooted(pool, &edit, &pools), edit));
+        let versions = edit.before.as_ref().zip(edit.after.as_ref());
+        if versions.is_none_or(|(a, b)| a.spec != b.spec || a.labels() != b.labels()) {
+            remaining.push((write.name.strip_prefix(POLICY_CONFIG_PREFIX).unwrap_or(&write.name), edit));
         }
     }
-    if turns.is_empty() {
+    if remaining.is_empty() {
         return Ok(None);
     }
-    turns.sort_by_key(|(place, pool, ..)| (*place, *pool));
+    remaining.sort_by_key(|(pool, _)| (rules.position(pool), *pool));
+    let record = if reboots.needs_approval { record(client, settings).await? } else { None };
+    let updating = pools.all.iter().map(|pool| &pool.new).filter(|pool| PoolState::of(pool, &[], true).takes_slot());
+    let mut rollout = Rollout {
+        max_rebooting_pools: reboots.limit,
+        approvals: Vec::new(),
+        window_opens_at: None,
+        updating: updating.map(ResourceExt::name_any).collect(),
+        waves: Vec::new(),
+    };
 
-    let mut waves = Vec::<Wave>::new();
-    // For each pool, the edits that it gets in each wave.
-    let mut steps = BTreeMap::<_, BTreeMap<_, Vec<_>>>::new();
-    for (_, own, covered, edit) in turns.iter().filter(|(_, _, covered, _)| !covered.is_empty()) {
-        if waves.last().is_none_or(|wave| rules.goes_alone(wave.pools.union(covered).count())) {
-            waves.push(Wave { alone: rules.goes_alone(covered.len()), ..Wave::default() });
+    let ((merge, configs), now) = (configs.applied(), coppice_clock::now());
+    let mut rehearsal = Rehearsal { rules, pools, merge, configs, remaining };
+    let (budget, mut turns) = (reboots.limit.map(Budget::new), Vec::new());
+    while let Some(reboot) = rehearsal.next() {
+        let turn = reboot.turn(rules, now);
+        if reboots.needs_approval && !record.as_ref().is_some_and(|record| turn.is_approved(&root.metadata, record)) {
+            rollout.approvals.push(reboot.pool.clone());
         }
-        let at = waves.len() - 1;
-        waves[at].machine_configs.push(machine_config::name(own));
-        waves[at].pools.extend(covered.iter().cloned());
-        covered.iter().for_each(|pool| steps.entry(pool).or_default().entry(at).or_default().push(edit.clone()));
-    }
-    let rebooted: BTreeSet<_> = reboots.iter().map(|reboot| &reboot.pool).collect();
-    for pool in &pools {
-        let Some(steps) = steps.get(&pool.name_any()) else { continue };
-        let effects = match steps.len() {
-            1 => vec![rebooted.contains(&pool.name_any())],
-            _ => configs.step_by_step(pool, steps.values()),
-        };
-        for (at, _) in steps.keys().zip(effects).filter(|(_, reboots)| *reboots) {
-            waves[*at].nodes += u64::try_from(pool.status.machine_count).unwrap_or(0);
+        if let Some(Window::Opens(time)) = reboot.window(rules, now) {
+            rollout.window_opens_at = Some(Time(time));
+        }
+        if reboot.covers.is_empty() {
+            continue;
+        }
+        turns.push(turn);
+        if rollout.waves.is_empty() || budget.as_ref().is_some_and(|budget| !budget.admits(&turns)) {
+            turns.drain(..turns.len() - 1);
+            rollout.waves.push(Wave { alone: rules.goes_alone(reboot.covers.len()), ..Wave::default() });
+        }
+        let Some(wave) = rollout.waves.last_mut() else { continue };
+        wave.machine_configs.push(machine_config::name(&reboot.pool));
+        for effect in reboot.effects.iter().filter(|effect| reboot.covers.contains(&effect.pool)) {
+            wave.nodes += if wave.pools.insert(effect.pool.clone()) { effect.nodes.into() } else { 0 };
         }
     }
-    let now = Timestamp::now();
-    Ok(Some(Rollout {
-        max_rebooting_pools: rules.limit,
-        approvals: turns.iter().filter(|_| rules.needs_approval).map(|(_, pool, ..)| (*pool).to_owned()).collect(),
-        window_opens_at: rules.windows.filter(|it| !it.is_open(now)).and_then(|it| it.next_change(now)).map(Time),
-        updating: pools.iter().filter(|pool| is_behind(pool)).map(ResourceExt::name_any).collect(),
-        waves,
-    }))
+    Ok(Some(rollout))
+}
+
+/// The rollout record, whose tokens tell which changes the input approves.
+async fn record(client: &Client, settings: &Settings) -> Result<Option<ConfigMap>, PlanError> {
+    let request = Request::new(ConfigMap::url_path(&(), Some(&settings.namespace)));
+    let request = request.list(&ListParams::default().labels(Budget::RECORD_LABEL));
+    let records: Option<ObjectList<ConfigMap>> = live::send(client, "the rollout record".into(), request).await?;
+    Ok(records.into_iter().flatten().find(|record| is_record(&record.name_any())))
 }

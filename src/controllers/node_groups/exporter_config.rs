@@ -1,5 +1,5 @@
-//! Keeps a pool's ConfigMap, which tells its exporters the topology manager settings that their nodes run, and which pods
-//! to leave out.
+//! A pool's ConfigMap, which tells its exporters the topology manager settings that their nodes run, and which pods to
+//! leave out.
 
 use coppice_actors::{Context, Error, Key, Reader, Stop};
 use k8s_openapi::api::core::v1::ConfigMap;
@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use super::{
     kubelet::{Selected, topology_manager},
     pool_view::PoolView,
-    state::State,
+    snapshot::Found,
 };
 use crate::{
     api::{
@@ -22,46 +22,69 @@ use crate::{
     },
 };
 
-/// Brings the ConfigMap in line, and returns the hash that the pod template should have.
-pub(super) async fn keep(view: &PoolView<'_>, state: &mut State, cx: &Context) -> Result<String, Stop> {
-    let (pool, excludes) = (&view.pool.name, &view.group.common.excludes);
-    let live = cx.get::<ConfigMap>(&view.key).await?;
-    // A pod that restarted would read the new file, so a paused pool's waits together with its template.
-    let has_hash = |hash: &str| view.running.as_ref().is_none_or(|it| it.config_hash == hash);
-    let may_write = |hash: &str| !view.group.is_suspended && (!view.is_paused() || has_hash(hash));
-    let malformed = |error: MalformedFile| Stop::fail(format!("ConfigMap {}: {FILE}: {error}", view.key));
+#[derive(Debug, PartialEq)]
+pub(super) enum ConfigMapWrite {
+    /// Adds these settings to one that was made by hand, in these layouts.
+    Merge(TopologyManager, Vec<Layout>),
+    /// With the text of its file.
+    Generate(String),
+    Delete,
+}
 
-    let settings = settings(view, live.as_ref(), cx).await?;
+/// Returns the hash that the pod template should have, and the write that goes with it if that may be made now.
+pub(super) fn decide(
+    view: &PoolView<'_>,
+    found: &Found,
+    notices: &mut Vec<String>,
+) -> Result<(String, Option<ConfigMapWrite>), Stop> {
+    let (excludes, malformed) = (&view.group.common.excludes, |error| malformed(view, &error));
+    let settings = settings(view, found)?;
     let (manager, layouts) = (settings.clone().unwrap_or_default(), layouts(view));
     // The hash is that of the file for the new image alone, so that the pods restart once.
     let hashed = Contents { manager: &manager, excludes, layouts: &layouts[..1] };
-    let written = Contents { layouts: &layouts, ..hashed };
-    match live {
-        Some(mut theirs) if !config_map::is_generated(&theirs) => {
+    let (hash, write) = match &found.config_map {
+        Some(theirs) if !config_map::is_generated(theirs) => {
+            let mut theirs = theirs.clone();
             config_map::merge(&mut theirs, &hashed).map_err(malformed)?;
-            state.notices.extend(disagreement(view, &theirs, &manager));
-            let (hash, mut outcome) = (hash::of(&theirs), Ok(()));
-            if may_write(&hash) {
-                let merge = |config: &mut ConfigMap| outcome = config_map::merge(config, &written);
-                Box::pin(cx.update_guarded(&view.key, merge)).await?;
-            }
-            outcome.map(|()| hash).map_err(malformed)
+            notices.extend(disagreement(view, &theirs, &manager));
+            (hash::of(&theirs), Some(ConfigMapWrite::Merge(manager, layouts)))
         }
         _ if settings.is_some() || !excludes.is_empty() => {
             let mut generated = ConfigMap::default();
-            config_map::apply(&mut generated, pool, &config_map::text(&hashed).map_err(malformed)?);
-            let (hash, text) = (hash::of(&generated), config_map::text(&written).map_err(malformed)?);
-            if may_write(&hash) {
-                cx.ensure_admitted(&view.key, &["data"], |config| config_map::apply(config, pool, &text)).await?;
+            config_map::apply(&mut generated, &view.pool.name, &config_map::text(&hashed).map_err(malformed)?);
+            let text = config_map::text(&Contents { layouts: &layouts, ..hashed }).map_err(malformed)?;
+            (hash::of(&generated), Some(ConfigMapWrite::Generate(text)))
+        }
+        generated => (String::new(), generated.as_ref().map(|_| ConfigMapWrite::Delete)),
+    };
+    // A pod that restarted would read the new file, so a paused pool's waits together with its template.
+    let is_held =
+        view.group.is_suspended || (view.is_paused && view.running.as_ref().is_some_and(|it| it.config_hash != hash));
+    Ok((hash, write.filter(|_| !is_held)))
+}
+
+impl ConfigMapWrite {
+    pub(super) async fn send(&self, view: &PoolView<'_>, cx: &Context) -> Result<(), Stop> {
+        match self {
+            Self::Merge(manager, layouts) => {
+                let (contents, mut outcome) =
+                    (Contents { manager, excludes: &view.group.common.excludes, layouts }, Ok(()));
+                cx.update_guarded(&view.key, |config: &mut ConfigMap| outcome = config_map::merge(config, &contents))
+                    .await?;
+                outcome.map_err(|error| malformed(view, &error))
             }
-            Ok(hash)
+            Self::Generate(text) => {
+                cx.ensure_admitted(&view.key, &["data"], |config| config_map::apply(config, &view.pool.name, text))
+                    .await?;
+                Ok(())
+            }
+            Self::Delete => Ok(delete(&view.key, cx).await?),
         }
-        Some(generated) if may_write("") => {
-            delete(&view.key, config_map::is_inherited(&generated), cx).await?;
-            Ok(String::new())
-        }
-        _ => Ok(String::new()),
     }
+}
+
+fn malformed(view: &PoolView<'_>, error: &MalformedFile) -> Stop {
+    Stop::fail(format!("ConfigMap {}: {FILE}: {error}", view.key))
 }
 
 /// The layout that the pool's image reads, and then that of the image which its DaemonSet still has, if it differs.
@@ -88,23 +111,21 @@ fn disagreement(view: &PoolView<'_>, theirs: &ConfigMap, on_nodes: &TopologyMana
 }
 
 /// Deletes a generated ConfigMap. One that the Go operator gave to a KubeletConfig has to be taken over first.
-pub(super) async fn delete(key: &Key, is_inherited: bool, cx: &Context) -> Result<(), Error> {
-    if is_inherited {
+pub(super) async fn delete(key: &Key, cx: &Context) -> Result<(), Error> {
+    let is_inherited =
+        async || Ok::<_, Error>(cx.get(key).await?.is_some_and(|config| config_map::is_inherited(&config)));
+    if is_inherited().await? {
         cx.ensure(key, config_map::disown).await?;
     }
-    // A preview does not see its own writes, so to it the KubeletConfig would still be in control.
-    if !(is_inherited && cx.is_preview()) {
+    if !is_inherited().await? {
         cx.delete::<ConfigMap>(key).await?;
     }
     Ok(())
 }
 
 /// The settings to tell the exporters, or `None` if nothing about the kubelet calls for a file.
-async fn settings(view: &PoolView<'_>, live: Option<&ConfigMap>, cx: &Reader) -> Result<Option<TopologyManager>, Stop> {
-    let on_nodes = match &view.machines {
-        Some(pool) => rendered_settings(pool, view.group.common.release, cx).await?,
-        None => None,
-    };
+fn settings(view: &PoolView<'_>, found: &Found) -> Result<Option<TopologyManager>, Stop> {
+    let (on_nodes, live) = (found.kubelet.clone().transpose()?, found.config_map.as_ref());
     Ok(match (on_nodes, &view.pool.kubelet) {
         (Some(manager), _) if manager.sets_a_key() => Some(manager),
         // It has yet to be rendered. An empty file in the meantime would restart the exporters twice.
@@ -123,11 +144,11 @@ async fn settings(view: &PoolView<'_>, live: Option<&ConfigMap>, cx: &Reader) ->
 /// The settings in the kubelet's file as the pool has rendered it, if it has such a file.
 ///
 /// They are those of the target, so that each node's exporter has them when the node is back from its reboot.
-async fn rendered_settings(
+pub(super) async fn rendered_settings(
     pool: &MachineConfigPool,
     cluster: &Release,
     cx: &Reader,
-) -> Result<Option<TopologyManager>, Stop> {
+) -> Result<Option<Result<TopologyManager, Stop>>, Error> {
     let status = &pool.status;
     let has_begun = status.observed_generation == pool.metadata.generation && status.updated_machine_count > 0;
     let (target, running) = (&pool.spec.configuration.name, &status.configuration.name);
@@ -136,9 +157,11 @@ async fn rendered_settings(
     for name in names.into_iter().filter(|name| !name.is_empty()) {
         let Some(config) = cx.get::<MachineConfig>(name).await? else { continue };
         let origin = format!("MachineConfig {name}: {KUBELET_PATH}");
-        let file = rendered::kubelet_file_on(&config, cluster)
-            .map_err(|error| Stop::fail(format!("MachineConfig {name}: {error}")))?;
-        return file.map(|file| topology_manager(&origin, &file).map_err(Stop::fail)).transpose();
+        let file =
+            rendered::kubelet_file_on(&config, cluster).map_err(|error| format!("MachineConfig {name}: {error}"));
+        return Ok(file
+            .transpose()
+            .map(|file| file.and_then(|file| topology_manager(&origin, &file)).map_err(Stop::fail)));
     }
     Ok(None)
 }

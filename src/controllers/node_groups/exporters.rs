@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use coppice_actors::{Context, Error, Stop};
+use coppice_actors::{Context, Error, Reader, Stop};
 use k8s_openapi::api::apps::v1::{DaemonSet, DaemonSetStatus};
 use tokio::time::Instant;
 
@@ -11,6 +11,7 @@ use super::{
     pods::{self, Trouble},
     pool_view::PoolView,
     state::{EXPORTER_FAILED, GapCause, NO_EXPORTER, Nodes, ROLLING, State},
+    unsettled::{current_pods, is_ready},
 };
 use crate::api::{
     daemon_set::DaemonSetView,
@@ -33,7 +34,7 @@ struct PoolExporters<'a> {
 }
 
 impl<'a> Exporters<'a> {
-    pub(super) async fn read(pools: &'a [PoolView<'a>], cx: &Context) -> Result<Self, Error> {
+    pub(super) async fn read(pools: &'a [PoolView<'a>], cx: &Reader) -> Result<Self, Error> {
         let mut all = Vec::with_capacity(pools.len());
         for view in pools {
             all.push(PoolExporters::read(view, cx).await?);
@@ -96,31 +97,16 @@ impl<'a> Exporters<'a> {
     }
 }
 
-/// How many pods are surely current and ready. Until the DaemonSet controller has seen this generation, its counts do
-/// not tell. They never say which pods are the ready ones, but it replaces unready old ones first.
-pub(super) fn current_pods(set: &DaemonSetView) -> Option<i32> {
-    let status = set.status.as_ref()?;
-    let is_seen = status.observed_generation.is_some() && status.observed_generation == set.metadata.generation;
-    let updated = status.updated_number_scheduled.unwrap_or(0);
-    let old = status.current_number_scheduled.saturating_sub(updated).max(0);
-    is_seen.then(|| status.number_ready.saturating_sub(old).min(updated).max(0))
-}
-
 /// Whether the status is that of an earlier DaemonSet with this name, which its controller can write to a quick successor.
-fn is_foreign(status: &DaemonSetStatus, generation: Option<i64>) -> bool {
+pub(super) fn is_foreign(status: &DaemonSetStatus, generation: Option<i64>) -> bool {
     status.observed_generation.zip(generation).is_some_and(|(observed, generation)| observed > generation)
 }
 
 /// Wakes the DaemonSet controller. An annotation would too, but it leaves such a status alone unless the counts differ.
-fn clear_foreign_status(set: &mut DaemonSet) {
+pub(super) fn clear_foreign_status(set: &mut DaemonSet) {
     if let Some(status) = set.status.as_mut().filter(|status| is_foreign(status, set.metadata.generation)) {
         *status = DaemonSetStatus::default();
     }
-}
-
-pub(super) fn is_ready(set: &DaemonSetView) -> bool {
-    let wanted = set.status.as_ref().map_or(0, |status| status.desired_number_scheduled);
-    current_pods(set).is_some_and(|done| done >= wanted) && set.metadata.deletion_timestamp.is_none()
 }
 
 /// When a trouble becomes a failure.
@@ -135,13 +121,9 @@ fn deadline(trouble: &Trouble, earlier: &BTreeMap<String, Instant>, has_run: boo
 }
 
 impl<'a> PoolExporters<'a> {
-    async fn read(view: &'a PoolView<'a>, cx: &Context) -> Result<Self, Error> {
+    async fn read(view: &'a PoolView<'a>, cx: &Reader) -> Result<Self, Error> {
         let mut set: DaemonSetView = cx.get(&view.key).await?.unwrap_or_default();
-        if set.status.take_if(|status| is_foreign(status, set.metadata.generation)).is_some()
-            && !view.group.is_suspended
-        {
-            Box::pin(cx.update_guarded(&view.key, clear_foreign_status)).await?;
-        }
+        set.status.take_if(|status| is_foreign(status, set.metadata.generation));
         let (current, is_ready) = (current_pods(&set), is_ready(&set));
         let DaemonSetView { metadata, spec, status } = set;
         let status: DaemonSetStatus = status.unwrap_or_default();

@@ -1,6 +1,9 @@
 //! A valid node group, as the plan hands it to its actor.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use super::{kubelet::Selected, rollout::rules::Rules};
 use crate::{
@@ -39,4 +42,7 @@ pub(super) struct Pool {
     pub(super) kubelet: Selected,
     /// The pools of other groups that would win a node from this one.
     pub(super) outranked_by: BTreeSet<String>,
+    /// Under a budget of reboots, whether the groups that it may share a policy with ask for that. For `worker` those are
+    /// all others, and for any other pool it is `worker`.
+    pub(super) relatives: BTreeMap<String, bool>,
 }

@@ -9,7 +9,7 @@ use coppice_actors::{Error, Key, Reader};
 use k8s_openapi::api::core::v1::{ConfigMap, ServiceAccount};
 use kube::core::Selector;
 
-use super::exporters::current_pods;
+use super::unsettled::current_pods;
 use crate::{
     api::daemon_set::DaemonSetView,
     manifests::{

@@ -1,37 +1,55 @@
 //! The NUMAResourcesOperator controller: one tree for each node group.
+//!
+//! A group's pass is [`observe`], [`decide`] and [`act`].
 
+mod act;
+mod arrival;
 pub(crate) mod coverage;
+mod decide;
 mod exporter_config;
 mod exporters;
 mod group;
 pub(crate) mod image;
 mod interfaces;
 mod kubelet;
-mod machine_pool;
 mod members;
+mod observe;
 mod plan;
 mod pods;
-mod pool_standing;
 mod pool_view;
 mod pool_wait;
+#[cfg(feature = "cli")]
+pub(crate) mod preview;
 mod prune;
-mod reboot_event;
 mod rejected;
 mod resolve;
 pub(crate) mod rollout;
 mod selinux;
 mod shared;
+mod snapshot;
 mod state;
 mod status;
 mod status_conditions;
-mod tree;
+mod unsettled;
 
 use std::sync::Arc;
 
 use coppice_actors::{Claim, Context, Controller, Plan, Reader, Stop, Summary, Watch};
 use k8s_openapi::api::{apps::v1::DaemonSet, core::v1::ConfigMap};
 
-use self::{group::Group, rollout::rules::Rules, shared::Shared, state::State};
+use self::{
+    act::Rounds,
+    group::Group,
+    observe::Pass,
+    prune::Pruning,
+    rollout::{
+        counted::{Unfinished, end_turns},
+        recent::Recent,
+        rules::Rules,
+    },
+    shared::Shared,
+    state::State,
+};
 use crate::{
     Platform,
     api::{
@@ -50,6 +68,7 @@ const CUSTOM_IMAGE: &str = "CustomUserImage";
 
 pub(crate) struct Operator {
     cluster: Arc<Cluster>,
+    recent: Recent,
 }
 
 #[derive(Debug, PartialEq)]
@@ -66,15 +85,15 @@ pub(crate) enum Tree {
     },
 }
 
-/// Under `spec.rollout` the MachineConfigs have no owner reference, so that deleting the resource reboots nothing.
-fn set_ownership(rules: &Rules, cx: &Context) {
-    cx.adopt(super::adoption::by_node_groups);
-    if rules.while_paused.is_some() || !rules.reboots.is_open() {
-        cx.outlive_root::<MachineConfig>();
-    }
-}
-
 impl Tree {
+    /// Under `spec.rollout` the MachineConfigs have no owner reference, so that deleting the resource reboots nothing.
+    fn set_ownership(&self, cx: &Context) {
+        cx.adopt(super::adoption::by_node_groups);
+        if self.rules().exist {
+            cx.outlive_root::<MachineConfig>();
+        }
+    }
+
     fn rules(&self) -> &Rules {
         match self {
             Self::Shared(shared) => &shared.rules,
@@ -94,7 +113,7 @@ impl Tree {
 
 impl Operator {
     pub(crate) fn new(cluster: Arc<Cluster>) -> Self {
-        Self { cluster }
+        Self { cluster, recent: Recent::default() }
     }
 }
 
@@ -105,14 +124,13 @@ impl Controller for Operator {
     type Status = OperatorStatus;
 
     async fn plan(&self, root: &NUMAResourcesOperator, cx: &Reader) -> Result<Plan<Tree>, Stop> {
-        plan::plan(&self.cluster, root, cx).await
+        plan::plan(&self.cluster, &self.recent, root, |governance| governance, cx).await
     }
 
     async fn reconcile(&self, tree: &Tree, state: &mut State, cx: &Context) -> Result<(), Stop> {
         // At a start every group's pass waits for the server at once, so what a group seldom or never runs is boxed.
-        let settings = &self.cluster.settings;
-        let rules = tree.rules();
-        set_ownership(rules, cx);
+        let (settings, recent, mut rounds) = (&self.cluster.settings, &self.recent, Rounds::default());
+        tree.set_ownership(cx);
         let outcome = match tree {
             Tree::Shared(shared) => {
                 // Here, since a paused pool or a removed group may keep its MachineConfig for long with no write.
@@ -121,19 +139,36 @@ impl Controller for Operator {
                 }
                 return Box::pin(shared.reconcile(settings, state, cx)).await;
             }
-            Tree::Group(group) => group.reconcile(settings, state, cx).await,
-            Tree::Invalid { problem, reason, .. } => Err(Stop::fail(problem).reason(*reason)),
+            Tree::Group(group) => {
+                let last = state.take_findings();
+                let outcome = Pass { group, settings, recent, cx }.run(state, &mut rounds).await;
+                // What the last pass found says more than half of what this one would have.
+                if cx.is_superseded() {
+                    *state = State { memory: std::mem::take(&mut state.memory), ..last };
+                }
+                outcome
+            }
+            Tree::Invalid { problem, reason, .. } => {
+                rounds.unfinished = Some(Unfinished::default());
+                Err(Stop::fail(problem).reason(*reason))
+            }
         };
-        // However the pass went, its pools may be rebooting.
-        if !(cx.is_preview() || (rules.reboots.is_open() && rules.restarts.is_open())) {
-            Box::pin(rollout::report(rules, settings, &tree.pools(), &outcome, cx)).await?;
+        // A pass that could not read its pools has no evidence to end a turn on.
+        if let Some(unfinished) = rounds.unfinished.filter(|_| tree.rules().exist) {
+            Box::pin(end_turns(&tree.pools(), &unfinished, &settings.namespace, recent, cx)).await?;
         }
         outcome
     }
 
     async fn prune(&self, trees: &[Arc<Tree>], cx: &Context) -> Result<(), Stop> {
+        let settings = &self.cluster.settings;
         cx.adopt(super::adoption::by_node_groups);
-        prune::prune(&self.cluster.settings, trees, cx).await
+        let mut outcomes = Vec::new();
+        if let Some(pruning) = Pruning::of(trees, settings, &self.recent, cx) {
+            outcomes.extend([pruning.delete_strays().await, pruning.wait_for_reboots().await]);
+        }
+        Box::pin(end_turns(&[], &Unfinished::default(), &settings.namespace, &self.recent, cx)).await?;
+        outcomes.into_iter().filter_map(Result::err).min_by_key(|stop| !stop.to_step().is_failed()).map_or(Ok(()), Err)
     }
 
     fn status(&self, summary: &Summary<'_, Self>) -> OperatorStatus {

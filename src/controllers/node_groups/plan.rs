@@ -1,6 +1,9 @@
 //! Validates a NUMAResourcesOperator and splits it into trees.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use coppice_actors::{Plan, Reader, Stop};
 use indexmap::IndexMap;
@@ -14,7 +17,12 @@ use super::{
     interfaces,
     kubelet::Kubelets,
     resolve::{Resolved, Unresolved, place, resolve},
-    rollout::{record, rules::Rules},
+    rollout::{
+        counted,
+        recent::Recent,
+        record::{self, Upkeep},
+        rules::{Gate, Rules},
+    },
     selinux,
     shared::Shared,
 };
@@ -24,6 +32,7 @@ use crate::{
         LogLevel,
         crd::{self, installed},
         is_annotated, is_paused,
+        machine_config::MachineConfigPool,
         operator::{NAME, NUMAResourcesOperator, NodeGroup},
         text::excerpt,
     },
@@ -45,7 +54,21 @@ const MAX_ANNOTATIONS: usize = 8;
 const SEVERAL_POOLS: &str = "config.node.openshift-kni.io/multiple-pools-per-tree";
 const TOPOLOGY_CRD: &str = "config.numa-operator.openshift.io/nrt-api-definition";
 
-pub(super) async fn plan(cluster: &Cluster, root: &NUMAResourcesOperator, cx: &Reader) -> Result<Plan<Tree>, Stop> {
+/// What `spec.rollout` and the rollout record call for.
+pub(super) struct Governance {
+    pub(super) rules: Rules,
+    pub(super) record: Upkeep,
+    pub(super) has_budgets: bool,
+}
+
+/// The trees are given what `govern` makes of the resource's own governance.
+pub(super) async fn plan(
+    cluster: &Cluster,
+    recent: &Recent,
+    root: &NUMAResourcesOperator,
+    govern: impl FnOnce(Governance) -> Governance,
+    cx: &Reader,
+) -> Result<Plan<Tree>, Stop> {
     let (settings, spec) = (&cluster.settings, &root.spec);
     if root.name_any() != NAME {
         let problem = format!("incorrect NUMAResourcesOperator resource name: {}", root.name_any());
@@ -74,10 +97,21 @@ pub(super) async fn plan(cluster: &Cluster, root: &NUMAResourcesOperator, cx: &R
     let resolved = resolve(settings.platform, &spec.node_groups, cx).await?;
     let own_crd = cx.get::<installed::CustomResourceDefinition>(&crd::name::<NUMAResourcesOperator>()).await;
     let own_crd = own_crd.ok().flatten();
-    let (mut rules, first) = spec.rollout.as_ref().map(|it| Rules::of(it, settings.platform)).unwrap_or_default();
-    let budgets = rules.budgets(&with_trees(first, &resolved), settings);
-    let has_budget = spec.rollout.as_ref().map(|_| !budgets.is_empty());
-    let record = record::check(&settings.namespace, own_crd.as_ref(), has_budget, &mut rules, cx).await?;
+    let groups =
+        spec.node_groups.iter().zip(&resolved).filter_map(|(group, pools)| Some((group, pools.as_ref().ok()?)));
+    let (mut rules, mut all_pools) = (Rules::default(), BTreeSet::new());
+    if let Some(rollout) = &spec.rollout {
+        all_pools.extend(spec.node_groups.iter().filter_map(|group| group.pool_name.clone()));
+        if settings.platform == Platform::OpenShift {
+            let existing = cx.keys::<MachineConfigPool>(None, &Selector::default()).await?;
+            all_pools.extend(existing.iter().map(|pool| pool.name().to_owned()));
+        }
+        rules = Rules::of(rollout, settings.platform, |pool| all_pools.contains(pool));
+    }
+    let (record, has_budgets) =
+        record::check(root, &settings.namespace, own_crd.as_ref(), &mut rules, recent, cx).await?;
+    let Governance { rules, record, has_budgets } = govern(Governance { rules, record, has_budgets });
+    let budgets = if has_budgets { rules.budgets(&with_trees(&rules.order, &resolved), settings) } else { Vec::new() };
     let rules = Arc::new(rules);
     let planner = Planner {
         root,
@@ -101,6 +135,12 @@ pub(super) async fn plan(cluster: &Cluster, root: &NUMAResourcesOperator, cx: &R
         interfaces: interfaces.clone(),
         kubelets: Kubelets::read(settings.platform, cx).await?,
         managed: managed_pools(settings, &resolved, cx).await?,
+        policies: match rules.reboot_limit() {
+            Some(_) => groups
+                .flat_map(|(group, pools)| pools.iter().map(|pool| (pool.clone(), selinux::asks_for_policy(group))))
+                .collect(),
+            None => BTreeMap::new(),
+        },
     };
 
     let stores = |field| !own_crd.as_ref().is_some_and(|crd| crd.prunes_field("status", field));
@@ -108,16 +148,25 @@ pub(super) async fn plan(cluster: &Cluster, root: &NUMAResourcesOperator, cx: &R
         installs_topology_crd: !is_annotated(root, TOPOLOGY_CRD, "cluster"),
         stores_trees: stores("trees"),
         stores_details: stores("exporterImage"),
+        release,
         images,
         interfaces,
-        rules,
+        rules: rules.clone(),
         record,
     };
     let trees = spec.node_groups.iter().zip(resolved).enumerate().map(|(index, (group, pools))| match pools {
         Ok(pools) => (tree_name(&pools), planner.tree(index, group, &pools)),
         Err(Unresolved { name, problem, pools }) => (name, planner.invalid((INVALID_GROUPS, problem), pools)),
     });
-    Ok(budgets.into_iter().fold(Plan::trees(trees).shared(Tree::Shared(shared)), Plan::budget))
+    let trees: Vec<_> = trees.collect();
+    let restarted = matches!(rules.restarts, Gate::Turn(_)).then(|| {
+        trees.iter().map(|(name, tree)| (name.clone(), tree.pools().into_iter().map(str::to_owned).collect())).collect()
+    });
+    let mut plan = budgets.into_iter().fold(Plan::trees(trees).shared(Tree::Shared(shared)), Plan::budget);
+    if let Gate::Turn(_) = rules.reboots {
+        plan = counted::count_reboots(plan, all_pools, planner.managed);
+    }
+    Ok(restarted.into_iter().fold(plan, |plan, trees| counted::count_restarts(plan, trees, settings.namespace.clone())))
 }
 
 fn own_image(group: &NodeGroup) -> Option<&str> {
@@ -170,6 +219,8 @@ struct Planner<'a> {
     kubelets: Kubelets,
     common: Arc<Common>,
     managed: BTreeSet<String>,
+    /// Under a budget of reboots, whether each pool's group asks for the policy.
+    policies: BTreeMap<String, bool>,
 }
 
 impl Planner<'_> {
@@ -236,6 +287,10 @@ impl Planner<'_> {
             WORKER => self.managed.iter().filter(|other| *other != WORKER).cloned().collect(),
             _ => self.managed.get(MASTER).into_iter().cloned().collect(),
         };
-        Pool { name: name.into(), kubelet: self.kubelets.selected(name), outranked_by }
+        let relatives = match name {
+            WORKER => self.policies.clone(),
+            _ => self.policies.get(WORKER).map(|asks| (WORKER.to_owned(), *asks)).into_iter().collect(),
+        };
+        Pool { name: name.into(), kubelet: self.kubelets.selected(name), outranked_by, relatives }
     }
 }

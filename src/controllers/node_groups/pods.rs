@@ -7,7 +7,7 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::Time,
     jiff::Timestamp,
 };
-use kube::core::Selector;
+use kube::core::{Expression, Selector};
 use serde_json::{Value, json};
 
 use crate::{
@@ -18,6 +18,8 @@ use crate::{
 
 /// The name of a pod's DaemonSet. All pools' pods have the same real labels.
 const OWNER: &str = "~daemon-set";
+/// The node that a pod is on, or is for.
+const NODE: &str = "~node";
 /// The uid of the DaemonSet for which an Event says that a pod was refused.
 const REFUSED_FOR: &str = "~failed-create";
 /// Where the DaemonSet controller names a pod's node until the scheduler has bound it.
@@ -49,6 +51,7 @@ fn trim_pod(pod: &mut Value) {
     keep(pod, "/metadata", &identity);
     keep(pod, "/metadata/labels", &[EXPORTER_LABEL.0]);
     index(pod, OWNER, &owner);
+    index(pod, NODE, pod["spec"]["nodeName"].clone().as_str().unwrap_or_default());
 
     keep(pod, "/status", &["conditions", "containerStatuses", "initContainerStatuses", "reason", "message"]);
     shorten(pod, "/status/message", excerpt);
@@ -80,6 +83,14 @@ fn trim_event(event: &mut Value) {
 pub(super) async fn list(set: &Key, cx: &Reader) -> Result<Vec<Pod>, Error> {
     let labels = [(OWNER, set.name()), EXPORTER_LABEL].map(|(key, value)| (key.to_owned(), value.to_owned()));
     cx.list(set.namespace(), &Selector::from_iter(labels)).await
+}
+
+/// Whether another DaemonSet than `set` has an exporter on this node. A second one cannot start beside it.
+pub(super) async fn has_other_exporter(set: &Key, node: &str, cx: &Reader) -> bool {
+    let [here, exporter] =
+        [(NODE, node), EXPORTER_LABEL].map(|(key, value)| Expression::Equal(key.into(), value.into()));
+    let others = Selector::from_iter([here, exporter, Expression::NotEqual(OWNER.into(), set.name().into())]);
+    cx.keys::<Pod>(set.namespace(), &others).await.is_ok_and(|pods| !pods.is_empty())
 }
 
 pub(super) fn node(pod: &Pod) -> &str {

@@ -1,14 +1,12 @@
 //! Waits for pools, and names what holds each up.
 
-use std::collections::BTreeSet;
-
 use coppice_actors::{Context, Reader, Stop};
 use kube::ResourceExt;
 
 use super::{
-    pool_standing::{Awaited, PoolState, Standing},
-    pool_view::gone,
+    arrival::Arrival,
     rejected,
+    rollout::recent::{Grace, Recent},
     state::{BUILD_DEGRADED, NODE_DEGRADED, PAUSED, RENDER_BLOCKED, RENDER_DEGRADED, SUSPENDED, UPDATING},
 };
 use crate::{
@@ -18,89 +16,93 @@ use crate::{
         text::{excerpt, some},
     },
     platform::{
-        nodes::{self, NodeFacts},
-        pools,
+        nodes::NodeFacts,
+        pool_state::{PoolState, is_observed},
+        rendered::POLICY_PATH,
     },
 };
 
-/// What has been found of some pools so far.
-#[derive(Default)]
+/// One pool that a pass depends on.
+#[derive(Clone, Debug)]
 pub(super) struct PoolWait {
+    pub(super) name: String,
+    pub(super) has_arrived: bool,
     pub(super) nodes: Progress,
-    /// The paused ones that hold a change back.
-    pub(super) held: Vec<String>,
-    stuck: Option<Stop>,
-    updating: Option<String>,
+    pub(super) standing: Standing,
+}
+
+/// In the order in which they are reported.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Standing {
+    /// It will not finish without help.
+    Stuck(Stop),
+    Updating(String),
+    /// A pause holds our change back.
+    Paused,
+    /// All its nodes have our change, and none is moving.
+    Settled,
 }
 
 impl PoolWait {
-    /// Adds a pool that the pass's DaemonSets depend on. `changing` has those that a change of ours is on its way to.
-    pub(super) async fn add(
-        &mut self,
-        name: &str,
-        nodes: &[NodeFacts],
-        awaited: Awaited<'_>,
-        changing: &mut BTreeSet<String>,
+    /// `context` follows "is updating" in the message.
+    pub(super) async fn read(
+        pool: &MachineConfigPool,
+        matching: &[NodeFacts],
+        arrival: Arrival,
+        context: &str,
+        recent: &Recent,
         cx: &Context,
-    ) -> Result<(), Stop> {
-        let is_changing = changing.contains(name);
-        // Only a pool read after our write can speak of it.
-        let mut pool = cx.get::<MachineConfigPool>(name).await?.ok_or_else(|| gone(name))?;
-        let mut standing = PoolState::new(&pool, nodes).standing(awaited, is_changing, cx).await?;
-        let has_arrived = |standing| matches!(standing, Standing::Moving | Standing::Settled);
-        if is_changing && matches!(awaited, Awaited::Absent(_)) && has_arrived(standing) {
-            // After a quick create and delete, a pool cached before both looks just like one that has seen both.
-            pool = cx.get_live(name).await?.ok_or_else(|| gone(name))?;
-            standing = PoolState::new(&pool, nodes).standing(awaited, true, cx).await?;
-        }
-        if has_arrived(standing) {
-            changing.remove(name);
-        } else {
-            changing.insert(name.to_owned());
-        }
-        self.note(&PoolState::new(&pool, nodes), standing, "", cx).await;
-        Ok(())
-    }
-
-    /// Adds a pool that has been judged. `context` follows "is updating" in the message.
-    pub(super) async fn note(&mut self, state: &PoolState<'_>, standing: Standing, context: &str, cx: &Reader) {
-        let (pool, status) = (state.pool, &state.pool.status);
+    ) -> Self {
+        let (name, status) = (pool.name_any(), &pool.status);
+        let (is_rendered, has_arrived) = (arrival != Arrival::Unrendered, arrival == Arrival::Arrived);
+        let state = PoolState::of(pool, matching, is_rendered);
+        let standing = match arrival {
+            Arrival::Overridden { ours, by } => {
+                let problem = format!("MachineConfig {by} overrides {POLICY_PATH} or its unit from {ours}");
+                Standing::Stuck(Stop::fail(problem).reason("MachineConfigOverridden"))
+            }
+            Arrival::Arrived if state != PoolState::Moving => Standing::Settled,
+            _ if pool.spec.paused && state != PoolState::Moving => Standing::Paused,
+            _ => match obstacle(pool, is_rendered, cx).await {
+                Some(_) if recent.lasts(Grace::Fixed, &name, cx) => Standing::Updating(format!(
+                    "{name} is updating{context}, and is degraded until its nodes have the fix"
+                )),
+                Some(stop) => Standing::Stuck(stop),
+                None => Standing::Updating(updating(&name, &state, context)),
+            },
+        };
         let done = match standing {
-            Standing::Settled => status.machine_count,
+            Standing::Settled => {
+                recent.forget(Grace::Fixed, &name);
+                status.machine_count
+            }
             // Until the pool says that it is updating, its counts are about the configuration before ours.
-            Standing::Arriving | Standing::Moving
-                if state.is_observed() && status.condition("Updated", "False").is_some() =>
-            {
+            _ if is_rendered && is_observed(pool) && status.condition("Updated", "False").is_some() => {
                 status.ready_machine_count
             }
             _ => 0,
         };
-        self.nodes = Progress {
-            done: self.nodes.done.saturating_add(done),
-            total: self.nodes.total.saturating_add(status.machine_count),
-        };
-        if standing == Standing::Settled {
-            return;
-        }
-        if pool.spec.paused && !state.has_updating_node() {
-            self.held.push(pool.name_any());
-            return;
-        }
-        if self.stuck.is_none() {
-            self.stuck = obstacle(pool, standing, cx).await;
-        }
-        self.updating.get_or_insert_with(|| updating(state, context));
+        Self { name, has_arrived, nodes: Progress { done, total: status.machine_count }, standing }
     }
 
-    /// Whether some pool is not settled for another cause than a pause.
+    /// Whether it has not settled for another cause than a pause.
     pub(super) fn is_rolling(&self) -> bool {
-        self.updating.is_some()
+        matches!(self.standing, Standing::Stuck(_) | Standing::Updating(_))
     }
+}
 
-    pub(super) fn outcome(self) -> Result<(), Stop> {
-        let updating = self.updating.map(|message| Stop::wait(message).reason(UPDATING));
-        self.stuck.or(updating).or_else(|| (!self.held.is_empty()).then(|| paused(&self.held))).map_or(Ok(()), Err)
+/// `Ok` once all have settled. `held` are further pools whose pause holds a change back.
+pub(super) fn outcome<'a>(waits: impl Iterator<Item = &'a PoolWait>, held: &mut Vec<String>) -> Result<(), Stop> {
+    let (mut stuck, mut updating) = (None, None);
+    for PoolWait { name, standing, .. } in waits {
+        match standing {
+            Standing::Stuck(stop) => stuck = stuck.or(Some(stop.clone())),
+            Standing::Updating(message) => updating = updating.or(Some(Stop::wait(message).reason(UPDATING))),
+            Standing::Paused => held.push(name.clone()),
+            Standing::Settled => {}
+        }
     }
+    stuck.or(updating).or_else(|| (!held.is_empty()).then(|| paused(held))).map_or(Ok(()), Err)
 }
 
 pub(super) fn paused(pools: &[String]) -> Stop {
@@ -111,30 +113,26 @@ pub(super) fn suspended(pool: &str) -> Stop {
     Stop::wait(format!("{pool} is suspended, and a change waits")).reason(SUSPENDED)
 }
 
-fn updating(state: &PoolState<'_>, context: &str) -> String {
-    let cause = match &state.holding_back()[..] {
-        [] => String::new(),
-        nodes => format!(", and waits for cordoned or unready nodes: {}", some(nodes, ", ")),
-    };
-    format!("{} is updating{context}{cause}", state.pool.name_any())
+fn updating(pool: &str, state: &PoolState, context: &str) -> String {
+    match state {
+        PoolState::Blocked(nodes) => {
+            format!("{pool} is updating{context}, and waits for cordoned or unready nodes: {}", some(nodes, ", "))
+        }
+        _ => format!("{pool} is updating{context}"),
+    }
 }
 
-/// Why a pool has not settled, for those that wait for its slot.
-pub(super) async fn delay(state: &PoolState<'_>, standing: Standing, cx: &Reader) -> String {
-    let stuck = obstacle(state.pool, standing, cx).await;
-    stuck.map_or_else(|| updating(state, ""), |stop| stop.to_step().message().to_owned())
-}
-
-/// The nodes that a pool's selector matches, or none if they are unknown.
-pub(super) async fn nodes_of(pool: &MachineConfigPool, cx: &Reader) -> Vec<NodeFacts> {
-    match pools::node_selector(pool) {
-        Some(selector) => nodes::list(&selector, cx).await.unwrap_or_default(),
-        None => Vec::new(),
+/// Why a pool is not at rest, for those that wait for its slot.
+pub(super) async fn delay(pool: &MachineConfigPool, state: &PoolState, cx: &Reader) -> String {
+    match obstacle(pool, *state != PoolState::Unrendered, cx).await {
+        Some(stop) => stop.to_step().message().to_owned(),
+        None if pool.status.observed_generation.is_none() => format!("{} has no status yet", pool.name_any()),
+        None => updating(&pool.name_any(), state, ""),
     }
 }
 
 /// Why a pool has not settled, if it is stuck and not just slow.
-async fn obstacle(pool: &MachineConfigPool, standing: Standing, cx: &Reader) -> Option<Stop> {
+async fn obstacle(pool: &MachineConfigPool, is_rendered: bool, cx: &Reader) -> Option<Stop> {
     let name = pool.name_any();
     let causes = [
         ("RenderDegraded", RENDER_DEGRADED, "fails to render"),
@@ -147,7 +145,7 @@ async fn obstacle(pool: &MachineConfigPool, standing: Standing, cx: &Reader) -> 
         let why = why.map(|text| format!(": {}", excerpt(text))).unwrap_or_default();
         Some(Stop::fail(format!("{name} {what}{why}")).reason(reason))
     });
-    if reported.is_some() || standing != Standing::Unrendered {
+    if reported.is_some() || is_rendered {
         return reported;
     }
     let cause = rejected::blocking(pool, cx).await?;

@@ -7,11 +7,7 @@ use std::collections::BTreeSet;
 use coppice_actors::{Error, Reader, Stop};
 use kube::ResourceExt;
 
-use super::{
-    group::{Group, Pool},
-    members::Members,
-    state::State,
-};
+use super::{group::Pool, members::Members};
 use crate::{
     Settings,
     api::{
@@ -66,49 +62,58 @@ pub(super) async fn oldest_release(
     Ok(oldest)
 }
 
-/// Whether a pool gets the custom policy, given the `release` of its nodes and the policy that its DaemonSet is `running`.
-pub(super) async fn gets_policy(
-    group: &Group,
+/// The policy that a pool is to have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Wanted {
+    Custom,
+    BuiltIn,
+    /// Its release calls for the custom one, but its exporters run without that, and adding it would reboot it unasked.
+    Without,
+}
+
+/// `release` is that of the pool's nodes, and `running` the policy of its DaemonSet. `ran_without` is the last answer.
+pub(super) async fn wanted(
+    asks_for_policy: bool,
     pool: &MachineConfigPool,
     release: &Release,
+    has_config: bool,
     running: Option<Policy>,
-    state: &mut State,
+    ran_without: bool,
     cx: &Reader,
-) -> Result<bool, Error> {
+) -> Result<Wanted, Error> {
+    if asks_for_policy || release.labels_kubelet_socket {
+        return Ok(if asks_for_policy { Wanted::Custom } else { Wanted::BuiltIn });
+    }
     let name = pool.name_any();
-    let ran_without = state.memory.without_policy.remove(&name);
-    if !group.asks_for_policy && release.labels_kubelet_socket {
-        return Ok(false);
-    }
-    let config_name = machine_config::name(&name);
-    let config = cx.get::<MachineConfig>(&config_name).await?;
-    if group.asks_for_policy {
-        if config.is_some_and(|config| machine_config::is_kept_though_outdated(&config, release)) {
-            state.notices.push(format!(
-                "MachineConfig {config_name} has the Go operator's SELinux policy for nodes before OpenShift 4.18, \
-                 which may deny exporters the kubelet's socket; deleting it brings Coppice's, and reboots the pool"
-            ));
-        }
-        return Ok(true);
-    }
-    let runs_without = config.is_none()
+    let runs_without = !has_config
         && match running {
             Some(policy) => policy == Policy::BuiltIn,
             // A DaemonSet that someone deleted must not pass for a new group, and cost the pool a reboot.
-            None => ran_without || (!pool.status.configuration.lists(&config_name) && was_deployed(&name, cx).await?),
+            None => {
+                ran_without
+                    || (!pool.status.configuration.lists(&machine_config::name(&name))
+                        && was_deployed(&name, cx).await?)
+            }
         };
-    if !runs_without {
-        return Ok(true);
+    Ok(if runs_without { Wanted::Without } else { Wanted::Custom })
+}
+
+/// What an admin should know about a pool's policy.
+pub(super) fn notice(pool: &str, wanted: Wanted, config: Option<&MachineConfig>, release: &Release) -> Option<String> {
+    match wanted {
+        Wanted::Custom if config.is_some_and(|config| machine_config::is_kept_though_outdated(config, release)) => {
+            Some(format!(
+                "MachineConfig {} has the Go operator's SELinux policy for nodes before OpenShift 4.18, \
+             which may deny exporters the kubelet's socket; deleting it brings Coppice's, and reboots the pool",
+                machine_config::name(pool)
+            ))
+        }
+        Wanted::Without => Some(format!(
+            "{pool} runs without the custom SELinux policy, which is the default before OpenShift 4.18; \
+             the annotation {ANNOTATION}=custom installs it, and reboots the pool"
+        )),
+        _ => None,
     }
-    if !ran_without {
-        tracing::warn!(pool = name, "the exporters run without the SELinux policy that this release needs");
-    }
-    state.notices.push(format!(
-        "{name} runs without the custom SELinux policy, which is the default before OpenShift 4.18; \
-         the annotation {ANNOTATION}=custom installs it, and reboots the pool"
-    ));
-    state.memory.without_policy.insert(name);
-    Ok(false)
 }
 
 async fn was_deployed(pool: &str, cx: &Reader) -> Result<bool, Error> {

@@ -22,7 +22,7 @@ use crate::{
     api::{crd, openshift::SecurityContextConstraints, status::ImageSource, topology::NodeResourceTopology},
     controllers::ensure_all,
     manifests::{EXPORTER_ACCOUNT, image_record::Interfaces, security::Policy, shared, topology_crd},
-    platform::api_server::ApiPorts,
+    platform::{api_server::ApiPorts, release::Release},
 };
 
 #[derive(Debug, PartialEq)]
@@ -33,6 +33,8 @@ pub(crate) struct Shared {
     pub(super) stores_trees: bool,
     /// The same for the generation, the image and the counts of nodes, which our first CRD lacks too.
     pub(super) stores_details: bool,
+    /// That of the control plane.
+    pub(super) release: &'static Release,
     pub(super) images: Images,
     pub(super) interfaces: Interfaces,
     pub(super) rules: Arc<Rules>,
@@ -53,7 +55,7 @@ impl Shared {
         }
 
         cx.phase("SharedObjects");
-        let is_default = self.images.in_use.source == ImageSource::Default && !cx.is_preview();
+        let is_default = self.images.in_use.source == ImageSource::Default;
         if !std::mem::replace(&mut state.memory.has_warned, is_default) && is_default {
             let image = &self.images.in_use.image;
             tracing::warn!(image, "the exporters get upstream's image; choose one with --image-exporter");

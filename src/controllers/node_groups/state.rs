@@ -42,6 +42,14 @@ pub(crate) struct State {
     pub(super) applied: bool,
 }
 
+impl State {
+    /// Takes out all but the memory.
+    pub(super) fn take_findings(&mut self) -> Self {
+        let fresh = Self { memory: std::mem::take(&mut self.memory), ..Self::default() };
+        std::mem::replace(self, fresh)
+    }
+}
+
 /// What lasts from pass to pass.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Memory {

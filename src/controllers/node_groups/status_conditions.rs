@@ -94,6 +94,14 @@ fn verdict(summary: &Summary<'_, Operator>) -> Verdict {
         // since they are the nearer end.
         Step::Ongoing { .. } => {
             let steps = || summary.trees.iter().map(|report| report.step).chain([summary.root_step]);
+            // The advice to approve a pool follows the rollout's order.
+            let rank = |report: &&Report<'_>| {
+                let pools = report.tree.pools().into_iter();
+                pools.map(|pool| (report.tree.rules().position(pool), pool.to_owned())).min()
+            };
+            let unapproved =
+                summary.trees.iter().filter(|report| report.step.reason() == FOR_APPROVAL).min_by_key(rank);
+            let steps = || unapproved.map(|report| report.step).into_iter().chain(steps());
             let first = |reason| steps().find(|step| step.reason() == reason);
             // A removed group has no tree to say that its pool is paused.
             let removed = Some(summary.root_step).filter(|step| step.reason() == PAUSED);

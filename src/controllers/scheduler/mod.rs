@@ -23,6 +23,9 @@ use crate::{
     platform::{api_server::ApiPorts, cluster::Cluster, nodes},
 };
 
+/// The last phase of a pass, in which it has written all and only waits for the pods.
+pub(crate) const READINESS: &str = "Deployment";
+
 pub(crate) fn add_to(runtime: &mut Runtime, cluster: &Arc<Cluster>) {
     if cluster.settings.scheduler {
         runtime.add(controller(cluster));
@@ -69,11 +72,8 @@ impl Controller for Scheduler {
         if let Some(problem) = wanted.replicas.problem() {
             return Err(Stop::fail(problem));
         }
-        if cx.is_preview() {
-            return Ok(());
-        }
 
-        cx.phase("Deployment");
+        cx.phase(READINESS);
         readiness::readiness(&cx.get(key).await?.unwrap_or_default())
     }
 

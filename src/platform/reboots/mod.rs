@@ -16,7 +16,7 @@ use kube::{
 use self::merge::{Content, Part, differences, needs_reboot};
 use super::{
     release::{Merge, Release},
-    rendered::merge_rank,
+    rendered::{POLICY_PATH, UNIT_NAME, merge_rank},
     selector,
 };
 use crate::api::machine_config::{MachineConfig, MachineConfigPool};
@@ -44,7 +44,7 @@ impl Edit {
 
 /// A pool whose nodes get other content.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Reboot {
+pub(crate) struct PoolReboot {
     pub(crate) pool: String,
     pub(crate) nodes: u32,
     /// The reboot then waits until the pool is resumed.
@@ -55,14 +55,14 @@ pub(crate) struct Reboot {
     pub(crate) certain: bool,
 }
 
-/// The pools that reboot for `edits`, made all at once.
-///
-/// `configs` must have every MachineConfig that those pools select, and may have any others. An edited one may be
-/// there in either version or not at all. With the rendered one that a paused pool runs, undoing what its nodes never
-/// got is known to be no reboot. All may be trimmed to the files and units that the edits have.
-pub(crate) fn reboots(pools: &[MachineConfigPool], configs: &[MachineConfig], edits: &[Edit]) -> Vec<Reboot> {
-    let transition = Transition::new(Release::LATEST.merge, configs, edits);
-    pools.iter().filter_map(|pool| transition.reboot(pool, pool)).collect()
+/// Whether a rendered MachineConfig has the policy's file and unit, in every field, as `sources` would give them.
+pub(crate) fn has_policy_of(rendered: &MachineConfig, sources: &[MachineConfig]) -> bool {
+    let parts = |configs: &[&MachineConfig]| {
+        let mut content = Release::LATEST.merge.content(configs);
+        content.retain(|(_, entry), _| [POLICY_PATH, UNIT_NAME].contains(&entry.as_str()));
+        content
+    };
+    parts(&[rendered]) == parts(&Vec::from_iter(sources))
 }
 
 /// The MachineConfigs before and after some edits.
@@ -75,7 +75,9 @@ pub(crate) struct Transition<'a> {
 }
 
 impl<'a> Transition<'a> {
-    /// Takes what [`reboots`] does.
+    /// `configs` must have every MachineConfig that the pools in question select, and may have any others. An edited one
+    /// may be there in either version or not at all. With the rendered one that a paused pool runs, undoing what its nodes
+    /// never got is known to be no reboot. All may be trimmed to the files and units that the edits have.
     pub(crate) fn new(merge: Merge, configs: &'a [MachineConfig], edits: &'a [Edit]) -> Self {
         let edited = Configs::new(edits.iter().flat_map(Edit::versions));
         let others = || configs.iter().filter(|config| !edited.by_name.contains_key(name(config)));
@@ -88,7 +90,7 @@ impl<'a> Transition<'a> {
     }
 
     /// The reboot of one pool, which may itself be edited from `old` to `new`.
-    pub(crate) fn reboot(&self, old: &MachineConfigPool, new: &MachineConfigPool) -> Option<Reboot> {
+    pub(crate) fn reboot(&self, old: &MachineConfigPool, new: &MachineConfigPool) -> Option<PoolReboot> {
         // A pool that selects nothing fails to render, and keeps what it has.
         let (was, is) = (config_selector(old), config_selector(new)?);
         let selects_as_before = was.as_ref() == Some(&is);
@@ -111,7 +113,7 @@ impl<'a> Transition<'a> {
             let old = old.filter(|old| new.is_none_or(|new| merge_rank(old) == merge_rank(new)));
             !differences(&self.merge.content(old.as_slice()), &self.merge.content(new.as_slice())).is_disjoint(&changed)
         });
-        Some(Reboot {
+        Some(PoolReboot {
             pool: new.name_any(),
             nodes: old.status.machine_count.try_into().unwrap_or(0),
             paused: new.spec.paused,
@@ -123,7 +125,7 @@ impl<'a> Transition<'a> {
     /// The reboot that a pause has held back so far, unless the edits undo its cause. It is certain only if both
     /// rendered MachineConfigs, the one that the nodes run and their target, were given whole.
     #[cfg(feature = "cli")]
-    pub(crate) fn backlog(&self, old: &MachineConfigPool, new: &MachineConfigPool) -> Option<Reboot> {
+    pub(crate) fn backlog(&self, old: &MachineConfigPool, new: &MachineConfigPool) -> Option<PoolReboot> {
         let (running, target) = (&old.status.configuration, &old.spec.configuration);
         let behind = old.status.machine_count.saturating_sub(old.status.updated_machine_count);
         let nodes = u32::try_from(behind).ok().filter(|nodes| old.spec.paused && *nodes > 0)?;
@@ -142,7 +144,7 @@ impl<'a> Transition<'a> {
         if machine_configs.is_empty() {
             machine_configs.push(target.name.clone());
         }
-        Some(Reboot { pool: new.name_any(), nodes, paused: new.spec.paused, machine_configs, certain })
+        Some(PoolReboot { pool: new.name_any(), nodes, paused: new.spec.paused, machine_configs, certain })
     }
 
     /// Leaves out the parts that return to what the nodes of a paused pool still run.
@@ -208,6 +210,11 @@ mod tests {
     use super::*;
     use crate::api::machine_config::ROLE_LABEL;
 
+    fn reboots(pools: &[MachineConfigPool], configs: &[MachineConfig], edits: &[Edit]) -> Vec<PoolReboot> {
+        let transition = Transition::new(Release::LATEST.merge, configs, edits);
+        pools.iter().filter_map(|pool| transition.reboot(pool, pool)).collect()
+    }
+
     fn config(name: &str, role: &str, spec: Value) -> MachineConfig {
         serde_json::from_value(json!({"metadata": {"name": name, "labels": {ROLE_LABEL: role}}, "spec": spec})).unwrap()
     }
@@ -229,7 +236,7 @@ mod tests {
         others: &[Option<MachineConfig>],
         before: Option<MachineConfig>,
         after: Option<MachineConfig>,
-    ) -> Vec<Reboot> {
+    ) -> Vec<PoolReboot> {
         let mut empty = pool("empty");
         empty.spec.machine_config_selector = Some(Default::default());
         let base = config("00-worker", "worker", file("/base", "x"));

@@ -39,10 +39,10 @@ async fn before_4_18_a_group_keeps_its_policy_and_a_new_one_gets_it(mut world: W
 
     set_version(&world, "4.18.0").await;
     for pool in [POOL, "new"] {
-        world.until(async || world.exists(MACHINE_CONFIG, &machine_config(pool)).await, false).await;
-        assert_eq!(selinux_type(&world, pool).await, "rte.process");
-        world.settle_pool(pool).await;
         world.until(async || selinux_type(&world, pool).await, "container_device_plugin_t").await;
+        assert!(world.exists(MACHINE_CONFIG, &machine_config(pool)).await);
+        world.report_pods(pool, 3, 3).await;
+        world.until(async || world.exists(MACHINE_CONFIG, &machine_config(pool)).await, false).await;
     }
 }
 

@@ -57,6 +57,24 @@ tests:
   alert_rule_test:
   - {eval_time: 6h1m, alertname: CoppiceResourceProgressing}
 
+- name: a pool that hangs fires although another waits for a window
+  interval: 1m
+  input_series:
+  - series: coppice_trees{namespace="n", controller="NUMAResourcesOperator", state="ongoing"}
+    values: 2x370
+  - series: coppice_turns{namespace="n", controller="NUMAResourcesOperator", budget="reboots", state="early"}
+    values: 1x370
+  - series: coppice_turns{namespace="n", controller="NUMAResourcesOperator", budget="reboots", state="disrupted"}
+    values: 1x370
+  alert_rule_test:
+  - eval_time: 6h1m
+    alertname: CoppiceTreeStalled
+    exp_alerts:
+    - exp_labels: {namespace: "n", controller: NUMAResourcesOperator, severity: info}
+      exp_annotations:
+        summary: Part of the NUMAResourcesOperator has been updating for six hours.
+        description: A large or paused pool can take that long. Its Progressing condition says what it waits for.
+
 - name: an instance whose resource belongs to another fires
   interval: 1m
   input_series:

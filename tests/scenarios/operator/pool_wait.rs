@@ -60,8 +60,15 @@ async fn a_created_config_is_awaited_through_every_stage(mut world: World) {
 async fn a_deleted_config_is_awaited_through_every_stage(mut world: World) {
     world.available_with(&["a"], [custom("a")]).await;
     world.set_groups([plain("a")]).await;
-    step_through_rollout(&world).await;
+    // The exporters leave the policy before it leaves their nodes.
     until_built_in(&world, "a").await;
+    world.report_pods("a", NODES, NODES - 1).await;
+    world.quiet().await;
+    assert_eq!(world.writes(MACHINE_CONFIG), [""; 0]);
+    world.proxy.clear();
+    world.report_pods("a", NODES, NODES).await;
+    step_through_rollout(&world).await;
+    world.until_verdict("Available").await;
     assert_eq!(world.writes(MACHINE_CONFIG), ["Delete 51-numaresourcesoperator-a"]);
 }
 
@@ -242,16 +249,18 @@ async fn a_group_without_a_config_waits_only_while_its_pool_rolls(mut world: Wor
 #[scenario(memory, real)]
 async fn groups_that_swap_policies_each_wait_for_their_own_pool(mut world: World) {
     world.available_with(&["a", "b"], [custom("a"), plain("b")]).await;
-    for to_custom in ["b", "a"] {
+    for (to_custom, to_plain) in [("b", "a"), ("a", "b")] {
         let policy = |pool| if pool == to_custom { custom(pool) } else { plain(pool) };
         world.proxy.clear();
         world.set_groups([policy("a"), policy("b")]).await;
+        until_built_in(&world, to_plain).await;
+        world.report_pods(to_plain, NODES, NODES).await;
         world.until_verdict("Progressing/MachineConfigPoolIsUpdating: 2/2 updating; a is updating").await;
-        for pool in ["a", "b"] {
-            assert!(!world.writes(DAEMON_SET).contains(&format!("Patch {}", exporter(pool))));
-            world.settle_pool(pool).await;
-            if pool == to_custom { until_custom(&world, pool).await } else { until_built_in(&world, pool).await }
-        }
+        world.settle_pool(to_plain).await;
+        world.until_reason(to_plain, "Done").await;
+        assert_eq!(world.writes(DAEMON_SET), [format!("Patch {}", exporter(to_plain))]);
+        world.settle_pool(to_custom).await;
+        until_custom(&world, to_custom).await;
         world.converge(&["a", "b"]).await;
     }
 }

@@ -126,8 +126,10 @@ async fn a_cordon_holds_back_only_a_change_of_policy(mut world: World) {
     world.until_verdict(&updating("1/1 updating; a is updating")).await;
     configure_node(&world, "n1", &running, &running).await;
     world.set_groups([plain("a")]).await;
+    world.prove("a", "container_device_plugin_t").await;
+    world.until(async || world.with_policy().await, "").await;
+    world.render_pool("a").await;
     world.until_verdict(&updating("1/1 updating; a is updating, and waits for cordoned or unready nodes: n2")).await;
-    assert_eq!(selinux_type(&world, "a").await, "rte.process");
 }
 
 #[scenario(memory, real)]

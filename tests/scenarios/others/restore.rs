@@ -24,6 +24,7 @@ async fn it_leads_again_and_acts_on_the_restored_resource(mut world: World) {
     let snapshot = world.cluster.snapshot().await.unwrap();
     // The spec that is about to be lost would reboot both pools of the restored cluster.
     world.set_groups([plain("a"), custom("b")]).await;
+    world.prove("a", "container_device_plugin_t").await;
     world.until(async || world.writes(MACHINE_CONFIG).len(), 3).await;
     world.converge(&["a", "b"]).await;
     if world.cluster.kubeconfig().is_none() {

@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use crate::{
-    kinds::{CONFIG_MAP, MACHINE_CONFIG, OPERATOR, POOL},
-    stage::{ROLE_LABEL, machine_config, plain},
+    kinds::{CONFIG_MAP, DAEMON_SET, MACHINE_CONFIG, OPERATOR, POD, POOL},
+    stage::{NODES, ROLE_LABEL, exporter, machine_config, plain, pool_condition},
     world::{ROOT, World},
 };
 
@@ -98,5 +98,62 @@ impl World {
     pub(crate) async fn rollout_record(&self) -> Option<Value> {
         let is_record = |map: &Value| map["metadata"]["labels"][coppice_actors::Budget::RECORD_LABEL].is_string();
         self.list(CONFIG_MAP).await.into_iter().find(is_record)
+    }
+}
+
+pub(crate) const CUSTOM: &str = "rte.process";
+pub(crate) const BUILT_IN: &str = "container_device_plugin_t";
+
+impl World {
+    pub(crate) async fn selinux_type(&self, pool: &str) -> Value {
+        self.template(pool, "/spec/containers/0/securityContext/seLinuxOptions/type").await
+    }
+
+    /// Waits until a pool's exporters have been moved to this SELinux type, and reports them ready under it.
+    pub(crate) async fn prove(&self, pool: &str, selinux_type: &str) {
+        self.until(async || self.selinux_type(pool).await, selinux_type).await;
+        self.report_pods(pool, NODES, NODES).await;
+    }
+
+    /// Makes every move of a turn that adds the policy.
+    pub(crate) async fn finish_adding(&self, pool: &str) {
+        self.settle_pool(pool).await;
+        self.prove(pool, CUSTOM).await;
+    }
+
+    /// Someone else's change starts to roll through a pool.
+    pub(crate) async fn roll_for_another_reason(&self, pool: &str) {
+        self.put_file(&format!("99-other-{pool}"), pool, "/etc/other", "data:,").await;
+        self.render_pool(pool).await;
+        self.report_pool(pool, 0).await;
+    }
+
+    /// The pool's first node fails on what it selects now.
+    pub(crate) async fn degrade(&self, pool: &str) {
+        self.render_pool(pool).await;
+        self.report_pool(pool, 0).await;
+        let conditions = ["Degraded", "NodeDegraded"].map(|type_| pool_condition(type_, "True", "a-1 does not boot"));
+        self.patch_status(POOL, pool, json!({"degradedMachineCount": 1, "conditions": conditions})).await;
+    }
+
+    pub(crate) async fn mend(&self, pool: &str) {
+        self.patch_status(POOL, pool, json!({"degradedMachineCount": 0})).await;
+        self.settle_pool(pool).await;
+    }
+
+    pub(crate) async fn set_paused(&self, pool: &str, paused: bool) {
+        self.patch(POOL, pool, json!({"spec": {"paused": paused}})).await;
+    }
+
+    /// Gives a pool's DaemonSet a pod on this node. With `waiting`, its container waits for that reason.
+    pub(crate) async fn put_pod(&self, pool: &str, node: &str, waiting: Option<&str>) {
+        let owner = json!([{"apiVersion": "apps/v1", "kind": "DaemonSet", "name": exporter(pool), "uid": self.field(DAEMON_SET, &exporter(pool), "/metadata/uid").await}]);
+        let metadata = json!({"labels": {"name": "resource-topology"}, "ownerReferences": owner});
+        let (name, spec) =
+            (format!("{pool}-{node}"), json!({"nodeName": node, "containers": [{"name": "c", "image": "i"}]}));
+        self.put(POD, &name, json!({"metadata": metadata, "spec": spec})).await;
+        let container = |reason| json!([{"name": "c", "image": "i", "imageID": "", "ready": false, "restartCount": 0, "state": {"waiting": {"reason": reason}}}]);
+        let ready = json!([{"type": "Ready", "status": if waiting.is_some() { "False" } else { "True" }}]);
+        self.patch_status(POD, &name, json!({"conditions": ready, "containerStatuses": waiting.map(container)})).await;
     }
 }

@@ -71,6 +71,6 @@ async fn an_unapproved_pool_holds_up_no_other(mut world: World) {
     world.until_turns("b Held, a WaitingForApproval").await;
     world.approve(&world.approval("a").await).await;
     world.until_turns("b Held, a WaitingForTurn").await;
-    world.settle_pool("b").await;
+    world.finish_adding("b").await;
     world.until_policy("a,b").await;
 }

@@ -3,9 +3,10 @@
 use coppice_sandbox::{Fault, scenario};
 use serde_json::{Value, json};
 
+use super::admin::{BUILT_IN, CUSTOM};
 use crate::{
     kinds::{DAEMON_SET, OPERATOR, POOL},
-    stage::{NODES, custom, exporter, plain, pool_condition, with_period},
+    stage::{NODES, custom, exporter, plain, with_period},
     world::World,
 };
 
@@ -27,6 +28,8 @@ async fn pools_go_in_their_order_and_each_keeps_its_slot_to_its_last_node(mut wo
     world.report_pool("c", NODES - 1).await;
     world.until_policy("c").await;
     world.report_pool("c", NODES).await;
+    world.until_policy("c").await;
+    world.prove("c", CUSTOM).await;
     world.until_policy("a,c").await;
     world.converge(&["a", "b", "c"]).await;
     world.until_turns("").await;
@@ -48,6 +51,7 @@ async fn a_waiting_group_keeps_its_exporters_and_takes_other_edits(mut world: Wo
 
     // The same on the way back.
     world.set_groups([plain("a"), with_period(plain("b"), "40s")]).await;
+    world.prove("a", BUILT_IN).await;
     world.until_policy("b").await;
     world.delete(DAEMON_SET, &exporter("b")).await;
     world.until_period("b", "40s").await;
@@ -64,6 +68,7 @@ async fn a_removed_group_takes_a_turn(mut world: World) {
     world.settle_pool("a").await;
     world.until_policy("c").await;
     world.settle_pool("b").await;
+    world.prove("c", BUILT_IN).await;
     world.until_policy("").await;
     world.converge(&["c"]).await;
 }
@@ -92,13 +97,14 @@ async fn inheriting_pools_count_and_a_write_beyond_the_budget_goes_alone(mut wor
     world.set_groups(["a", "worker", "z"].map(custom)).await;
     world.until_policy("a").await;
     world.until_says("worker", "which reboots cnf, worker, more than maxRebootingPools, and so goes alone").await;
-    world.settle_pool("a").await;
+    world.finish_adding("a").await;
     world.until_policy("a,worker").await;
     let held = world.turns().await.remove(0);
     assert_eq!((&held["pools"], &held["alone"]), (&json!(["cnf", "worker"]), &json!(true)));
     world.settle_pool("worker").await;
     world.until_policy("a,worker").await;
     world.settle_pool("cnf").await;
+    world.prove("worker", CUSTOM).await;
     world.until_policy("a,worker,z").await;
 }
 
@@ -107,11 +113,11 @@ async fn a_degraded_pool_keeps_its_slot_and_can_be_rolled_back(mut world: World)
     world.available_under(&["a", "b"], one_at_a_time()).await;
     world.set_groups(["a", "b"].map(custom)).await;
     world.until_policy("a").await;
-    degrade(&world, "a").await;
+    world.degrade("a").await;
     world.until_says("b", "a-1 does not boot").await;
     world.set_groups([plain("a"), custom("b")]).await;
     world.until_policy("").await;
-    mend(&world, "a").await;
+    world.mend("a").await;
     world.until_policy("b").await;
 }
 
@@ -119,7 +125,7 @@ async fn a_degraded_pool_keeps_its_slot_and_can_be_rolled_back(mut world: World)
 async fn an_unrendered_write_counts_beside_a_pool_whose_resuming_is_not_seen_yet(mut world: World) {
     world.available_under(&["a", "b", "c"], json!({"maxRebootingPools": 2})).await;
     world.patch(POOL, "c", json!({"spec": {"paused": true}})).await;
-    roll_for_another_reason(&world, "c").await;
+    world.roll_for_another_reason("c").await;
     world.set_groups([custom("a"), plain("b"), plain("c")]).await;
     world.until_policy("a").await;
     let late = world.proxy.inject(|request| request.resource == POOL.plural, Fault::HoldEvents);
@@ -141,16 +147,10 @@ async fn swap_b_for_a(world: &mut World) -> Value {
     world.approval("a").await
 }
 
-async fn roll_for_another_reason(world: &World, pool: &str) {
-    world.put_file("99-other", pool, "/etc/other", "data:,").await;
-    world.render_pool(pool).await;
-    world.report_pool(pool, 0).await;
-}
-
 #[scenario(memory)]
 async fn a_removed_group_counts_while_its_machine_config_remains(mut world: World) {
     let approval = swap_b_for_a(&mut world).await;
-    roll_for_another_reason(&world, "b").await;
+    world.roll_for_another_reason("b").await;
     world.until_policy("b").await;
     world.approve(&approval).await;
     world.until_says("a", "which reboots a: b is updating").await;
@@ -163,7 +163,7 @@ async fn a_removed_group_counts_while_its_machine_config_remains(mut world: Worl
 async fn a_removed_group_counts_when_its_rolling_is_not_seen_yet(mut world: World) {
     let approval = swap_b_for_a(&mut world).await;
     let late = world.proxy.inject(|request| request.resource != OPERATOR.plural, Fault::HoldEvents);
-    roll_for_another_reason(&world, "b").await;
+    world.roll_for_another_reason("b").await;
     world.approve(&approval).await;
     world.until_says("a", "a waits for its turn").await;
     drop(late);
@@ -238,28 +238,17 @@ async fn removing_the_rollout_lets_all_go(mut world: World) {
     assert_eq!(world.rollout_record().await, None);
 }
 
-async fn degrade(world: &World, pool: &str) {
-    world.render_pool(pool).await;
-    world.report_pool(pool, 0).await;
-    let conditions = ["Degraded", "NodeDegraded"].map(|type_| pool_condition(type_, "True", "a-1 does not boot"));
-    world.patch_status(POOL, pool, json!({"degradedMachineCount": 1, "conditions": conditions})).await;
-}
-
-async fn mend(world: &World, pool: &str) {
-    world.patch_status(POOL, pool, json!({"degradedMachineCount": 0})).await;
-    world.settle_pool(pool).await;
-}
-
 #[scenario(memory)]
 async fn worker_does_not_run_over_a_canary_that_inherits_from_it(mut world: World) {
     world.available_under(&["canary", "worker"], one_at_a_time()).await;
     world.inherit_from_worker("canary").await;
     world.set_groups(["canary", "worker"].map(custom)).await;
     world.until_policy("canary").await;
-    degrade(&world, "canary").await;
+    world.degrade("canary").await;
     world.until_says("worker", "a-1 does not boot").await;
     world.until_policy("canary").await;
-    mend(&world, "canary").await;
+    world.mend("canary").await;
+    world.prove("canary", CUSTOM).await;
     world.until_policy("canary,worker").await;
 }
 
@@ -270,16 +259,17 @@ async fn worker_can_be_rolled_back_when_it_has_broken_an_inheriting_pool(mut wor
     world.available_under(&["a", "worker"], one_at_a_time()).await;
     world.set_groups(["a", "worker"].map(custom)).await;
     world.until_policy("a").await;
-    world.settle_pool("a").await;
+    world.finish_adding("a").await;
     world.until_policy("a,worker").await;
     world.settle_pool("worker").await;
-    degrade(&world, "cnf").await;
+    world.degrade("cnf").await;
     world.quiet().await;
     // a is first in the queue, and does not fit.
     world.set_groups(["a", "worker"].map(plain)).await;
     world.until_policy("a").await;
-    mend(&world, "cnf").await;
+    world.mend("cnf").await;
     world.settle_pool("worker").await;
+    world.prove("a", BUILT_IN).await;
     world.until_policy("").await;
 }
 
@@ -294,6 +284,6 @@ async fn a_pool_that_is_paused_in_its_turn_keeps_it(mut world: World) {
     world.until_says("b", "a is paused in mid-rollout").await;
     world.until_policy("a").await;
     world.patch(POOL, "a", json!({"spec": {"paused": false}})).await;
-    world.settle_pool("a").await;
+    world.finish_adding("a").await;
     world.until_policy("a,b").await;
 }

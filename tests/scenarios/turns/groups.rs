@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use crate::{
-    kinds::{DAEMON_SET, OPERATOR},
-    stage::{NODES, custom, exporter, plain, with_period},
+    kinds::{DAEMON_SET, MACHINE_CONFIG, OPERATOR},
+    stage::{NODES, custom, exporter, machine_config, plain, with_period},
     world::{IMAGE, ROOT, World},
 };
 
@@ -79,12 +79,13 @@ async fn a_canary_has_its_own_image_and_log_level(mut world: World) {
 }
 
 #[scenario(memory)]
-async fn exporters_whose_policy_has_left_their_nodes_wait_for_no_turn(mut world: World) {
+async fn exporters_whose_policy_someone_has_deleted_wait_for_no_turn(mut world: World) {
     world.available_with(&["a", "b"], [plain("a"), custom("b")]).await;
     world.set_rollout(json!({"maxUpdatingGroups": 1})).await;
     world.set_groups([with_period(plain("a"), "30s"), plain("b")]).await;
-    world.until_policy("").await;
-    world.settle_pool("b").await;
+    world.until_turns("a Held, b WaitingForTurn").await;
+    world.until_policy("b").await;
+    world.delete(MACHINE_CONFIG, &machine_config("b")).await;
     let selinux_type = async || world.template("b", "/spec/containers/0/securityContext/seLinuxOptions/type").await;
     world.until(selinux_type, "container_device_plugin_t").await;
     world.until_turns("a Held").await;

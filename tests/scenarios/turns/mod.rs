@@ -3,5 +3,10 @@
 pub(crate) mod admin;
 mod approvals;
 mod budget;
+mod evidence;
 mod groups;
+mod inheriting;
+mod record;
+mod spreading;
+mod stalls;
 mod windows;

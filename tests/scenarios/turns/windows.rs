@@ -31,8 +31,8 @@ async fn a_write_waits_for_its_window_without_a_request_and_a_pool_rolls_past_it
 
     until_minute(11).await;
     world.until_turns("a Held, b WaitingForWindow").await;
-    world.settle_pool("a").await;
+    world.finish_adding("a").await;
     world.until_turns("b WaitingForWindow").await;
-    world.until_reason("a", "DaemonSetIsUpdating").await;
+    world.until_reason("a", "Done").await;
     assert_eq!(world.writes(MACHINE_CONFIG).len(), 1);
 }

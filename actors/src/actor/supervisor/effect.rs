@@ -1,8 +1,7 @@
 //! What the supervisor's state machine asks its actor to do.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use indexmap::IndexSet;
 use tokio::sync::oneshot;
 
 use crate::{
@@ -22,7 +21,7 @@ pub(super) enum Effect<C: Controller> {
     /// Hand out turns by these budgets from now on.
     Rollout(PlannedRollout),
     /// Keep the budgets, and go by these approvals.
-    Approved(IndexSet<String>),
+    Approved(BTreeSet<String>),
     /// Make a child's mailbox and write fence, and list it if it is a tree.
     Add(ChildId, Role),
     /// Start its actor, which is told the last report.

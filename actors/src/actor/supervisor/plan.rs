@@ -17,10 +17,11 @@ use crate::{
         stored_status::{KEEP_DECODED, NO_SUBRESOURCE, UNDECODABLE},
     },
     cache::{Record, Subscriber},
+    controller::PlannedObserver,
     error::panic_text,
     leadership::claims::Claimed,
     observe::events,
-    rollout::APPROVAL_PREFIX,
+    rollout::{Name, observer::Observer, tokens},
     scope::Scope,
 };
 
@@ -88,8 +89,9 @@ pub(super) async fn plan_root<C: Controller>(
         Err(stop) => (failure(scope, stop), Claim::Ours),
         Ok(claim) => match plan(controller, &root, &cx).await {
             Ok(Plan { paused: true, .. }) => return outcome,
-            Ok(Plan { shared, trees, budgets, .. }) => {
-                outcome.rollout = Some(PlannedRollout { budgets, approved: approved(&root) });
+            Ok(Plan { shared, trees, budgets, observers, .. }) => {
+                let observers = observers.into_iter().map(|it| observer(it, scope)).collect();
+                outcome.rollout = Some(PlannedRollout { budgets, observers, approved: tokens(root.meta()) });
                 let trees = trees.into_iter().map(|(name, tree)| (Role::Tree(name.into()), tree));
                 let trees = shared.map(|tree| (Role::Shared, tree)).into_iter().chain(trees);
                 outcome.jobs.extend(finalizer.map(|_| (Role::Finalizer, Job::AddFinalizer)));
@@ -99,7 +101,7 @@ pub(super) async fn plan_root<C: Controller>(
             }
             Err(stop) => {
                 let stop = cx.with_way_out(stop);
-                outcome.kept = stop.keeps_trees.then(|| approved(&root));
+                outcome.kept = stop.keeps_trees.then(|| tokens(root.meta()));
                 (stop.into_step("Plan"), claim)
             }
         },
@@ -128,11 +130,6 @@ fn failure(scope: &Arc<Scope>, stop: Stop) -> Step {
 pub(super) fn panicked<C: Controller>(panic: &(dyn std::any::Any + Send)) -> PlanOutcome<C> {
     tracing::error!(error = panic_text(panic), "planning panicked");
     PlanOutcome { retry: true, is_ours: true, ..PlanOutcome::nothing() }
-}
-
-fn approved(root: &impl ResourceExt) -> IndexSet<String> {
-    let approvals = root.annotations().iter().filter(|(key, _)| key.starts_with(APPROVAL_PREFIX));
-    approvals.map(|(_, token)| token.trim().to_owned()).collect()
 }
 
 /// Stores the claim, and tells whether the root is ours then.
@@ -195,4 +192,19 @@ pub(crate) async fn contained<T>(
             Err(Stop::retry(format!("the {what} was still running after {deadline:?}")).reason("DeadlineExceeded"))
         }
     }
+}
+
+/// What a controller cannot tell, since its code fails, panics or overruns, counts as disrupted.
+fn observer(PlannedObserver { budget, names, look }: PlannedObserver, scope: &Arc<Scope>) -> Observer {
+    let (look, scope) = (Contained::new(look), scope.clone());
+    let look = move |name: Name, subscriber: Arc<_>| {
+        let (look, scope) = (look.clone(), scope.clone());
+        let reader = move || Reader::new(scope.clone(), Arc::clone(&subscriber));
+        async move {
+            let found = contained("observer", &reader(), async { look(name.to_string(), reader()).await }).await;
+            found.unwrap_or_else(|stop| Some(format!("the state of {name} is unknown: {}", stop.message)))
+        }
+        .boxed()
+    };
+    Observer { budget, names: names.into_iter().map(Name::from).collect(), look: Arc::new(look) }
 }

@@ -93,22 +93,16 @@ impl<C: Controller> Root<C> {
                 self.subscriber.take_if(|subscriber| subscriber.is_empty());
                 message
             }
-            SupervisorMessage::Turn(tree, message) => {
-                self.with_rollout(|rollout| rollout.answer(&tree, *message));
-                SupervisorMessage::TurnsDue
-            }
-            SupervisorMessage::Recorded(recorded) => {
-                self.with_rollout(|rollout| rollout.recorded(*recorded));
-                SupervisorMessage::TurnsDue
-            }
             SupervisorMessage::AggregatorRestarted => {
-                let holders = self.rollout.as_ref().map(|rollout| AggregatorMessage::Holders(rollout.holders.clone()));
+                let holders = self
+                    .rollout
+                    .as_ref()
+                    .map(|rollout| AggregatorMessage::Holders(Some(Arc::new(rollout.turns.holders()))));
                 holders.into_iter().for_each(|holders| around.peers.aggregator.send((self.scope.id(), holders)));
                 message
             }
             message => message,
         };
-        let may_move_turns = !matches!(message, SupervisorMessage::Reported(..) | SupervisorMessage::WakeChild(_));
         let effects = self.state.handle(message);
         let added =
             effects.iter().filter_map(|it| if let Effect::Add(child, _) = it { Some(child.0 + 1) } else { None });
@@ -118,9 +112,6 @@ impl<C: Controller> Root<C> {
         let is_needed = !matches!(effects.last(), Some(Effect::Forget(_)));
         for effect in effects {
             self.carry_out(effect, around).await?;
-        }
-        if is_needed && may_move_turns {
-            self.with_rollout(|rollout| rollout.advance(&around.peers));
         }
         Ok(is_needed)
     }
@@ -139,9 +130,11 @@ impl<C: Controller> Root<C> {
                 peers.aggregator.send((scope.id(), AggregatorMessage::Holders(None)));
             }
             Effect::Rollout(plan) => {
-                self.rollout.get_or_insert_with(|| Box::new(Rollout::new(scope, &plan))).planned(&plan);
+                let rollout = self.rollout.get_or_insert_with(|| Box::new(Rollout::new(scope, &plan.budgets, peers)));
+                rollout.turns.set_budgets(&plan.budgets, plan.observers);
+                rollout.turns.set_approved(plan.approved);
             }
-            Effect::Approved(tokens) => self.with_rollout(|rollout| rollout.approved(tokens)),
+            Effect::Approved(tokens) => self.with_rollout(|rollout| rollout.turns.set_approved(tokens)),
             Effect::Add(child, role) => self.trees[child.0] = Some(TreeHandle::new(role, &scope, &around.handle)),
             Effect::Spawn(child, reported) => {
                 let is_unchanged = self.is_unchanged;
@@ -149,10 +142,10 @@ impl<C: Controller> Root<C> {
                 around.actors.insert(tree.spawn(peers, &scope, child, reported, is_unchanged).await?, (scope, child));
             }
             Effect::Assign { child, revision, job, delay } => {
-                let has_budget = self.rollout.is_some() && !matches!(job, Job::CleanUp);
+                let turns = self.rollout.as_ref().filter(|_| !matches!(job, Job::CleanUp)).map(|it| it.turns.clone());
                 self.with_tree(child, |tree| {
                     tree.limits.fence.open_for(revision);
-                    tree.mailbox.send(TreeMessage::Assign { revision, job, delay, has_budget });
+                    tree.mailbox.send(TreeMessage::Assign { revision, job, delay, turns });
                 });
             }
             Effect::Wake(child) => self.with_tree(child, |tree| tree.mailbox.send(TreeMessage::Wake)),
@@ -166,7 +159,7 @@ impl<C: Controller> Root<C> {
                 let (reason, detail) = (step.reason(), step.message());
                 tracing::error!(root = %scope.key, tree = role.name(), reason, detail, "restarting an actor");
                 scope.services.metrics.restart(scope.kind(), reason);
-                self.with_rollout(|rollout| rollout.crashed(&role, revision, detail));
+                self.with_rollout(|rollout| rollout.turns.crashed(&role.turn_name(), revision, detail));
             }
             Effect::ToAggregator(message) => {
                 if let AggregatorMessage::Expect(expected) = &message {

@@ -96,8 +96,6 @@ impl<C: Controller> RootState<C> {
             }
             // That is for the clean-up to know.
             SupervisorMessage::Orphaning => {}
-            // Turns have a state machine of their own.
-            SupervisorMessage::Turn(..) | SupervisorMessage::Recorded(_) | SupervisorMessage::TurnsDue => {}
             SupervisorMessage::Dispatch => self.dispatch(&mut effects),
             SupervisorMessage::AggregatorRestarted => {
                 effects.push(Effect::ToAggregator(AggregatorMessage::Recover(self.children.reports())));

@@ -16,7 +16,7 @@ use self::{places::Places, stored_states::StoredStates};
 use super::{
     contained::Contained,
     mailbox::{Actor, Crash, Mailbox, Message, Task},
-    messages::{AggregatorMailbox, Job, Report, SupervisorMailbox, SupervisorMessage, TreeMessage},
+    messages::{AggregatorMailbox, Job, Report, SupervisorMailbox, TreeMessage},
 };
 use crate::{
     Context, Controller, Pacing, Reader, Step, Stop,
@@ -25,7 +25,7 @@ use crate::{
     context::{outcome::PassEnd, turn::TurnContext},
     error::panic_text,
     leadership::fence::Revision,
-    rollout::NextPass,
+    rollout::{NextPass, turns::Turns},
     write::WriteLimits,
 };
 
@@ -63,7 +63,8 @@ pub(super) struct TreeSetup<C: Controller> {
 pub(super) struct TreeActor<C: Controller> {
     setup: TreeSetup<C>,
     assignment: Option<(Revision, Job<C::Tree>)>,
-    has_budget: bool,
+    /// Set if the plan has a budget.
+    turns: Option<Arc<Turns>>,
     /// What its last pass read has been read again from the API server.
     is_refreshed: bool,
     /// Its timer is that of a debounce, which later changes leave as it is.
@@ -111,14 +112,14 @@ impl<C: Controller> Peers<C> {
 impl<C: Controller> TreeActor<C> {
     pub(super) fn new(setup: TreeSetup<C>) -> Self {
         let backoff = Backoff::up_to(setup.reporter.scope.services.config.max_backoff);
-        let (assignment, has_budget, is_refreshed, is_debouncing, state, timer) = Default::default();
-        Self { setup, assignment, has_budget, is_refreshed, is_debouncing, state, backoff, timer }
+        let (assignment, turns, is_refreshed, is_debouncing, state, timer) = Default::default();
+        Self { setup, assignment, turns, is_refreshed, is_debouncing, state, backoff, timer }
     }
 
     /// Takes in an assignment, and returns how long it asks to wait.
     fn receive(&mut self, message: TreeMessage<C>) -> Option<Duration> {
-        let TreeMessage::Assign { revision, job, delay, has_budget } = message else { return None };
-        (self.assignment, self.has_budget) = (Some((revision, job)), has_budget);
+        let TreeMessage::Assign { revision, job, delay, turns } = message else { return None };
+        (self.assignment, self.turns) = (Some((revision, job)), turns);
         self.backoff.reset();
         delay.map(|delay| self.spread(delay))
     }
@@ -143,7 +144,7 @@ impl<C: Controller> TreeActor<C> {
             let routine = routine.map(|(revision, _)| (&self.setup.limits.fence, *revision));
             _place = Some(Box::pin(scope.leadership.during(places.take(routine))).await);
             // A tree that keeps changing would otherwise keep going to the back of the queue.
-            let any = TreeMessage::Assign { revision: 0, job: Job::CleanUp, delay: None, has_budget: false };
+            let any = TreeMessage::Assign { revision: 0, job: Job::CleanUp, delay: None, turns: None };
             self.take_waiting(&any).map(|newer| self.receive(newer));
         }
         let assignment = self.assignment.clone().filter(|(revision, _)| self.setup.limits.fence.admits(*revision));
@@ -169,7 +170,7 @@ impl<C: Controller> TreeActor<C> {
 
     /// Returns when to run again unprompted.
     async fn pass(&mut self, revision: Revision, job: Job<C::Tree>) -> Result<Option<Duration>, Crash> {
-        let turns = self.has_budget.then(|| Box::new(self.turn_context()));
+        let turns = self.turn_context();
         let TreeSetup { reporter, limits, subscriber, .. } = &self.setup;
         let Reporter { peers, scope, .. } = &**reporter;
         let reader = Reader::new(scope.clone(), subscriber.clone());
@@ -199,12 +200,16 @@ impl<C: Controller> TreeActor<C> {
         let was_done = step.is_done() || last.as_ref().is_some_and(|last| last.revision == revision && last.was_done);
         let step = unconfirmed.filter(|_| step.is_done() && !stays_done).unwrap_or(step);
         scope.services.metrics.pass(scope.kind(), phase(&job), &step, started.elapsed());
-        let delay = self.backoff.after(&step).map(|delay| self.spread(delay.max(not_before)));
-        let delay = delay.into_iter().chain(wake_after).min();
-        let (waits, next) = match self.has_budget {
+        let (waits, next) = match self.turns.is_some() {
             true => Box::pin(cx.report_turns(Some(&step))).await,
             false => (Vec::new(), NextPass::WhenWoken),
         };
+        let delay = match &step {
+            // Or two trees whose writes fail would take turns at full speed.
+            Step::Ongoing { after, .. } if !waits.is_empty() => *after,
+            step => self.backoff.after(step),
+        };
+        let delay = delay.map(|delay| self.spread(delay.max(not_before))).into_iter().chain(wake_after).min();
         log(&step, last.as_ref().and_then(|last| last.step.as_ref()));
         reporter.report(Report { revision, step: Some(step), state, is_interim: false, was_done, waits: waits.into() });
         if next == NextPass::AfterRefresh {
@@ -214,12 +219,10 @@ impl<C: Controller> TreeActor<C> {
         Ok(delay)
     }
 
-    fn turn_context(&mut self) -> TurnContext {
-        let Reporter { peers, scope, role, .. } = &*self.setup.reporter;
-        let (supervisor, root, name) = (peers.supervisor.clone(), scope.id(), role.turn_name());
-        TurnContext::new(name.clone(), std::mem::take(&mut self.is_refreshed), move |message| {
-            supervisor.send((root.clone(), SupervisorMessage::Turn(name.clone(), Box::new(message))));
-        })
+    fn turn_context(&mut self) -> Option<Box<TurnContext>> {
+        let (turns, name) = (self.turns.clone()?, self.setup.reporter.role.turn_name());
+        let is_refreshed = std::mem::take(&mut self.is_refreshed);
+        Some(Box::new(TurnContext::new(turns, name, self.setup.subscriber.deletions(), is_refreshed)))
     }
 }
 

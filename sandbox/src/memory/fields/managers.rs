@@ -99,14 +99,16 @@ fn read(draft: &Draft) -> Vec<Entry> {
     entries.into_iter().map(decode).collect()
 }
 
-/// The entries are part of the object only if one is an applier's. They would double what all other tests parse.
+/// The entries would double what tests parse. So they are part of the object only if one is an applier's, or if several
+/// have written an object with `data`, where a controller may ask who that was.
 fn write(draft: &mut Draft, entries: Vec<Entry>) {
     let encode = |it: Entry| ManagedFieldsEntry { fields_v1: Some(FieldsV1(it.fields.encode())), ..it.head };
     let mut entries: Vec<_> = entries.into_iter().filter(|entry| !entry.fields.is_empty()).map(encode).collect();
     entries.sort_by_key(|it| (it.operation.clone(), it.time.clone(), it.manager.clone(), it.subresource.clone()));
+    let is_shared = entries.len() > 1 && draft.fields.contains_key("data");
     (draft.metadata.managed_fields, draft.unshown_managers) = match entries.first() {
         None => (None, None),
-        Some(first) if first.operation.as_deref() == Some(APPLY) => (Some(entries), None),
+        Some(first) if first.operation.as_deref() == Some(APPLY) || is_shared => (Some(entries), None),
         Some(_) => (None, serde_json::to_string(&entries).ok().map(Into::into)),
     };
 }

@@ -1,166 +1,199 @@
-//! What a write to a MachineConfig waits for: its approval, a window, and a turn.
+//! A write to one of our MachineConfigs: which pools it reboots, and the turn that it needs. It does no I/O.
+//!
+//! The operator and `coppice plan` both get these answers here.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{cmp::Ordering, collections::BTreeSet};
 
-use coppice_actors::{Context, Stop, Turn};
-use kube::ResourceExt;
+use coppice_actors::{Stop, Turn};
+use k8s_openapi::jiff::Timestamp;
+use kube::{ResourceExt, core::SelectorExt};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use super::{
     FOR_APPROVAL, FOR_TURN, FOR_WINDOW, REBOOTS,
-    busy::{about_to_move, has_policy},
-    rules::{Gate, Reboots},
+    rules::{Gate, Reboots, Rules},
 };
 use crate::{
-    Platform,
-    api::{machine_config::MachineConfigPool, operator::NUMAResourcesOperator, text::some},
-    controllers::node_groups::resolve::resolve,
-    platform::{pools, reboots::Edit},
+    api::{
+        machine_config::{MachineConfig, MachineConfigPool, ROLE_LABEL},
+        text::some,
+    },
+    manifests::{machine_config, one_label},
+    platform::{
+        pool_state::is_degraded,
+        pools::WORKER,
+        reboots::{Edit, PoolReboot, Transition, config_selector, has_policy_of},
+        release::Merge,
+    },
 };
 
-/// Leave to make one write.
-pub(crate) struct Permission<'a> {
-    pool: &'a str,
-    edit: &'a Edit,
-    granted: Option<Granted<'a>>,
+/// What a write is judged against.
+pub(crate) struct Setting<'a> {
+    pub(crate) merge: Merge,
+    /// The pools that select the MachineConfig, before or after.
+    pub(crate) pools: &'a [MachineConfigPool],
+    /// The MachineConfigs that those select, and the rendered ones that the paused and the degraded among them run.
+    pub(crate) configs: &'a [MachineConfig],
+    /// Of those pools and `worker`, the ones whose own MachineConfig is about to be created, or else deleted, as this is.
+    pub(crate) alike: &'a BTreeSet<String>,
 }
 
-struct Granted<'a> {
-    rules: &'a Reboots,
-    turn: Turn,
-    rebooted: BTreeSet<String>,
+pub(crate) struct Reboot {
+    /// The pool that the MachineConfig is named after.
+    pub(crate) pool: String,
+    pub(crate) edit: Edit,
+    /// The pools whose nodes get other content, paused ones included.
+    pub(crate) effects: Vec<PoolReboot>,
+    /// The pools that start to reboot, once `behind` has gone first.
+    pub(crate) covers: BTreeSet<String>,
+    /// The pool whose write must come first, so that no write reboots more pools than need be.
+    pub(crate) behind: Option<String>,
+    /// The pools that select it and say that they are degraded.
+    pub(crate) degraded: Vec<String>,
+    /// It takes back a change that has broken a pool, and so waits for no window.
+    pub(crate) is_undo: bool,
+    /// See [`Turn::needs_approval`].
+    digests: [String; 2],
 }
 
-/// Asks to make `edit` to the MachineConfig of `pool`. The inner error is what the write waits for, and costs no request.
-pub(crate) async fn ask<'a>(
-    gate: &'a Gate<Reboots>,
-    pool: &'a str,
-    edit: &'a Edit,
-    cx: &Context,
-) -> Result<Result<Permission<'a>, Stop>, Stop> {
-    // A preview shows a reboot that waits as a reboot.
-    let rules = match gate {
-        Gate::Turn(rules) if !cx.is_preview() => rules,
-        Gate::Closed(stop) if !cx.is_preview() => return Ok(Err(stop.clone())),
-        _ => return Ok(Ok(Permission { pool, edit, granted: None })),
-    };
-    let mut selecting = Vec::new();
-    for config in edit.versions() {
-        selecting.extend(pools::selecting(config.labels(), cx).await?);
-    }
-    let rebooted = rebooted(pool, edit, &selecting);
-    let mut turn = Turn::named(pool).of(REBOOTS).covering(&rebooted).note(edit.verb());
-    // A broken pool may be so through our MachineConfig, and would keep its slot for ever.
-    let is_broken = |pool: &MachineConfigPool| {
-        pool.status.condition("Degraded", "True").is_some() || pool.status.degraded_machine_count > 0
-    };
-    if edit.before.is_none() || !selecting.iter().any(is_broken) {
-        turn = turn.strict();
-    }
-    if rules.needs_approval {
-        turn = turn.needs_approval(digest(edit, &rebooted));
-    }
-    let now = cx.now();
-    let windows = rules.windows.as_ref().filter(|_| !rebooted.is_empty());
-    let (is_open, change) = windows.map_or((true, None), |windows| (windows.is_open(now), windows.next_change(now)));
-    if !is_open {
-        turn = turn.not_before(change.ok_or_else(|| Stop::fail("spec.rollout.windows: none opens"))?);
-    }
+impl Reboot {
+    pub(crate) fn new(own: &str, edit: Edit, setting: &Setting<'_>, rules: &Rules) -> Self {
+        let Setting { merge, pools, configs, alike } = *setting;
+        // A pool that has never had a status may well have nodes.
+        let has_nodes = |pool: &&MachineConfigPool| {
+            pool.status.machine_count > 0 || pool.status.observed_generation.is_none() || pool.name_any() == own
+        };
+        let effects_beside = |configs: &[MachineConfig]| -> Vec<_> {
+            let transition = Transition::new(merge, configs, std::slice::from_ref(&edit));
+            pools.iter().filter(has_nodes).filter_map(|pool| transition.reboot(pool, pool)).collect()
+        };
+        let starting = |effects: &[PoolReboot]| -> BTreeSet<_> {
+            effects.iter().filter(|effect| !effect.paused).map(|effect| effect.pool.clone()).collect()
+        };
+        let effects = effects_beside(configs);
+        let mut covers = starting(&effects);
 
-    let Err(stop) = cx.take_turn(&turn).await else {
-        return Ok(Ok(Permission { pool, edit, granted: Some(Granted { rules, turn, rebooted }) }));
-    };
-    let (step, what) = (stop.to_step(), outcome(rules, edit, &rebooted));
-    Ok(Err(match (step.reason(), change) {
-        _ if step.is_failed() => return Err(stop),
-        (FOR_APPROVAL, _) => {
-            Stop::wait(format!("{} to {what}; run `coppice approve {pool}`", step.message())).reason(FOR_APPROVAL)
+        // A pool that inherits from the workers has the policy twice. It reboots for the first copy to come and the last
+        // to go, and both must be its own: so it goes first when the policy is added, and `worker` when it is removed.
+        let is_added = edit.before.is_none();
+        let goes_first = |other: &&String| match rules.position(other).cmp(&rules.position(own)) {
+            Ordering::Equal => (*other == WORKER) != is_added,
+            order => order.is_lt(),
+        };
+        let is_partner = |other: &&String| (own == WORKER) != (*other == WORKER) && rules.reboot_limit().is_some();
+        let mut first: Vec<_> = alike.iter().filter(is_partner).filter(goes_first).collect();
+        let mut then = configs.to_vec();
+        match &edit.after {
+            Some(config) if is_added && rules.goes_alone(covers.len()) => {
+                then.extend(first.iter().map(|pool| copy_for(pool, config)));
+                let fewer = starting(&effects_beside(&then));
+                first.retain(|pool| covers.contains(*pool) && !fewer.contains(*pool));
+                covers = if first.is_empty() { covers } else { fewer };
+            }
+            None if !first.is_empty() => {
+                then.retain(|config| first.iter().all(|pool| config.name_any() != machine_config::name(pool)));
+                covers = starting(&effects_beside(&then));
+            }
+            _ => first.clear(),
         }
-        ("WaitingForTime", Some(opens)) => {
-            Stop::wait(format!("{pool} waits for the window that opens at {opens:.0} to {what}")).reason(FOR_WINDOW)
+
+        let degraded: Vec<_> = pools.iter().filter(|pool| is_degraded(pool)).collect();
+        let restores = |pool: &&MachineConfigPool| {
+            let (name, selector) = (machine_config::name(own), config_selector(pool));
+            let after = configs.iter().filter(|config| config.name_any() != name).chain(&edit.after);
+            let after: Vec<_> =
+                after.filter(|it| selector.as_ref().is_some_and(|by| by.matches(it.labels()))).cloned().collect();
+            let running = configs.iter().find(|config| config.name_any() == pool.status.configuration.name);
+            running.is_some_and(|running| has_policy_of(running, &after))
+        };
+        let is_undo = degraded.iter().filter(|pool| effects.iter().any(|it| it.pool == pool.name_any())).any(restores);
+        let selecting = || pools.iter().filter(|pool| pool.status.machine_count > 0 || pool.name_any() == own);
+        Self {
+            pool: own.into(),
+            behind: first.first().filter(|_| !is_undo).map(|pool| (*pool).clone()),
+            covers: if is_undo { starting(&effects) } else { covers },
+            degraded: degraded.into_iter().map(ResourceExt::name_any).collect(),
+            is_undo,
+            // Format version 2 left paused pools out, so a pause voided an approval.
+            digests: [digest(&edit, selecting()), digest(&edit, selecting().filter(|pool| !pool.spec.paused))],
+            effects,
+            edit,
         }
-        (FOR_TURN, closes) => {
-            // Then it leaves the queue, and says that it waits for the next window.
-            closes.and_then(|at| Duration::try_from(at.duration_since(now)).ok()).inspect(|left| cx.wake_after(*left));
-            Stop::wait(format!("{pool} waits for its turn to {what}")).reason(FOR_TURN)
+    }
+
+    pub(crate) fn turn(&self, rules: &Rules, now: Timestamp) -> Turn {
+        let mut turn = Turn::named(&self.pool).of(REBOOTS).covering(&self.covers).note(self.edit.verb());
+        // A pool may be degraded through our MachineConfig, and would then keep its slot for ever.
+        if !self.is_undo && (self.edit.before.is_none() || self.degraded.is_empty()) {
+            turn = turn.strict();
         }
-        _ => stop,
-    }))
+        // While the rules cannot be read, a token that exists is kept.
+        if matches!(&rules.reboots, Gate::Closed(_) | Gate::Turn(Reboots { needs_approval: true, .. })) {
+            turn = self.digests.iter().fold(turn, Turn::needs_approval);
+        }
+        turn = self.behind.iter().fold(turn, |turn, other| turn.behind(other));
+        match self.window(rules, now) {
+            Some(Window::Opens(time)) => turn.not_before(time),
+            Some(Window::Closes(time)) => turn.not_after(time),
+            None => turn,
+        }
+    }
+
+    /// `None` if no window governs it.
+    pub(crate) fn window(&self, rules: &Rules, now: Timestamp) -> Option<Window> {
+        let Gate::Turn(reboots) = &rules.reboots else { return None };
+        let windows = reboots.windows.as_ref().filter(|_| !self.covers.is_empty() && !self.is_undo)?;
+        match windows.is_open(now) {
+            true => windows.next_change(now).map(Window::Closes),
+            false => Some(Window::Opens(windows.next_change(now).unwrap_or(Timestamp::MAX))),
+        }
+    }
+
+    /// Puts the runtime's wait for [`turn`](Self::turn) in an admin's words.
+    pub(crate) fn explain(&self, wait: Stop, rules: &Rules, now: Timestamp) -> Stop {
+        let (step, pool, what) = (wait.to_step(), &self.pool, self.description(rules));
+        match (step.reason(), self.window(rules, now)) {
+            (FOR_APPROVAL, _) => {
+                Stop::wait(format!("{} to {what}; run `coppice approve {pool}`", step.message())).reason(FOR_APPROVAL)
+            }
+            ("WaitingForTime", Some(Window::Opens(time))) => {
+                Stop::wait(format!("{pool} waits for the window that opens at {time:.0} to {what}")).reason(FOR_WINDOW)
+            }
+            (FOR_TURN, _) => Stop::wait(format!("{} to {what}", step.message())).reason(FOR_TURN),
+            _ => wait,
+        }
+    }
+
+    pub(crate) fn description(&self, rules: &Rules) -> String {
+        let pools = match &Vec::from_iter(&self.covers)[..] {
+            [] => "no pool now".into(),
+            pools => some(pools, ", "),
+        };
+        let alone =
+            if rules.goes_alone(self.covers.len()) { ", more than maxRebootingPools, and so goes alone" } else { "" };
+        format!("{} its MachineConfig, which reboots {pools}{alone}", self.edit.verb())
+    }
 }
 
-/// Those of `pools` that would start to reboot. A paused one does so when its admin resumes it.
-pub(crate) fn rebooted(own: &str, edit: &Edit, pools: &[MachineConfigPool]) -> BTreeSet<String> {
-    let reboots = |pool: &&MachineConfigPool| {
-        !pool.spec.paused
-            && (pool.status.machine_count > 0 || pool.metadata.name.as_deref() == Some(own))
-            && edit.versions().any(|config| pools::selects(pool, config.labels()))
-    };
-    pools.iter().filter(reboots).map(ResourceExt::name_any).collect()
+#[derive(Clone, Copy)]
+pub(crate) enum Window {
+    Opens(Timestamp),
+    Closes(Timestamp),
 }
 
-/// All that an admin who approves has been shown.
-fn digest(edit: &Edit, rebooted: &BTreeSet<String>) -> String {
+/// The MachineConfig that another pool is about to get.
+fn copy_for(pool: &str, config: &MachineConfig) -> MachineConfig {
+    let mut copy = config.clone();
+    (copy.metadata.name, copy.metadata.labels) =
+        (Some(machine_config::name(pool)), Some(one_label((ROLE_LABEL, pool))));
+    copy
+}
+
+/// All that an admin approves: the change, and the pools that may reboot for it.
+fn digest<'a>(edit: &Edit, pools: impl Iterator<Item = &'a MachineConfigPool>) -> String {
     let before = edit.before.as_ref().map(|config| (&config.metadata.uid, config.metadata.generation));
     let after = edit.after.as_ref().map(|config| (config.labels(), &config.spec));
-    format!("{:.16x}", Sha256::digest(json!([before, after, rebooted]).to_string()))
-}
-
-fn outcome(rules: &Reboots, edit: &Edit, rebooted: &BTreeSet<String>) -> String {
-    let pools = match &Vec::from_iter(rebooted)[..] {
-        [] => "no pool now".into(),
-        pools => some(pools, ", "),
-    };
-    let alone = if rules.goes_alone(rebooted.len()) { ", more than maxRebootingPools, and so goes alone" } else { "" };
-    format!("{} its MachineConfig, which reboots {pools}{alone}", edit.verb())
-}
-
-impl Permission<'_> {
-    /// Checks against the API server what the turn was granted on from the caches. Call it last before the write.
-    pub(crate) async fn confirm(&self, cx: &Context) -> Result<(), Stop> {
-        let Some(Granted { rules, rebooted: expected, .. }) = &self.granted else { return Ok(()) };
-        let pools = cx.list_live::<MachineConfigPool>().await?;
-        let found = rebooted(self.pool, self.edit, &pools);
-        if found != *expected {
-            follow(found.symmetric_difference(expected).collect(), cx).await?;
-            return Err(Stop::wait_for(Duration::from_secs(1), "the pools have just changed"));
-        }
-        let mut busy = if rules.limit.is_some() { about_to_move(&pools, cx).await? } else { BTreeSet::new() };
-        if let Some(limit) = rules.limit.filter(|_| !expected.is_subset(&busy) && !busy.is_subset(expected)) {
-            let groups = cx.get::<NUMAResourcesOperator>(cx.root()).await?.unwrap_or_default().spec.node_groups;
-            let resolved = resolve(Platform::OpenShift, &groups, cx).await?;
-            let managed: BTreeSet<_> = resolved.iter().flatten().flat_map(|pools| pools.iter()).collect();
-            busy.retain(|pool| !expected.contains(pool));
-            for (name, pool) in pools.iter().map(|pool| (pool.name_any(), pool)) {
-                if busy.contains(&name) && !managed.contains(&name) && !has_policy(pool, cx).await? {
-                    busy.remove(&name);
-                }
-            }
-            if !busy.is_empty() && busy.len() + expected.len() > limit {
-                follow(busy.iter().collect(), cx).await?;
-                let (pool, busy) = (self.pool, some(&Vec::from_iter(busy), ", "));
-                return Err(Stop::wait(format!("{pool} waits for its turn: {busy} is updating")).reason(FOR_TURN));
-            }
-        }
-        match rules.windows.as_ref().filter(|_| !expected.is_empty()).is_none_or(|windows| windows.is_open(cx.now())) {
-            true => Ok(()),
-            false => Err(Stop::wait_for(Duration::ZERO, "the window has just closed")),
-        }
-    }
-
-    /// Call it when the write has been made.
-    pub(crate) async fn used(&self, cx: &Context) -> Result<(), Stop> {
-        let Some(Granted { rules, turn, rebooted }) = &self.granted else { return Ok(()) };
-        cx.use_approval(turn).await?;
-        cx.event("TurnTaken", &format!("{} has its turn to {}", self.pool, outcome(rules, self.edit, rebooted))).await;
-        Ok(())
-    }
-}
-
-/// Brings the cache up to date with these pools, and has the pass run again when one changes.
-async fn follow(pools: Vec<&String>, cx: &Context) -> Result<(), Stop> {
-    for pool in pools {
-        cx.get_live::<MachineConfigPool>(pool).await?;
-    }
-    Ok(())
+    let pools: BTreeSet<_> = pools.map(ResourceExt::name_any).collect();
+    format!("{:.16x}", Sha256::digest(json!([before, after, pools]).to_string()))
 }

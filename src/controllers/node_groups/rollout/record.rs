@@ -9,11 +9,12 @@ use kube::{ResourceExt, core::Expression};
 
 use super::{
     PRUNED, RESTARTS,
+    recent::Recent,
     rules::{Gate, Rules},
 };
 use crate::api::{
     crd::{self, installed::CustomResourceDefinition},
-    operator::NUMAResourcesOperator,
+    operator::{NAME, NUMAResourcesOperator},
 };
 
 /// Put on a record that has been seen under a CRD without the field.
@@ -28,54 +29,66 @@ pub(crate) enum Upkeep {
     Delete(Key),
 }
 
-/// Closes the gates of `rules` that the record shows to have been in use. `has_budget` is `None` without `spec.rollout`.
+/// Closes the gates of `rules` that the record shows to have been in use. Also tells whether the plan needs its budgets.
 pub(crate) async fn check(
+    root: &NUMAResourcesOperator,
     namespace: &str,
     crd: Option<&CustomResourceDefinition>,
-    has_budget: Option<bool>,
     rules: &mut Rules,
+    recent: &Recent,
     cx: &Reader,
-) -> Result<Upkeep, Error> {
+) -> Result<(Upkeep, bool), Error> {
     let labelled = async |label: &str| {
         cx.keys::<ConfigMap>(Some(namespace), &Expression::Equal(label.into(), String::new()).into()).await
     };
-    let is_own = |key: &Key| key.name().starts_with(&format!("rollout-{}-", cx.root().name()));
-    let Some(record) = labelled(Budget::RECORD_LABEL).await?.into_iter().find(is_own) else {
-        return Ok(Upkeep::Nothing);
-    };
-    let is_marked = labelled(PRUNED_LABEL).await?.contains(&record);
-    let held = |problem: String| {
-        let way_out = format!("To let them go without it, delete ConfigMap {record}");
-        Some(
-            Stop::fail(format!("rollouts are held, since spec.rollout was in use and {problem}. {way_out}"))
-                .reason(PRUNED),
-        )
+    let record = labelled(Budget::RECORD_LABEL).await?.into_iter().find(|key| is_record(key.name()));
+    let is_marked = labelled(PRUNED_LABEL).await?.iter().any(|key| Some(key) == record.as_ref());
+    let (uid, is_pruned) = (root.uid().unwrap_or_default(), crd.is_some_and(prunes_rollout));
+    let has_budget = !(rules.reboots.is_open() && rules.restarts.is_open());
+    let had_restarts = {
+        let mut governed = recent.governed();
+        match has_budget {
+            true => *governed = Some((uid, !rules.restarts.is_open())),
+            // From the mark on, the record tells.
+            false => drop(governed.take_if(|(was, _)| *was != uid || rules.exist || !is_pruned || is_marked)),
+        }
+        governed.as_ref().map(|(_, had_restarts)| *had_restarts)
     };
     let name = crd::name::<NUMAResourcesOperator>();
-    let (upkeep, hold) = match has_budget {
-        Some(true) => (if is_marked { Upkeep::Mark(record.clone(), false) } else { Upkeep::Nothing }, None),
-        Some(false) => (Upkeep::Delete(record.clone()), None),
-        None if crd.is_some_and(prunes_rollout) => {
-            let problem = format!(
-                "the CRD {name} is an older one, which drops it; install Coppice's, and apply the resource again"
-            );
-            (Upkeep::Mark(record.clone(), true), held(problem))
-        }
-        None if is_marked => {
-            (Upkeep::Nothing, held(format!("an older CRD {name} has dropped it; apply the resource again")))
-        }
-        None => {
-            (Upkeep::Delete(record.clone()), Some(Stop::wait("making sure that spec.rollout was removed on purpose")))
-        }
+    let older =
+        format!("the CRD {name} is an older one, which drops it; install Coppice's, and apply the resource again");
+    let held = |problem: &str| {
+        let way_out = record.as_ref().map(|it| format!(". To let them go without it, delete ConfigMap {it}"));
+        let way_out = way_out.unwrap_or_default();
+        Stop::fail(format!("rollouts are held, since spec.rollout was in use and {problem}{way_out}")).reason(PRUNED)
     };
-    if let Some(hold) = hold {
-        let data = cx.get::<ConfigMap>(&record).await?.and_then(|record| record.data).unwrap_or_default();
-        if data.values().any(|budgets| budgets.contains(&format!("\"{RESTARTS}\":"))) {
-            rules.restarts = Gate::Closed(hold.clone());
+    let (upkeep, hold) = match record.clone() {
+        Some(record) if has_budget && is_marked => return Ok((Upkeep::Mark(record, false), true)),
+        _ if has_budget => return Ok((Upkeep::Nothing, true)),
+        Some(record) if rules.exist => return Ok((Upkeep::Delete(record), false)),
+        Some(record) if is_pruned => (Upkeep::Mark(record, true), held(&older)),
+        Some(_) if is_marked => {
+            (Upkeep::Nothing, held(&format!("an older CRD {name} has dropped it; apply the resource again")))
         }
-        rules.reboots = Gate::Closed(hold);
+        Some(record) => (Upkeep::Delete(record), Stop::wait("making sure that spec.rollout was removed on purpose")),
+        // It was deleted just as the field was dropped. With budgets in the plan, the runtime puts it back.
+        None if had_restarts.is_some() => (Upkeep::Nothing, held(&older)),
+        None => return Ok((Upkeep::Nothing, false)),
+    };
+    let stored = match &record {
+        Some(record) => cx.get::<ConfigMap>(record).await?.and_then(|record| record.data).unwrap_or_default(),
+        None => Default::default(),
+    };
+    if had_restarts == Some(true) || stored.values().any(|budgets| budgets.contains(&format!("\"{RESTARTS}\":"))) {
+        rules.restarts = Gate::Closed(hold.clone());
     }
-    Ok(upkeep)
+    (rules.reboots, rules.exist) = (Gate::Closed(hold), true);
+    Ok((upkeep, record.is_none()))
+}
+
+/// Whether a ConfigMap with the label of a rollout record is that of the NUMAResourcesOperator.
+pub(crate) fn is_record(name: &str) -> bool {
+    name.starts_with(&format!("rollout-{NAME}-"))
 }
 
 fn prunes_rollout(crd: &CustomResourceDefinition) -> bool {
@@ -85,8 +98,6 @@ fn prunes_rollout(crd: &CustomResourceDefinition) -> bool {
 impl Upkeep {
     pub(crate) async fn carry_out(&self, cx: &Context) -> Result<(), Error> {
         match self {
-            // A preview is of a resource that may never be applied.
-            _ if cx.is_preview() => {}
             Self::Nothing => {}
             Self::Mark(record, is_pruned) => {
                 let mark = |record: &mut ConfigMap| match is_pruned {

@@ -5,7 +5,10 @@ use coppice_actors::{Budget, Stop};
 use super::{INVALID, REBOOTS, RESTARTS};
 use crate::{
     Platform, Settings,
-    api::rollout::{Approval, MAX_WINDOWS, RolloutSpec, Unchecked, WhilePaused},
+    api::{
+        rollout::{Approval, MAX_WINDOWS, RolloutSpec, Unchecked, WhilePaused},
+        text::excerpt,
+    },
     platform::windows::Windows,
 };
 
@@ -15,8 +18,12 @@ pub(crate) struct Rules {
     pub(crate) reboots: Gate<Reboots>,
     /// With the most groups at once.
     pub(crate) restarts: Gate<usize>,
-    /// `None` without `spec.rollout`.
-    pub(crate) while_paused: Option<WhilePaused>,
+    /// The pools that go first.
+    pub(crate) order: Vec<String>,
+    /// A paused pool's MachineConfig is written.
+    pub(crate) stages: bool,
+    /// There is a `spec.rollout`, or was one that a CRD has dropped.
+    pub(crate) exist: bool,
 }
 
 /// What a kind of change has to pass.
@@ -54,33 +61,53 @@ impl<T> Gate<T> {
 }
 
 impl Rules {
-    /// Also returns the pools that go first.
-    pub(crate) fn of(spec: &Unchecked<RolloutSpec>, platform: Platform) -> (Self, &[String]) {
+    /// `is_pool` tells whether a name in `order` is that of a pool.
+    pub(crate) fn of(spec: &Unchecked<RolloutSpec>, platform: Platform, is_pool: impl Fn(&str) -> bool) -> Self {
         let spec = spec.check("spec.rollout");
         let order = spec.clone().and_then(|spec| field(&spec.order, "order"));
+        // A misspelt canary would otherwise send the others first.
+        let order =
+            order.and_then(|order| match order.into_iter().flatten().enumerate().find(|(_, it)| !is_pool(it)) {
+                Some((at, name)) => {
+                    Err(format!("spec.rollout.order[{at}]: {:?} is not the name of a pool", excerpt(name)))
+                }
+                None => Ok(order),
+            });
         let while_paused = spec.clone().and_then(|spec| field(&spec.while_paused, "whilePaused"));
         let reboots = spec.clone().and_then(|spec| while_paused.clone().and(order.clone()).and(Reboots::of(spec)));
         let restarts = spec.and_then(|spec| limit(&spec.max_updating_groups, "maxUpdatingGroups"));
         let restarts = restarts.and_then(|limit| limit.map_or(Ok(None), |limit| order.clone().map(|_| Some(limit))));
-        let rules = Self {
+        Self {
             // Nothing else has MachineConfigs.
             reboots: match Gate::of(reboots, "no pool reboots") {
                 Gate::Turn(_) if platform != Platform::OpenShift => Gate::Open,
                 gate => gate,
             },
             restarts: Gate::of(restarts, "no exporter restarts"),
-            while_paused: Some(while_paused.ok().flatten().copied().unwrap_or(WhilePaused::Hold)),
-        };
-        (rules, order.ok().flatten().map_or(&[], Vec::as_slice))
+            order: order.ok().flatten().cloned().unwrap_or_default(),
+            stages: while_paused == Ok(Some(&WhilePaused::Stage)),
+            exist: true,
+        }
+    }
+
+    /// A pool's place in `order`. The rest come after those, and by name.
+    pub(crate) fn position(&self, pool: &str) -> usize {
+        self.order.iter().position(|it| it == pool).unwrap_or(usize::MAX)
+    }
+
+    /// `maxRebootingPools`, if it is in force.
+    pub(crate) fn reboot_limit(&self) -> Option<usize> {
+        if let Gate::Turn(reboots) = &self.reboots { reboots.limit } else { None }
+    }
+
+    /// Whether a write that reboots this many pools is more than the whole budget.
+    pub(crate) fn goes_alone(&self, pools: usize) -> bool {
+        self.reboot_limit().is_some_and(|limit| pools > limit)
     }
 
     /// What is wrong with them. It is told at once, and not when it first holds a change back.
     pub(crate) fn fault(&self) -> Option<&Stop> {
         [self.reboots.stop(), self.restarts.stop()].into_iter().flatten().find(|stop| stop.to_step().is_failed())
-    }
-
-    pub(crate) fn stages(&self) -> bool {
-        self.while_paused == Some(WhilePaused::Stage)
     }
 
     /// A closed gate keeps its budget, so that the turns that are held stay so.
@@ -116,11 +143,6 @@ impl Reboots {
         };
         Ok((reboots.limit.is_some() || reboots.needs_approval || reboots.windows.is_some()).then_some(reboots))
     }
-
-    /// Whether a write that reboots this many pools is more than the whole budget.
-    pub(crate) fn goes_alone(&self, pools: usize) -> bool {
-        self.limit.is_some_and(|limit| pools > limit)
-    }
 }
 
 fn field<'a, T: serde::de::DeserializeOwned>(
@@ -146,7 +168,7 @@ mod tests {
 
     /// Why reboots are held, and why restarts are.
     fn held(spec: Value) -> [String; 2] {
-        let rules = Rules::of(&serde_json::from_value(spec).unwrap(), Platform::OpenShift).0;
+        let rules = Rules::of(&serde_json::from_value(spec).unwrap(), Platform::OpenShift, |pool| pool == "a");
         [rules.reboots.stop(), rules.restarts.stop()]
             .map(|stop| stop.map(|it| it.to_step().message().into()).unwrap_or_default())
     }
@@ -159,6 +181,7 @@ mod tests {
             ("maxRebootingPools", json!(1u64 << 40), "maxRebootingPools: 1099511627776 is not valid"),
             ("approval", json!("manual"), r#"approval: "manual" is not valid: unknown variant"#),
             ("order", json!("a"), r#"order: "a" is not valid"#),
+            ("order", json!(["a", "canry"]), r#"order[1]: "canry" is not the name of a pool"#),
             ("whilePaused", json!(true), "whilePaused: true is not valid"),
             ("windows", json!([]), "windows: [] has no window"),
             ("windows", json!([{"start": "01:00"}]), "missing field `end`"),

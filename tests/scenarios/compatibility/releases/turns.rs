@@ -7,6 +7,7 @@ use super::{install, upgrade_control_plane};
 use crate::{
     kinds::POOL,
     stage::{NODES, machine_config, plain},
+    turns::admin::BUILT_IN,
     world::World,
 };
 
@@ -43,10 +44,12 @@ async fn a_pool_that_is_paused_across_two_releases_keeps_its_policy_until_its_ow
     world.set_rollout(json!({"approval": "Manual"})).await;
     world.report_pool("b", NODES).await;
     world.approve(&world.approval("b").await).await;
+    world.prove("b", BUILT_IN).await;
     world.until_policy("a").await;
     world.approve(&world.approval("a").await).await;
     world.until_policy("a").await;
     world.settle_pool("b").await;
+    world.prove("a", BUILT_IN).await;
     world.until_policy("").await;
 }
 

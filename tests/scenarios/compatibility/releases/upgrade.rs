@@ -101,6 +101,7 @@ async fn the_oldest_node_under_a_daemon_set_counts_whichever_pool_it_is_in(mut w
     world.until_policy("worker").await;
     assert_eq!(world.child_writes(), [""; 0]);
     put_node(&world, "h", &["worker"], &target("worker").await).await;
+    world.prove("worker", BUILT_IN).await;
     world.until_policy("").await;
 }
 
@@ -111,6 +112,7 @@ async fn where_no_rendered_configuration_tells_the_machine_config_operator_does(
     world.available_with(&["a"], [plain("a")]).await;
     assert!(selinux_type(&world, "a").await == CUSTOM && !names_the_new_type(&world, "a").await);
     set_machines_version(&world, "4.18.24").await;
+    world.prove("a", BUILT_IN).await;
     world.until_policy("").await;
 }
 

@@ -49,6 +49,9 @@ async fn the_waves_are_those_that_the_operator_then_makes(mut world: World) {
         for pool in wave {
             world.settle_pool(pool).await;
         }
+        for pool in wave.iter().filter(|pool| pools.contains(pool)) {
+            world.prove(pool, "rte.process").await;
+        }
     }
 }
 
@@ -61,9 +64,24 @@ async fn a_pool_s_nodes_count_in_the_wave_that_reboots_them(mut world: World) {
     let waves = async |groups: [Value; 2]| {
         column(&reader.changes("-f -", &file(groups, &rollout)).await["rollout"]["waves"], &["pools", "nodes"])
     };
-    assert_eq!(waves(pools.map(custom)).await, ["[canary] 3", "[canary,worker] 3"]);
+    assert_eq!(waves(pools.map(custom)).await, ["[canary] 3", "[worker] 3"]);
     world.set_groups(pools.map(custom)).await;
     world.converge(&pools).await;
-    // The canary inherits the policy until worker's goes too.
-    assert_eq!(waves(pools.map(plain)).await, ["[canary] 0", "[canary,worker] 6"]);
+    // The canary would inherit the policy until worker's goes, so that goes first.
+    assert_eq!(waves(pools.map(plain)).await, ["[worker] 3", "[canary] 3"]);
+}
+
+#[scenario(real)]
+async fn a_token_in_the_input_counts_and_a_misspelt_order_is_named(mut world: World) {
+    let (reader, mut rollout) = (Reader::of(&world, &["*"]).await, json!({"approval": "Manual"}));
+    world.available_under(&["a", "b"], rollout.clone()).await;
+    world.set_groups(["a", "b"].map(custom)).await;
+    let (approval, mut approved) = (world.approval("a").await, resource(["a", "b"].map(custom)));
+    approved["spec"]["rollout"] = rollout.clone();
+    approved["metadata"]["annotations"] = json!({approval["annotation"].as_str().unwrap(): approval["token"]});
+    assert_eq!(reader.changes("-f -", &documents([&approved])).await["rollout"]["approvals"], json!(["b"]));
+
+    rollout["order"] = json!(["canry"]);
+    let text = reader.plan("-f -", &file(["a", "b"].map(custom), &rollout)).await.stdout;
+    assert!(text.contains(r#"spec.rollout.order[0]: "canry" is not the name of a pool"#), "{text}");
 }

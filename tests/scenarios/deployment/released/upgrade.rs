@@ -140,6 +140,7 @@ async fn an_upgrade_loses_no_turn_or_approval(mut world: World) {
     world.until_turns("a Held, b WaitingForTurn, c WaitingForApproval").await;
 
     world.report_pool("a", NODES).await;
+    world.prove("a", "rte.process").await;
     world.until_policy("a,b").await;
     world.approve(&turns[2]["approval"]).await;
     world.until_turns("b Held, c WaitingForTurn").await;

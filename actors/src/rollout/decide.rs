@@ -1,0 +1,202 @@
+//! The turn decision: who may be disrupted now. It has no clock, does no I/O and remembers nothing.
+//!
+//! The budget holds for three reasons, which are all in this file.
+//!
+//! 1. What is counted is the union of all that is observed to be disrupted and all that a grant covers. A grant is
+//!    stored before its write and ends only after the write has shown, so a disruption is always in one of the two.
+//! 2. A turn goes only if that union, with its own covers, is within the limit, or if it adds nothing to the union.
+//!    The one exception is a turn that covers more than the whole limit, which goes when nothing else is counted.
+//! 3. Turns are decided one after another, and each that may go is counted by those after it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use k8s_openapi::jiff::Timestamp;
+
+use super::{Name, Names, Terms, TurnRequest, TurnWait};
+
+/// What a turn waits for before it may join the queue. `token` approves its change, and the root has `approved`.
+pub(crate) fn conditions(
+    terms: &Terms,
+    token: Option<&str>,
+    approved: &BTreeSet<String>,
+    now: Timestamp,
+) -> Result<(), TurnWait> {
+    if terms.is_postponed {
+        return Err(TurnWait::Postponed);
+    }
+    if let Some(token) = token.filter(|token| !approved.contains(*token)) {
+        return Err(TurnWait::Approval(token.into()));
+    }
+    if let Some(time) = terms.not_before.filter(|time| now < *time) {
+        return Err(TurnWait::Time(time));
+    }
+    if terms.not_after.is_some_and(|time| now >= time) {
+        return Err(TurnWait::Expired);
+    }
+    terms.behind.clone().map_or(Ok(()), |other| Err(TurnWait::Other(other)))
+}
+
+/// The use of one budget's slots.
+pub(super) struct Slots<'a> {
+    limit: usize,
+    /// Its keys are all that is observed to be disrupted.
+    disrupted: &'a BTreeMap<Name, usize>,
+    /// What each grant covers, by the name of its turn.
+    grants: BTreeMap<&'a Name, Vec<&'a Name>>,
+    /// The grants whose holders are themselves in the queue, for a further change.
+    waiting: BTreeSet<&'a Name>,
+    /// All that the grants cover.
+    granted: BTreeSet<&'a Name>,
+    /// The size of the union of `disrupted` and `granted`.
+    count: usize,
+}
+
+impl<'a> Slots<'a> {
+    pub(super) fn new(
+        limit: usize,
+        disrupted: &'a BTreeMap<Name, usize>,
+        grants: impl IntoIterator<Item = (&'a Name, &'a Names)>,
+    ) -> Self {
+        let (waiting, granted, count) = (BTreeSet::new(), BTreeSet::new(), disrupted.len());
+        let mut slots = Self { limit, disrupted, grants: BTreeMap::new(), waiting, granted, count };
+        grants.into_iter().for_each(|(name, covers)| slots.grant(name, covers));
+        slots
+    }
+
+    /// The turns that may go now. `holders` and `others` are in their order, and the former have a grant already.
+    ///
+    /// Once one of `others` does not fit, only those that add nothing to the count may overtake it.
+    pub(super) fn next(
+        mut self,
+        holders: Vec<&'a TurnRequest>,
+        others: impl IntoIterator<Item = &'a TurnRequest>,
+    ) -> Vec<&'a Name> {
+        self.waiting = holders.iter().map(|request| &request.name).collect();
+        let mut going: Vec<_> = holders.into_iter().filter_map(|request| self.take(request)).collect();
+        let mut is_blocked = false;
+        for request in others {
+            let taken = if is_blocked && self.added_by(&request.covers) > 0 { None } else { self.take(request) };
+            going.extend(taken);
+            is_blocked |= taken.is_none();
+            if is_blocked && self.granted.len() >= self.limit {
+                break;
+            }
+        }
+        going
+    }
+
+    /// Counts the turn if it fits.
+    pub(super) fn take(&mut self, request: &'a TurnRequest) -> Option<&'a Name> {
+        self.fits(request).then(|| self.grant(&request.name, &request.covers)).map(|()| &request.name)
+    }
+
+    fn fits(&self, TurnRequest { name, covers, terms, .. }: &TurnRequest) -> bool {
+        if covers.is_empty() || self.limit == 0 {
+            return covers.is_empty();
+        }
+        // Holders that all wait for each other, as after the limit was lowered, would otherwise wait for ever.
+        let rivals = || self.grants.iter().filter(|(other, _)| **other != name && !self.waiting.contains(*other));
+        // A turn that goes alone must not run over another, which may be the canary for its own change.
+        if covers.len() > self.limit && !self.grants.contains_key(name) && rivals().next().is_some() {
+            return false;
+        }
+        let (room, added) = (self.limit.max(covers.len()), self.added_by(covers));
+        // A fix must be able to go out while the budget is exceeded, but not to more things at once than it allows.
+        let being_fixed =
+            || rivals().flat_map(|(_, covers)| covers.iter().copied()).chain(covers).collect::<BTreeSet<_>>();
+        self.count + added <= room || (added == 0 && !terms.is_strict && being_fixed().len() <= room)
+    }
+
+    fn added_by(&self, covers: &Names) -> usize {
+        covers.iter().filter(|name| !self.disrupted.contains_key(*name) && !self.granted.contains(name)).count()
+    }
+
+    fn grant(&mut self, name: &'a Name, covers: &'a Names) {
+        self.count += self.added_by(covers);
+        self.granted.extend(covers);
+        self.grants.entry(name).or_default().extend(covers);
+        self.waiting.remove(name);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn names(letters: &str) -> Names {
+        letters.chars().map(|letter| letter.to_string().into()).collect()
+    }
+
+    /// A turn is named after the first thing that it covers. `!` makes it strict, and `-` makes it cover nothing.
+    fn request(text: &str) -> TurnRequest {
+        let covers = if text.contains('-') { Names::new() } else { names(text.trim_end_matches('!')) };
+        let terms = Terms { is_strict: text.ends_with('!'), ..Terms::default() };
+        TurnRequest { budget: "", name: text[..1].into(), covers, terms }
+    }
+
+    fn going(limit: usize, disrupted: &str, grants: &str, queue: &str) -> String {
+        let [grants, queue] = [grants, queue].map(|all| all.split_whitespace().map(request).collect::<Vec<_>>());
+        let disrupted = names(disrupted).into_iter().map(|name| (name, 1)).collect();
+        let (holders, others): (Vec<_>, Vec<_>) =
+            queue.iter().partition(|it| grants.iter().any(|held| held.name == it.name));
+        let slots = Slots::new(limit, &disrupted, grants.iter().map(|it| (&it.name, &it.covers)));
+        slots.next(holders, others).into_iter().map(|name| &**name).collect()
+    }
+
+    #[test]
+    fn each_case_lets_the_right_turns_go() {
+        for (case, limit, disrupted, grants, queue, expected) in [
+            ("the first in order go", 2, "", "", "c a b", "ca"),
+            ("a grant counts before its disruption shows", 2, "", "a", "b c", "b"),
+            ("a grant and its disruption count once", 2, "a", "a", "b c", "b"),
+            ("another's disruption counts", 2, "x", "", "a b", "a"),
+            ("a limit of 0 grants nothing", 0, "a", "", "a", ""),
+            ("what covers nothing needs no slot", 1, "x", "", "a-", "a"),
+            ("a large turn is not overtaken", 2, "x", "", "ay b", ""),
+            ("one beyond the limit goes alone", 1, "", "", "axy b", "a"),
+            ("it waits for a turn that it covers", 1, "x", "x", "ax", ""),
+            ("and for one that covers nothing", 1, "", "x-", "ax", ""),
+            ("and for another disruption", 1, "z", "", "ax", ""),
+            ("fixes overtake, as many as the limit", 1, "cd", "", "a c d", "c"),
+            ("a strict turn waits while the limit is passed", 1, "cd", "", "c! d!", ""),
+            ("and not for its own disruption", 1, "c", "", "c!", "c"),
+            ("a holder goes on before the queue", 1, "b", "b", "a b", "b"),
+            ("beyond a lowered limit it waits for the other", 1, "ab", "a b", "b", ""),
+            ("unless that waits too", 1, "ab", "a b", "a b", "a"),
+        ] {
+            assert_eq!(going(limit, disrupted, grants, queue), expected, "{case}");
+        }
+    }
+
+    #[test]
+    fn a_turn_waits_for_its_approval_then_its_time_and_then_another() {
+        let time = |second| Timestamp::from_second(second).unwrap();
+        let (not_before, not_after, behind) = (Some(time(10)), Some(time(20)), Some("b".into()));
+        let terms = Terms { not_before, not_after, behind, ..Terms::default() };
+        let wait = |token, now| conditions(&terms, token, &["given".into()].into(), time(now)).unwrap_err();
+        assert_eq!(wait(Some("other"), 0), TurnWait::Approval("other".into()));
+        assert_eq!(wait(Some("given"), 9), TurnWait::Time(time(10)));
+        assert_eq!(wait(None, 10), TurnWait::Other("b".into()));
+        assert_eq!(wait(None, 20), TurnWait::Expired);
+    }
+
+    proptest! {
+        #[test]
+        fn the_count_passes_the_limit_only_for_one_turn_that_goes_alone(
+            limit in 0..4usize,
+            disrupted in "[a-f]{0,3}",
+            grants in prop::collection::btree_map("[a-f]", "[a-f]{0,2}", 0..3),
+            queue in prop::collection::btree_map("[a-f]", "[a-f]{0,3}!?", 0..6),
+        ) {
+            let text = |turns: &BTreeMap<String, String>| turns.iter().map(|(name, rest)| format!("{name}{rest} ")).collect::<String>();
+            let before = names(&format!("{disrupted}{}", text(&grants).replace(' ', "")));
+            let going = going(limit, &disrupted, &text(&grants), &text(&queue));
+            let covers: Vec<_> = going.chars().map(|name| request(&format!("{name}{}", queue[&name.to_string()])).covers).collect();
+            let after: Names = before.iter().chain(covers.iter().flatten()).cloned().collect();
+            prop_assert!(after.len() <= limit || after == before || covers.contains(&after), "{before:?} to {after:?}");
+            prop_assert!(limit == 0 || queue.is_empty() || !before.is_empty() || !going.is_empty());
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! A granted turn and an approval, each with what the record stores of it.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
+
+use super::{Name, Names};
+
+/// Counts the changes to what the record should hold. A pass waits until the record has caught up with its own.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Serial(u64);
+
+impl Serial {
+    pub(super) fn advance(&mut self) -> Self {
+        self.0 += 1;
+        *self
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default)]
+pub(crate) struct StoredBudget {
+    pub(super) turns: Vec<StoredGrant>,
+    pub(super) approvals: Vec<StoredApproval>,
+    /// Trees that were not done when the record was made, and so may have held a turn in one that was lost.
+    pub(super) unfinished: Vec<Name>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+pub(super) struct StoredGrant {
+    pub(super) name: Name,
+    pub(super) tree: Name,
+    pub(super) covers: Names,
+    /// A write under it may be on its way.
+    pub(super) writing: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+pub(super) struct StoredApproval {
+    pub(super) name: Name,
+    /// Left out if it is the name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) tree: Option<Name>,
+    pub(super) change: String,
+    pub(super) token: String,
+}
+
+#[derive(Default)]
+pub(super) struct Grant {
+    pub(super) covers: Names,
+    pub(super) note: Option<String>,
+    /// Set while a write may be on its way, to the change of the record that says so.
+    pub(super) writing: Option<Serial>,
+    pub(super) doubt: Doubt,
+}
+
+/// Why the caches may not show a grant's write. It cannot end while they may not.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) enum Doubt {
+    #[default]
+    None,
+    /// The write got no answer, and may land until then.
+    MayLand(Instant),
+    /// It has landed or never will, but nothing has been read from the API server since.
+    Unread,
+    /// Its holder has been told to read again.
+    Reading,
+}
+
+impl Grant {
+    /// One that another process granted. `late` is how long after it was sent a request may still take effect.
+    pub(super) fn inherited(stored: StoredGrant, now: Instant, late: Duration) -> Self {
+        let doubt = if stored.writing { Doubt::MayLand(now + late) } else { Doubt::Unread };
+        Self { covers: stored.covers, note: None, writing: stored.writing.then(Serial::default), doubt }
+    }
+}
+
+/// The token of one change. It is random, so that none can be foreseen or comes twice.
+pub(super) struct Approval {
+    pub(super) change: String,
+    pub(super) token: String,
+    /// The change of the record that added it or, if it is spent, took it out.
+    pub(super) since: Serial,
+    /// A turn has been granted on it, so the record no longer has it. It stays here for a write that is tried again.
+    pub(super) is_spent: bool,
+}
+
+impl Approval {
+    pub(super) fn new(change: &str, since: Serial) -> Self {
+        Self { change: change.into(), token: format!("{:012x}", fastrand::u64(..) >> 16), since, is_spent: false }
+    }
+}

@@ -1,0 +1,121 @@
+//! Judges whether a pool has really taken a change to our MachineConfig.
+//!
+//! Its status often looks finished when it describes the state before the change, so the nodes and the rendered
+//! MachineConfigs are asked too.
+
+use std::collections::BTreeSet;
+
+use coppice_actors::{Error, Reader};
+use kube::ResourceExt;
+
+use crate::{
+    api::machine_config::{Configuration, MachineConfig, MachineConfigPool},
+    platform::{
+        nodes::NodeFacts,
+        pool_state::{all_nodes, is_observed},
+        reboots::has_policy_of,
+        rendered::{self, Installed},
+    },
+};
+
+/// What is wanted of one of our MachineConfigs.
+#[derive(Clone, Copy)]
+pub(super) enum Awaited<'a> {
+    Present(&'a MachineConfig),
+    Absent(&'a str),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Arrival {
+    /// The pool's target does not have our change.
+    Unrendered,
+    /// It never will, since this later MachineConfig replaces what ours installs.
+    Overridden {
+        ours: String,
+        by: String,
+    },
+    /// The target has it, and some node may not.
+    Arriving,
+    Arrived,
+}
+
+impl Arrival {
+    /// `is_changing` says that a change of ours is known to be under way, so that only positive proof ends the wait.
+    pub(super) async fn read(
+        pool: &MachineConfigPool,
+        matching: &[NodeFacts],
+        awaited: Awaited<'_>,
+        is_changing: bool,
+        cx: &Reader,
+    ) -> Result<Self, Error> {
+        let (target, nodes) = (&pool.spec.configuration, all_nodes(pool, matching));
+        if !has(target, awaited, cx).await? {
+            let Awaited::Present(ours) = awaited else { return Ok(Self::Unrendered) };
+            let sources = rendered::sources(target, cx).await?;
+            let mut later = sources.iter().skip_while(|source| source.metadata.name != ours.metadata.name).skip(1);
+            let by = later.find(|later| Installed::by(later).overrides(&Installed::by(ours)));
+            return Ok(by.map_or(Self::Unrendered, |by| Self::Overridden { ours: ours.name_any(), by: by.name_any() }));
+        }
+        let is_proven = match (is_changing, awaited) {
+            _ if all_are_at_target(pool) => true,
+            (true, Awaited::Present(_)) => !nodes.is_empty() && is_observed(pool),
+            (true, Awaited::Absent(_)) => false,
+            (false, _) => !nodes.is_empty() || has(&pool.status.configuration, awaited, cx).await?,
+        };
+        Ok(if is_proven && nodes_agree(&target.name, &nodes, awaited, cx).await? {
+            Self::Arrived
+        } else {
+            Self::Arriving
+        })
+    }
+}
+
+fn all_are_at_target(pool: &MachineConfigPool) -> bool {
+    let status = &pool.status;
+    // `Updated` also needs every node ready, so its value says too much. It only shows that the counts were written.
+    let is_counted = ["True", "False"].into_iter().any(|value| status.condition("Updated", value).is_some());
+    is_observed(pool)
+        && is_counted
+        && !pool.spec.configuration.name.is_empty()
+        && status.updated_machine_count == status.machine_count
+}
+
+/// Whether no node runs, or is heading for, a configuration that lacks what the target has of our change.
+async fn nodes_agree(target: &str, nodes: &[&NodeFacts], awaited: Awaited<'_>, cx: &Reader) -> Result<bool, Error> {
+    let names = nodes.iter().flat_map(|node| [&node.current_config, &node.desired_config]);
+    let others: BTreeSet<_> = names.filter(|name| *name != target && !name.is_empty()).collect();
+    if others.is_empty() {
+        return Ok(true);
+    }
+    let Some(target) = cx.get::<MachineConfig>(target).await? else { return Ok(true) };
+    for name in others {
+        let Some(other) = cx.get::<MachineConfig>(name).await? else { continue };
+        let lags = match awaited {
+            Awaited::Present(_) => !has_policy_of(&other, std::slice::from_ref(&target)),
+            Awaited::Absent(_) => Installed::by(&other).policy.is_some() && Installed::by(&target).policy.is_none(),
+        };
+        if lags {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+/// Whether a configuration has our MachineConfig as it is now, and not as it was before an edit, or else lacks it.
+async fn has(configuration: &Configuration, awaited: Awaited<'_>, cx: &Reader) -> Result<bool, Error> {
+    let ours = match awaited {
+        Awaited::Absent(name) => return Ok(!configuration.lists(name)),
+        Awaited::Present(ours) if configuration.name.is_empty() || !configuration.lists(&ours.name_any()) => {
+            return Ok(false);
+        }
+        Awaited::Present(ours) => ours,
+    };
+    // With nothing to compare, being listed is proof enough for one that was never edited.
+    let Some(rendered) = cx.get::<MachineConfig>(&configuration.name).await? else {
+        return Ok(ours.metadata.generation <= Some(1));
+    };
+    // Another MachineConfig may add fields to the policy's file or unit.
+    Ok(Installed::by(&rendered) == Installed::by(ours)
+        && (has_policy_of(&rendered, std::slice::from_ref(ours))
+            || has_policy_of(&rendered, &rendered::sources(configuration, cx).await?)))
+}
