@@ -1,6 +1,6 @@
 //! The chart, the bundles and the install files, against the kustomize bases that they are made of.
 //!
-//! `COPPICE_TEST_HELM` names `helm`. The release command also needs a `python3` with PyYAML on `PATH`.
+//! `COPPICE_TEST_HELM` names `helm`. The release command also needs `buildah` and a `python3` with PyYAML on `PATH`.
 
 use std::{
     collections::BTreeMap,
@@ -230,6 +230,44 @@ async fn a_releases_packages_agree_with_the_bases(world: World) {
     let dynamic = release(&world, dist.path(), &["--binary", env!("CARGO_BIN_EXE_coppice")]).await;
     assert!(dynamic.code == 1 && dynamic.stderr.contains("linked dynamically"), "{dynamic:?}");
     assert_eq!(release(&world, dist.path(), &["--image", "coppice"]).await.code, 2);
+}
+
+/// Unpacks an OCI archive of one layer, and returns its digest, its configuration and its files.
+fn unpack_image(archive: &Path) -> (String, Value, TempDir) {
+    let [layout, files] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    tar::Archive::new(std::fs::File::open(archive).unwrap()).unpack(&layout).unwrap();
+    let blob = |entry: &Value| layout.path().join("blobs").join(entry["digest"].as_str().unwrap().replace(':', "/"));
+    let read = |path: PathBuf| serde_json::from_slice::<Value>(&std::fs::read(path).unwrap()).unwrap();
+    let entry = read(layout.path().join("index.json"))["manifests"][0].take();
+    let manifest = read(blob(&entry));
+    let layer = std::fs::File::open(blob(&manifest["layers"][0])).unwrap();
+    tar::Archive::new(flate2::read::GzDecoder::new(layer)).unpack(&files).unwrap();
+    (entry["digest"].as_str().unwrap().into(), read(blob(&manifest["config"]))["config"].take(), files)
+}
+
+/// A small static program stands in for ours, which would take a second build of every dependency.
+#[scenario(real(needs = "COPPICE_TEST_HELM"))]
+async fn a_releases_image_holds_its_program_and_the_bundles_name_its_digest(world: World) {
+    let [build, dist, again] = [(); 3].map(|()| tempfile::tempdir().unwrap());
+    let program = build.path().join("program");
+    let mut rustc = Command::new("rustc");
+    rustc.args(["-", "-Ctarget-feature=+crt-static", "-Cstrip=symbols", "-o"]).arg(&program);
+    run(&mut rustc, r#"fn main() { print!("it runs") }"#).await.ok();
+    for output in [&dist, &again] {
+        release(&world, output.path(), &["--image", IMAGE, "--binary", program.to_str().unwrap()]).await.ok();
+    }
+
+    let (digest, config, files) = unpack_image(&dist.path().join("image.tar"));
+    assert_eq!((&config["User"], &config["Entrypoint"]), (&json!("65532:65532"), &json!(["/coppice"])));
+    assert_eq!(run(&mut Command::new(files.path().join("coppice")), "").await.ok(), "it runs");
+    assert!(files.path().join("licenses/LICENSE").is_file());
+    assert_eq!(unpack_image(&again.path().join("image.tar")).0, digest);
+
+    let (_, config, files) = unpack_image(&dist.path().join("bundle-openshift-image.tar"));
+    let read = |name: &str| std::fs::read_to_string(files.path().join(name)).unwrap();
+    let annotations: Value = serde_saphyr::from_str(&read("metadata/annotations.yaml")).unwrap();
+    assert_eq!(config["Labels"], annotations["annotations"]);
+    assert!(read("manifests/coppice.clusterserviceversion.yaml").contains(&format!("/team/coppice@{digest}")));
 }
 
 fn the_bundle_has_what_the_base_has(mut bundle: Objects, mut base: Objects, platform: &str) {
