@@ -1,6 +1,7 @@
 //! The binary and `deploy/`, used as an admin uses them.
 
 mod alerts;
+mod argo_cd;
 mod connect;
 mod endpoints;
 mod failover;
