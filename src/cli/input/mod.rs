@@ -21,8 +21,8 @@ use std::{
 use serde_json::Value;
 use walkdir::WalkDir;
 
-pub(crate) use self::problem::ManifestError;
 use self::{document::Size, problem::Problem};
+pub(crate) use self::{objects::without_server_metadata, problem::ManifestError};
 
 /// What `-f` gave.
 #[derive(Debug, Default)]

@@ -18,6 +18,14 @@ const SERVER_SET: [&str; 6] =
 
 static CRDS: LazyLock<Vec<CustomResourceDefinition>> = LazyLock::new(crate::crds);
 
+/// An object of the cluster, as a file would have it.
+pub(crate) fn without_server_metadata(mut object: Value) -> Value {
+    if let Some(Value::Object(metadata)) = object.get_mut("metadata") {
+        metadata.retain(|key, _| !SERVER_SET.contains(&key.as_str()));
+    }
+    object
+}
+
 pub(super) fn of(documents: Vec<Document>) -> Result<Vec<Value>, Problem> {
     let (mut objects, mut first, mut count) = (Vec::new(), Vec::new(), 0);
     for (Document { value, lines }, number) in documents.into_iter().zip(1..) {
@@ -58,12 +66,9 @@ fn unpack(mut value: Value, path: &FieldPath, objects: &mut Vec<Value>, findings
             if let Some(fields) = value.as_object_mut().filter(|_| root.is_some()) {
                 fields.remove("status");
             }
-            match value.get_mut("metadata") {
-                Some(Value::Object(metadata)) => metadata.retain(|key, _| !SERVER_SET.contains(&key.as_str())),
-                Some(other) if root.is_none() && !other.is_null() => {
-                    findings.push(path.key("metadata").finding(schema::mismatch("object", other)));
-                }
-                _ => {}
+            value = without_server_metadata(value);
+            if let Some(other) = value.get("metadata").filter(|it| root.is_none() && !it.is_object() && !it.is_null()) {
+                findings.push(path.key("metadata").finding(schema::mismatch("object", other)));
             }
             root.inspect(|root| schema::check_object(&value, root, path, findings));
         }

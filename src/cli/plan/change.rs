@@ -17,7 +17,7 @@ pub(super) enum Verb {
     Delete,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub(super) struct Change {
     pub(super) action: Verb,
     pub(super) kind: String,

@@ -31,39 +31,12 @@ pub(super) async fn plan(
     mut applier: Applier<'_>,
     settings: &Settings,
     harmless: &Harmless<'_>,
-    live: Live,
+    mut live: Live,
     mut given: Vec<Value>,
 ) -> Result<Report, PlanError> {
     let (client, mut report) = (applier.client, Report { deletes: true, ..Report::new(settings) });
-    let operator = take::<NUMAResourcesOperator>(&mut given, live.operator);
-    let scheduler = take::<NUMAResourcesScheduler>(&mut given, live.scheduler);
-    report.resources = operator.iter().chain(&scheduler).cloned().map(deleted).collect();
-    let is_collected = |object: &Value| {
-        let owners = object["metadata"]["ownerReferences"].as_array().map_or(&[][..], Vec::as_slice);
-        let is_deleted =
-            |owner: &Value| operator.iter().chain(&scheduler).any(|it| it["metadata"]["uid"] == owner["uid"]);
-        !owners.is_empty() && owners.iter().all(is_deleted)
-    };
-
-    let namespace = settings.namespace.as_str();
-    let has_namespace = given.iter().any(|it| it["kind"] == "Namespace" && it["metadata"]["name"] == namespace);
-    let mut collected =
-        [workloads::<DaemonSet>(client, namespace).await?, workloads::<Deployment>(client, namespace).await?].concat();
-    collected.retain(|object| has_namespace || is_collected(object));
+    (report.resources, report.writes) = collect(&mut applier, settings, &mut live, &mut given).await?;
     let has_pools = settings.platform == Platform::OpenShift;
-    if has_pools && operator.is_some() {
-        let is_ours =
-            |it: &Value| it["metadata"]["name"].as_str().is_some_and(|it| it.starts_with(POLICY_CONFIG_PREFIX));
-        let keep = |config: Value| (is_ours(&config) || is_collected(&config)).then_some(config);
-        let configs = live::list_as::<MachineConfig, _, _>(client, "", keep).await?;
-        let (gone, left): (Vec<_>, Vec<_>) = configs.into_iter().partition(is_collected);
-        collected.extend(gone);
-        let left: Vec<_> = left.iter().filter_map(|config| config["metadata"]["name"].as_str()).collect();
-        applier
-            .notes
-            .extend((!left.is_empty()).then(|| format!("These MachineConfigs would stay: {}.", left.join(", "))));
-    }
-    report.writes = collected.into_iter().map(deleted).collect();
     report.pods = report.writes.iter().flat_map(|write| pods::of(write, &[])).collect();
 
     let others = Other::all(&mut applier, harmless, has_pools, given).await?;
@@ -77,11 +50,50 @@ pub(super) async fn plan(
     Ok(report)
 }
 
+/// Takes the resources that are deleted out of `given` and `live`. Returns their deletions, and the garbage collector's.
+pub(super) async fn collect(
+    applier: &mut Applier<'_>,
+    settings: &Settings,
+    live: &mut Live,
+    given: &mut Vec<Value>,
+) -> Result<(Vec<Change>, Vec<Change>), PlanError> {
+    let operator = take::<NUMAResourcesOperator>(given, &mut live.operator);
+    let scheduler = take::<NUMAResourcesScheduler>(given, &mut live.scheduler);
+    let is_collected = |object: &Value| {
+        let owners = object["metadata"]["ownerReferences"].as_array().map_or(&[][..], Vec::as_slice);
+        let is_deleted =
+            |owner: &Value| operator.iter().chain(&scheduler).any(|it| it["metadata"]["uid"] == owner["uid"]);
+        !owners.is_empty() && owners.iter().all(is_deleted)
+    };
+
+    let (client, namespace) = (applier.client, settings.namespace.as_str());
+    let has_namespace = given.iter().any(|it| it["kind"] == "Namespace" && it["metadata"]["name"] == namespace);
+    if !has_namespace && operator.is_none() && scheduler.is_none() {
+        return Ok((Vec::new(), Vec::new()));
+    }
+    let mut collected =
+        [workloads::<DaemonSet>(client, namespace).await?, workloads::<Deployment>(client, namespace).await?].concat();
+    collected.retain(|object| has_namespace || is_collected(object));
+    if settings.platform == Platform::OpenShift && operator.is_some() {
+        let is_ours =
+            |it: &Value| it["metadata"]["name"].as_str().is_some_and(|it| it.starts_with(POLICY_CONFIG_PREFIX));
+        let keep = |config: Value| (is_ours(&config) || is_collected(&config)).then_some(config);
+        let configs = live::list_as::<MachineConfig, _, _>(client, "", keep).await?;
+        let (gone, left): (Vec<_>, Vec<_>) = configs.into_iter().partition(is_collected);
+        collected.extend(gone);
+        let left: Vec<_> = left.iter().filter_map(|config| config["metadata"]["name"].as_str()).collect();
+        applier
+            .notes
+            .extend((!left.is_empty()).then(|| format!("These MachineConfigs would stay: {}.", left.join(", "))));
+    }
+    Ok((operator.into_iter().chain(scheduler).map(deleted).collect(), collected.into_iter().map(deleted).collect()))
+}
+
 /// Takes a resource and its CRD out of the input. Returns the cluster's, if either was there.
-fn take<K: Resource>(given: &mut Vec<Value>, live: Option<Value>) -> Option<Value> {
+fn take<K: Resource>(given: &mut Vec<Value>, live: &mut Option<Value>) -> Option<Value> {
     let is_crd = |it: &Value| it["kind"] == "CustomResourceDefinition" && it["metadata"]["name"] == crd::name::<K>();
     let count = given.extract_if(.., |object| is::<K>(object) || is_crd(object)).count();
-    live.filter(|_| count > 0)
+    live.take_if(|_| count > 0)
 }
 
 async fn workloads<K: kube::Resource<DynamicType = ()>>(

@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 /// One changed field. `null` stands for absent.
-#[derive(Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub(super) struct Field {
     /// As in `spec.containers[exporter].args[0]`. A list's entries go by name if they have one.
     pub(super) path: String,

@@ -138,6 +138,11 @@ impl Harmless<'_> {
         }
     }
 
+    /// Whether an object is harmless in any namespace, and whether it is applied or deleted.
+    pub(super) fn anywhere(&self, object: &Value) -> bool {
+        Self { namespace: "", is_deletion: true, ..*self }.always(object, "kube-system")
+    }
+
     /// Whether it is a workload that can reach neither its node nor the API server, as given and as it runs.
     pub(super) fn as_workload(&self, given: &Value, live: Option<&Value>, namespace: &str) -> bool {
         let is_confined = || live.into_iter().chain([given]).all(|object| !has_power(&object["spec"]));

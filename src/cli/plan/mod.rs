@@ -2,6 +2,7 @@
 
 mod apply;
 mod change;
+mod commit;
 mod deletion;
 mod diff;
 mod error;
@@ -13,6 +14,7 @@ mod others;
 mod overlay;
 mod planner;
 mod pods;
+mod policy;
 mod pools;
 mod preview;
 mod reboots;
@@ -32,6 +34,7 @@ use thiserror_ext::AsReport;
 
 use self::{
     apply::Applier,
+    commit::Commit,
     error::PlanError,
     kinds::Harmless,
     planner::Live,
@@ -80,6 +83,9 @@ pub(crate) struct Command {
     /// Plan for `kubectl delete` of the input
     #[arg(long, requires = "files")]
     delete: bool,
+    /// The files as they were before, read like -f. An object that only they have counts as deleted
+    #[arg(long, value_name = "PATH", requires = "files", conflicts_with = "delete")]
+    previous: Vec<PathBuf>,
     #[command(flatten)]
     apply: apply::Flags,
     #[command(flatten)]
@@ -121,6 +127,7 @@ impl Command {
 
     async fn report(self) -> Result<Report, PlanError> {
         let Manifests { objects: given, notes: passed_over, unbuilt, .. } = input::read(&self.files, self.recursive)?;
+        let previous = input::read(&self.previous, self.recursive)?;
         let client = self.connection.client().await?;
         let operator = live::get::<NUMAResourcesOperator>(&client, operator::NAME).await?;
         let scheduler = live::get::<NUMAResourcesScheduler>(&client, scheduler::NAME).await?;
@@ -129,22 +136,25 @@ impl Command {
         }
         let roots: Vec<_> = operator.iter().chain(&scheduler).collect();
         let Target { settings, notes } = Target::find(&client, self.namespace, self.operands, &roots).await?;
-        let applier = Applier::new(&client, &self.apply, [notes, passed_over].concat());
+        let mut applier = Applier::new(&client, &self.apply, [notes, passed_over, previous.notes].concat());
         let harmless = Harmless { declared: &self.harmless, namespace: &settings.namespace, is_deletion: self.delete };
         // That is more likely the wrong file than a change that needs a plan.
         let by_default = Harmless { declared: &[], ..harmless };
-        if !given.is_empty() && given.iter().all(|object| by_default.always(object, kinds::namespace(object, &client)))
-        {
+        let mut all = given.iter().chain(&previous.objects);
+        if !given.is_empty() && all.all(|object| by_default.always(object, kinds::namespace(object, &client))) {
             return Err(PlanError::NothingGiven(input::names(&given)));
         }
         let live = Live { operator, scheduler };
+        let (before, after) = if self.delete { (given, Vec::new()) } else { (previous.objects, given) };
+        let Commit { applied, deleted, unknown } = Commit::of(&mut applier, &harmless, before, after).await?;
         let mut report = match self.delete {
-            true => deletion::plan(applier, &settings, &harmless, live, given).await?,
-            false => planner::plan(applier, &settings, &harmless, live, given).await?,
+            true => deletion::plan(applier, &settings, &harmless, live, deleted).await?,
+            false => planner::plan(applier, &settings, &harmless, live, applied, deleted).await?,
         };
+        report.unknown_reboots.extend(unknown);
         let unknown =
             |file| Unknown { pools: Vec::new(), cause: format!("{file} builds something other than what was read") };
-        report.unknown_reboots.extend(unbuilt.into_iter().map(unknown));
+        report.unknown_reboots.extend(unbuilt.into_iter().chain(previous.unbuilt).map(unknown));
         Ok(report)
     }
 }

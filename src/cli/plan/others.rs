@@ -1,6 +1,6 @@
 //! The input's objects of other projects' kinds, unless they are harmless.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIResource, APIResourceList};
 use kube::Client;
@@ -14,6 +14,9 @@ use super::{
     live::{self, ReadError},
 };
 use crate::{cli::input, platform::selector::is_object_name};
+
+/// The kinds that the cluster serves, by the path of their API version.
+pub(super) type Served = BTreeMap<String, Vec<APIResource>>;
 
 /// One that differs from the cluster's, or may.
 pub(super) struct Other {
@@ -39,7 +42,7 @@ impl Other {
         objects: Vec<Value>,
     ) -> Result<Vec<Self>, PlanError> {
         let client = applier.client;
-        let (mut passed, mut served, mut grouped) = (Vec::new(), HashMap::new(), BTreeMap::<_, Vec<_>>::new());
+        let (mut passed, mut served, mut grouped) = (Vec::new(), Served::new(), BTreeMap::<_, Vec<_>>::new());
         for object in objects {
             let namespace = kinds::namespace(&object, client).to_owned();
             if harmless.always(&object, &namespace) {
@@ -133,7 +136,7 @@ fn compared(object: &Value) -> Value {
 }
 
 /// An object's name, or the start of the one that the server would generate.
-fn name(object: &Value) -> Result<String, PlanError> {
+pub(super) fn name(object: &Value) -> Result<String, PlanError> {
     let metadata = &object["metadata"];
     let name = if metadata["name"].is_null() { &metadata["generateName"] } else { &metadata["name"] };
     // It goes into a URL. Some kinds allow more than a DNS name, as in `system:admin`.
@@ -148,9 +151,9 @@ fn unnamed(object: &Value, field: &'static str, value: &Value) -> PlanError {
 }
 
 /// The path of an object's collection, if the cluster serves its kind. `served` remembers the answers.
-async fn collection(
+pub(super) async fn collection(
     client: &Client,
-    served: &mut HashMap<String, Vec<APIResource>>,
+    served: &mut Served,
     object: &Value,
     namespace: &str,
 ) -> Result<Option<String>, PlanError> {

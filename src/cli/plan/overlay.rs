@@ -3,15 +3,15 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use http::{Method, Request, Response};
+use http::{Method, Request, Response, StatusCode};
 use http_body_util::{Either, StreamBody};
 use hyper::body::{Bytes, Frame};
 use kube::{Client, client::Body};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 type Silence = StreamBody<futures::stream::Pending<Result<Frame<Bytes>, kube::Error>>>;
 
-/// Objects by the path of their collection and by their name.
+/// Objects by the path of their collection and by their name. A deleted one is `null`.
 #[derive(Clone, Default)]
 pub(super) struct Overlay(BTreeMap<String, BTreeMap<String, Arc<Value>>>);
 
@@ -19,6 +19,10 @@ impl Overlay {
     pub(super) fn insert(&mut self, collection: &str, object: Value) {
         let name = object["metadata"]["name"].as_str().unwrap_or_default().to_owned();
         self.0.entry(collection.into()).or_default().insert(name, object.into());
+    }
+
+    pub(super) fn delete(&mut self, collection: &str, name: &str) {
+        self.0.entry(collection.into()).or_default().insert(name.into(), Value::Null.into());
     }
 
     pub(super) fn over(&self, client: &Client) -> Client {
@@ -34,7 +38,12 @@ impl Overlay {
         let json = |value: &Value| Response::new(Either::Left(value.to_string().into_bytes().into()));
         let path = Some(request.uri().path()).filter(|_| request.method() == Method::GET).unwrap_or_default();
         if let Some(object) = path.rsplit_once('/').and_then(|(collection, name)| self.0.get(collection)?.get(name)) {
-            return Ok(json(object));
+            if !object.is_null() {
+                return Ok(json(object));
+            }
+            let mut response = json(&json!({"kind": "Status", "status": "Failure", "reason": "NotFound", "code": 404}));
+            *response.status_mut() = StatusCode::NOT_FOUND;
+            return Ok(response);
         }
         let Some(objects) = self.0.get(path) else { return Ok(client.send(request).await?.map(Either::Left)) };
         let query = request.uri().query().unwrap_or_default().to_owned();
@@ -52,7 +61,9 @@ impl Overlay {
         let mut page: Value = serde_json::from_slice(&body).map_err(kube::Error::SerdeError)?;
         if let Some(items) = page.get_mut("items").and_then(Value::as_array_mut) {
             items.retain(|item| !objects.contains_key(item["metadata"]["name"].as_str().unwrap_or_default()));
-            items.extend(objects.values().filter(|_| is_first_page).map(|object| Value::clone(object)));
+            items.extend(
+                objects.values().filter(|it| is_first_page && !it.is_null()).map(|object| Value::clone(object)),
+            );
         }
         Ok(json(&page))
     }

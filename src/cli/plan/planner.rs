@@ -11,6 +11,7 @@ use thiserror_ext::AsReport;
 use super::{
     apply::{self, Applier, Method},
     change::Change,
+    deletion,
     error::{PlanError, decode},
     image,
     kinds::Harmless,
@@ -41,10 +42,15 @@ pub(super) async fn plan(
     mut applier: Applier<'_>,
     settings: &Settings,
     harmless: &Harmless<'_>,
-    live: Live,
+    mut live: Live,
     mut given: Vec<Value>,
+    mut deleted: Vec<Value>,
 ) -> Result<Report, PlanError> {
     let (client, mut report) = (applier.client, Report::new(settings));
+    let (gone, collected) = deletion::collect(&mut applier, settings, &mut live, &mut deleted).await?;
+    // A resource is deleted with its CRD, even if the input still has it.
+    given.retain(|object| gone.iter().all(|resource| object["kind"] != resource.kind));
+    report.resources = gone;
     let (operator, alternatives) = root(&mut applier, live.operator, &mut given, &mut report).await?;
     let scheduler = if settings.scheduler {
         root(&mut applier, live.scheduler, &mut given, &mut report).await?.0
@@ -60,17 +66,23 @@ pub(super) async fn plan(
     let roots = Roots { operator, scheduler };
 
     let has_pools = settings.platform == Platform::OpenShift;
-    let others = Other::all(&mut applier, harmless, has_pools, given).await?;
+    let mut others = Other::all(&mut applier, harmless, has_pools, given).await?;
+    others.extend(Other::all(&mut applier, &Harmless { is_deletion: true, ..*harmless }, has_pools, deleted).await?);
     report.notes = applier.notes;
     report.other_resources = others.iter().filter_map(Other::change).collect();
     let mut overlay = Overlay::default();
     for other in others.iter().filter(|other| other.live.is_ok()) {
-        other.collection.iter().for_each(|collection| overlay.insert(collection, other.stored.clone()));
+        match (&other.collection, other.after()) {
+            (Some(collection), Some(stored)) => overlay.insert(collection, stored.clone()),
+            (Some(collection), None) => overlay.delete(collection, &other.name),
+            (None, _) => {}
+        }
     }
 
     let pools = if has_pools { Pools::read(client, &others).await? } else { Pools::default() };
     let previewer = Previewer { client, cluster: Arc::new(Cluster::new(settings.clone())), overlay, pools: &pools };
-    let (now, resumed) = previewer.previews(&roots).await?;
+    let (mut now, mut resumed) = previewer.previews(&roots).await?;
+    resumed.iter_mut().chain([&mut now]).for_each(|preview| preview.writes.extend(collected.iter().cloned()));
     let mut rivals = Vec::new();
     for (method, operator) in alternatives {
         rivals.push((method, previewer.previews(&Roots { operator: Some(operator), scheduler: None }).await?));

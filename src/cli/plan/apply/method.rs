@@ -28,6 +28,8 @@ pub(in crate::cli::plan) enum Method {
         previous: Value,
     },
     Replace,
+    /// An ACM policy replaces the object with what it has made of it.
+    Policy,
     ServerSide {
         manager: String,
     },
@@ -95,7 +97,7 @@ impl Method {
         match self {
             Self::ClientSide => client_side::applied(live, given),
             Self::Helm { previous } => client_side::patched(live, previous.clone(), given),
-            Self::Replace => client_side::patched(live, live.cloned().unwrap_or_default(), given),
+            Self::Replace | Self::Policy => client_side::patched(live, live.cloned().unwrap_or_default(), given),
             Self::ServerSide { manager } => server_side::applied(manager, live, given),
         }
     }
@@ -107,6 +109,7 @@ impl fmt::Display for Method {
             Self::ClientSide => f.write_str("client-side"),
             Self::Helm { .. } => f.write_str("client-side by Helm"),
             Self::Replace => f.write_str("by replacing it"),
+            Self::Policy => f.write_str("by its policy"),
             Self::ServerSide { manager } => write!(f, "server-side by {manager}"),
         }
     }

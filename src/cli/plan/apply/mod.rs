@@ -46,13 +46,15 @@ pub(super) struct Applier<'a> {
     pub(super) client: &'a Client,
     flags: &'a Flags,
     releases: Releases,
+    /// The objects that a policy writes whole, whoever has applied them before.
+    pub(super) enforced: Vec<Value>,
     /// What was assumed.
     pub(super) notes: Vec<String>,
 }
 
 impl<'a> Applier<'a> {
     pub(super) fn new(client: &'a Client, flags: &'a Flags, notes: Vec<String>) -> Self {
-        Self { client, flags, releases: Releases::default(), notes }
+        Self { client, flags, releases: Releases::default(), enforced: Vec::new(), notes }
     }
 
     /// Applies `earlier` and then `given`, which are versions of one named object in `collection`.
@@ -69,7 +71,10 @@ impl<'a> Applier<'a> {
             Some(live) => self.releases.manifest(self.client, live).await,
             None => None,
         };
-        let (method, other_methods) = self.flags.methods(live, given, released.as_ref());
+        let (method, other_methods) = match self.enforced.contains(given) {
+            true => (Method::Policy, Vec::new()),
+            false => self.flags.methods(live, given, released.as_ref()),
+        };
         let sent = |given| as_sent(live, given, collection.contains("/namespaces/"));
         let given = sent(given);
         let own_result = |method: &Method| {
@@ -82,7 +87,7 @@ impl<'a> Applier<'a> {
         let alternatives = alternatives.filter(|(other, _)| intent(other.clone()) != intent(stored.clone()));
         let mut alternatives: Vec<_> = alternatives.map(|(other, method)| (method, other)).collect();
 
-        if method != Method::ClientSide || !alternatives.is_empty() {
+        if !matches!(method, Method::ClientSide | Method::Policy) || !alternatives.is_empty() {
             self.notes.push(format!("{object} is taken to be applied {method}."));
         }
         if released.is_none() && alternatives.iter().any(|(method, _)| matches!(method, Method::Helm { .. })) {
@@ -145,7 +150,7 @@ fn dry_run(
         }
         (Method::ClientSide, Some(live)) => patch(client_side::last_applied(live)),
         (Method::Helm { previous }, Some(_)) => patch(previous.clone()),
-        (Method::Replace, Some(live)) => patch(live.clone()),
+        (Method::Replace | Method::Policy, Some(live)) => patch(live.clone()),
         (_, None) => {
             collection.create(&PostParams { dry_run: true, field_manager: None }, given.to_string().into_bytes())
         }

@@ -1,6 +1,7 @@
 //! `coppice plan`, held to what the API server and the operator then do.
 
 mod appliers;
+mod commits;
 mod deleting;
 mod generated;
 mod input;
