@@ -1,6 +1,6 @@
 //! The turn decision: who may be disrupted now. It has no clock, does no I/O and remembers nothing.
 //!
-//! The budget holds for three reasons, which are all in this file.
+//! The budget holds for three reasons. The first rests on what the ledger passes in, and the others are in this file.
 //!
 //! 1. What is counted is the union of all that is observed to be disrupted and all that a grant covers. A grant is
 //!    stored before its write and ends only after the write has shown, so a disruption is always in one of the two.
@@ -78,6 +78,7 @@ impl<'a> Slots<'a> {
             let taken = if is_blocked && self.added_by(&request.covers) > 0 { None } else { self.take(request) };
             going.extend(taken);
             is_blocked |= taken.is_none();
+            // Looking further could only let more go, at the cost of the whole queue for each decision.
             if is_blocked && self.granted.len() >= self.limit {
                 break;
             }
@@ -102,9 +103,13 @@ impl<'a> Slots<'a> {
         }
         let (room, added) = (self.limit.max(covers.len()), self.added_by(covers));
         // A fix must be able to go out while the budget is exceeded, but not to more things at once than it allows.
-        let being_fixed =
-            || rivals().flat_map(|(_, covers)| covers.iter().copied()).chain(covers).collect::<BTreeSet<_>>();
-        self.count + added <= room || (added == 0 && !terms.is_strict && being_fixed().len() <= room)
+        let is_one_of_few_fixes = || {
+            let mut being_fixed: BTreeSet<_> = rivals().flat_map(|(_, covers)| covers.iter().copied()).collect();
+            let room = room.max(being_fixed.len());
+            being_fixed.extend(covers);
+            being_fixed.len() <= room
+        };
+        self.count + added <= room || (added == 0 && !terms.is_strict && is_one_of_few_fixes())
     }
 
     fn added_by(&self, covers: &Names) -> usize {
@@ -160,6 +165,7 @@ mod tests {
             ("and for one that covers nothing", 1, "", "x-", "ax", ""),
             ("and for another disruption", 1, "z", "", "ax", ""),
             ("fixes overtake, as many as the limit", 1, "cd", "", "a c d", "c"),
+            ("a fix goes out inside a turn that is beyond the limit", 1, "c", "wc", "c", "c"),
             ("a strict turn waits while the limit is passed", 1, "cd", "", "c! d!", ""),
             ("and not for its own disruption", 1, "c", "", "c!", "c"),
             ("a holder goes on before the queue", 1, "b", "b", "a b", "b"),

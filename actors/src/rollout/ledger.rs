@@ -147,7 +147,9 @@ impl Ledger {
             let is_spent = self.approvals.get(&name).is_some_and(|approval| approval.is_spent);
             let is_withdrawn = is_whole && has_ended && answer(&name).is_none() && (is_spent || !is_failed);
             // Its write may have landed and been undone, which a retry could not tell from one that was lost.
-            if is_withdrawn || (is_spent && pass.has_unanswered && pass.saw_deletion) {
+            let is_in_doubt = self.grants.get(&name).is_some_and(|grant| grant.doubt != Doubt::None);
+            let may_have_landed = (pass.has_unanswered && pass.saw_deletion) || (is_in_doubt && answer(&name).is_none());
+            if is_withdrawn || (is_spent && may_have_landed) {
                 self.approvals.remove(&name);
                 (!is_spent).then(|| serial.advance());
             }

@@ -19,7 +19,7 @@ fn version(metadata: &Value) -> u64 {
 }
 
 #[scenario(memory, real)]
-async fn a_custom_policy_costs_each_node_one_reboot_each_way_and_the_daemon_set_comes_after(mut world: World) {
+async fn a_custom_policy_costs_each_node_one_reboot_each_way_and_no_exporter_asks_for_it_too_soon_or_too_long(mut world: World) {
     let _running = simulate(&world, world.admin.clone(), &[Pool::new("a", 4).max_unavailable("50%")]).await;
     let original = world.field(POOL, "a", "/status/configuration").await;
     let mut sets = history::<DaemonSet>(&world.admin).await;
@@ -31,14 +31,15 @@ async fn a_custom_policy_costs_each_node_one_reboot_each_way_and_the_daemon_set_
         assert_eq!(reboots(&world).await, [generation; 4]);
         assert_eq!(world.exists(MACHINE_CONFIG, &machine_config("a")).await, generation == 1);
 
-        let last_boot = world.list(NODE).await.iter().map(|node| version(&node["metadata"])).max().unwrap();
+        let boots: Vec<_> = world.list(NODE).await.iter().map(|node| version(&node["metadata"])).collect();
         let written = loop {
             let set = sets.next().await.unwrap();
             if set.metadata.generation == Some(generation.into()) {
                 break version(&json!(set.metadata));
             }
         };
-        assert!(written > last_boot, "the DaemonSet was written at {written}, and a node at {last_boot}");
+        let is_in_order = boots.iter().all(|boot| (written > *boot) == (generation == 1));
+        assert!(is_in_order, "the DaemonSet was written at {written}, and the nodes at {boots:?}");
     }
     assert_eq!(world.field(POOL, "a", "/status/configuration").await, original);
 }

@@ -45,7 +45,7 @@ const NEXT_DAY: [&str; 5] = [
 #[test]
 fn the_demo_tells_its_story_in_plain_lines() {
     let ended = run(&["demo"], "");
-    let turns = ["coppice approve compute edge", "edge Rebooting", "killed", "compute Rebooting", "killed"];
+    let turns = ["coppice approve edge compute", "edge Rebooting", "killed", "compute Rebooting", "killed"];
     assert_tells(&ended, 0, &turns);
     assert_tells(&ended, 0, &["compute Available", "coppice approve storage", "storage Rebooting", "=> Available"]);
     assert_tells(&ended, 0, &["edits web", "web rolled the edit out", "storage Available", "✓ compute Available"]);

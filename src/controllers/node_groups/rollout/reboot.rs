@@ -54,7 +54,7 @@ pub(crate) struct Reboot {
     /// It takes back a change that has broken a pool, and so waits for no window.
     pub(crate) is_undo: bool,
     /// See [`Turn::needs_approval`].
-    digests: [String; 2],
+    digests: [String; 3],
 }
 
 impl Reboot {
@@ -115,8 +115,12 @@ impl Reboot {
             covers: if is_undo { starting(&effects) } else { covers },
             degraded: degraded.into_iter().map(ResourceExt::name_any).collect(),
             is_undo,
-            // Format version 2 left paused pools out, so a pause voided an approval.
-            digests: [digest(&edit, selecting()), digest(&edit, selecting().filter(|pool| !pool.spec.paused))],
+            // Those of format version 2 have no prefix and leave paused pools out, whenever the pause came.
+            digests: [
+                format!("all-{}", digest(&edit, selecting())),
+                digest(&edit, selecting()),
+                digest(&edit, selecting().filter(|pool| !pool.spec.paused)),
+            ],
             effects,
             edit,
         }

@@ -81,11 +81,17 @@ impl Sender<'_> {
             let ours = configs.iter().filter(|config| is_ours(config) && config.metadata.deletion_timestamp.is_none());
             let owners =
                 ours.filter_map(|config| config.metadata.name.as_ref()?.strip_prefix(rendered::POLICY_CONFIG_PREFIX));
-            alike.extend(owners.filter(|pool| groups.get(*pool) != Some(&true)).map(str::to_owned));
+            for name in owners.filter(|name| *name != own) {
+                let keeps = match (groups.get(name), cx.get(name).await.ok().flatten()) {
+                    (Some(asks), Some(pool)) => self.wants_policy(&pool, *asks, true, cx).await?,
+                    (group, _) => group.is_some(),
+                };
+                alike.extend((!keeps).then(|| name.to_owned()));
+            }
         } else if self.rules.reboot_limit().is_some() && edit.before.is_none() && own == WORKER {
             for (name, pool) in pools.iter().filter(|(name, _)| !names.contains(&machine_config::name(name))) {
                 let Some(asks) = groups.get(name) else { continue };
-                alike.extend(self.gets_policy(pool, *asks, cx).await?.then(|| name.clone()));
+                alike.extend(self.wants_policy(pool, *asks, false, cx).await?.then(|| name.clone()));
             }
         }
         let pools = Vec::from_iter(pools.into_values());
@@ -93,13 +99,13 @@ impl Sender<'_> {
         Ok(Reboot::new(own, edit, &setting, self.rules))
     }
 
-    /// Whether another group's pool, which has no MachineConfig of ours, is about to get one.
-    async fn gets_policy(&self, pool: &MachineConfigPool, asks: bool, cx: &Reader) -> Result<bool, Error> {
+    /// Whether another group's pool is to have a MachineConfig of ours. `has` says whether it has one now.
+    async fn wants_policy(&self, pool: &MachineConfigPool, asks: bool, has: bool, cx: &Reader) -> Result<bool, Error> {
         let running = cx.get::<MachineConfig>(&pool.status.configuration.name).await?;
         let release = running.as_ref().and_then(rendered::release).unwrap_or(self.release);
         let set = cx.get::<DaemonSetView>((self.namespace, exporter_name(&pool.name_any()))).await?;
         let policy = set.map(|set| Running::of(&set).policy);
-        Ok(selinux::wanted(asks, pool, release, false, policy, false, cx).await? == Wanted::Custom)
+        Ok(selinux::wanted(asks, pool, release, has, policy, false, cx).await? == Wanted::Custom)
     }
 
     /// Waits until the turn is next. With `takes`, also takes it.
