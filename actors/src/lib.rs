@@ -140,7 +140,7 @@ pub use self::{
     pacing::Pacing,
     preview::Preview,
     reconciler::Reconciler,
-    rollout::{Budget, Turn, TurnState, TurnSummary},
+    rollout::{Budget, RecordedTurn, Turn, TurnState, TurnSummary},
     runtime::Runtime,
     step::{Retry, Step, Stop},
     summary::{Summary, TreeSummary, merge_conditions},

@@ -34,6 +34,9 @@ scheduler:
   # false allows any image.
   validateImage: true
 
+# Lets the operator pause and resume MachineConfigPools, as spec.rollout.governs: AllChanges needs.
+pausePools: false
+
 crds:
   # An upgrade updates them, and an uninstall keeps them. false leaves another installer's alone.
   install: true

@@ -231,10 +231,44 @@ spec:
                   change calls for them.
                 properties:
                   approval:
-                    description: "With Manual, each write to a MachineConfig waits for `coppice approve POOL`. Default: Automatic."
+                    description: "With Manual, each reboot waits for `coppice approve POOL`. Default: Automatic."
                     enum:
                     - Automatic
                     - Manual
+                    type: string
+                  freezes:
+                    description: No reboot's turn starts inside one of these.
+                    items:
+                      description: A stretch of the calendar.
+                      properties:
+                        from:
+                          description: When it begins, such as 2027-12-20T00:00:00Z.
+                          format: date-time
+                          maxLength: 40
+                          type: string
+                        reason:
+                          description: What those who wait are told.
+                          maxLength: 200
+                          type: string
+                        until:
+                          description: When it ends.
+                          format: date-time
+                          maxLength: 40
+                          type: string
+                      required:
+                      - from
+                      - until
+                      type: object
+                      x-kubernetes-validations:
+                      - message: from must be before until
+                        rule: self.from < self.until
+                    maxItems: 100
+                    type: array
+                  governs:
+                    description: "With AllChanges, the groups' pools are kept paused, and anyone's change to them waits for its turn. Default: OwnChanges."
+                    enum:
+                    - OwnChanges
+                    - AllChanges
                     type: string
                   maxRebootingPools:
                     description: >-
@@ -255,6 +289,13 @@ spec:
                     items:
                       type: string
                     type: array
+                  soak:
+                    description: >-
+                      After a pool is done and healthy, it keeps its slot for this long, such as 2h.
+                      A fault starts the time again.
+                    maxLength: 64
+                    pattern: ^\+?(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$
+                    type: string
                   whilePaused:
                     description: "With Stage, a paused pool's MachineConfig is written, and rides the reboot that follows the pause. Default: Hold."
                     enum:
@@ -263,8 +304,8 @@ spec:
                     type: string
                   windows:
                     description: >-
-                      Reboots begin only inside one of these. A pool then rolls to its end, however
-                      long that takes.
+                      Reboots begin only inside one of these. Under OwnChanges a pool then rolls to
+                      its end. Under AllChanges it is paused until the next.
                     items:
                       description: A stretch of the week, by the clock on the wall.
                       properties:
@@ -307,6 +348,9 @@ spec:
                     minItems: 1
                     type: array
                 type: object
+                x-kubernetes-validations:
+                - message: soak needs maxRebootingPools
+                  rule: "!has(self.soak) || has(self.maxRebootingPools)"
             type: object
           status:
             default:
@@ -696,7 +740,7 @@ spec:
                   description: A reboot or a restart that is under way or waits.
                   properties:
                     action:
-                      description: "What happens to the MachineConfig: create, change or delete."
+                      description: "What happens to the MachineConfig: create, change or delete. It is resume for a pool that Coppice keeps paused."
                       type: string
                     alone:
                       description: These pools are more than maxRebootingPools, so no other reboots beside them.
@@ -714,11 +758,31 @@ spec:
                       - annotation
                       - token
                       type: object
+                    change:
+                      description: "What a resume brings to the nodes: any change of release, and the MachineConfigs that differ."
+                      type: string
+                    emergency:
+                      description: >-
+                        The annotation that approves it and lets it past windows, freezes and soaks, as
+                        `coppice approve --now` does.
+                      properties:
+                        annotation:
+                          description: Its key.
+                          type: string
+                        token:
+                          description: Its value. It approves this one change, once.
+                          type: string
+                      required:
+                      - annotation
+                      - token
+                      type: object
                     name:
-                      description: The pool whose MachineConfig is written, or the group whose exporters restart.
+                      description: >-
+                        The pool that is resumed or whose MachineConfig is written, or the group whose
+                        exporters restart.
                       type: string
                     opensAt:
-                      description: When the next window opens.
+                      description: When it may start, by the windows and the freezes.
                       format: date-time
                       type: string
                     pools:
@@ -726,10 +790,15 @@ spec:
                       items:
                         type: string
                       type: array
+                    soaksUntil:
+                      description: When its soak ends.
+                      format: date-time
+                      type: string
                     state:
-                      description: Held, WaitingForTurn, WaitingForApproval or WaitingForWindow.
+                      description: Held, Soaking, WaitingForTurn, WaitingForApproval or WaitingForWindow.
                       enum:
                       - Held
+                      - Soaking
                       - WaitingForTurn
                       - WaitingForApproval
                       - WaitingForWindow
@@ -976,10 +1045,44 @@ spec:
                   change calls for them.
                 properties:
                   approval:
-                    description: "With Manual, each write to a MachineConfig waits for `coppice approve POOL`. Default: Automatic."
+                    description: "With Manual, each reboot waits for `coppice approve POOL`. Default: Automatic."
                     enum:
                     - Automatic
                     - Manual
+                    type: string
+                  freezes:
+                    description: No reboot's turn starts inside one of these.
+                    items:
+                      description: A stretch of the calendar.
+                      properties:
+                        from:
+                          description: When it begins, such as 2027-12-20T00:00:00Z.
+                          format: date-time
+                          maxLength: 40
+                          type: string
+                        reason:
+                          description: What those who wait are told.
+                          maxLength: 200
+                          type: string
+                        until:
+                          description: When it ends.
+                          format: date-time
+                          maxLength: 40
+                          type: string
+                      required:
+                      - from
+                      - until
+                      type: object
+                      x-kubernetes-validations:
+                      - message: from must be before until
+                        rule: self.from < self.until
+                    maxItems: 100
+                    type: array
+                  governs:
+                    description: "With AllChanges, the groups' pools are kept paused, and anyone's change to them waits for its turn. Default: OwnChanges."
+                    enum:
+                    - OwnChanges
+                    - AllChanges
                     type: string
                   maxRebootingPools:
                     description: >-
@@ -1000,6 +1103,13 @@ spec:
                     items:
                       type: string
                     type: array
+                  soak:
+                    description: >-
+                      After a pool is done and healthy, it keeps its slot for this long, such as 2h.
+                      A fault starts the time again.
+                    maxLength: 64
+                    pattern: ^\+?(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$
+                    type: string
                   whilePaused:
                     description: "With Stage, a paused pool's MachineConfig is written, and rides the reboot that follows the pause. Default: Hold."
                     enum:
@@ -1008,8 +1118,8 @@ spec:
                     type: string
                   windows:
                     description: >-
-                      Reboots begin only inside one of these. A pool then rolls to its end, however
-                      long that takes.
+                      Reboots begin only inside one of these. Under OwnChanges a pool then rolls to
+                      its end. Under AllChanges it is paused until the next.
                     items:
                       description: A stretch of the week, by the clock on the wall.
                       properties:
@@ -1052,6 +1162,9 @@ spec:
                     minItems: 1
                     type: array
                 type: object
+                x-kubernetes-validations:
+                - message: soak needs maxRebootingPools
+                  rule: "!has(self.soak) || has(self.maxRebootingPools)"
             type: object
           status:
             default:
@@ -1441,7 +1554,7 @@ spec:
                   description: A reboot or a restart that is under way or waits.
                   properties:
                     action:
-                      description: "What happens to the MachineConfig: create, change or delete."
+                      description: "What happens to the MachineConfig: create, change or delete. It is resume for a pool that Coppice keeps paused."
                       type: string
                     alone:
                       description: These pools are more than maxRebootingPools, so no other reboots beside them.
@@ -1459,11 +1572,31 @@ spec:
                       - annotation
                       - token
                       type: object
+                    change:
+                      description: "What a resume brings to the nodes: any change of release, and the MachineConfigs that differ."
+                      type: string
+                    emergency:
+                      description: >-
+                        The annotation that approves it and lets it past windows, freezes and soaks, as
+                        `coppice approve --now` does.
+                      properties:
+                        annotation:
+                          description: Its key.
+                          type: string
+                        token:
+                          description: Its value. It approves this one change, once.
+                          type: string
+                      required:
+                      - annotation
+                      - token
+                      type: object
                     name:
-                      description: The pool whose MachineConfig is written, or the group whose exporters restart.
+                      description: >-
+                        The pool that is resumed or whose MachineConfig is written, or the group whose
+                        exporters restart.
                       type: string
                     opensAt:
-                      description: When the next window opens.
+                      description: When it may start, by the windows and the freezes.
                       format: date-time
                       type: string
                     pools:
@@ -1471,10 +1604,15 @@ spec:
                       items:
                         type: string
                       type: array
+                    soaksUntil:
+                      description: When its soak ends.
+                      format: date-time
+                      type: string
                     state:
-                      description: Held, WaitingForTurn, WaitingForApproval or WaitingForWindow.
+                      description: Held, Soaking, WaitingForTurn, WaitingForApproval or WaitingForWindow.
                       enum:
                       - Held
+                      - Soaking
                       - WaitingForTurn
                       - WaitingForApproval
                       - WaitingForWindow

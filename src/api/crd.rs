@@ -181,11 +181,12 @@ pub(crate) mod installed {
     }
 
     impl CustomResourceDefinition {
-        /// Whether the API server would drop this field from the `spec` or the `status` of a `v1` object.
+        /// Whether the API server would drop this field from a part of a `v1` object, such as `spec.rollout`.
         pub(crate) fn prunes_field(&self, part: &str, field: &str) -> bool {
             let mut versions = self.spec["versions"].as_array().into_iter().flatten();
             let Some(v1) = versions.find(|version| version["name"] == "v1") else { return false };
-            let part = &v1["schema"]["openAPIV3Schema"]["properties"][part];
+            let part =
+                part.split('.').fold(&v1["schema"]["openAPIV3Schema"], |schema, name| &schema["properties"][name]);
             part["properties"].as_object().is_some_and(|fields| !fields.contains_key(field))
                 && part["x-kubernetes-preserve-unknown-fields"] != true
         }

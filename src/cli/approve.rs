@@ -43,6 +43,9 @@ pub(crate) struct Command {
     /// Only show what would reboot, and the annotation that approves it, to be committed instead
     #[arg(long)]
     dry_run: bool,
+    /// In an emergency, also let the change past the windows, freezes and soak, but not past maxRebootingPools
+    #[arg(long)]
+    now: bool,
     /// How long the operator gets to publish the change, as just after an apply
     #[arg(long, value_name = "DURATION", default_value = "10s")]
     timeout: GoDuration,
@@ -71,8 +74,11 @@ impl Command {
         let (client, began) = (self.connection.client().await?, Instant::now());
         let turns = loop {
             let root = table::read(&client).await?.0.ok_or(Absent)?;
-            check(&root)?;
-            let overview = Overview::of(&root);
+            check(&root, self.now)?;
+            let mut overview = Overview::of(&root);
+            for turn in overview.turns.iter_mut().filter(|_| self.now) {
+                turn.approval = turn.emergency.take().or(turn.approval.take());
+            }
             let turns = self.turns(&overview);
             // A group that has yet to report may have a new change behind the one that is approved already.
             let may_change = match &turns {
@@ -119,11 +125,11 @@ impl Command {
     }
 }
 
-fn check(root: &NUMAResourcesOperator) -> Result<(), Refusal> {
+fn check(root: &NUMAResourcesOperator, is_emergency: bool) -> Result<(), Refusal> {
     match root.spec.rollout.as_ref().map(|spec| Rules::of(spec, Platform::OpenShift, |_| true).reboots) {
         Some(Gate::Closed(stop)) => Err(Refusal::Invalid(escape::line(stop.to_step().message()))),
         Some(Gate::Turn(_)) if is_paused(root) => Err(Refusal::Paused),
-        Some(Gate::Turn(reboots)) if reboots.needs_approval => Ok(()),
+        Some(Gate::Turn(reboots)) if reboots.needs_approval || is_emergency => Ok(()),
         _ => Err(Refusal::Automatic),
     }
 }
@@ -137,7 +143,11 @@ async fn effects(turn: &TurnStatus, client: &Client) -> Vec<String> {
         (false, true) => "exceeds maxRebootingPools, and so goes alone. It reboots:",
         (false, false) => "reboots:",
     };
-    let mut lines = vec![format!("To {action} MachineConfig {} {outcome}", machine_config::name(&turn.name))];
+    let object = match &turn.change {
+        Some(change) => format!("pool {} ({change})", turn.name),
+        None => format!("MachineConfig {}", machine_config::name(&turn.name)),
+    };
+    let mut lines = vec![format!("To {action} {object} {outcome}")];
     for pool in &turn.pools {
         // Whoever approves need not be allowed to read pools.
         let live = Api::<MachineConfigPool>::all(client.clone()).get(pool).await.ok();

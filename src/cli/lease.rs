@@ -5,7 +5,7 @@ use coppice_actors::{Election, InvalidTimings};
 use crate::go_compat::duration::GoDuration;
 
 /// The Go operator's Lease, so that the two never write at once.
-const NAME: &str = "0e2a6bd3.openshift-kni.io";
+pub(super) const NAME: &str = "0e2a6bd3.openshift-kni.io";
 
 #[derive(Debug, clap::Args)]
 pub(super) struct LeaseTimings {

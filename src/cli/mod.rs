@@ -13,6 +13,7 @@ mod detect;
 mod escape;
 mod flags;
 mod gather;
+mod history;
 mod input;
 mod lease;
 pub(crate) mod logging;
@@ -63,6 +64,8 @@ enum Command {
     Completions(completions::Command),
     /// Let a pool's reboot go that waits for an approval, and show what it reboots
     Approve(approve::Command),
+    /// List the last reboots under spec.rollout: what changed, and when each was approved, began and ended
+    History(history::Command),
 }
 
 /// Runs the command line of this process.
@@ -84,6 +87,7 @@ pub fn main() -> ExitCode {
                 Some(Command::Gather(command)) => command.run().await,
                 Some(Command::Completions(command)) => command.run(),
                 Some(Command::Approve(command)) => command.run().await,
+                Some(Command::History(command)) => command.run().await,
                 None => run::run(cli.flags).await,
             }
         });

@@ -36,6 +36,7 @@ pub(crate) enum Reason {
     NotAvailable,
     NotCovered,
     MissingPermission,
+    PoolLeftPaused,
     NamespaceLabel,
     NotPublished,
     Stale,

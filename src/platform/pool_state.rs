@@ -75,6 +75,13 @@ impl PoolState {
         Ok(Self::of(pool, &nodes_of(pool, cx).await, is_rendered(pool, cx).await?))
     }
 
+    /// Whether some node is not at the pool's target, whether or not that is paused.
+    pub(crate) fn has_work(pool: &MachineConfigPool, matching: &[NodeFacts]) -> bool {
+        let mut resumed = pool.clone();
+        resumed.spec.paused = false;
+        matches!(Self::of(&resumed, matching, true), Self::Moving | Self::Blocked(_))
+    }
+
     /// Whether the pool takes a slot of the budget although it has no turn.
     pub(crate) fn takes_slot(&self) -> bool {
         !matches!(self, Self::AtRest | Self::Paused)
@@ -118,7 +125,7 @@ pub(crate) async fn nodes_of(pool: &MachineConfigPool, cx: &Reader) -> Vec<NodeF
 }
 
 /// Whether a pool's target was rendered from the MachineConfigs that it selects, with ours as they are now.
-async fn is_rendered(pool: &MachineConfigPool, cx: &Reader) -> Result<bool, Error> {
+pub(crate) async fn is_rendered(pool: &MachineConfigPool, cx: &Reader) -> Result<bool, Error> {
     let (target, Some(selector)) = (&pool.spec.configuration, config_selector(pool)) else { return Ok(true) };
     let selected = cx.keys::<MachineConfig>(None, &selector).await?;
     let selected: BTreeSet<_> = selected.iter().map(|key| key.name()).collect();

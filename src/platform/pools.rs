@@ -9,6 +9,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
+    hold,
     nodes::NodeFacts,
     reboots::config_selector,
     rendered::POLICY_CONFIG_PREFIX,
@@ -36,13 +37,15 @@ const MAY_HAVE_POLICY: &str = "~may-have-policy";
 /// Set if it lists one that we name after another pool, which is the value of [`INHERITS_FROM`].
 const INHERITS: &str = "~inherits";
 const INHERITS_FROM: &str = "~inherits-from";
+/// Set if it has the annotations of a governed pool.
+const GOVERNED: &str = "~governed";
 
 pub(crate) fn watch() -> Watch {
     Watch::all::<MachineConfigPool>().trim(trim)
 }
 
 fn trim(pool: &mut Value) {
-    keep(pool, "/metadata/annotations", &[]);
+    keep(pool, "/metadata/annotations", &hold::ANNOTATIONS);
     if let Some(conditions) = pool.pointer_mut("/status/conditions").and_then(Value::as_array_mut) {
         conditions.truncate(CONDITIONS);
     }
@@ -97,6 +100,9 @@ fn index_labels(pool: &MachineConfigPool) -> Vec<(String, String)> {
         }
     }
 
+    if hold::is_marked(pool) || pool.metadata.annotations.as_ref().is_some_and(|all| all.contains_key(hold::TURN)) {
+        add(GOVERNED, "");
+    }
     let status = &pool.status;
     if status.updated_machine_count < status.machine_count || status.observed_generation != pool.metadata.generation {
         add(MAY_HAVE_POLICY, "");
@@ -172,6 +178,11 @@ pub(crate) async fn with_policy_beyond(pools: &BTreeSet<String>, cx: &Reader) ->
         found.extend(listed.into_iter().map(|pool| (pool.metadata.name.clone(), pool)));
     }
     Ok(found.into_values().collect())
+}
+
+/// The pools that have the annotations of a governed one.
+pub(crate) async fn governed(cx: &Reader) -> Result<Vec<Key>, Error> {
+    cx.keys::<MachineConfigPool>(None, &Expression::Equal(GOVERNED.into(), String::new()).into()).await
 }
 
 /// The pool that the Machine Config Operator puts a node in, given all that match it. With two custom ones it has none.

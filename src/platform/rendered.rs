@@ -31,7 +31,7 @@ pub(crate) const POLICY_PATH: &str = "/etc/selinux/rte.cil";
 /// The systemd unit that loads it.
 pub(crate) const UNIT_NAME: &str = "rte-selinux-policy-install.service";
 /// The annotation with the version of OpenShift that a MachineConfig was rendered for.
-const RELEASE_VERSION: &str = "machineconfiguration.openshift.io/release-image-version";
+pub(super) const RELEASE_VERSION: &str = "machineconfiguration.openshift.io/release-image-version";
 
 /// The release that the nodes with this rendered MachineConfig run, if it says.
 pub(crate) fn release(config: &MachineConfig) -> Option<&'static Release> {

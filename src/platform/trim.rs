@@ -11,7 +11,7 @@ pub(crate) fn keep(object: &mut Value, pointer: &str, fields: &[&str]) {
 
 /// Adds a label in the cache alone, since labels are what a cache can be searched and followed by.
 ///
-/// Such a key starts with `~`, which no real one can. Use it only on kinds that are never written.
+/// Such a key starts with `~`, which no real one can. Use it only on kinds whose labels are never written.
 pub(crate) fn index(object: &mut Value, key: &str, value: &str) {
     object["metadata"]["labels"][key] = value.into();
 }

@@ -90,7 +90,7 @@ impl Context {
             pass.asked.extend(answer.clone().map(|answer| (id, answer)));
             waits.lock().retain(|wait| (wait.budget, &*wait.name) != (request.budget, &**name));
         }
-        if answer.is_none() && !terms.change.is_empty() && !terms.is_postponed {
+        if answer.is_none() && terms.needs_approval && !terms.is_postponed {
             return Err(Stop::fail(format!("an approval needs the budget {:?} in the plan", request.budget)));
         }
         let Err(wait) = answer.unwrap_or_else(|| conditions(terms, None, &BTreeSet::new(), self.now())) else {
@@ -123,7 +123,10 @@ impl Context {
                 return Err(Stop::wait(format!("{name} waits for the rollout record")).reason("RolloutRecordPending"));
             }
         };
-        self.turns.as_ref().inspect(|turns| turns.waits.lock().push(TurnSummary::of(&request, &tree, state)));
+        if let Some(TurnContext { turns, waits, .. }) = self.turns.as_deref() {
+            let summary = TurnSummary::of(&request, &tree, state, turns.hurry_token(&request));
+            waits.lock().push(summary);
+        }
         Err(stop)
     }
 

@@ -1,6 +1,6 @@
 //! What a plan and a pass say about turns.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use k8s_openapi::jiff::Timestamp;
 
@@ -17,6 +17,8 @@ pub struct Budget {
     pub(crate) limit: usize,
     pub(crate) order: Option<Vec<String>>,
     pub(crate) namespace: Option<String>,
+    pub(crate) soak: Duration,
+    pub(crate) remembered: usize,
 }
 
 impl Budget {
@@ -27,7 +29,7 @@ impl Budget {
 
     /// At most `limit` at once, in the plan's order. With 0, no turn is granted.
     pub fn new(limit: usize) -> Self {
-        Self { name: Self::DEFAULT, limit, order: None, namespace: None }
+        Self { name: Self::DEFAULT, limit, order: None, namespace: None, soak: Duration::ZERO, remembered: 0 }
     }
 
     /// Names the budget, for a plan that has several. A [`Turn`] chooses one with [`of`](Turn::of).
@@ -39,6 +41,19 @@ impl Budget {
     /// Replaces the plan's order: the turns with these names go first, and the rest follow by name.
     pub fn order(mut self, first: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.order = Some(first.into_iter().map(Into::into).collect());
+        self
+    }
+
+    /// Makes a turn keep its slots for this long after its disruption is over. If its tree reports another, the time
+    /// starts again after that. It goes by the wall clock, and so outlasts a restart.
+    pub fn soak(mut self, time: Duration) -> Self {
+        self.soak = time;
+        self
+    }
+
+    /// Keeps the last `turns` in the record, and at most 200. [`history`](Self::history) reads them.
+    pub fn remembering(mut self, turns: usize) -> Self {
+        self.remembered = turns.min(200);
         self
     }
 
@@ -96,6 +111,21 @@ impl Turn {
     /// If you change how you make digests, call this again with the former one, so that stored tokens stay valid.
     pub fn needs_approval(mut self, change: impl Into<String>) -> Self {
         self.terms.change.push(change.into());
+        self.terms.needs_approval = true;
+        self
+    }
+
+    /// Offers the annotation of [`TurnSummary::hurry`](crate::TurnSummary::hurry) for an emergency. That approves this
+    /// one change, lets it go whatever its times say, and makes it [`urgent`](Self::urgent).
+    pub fn may_be_hurried(mut self, change: impl Into<String>) -> Self {
+        self.terms.change.push(change.into());
+        self.terms.may_be_hurried = true;
+        self
+    }
+
+    /// Puts it first in the queue, and lets it take the slots of turns that only [soak](Budget::soak).
+    pub fn urgent(mut self) -> Self {
+        self.terms.is_urgent = true;
         self
     }
 

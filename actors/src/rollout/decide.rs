@@ -7,12 +7,14 @@
 //! 2. A turn goes only if that union, with its own covers, is within the limit, or if it adds nothing to the union.
 //!    The one exception is a turn that covers more than the whole limit, which goes when nothing else is counted.
 //! 3. Turns are decided one after another, and each that may go is counted by those after it.
+//!
+//! A turn that soaks disrupts nothing any more. It is counted all the same, by all but the urgent ones.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::jiff::Timestamp;
 
-use super::{Name, Names, Terms, TurnRequest, TurnWait};
+use super::{Name, Names, Terms, TurnRequest, TurnWait, hurried};
 
 /// What a turn waits for before it may join the queue. `token` approves its change, and the root has `approved`.
 pub(crate) fn conditions(
@@ -24,16 +26,22 @@ pub(crate) fn conditions(
     if terms.is_postponed {
         return Err(TurnWait::Postponed);
     }
-    if let Some(token) = token.filter(|token| !approved.contains(*token)) {
-        return Err(TurnWait::Approval(token.into()));
-    }
-    if let Some(time) = terms.not_before.filter(|time| now < *time) {
-        return Err(TurnWait::Time(time));
-    }
-    if terms.not_after.is_some_and(|time| now >= time) {
-        return Err(TurnWait::Expired);
+    if !is_hurried(terms, token, approved) {
+        if let Some(token) = token.filter(|token| terms.needs_approval && !approved.contains(*token)) {
+            return Err(TurnWait::Approval(token.into()));
+        }
+        if let Some(time) = terms.not_before.filter(|time| now < *time) {
+            return Err(TurnWait::Time(time));
+        }
+        if terms.not_after.is_some_and(|time| now >= time) {
+            return Err(TurnWait::Expired);
+        }
     }
     terms.behind.clone().map_or(Ok(()), |other| Err(TurnWait::Other(other)))
+}
+
+pub(super) fn is_hurried(terms: &Terms, token: Option<&str>, approved: &BTreeSet<String>) -> bool {
+    terms.may_be_hurried && token.is_some_and(|token| approved.contains(&hurried(token)))
 }
 
 /// The use of one budget's slots.
@@ -70,9 +78,15 @@ impl<'a> Slots<'a> {
         mut self,
         holders: Vec<&'a TurnRequest>,
         others: impl IntoIterator<Item = &'a TurnRequest>,
+        soaking: impl IntoIterator<Item = (&'a Name, &'a Names)>,
     ) -> Vec<&'a Name> {
         self.waiting = holders.iter().map(|request| &request.name).collect();
-        let mut going: Vec<_> = holders.into_iter().filter_map(|request| self.take(request)).collect();
+        let (mut urgent, holders): (Vec<_>, Vec<_>) = holders.into_iter().partition(|it| it.terms.is_urgent);
+        let mut others = others.into_iter().peekable();
+        urgent.extend(std::iter::from_fn(|| others.next_if(|it| it.terms.is_urgent)));
+        let mut going: Vec<_> = urgent.into_iter().filter_map(|request| self.take(request)).collect();
+        soaking.into_iter().for_each(|(name, covers)| self.grant(name, covers));
+        going.extend(holders.into_iter().filter_map(|request| self.take(request)));
         let mut is_blocked = false;
         for request in others {
             let taken = if is_blocked && self.added_by(&request.covers) > 0 { None } else { self.take(request) };
@@ -134,20 +148,27 @@ mod tests {
         letters.chars().map(|letter| letter.to_string().into()).collect()
     }
 
-    /// A turn is named after the first thing that it covers. `!` makes it strict, and `-` makes it cover nothing.
+    /// A turn is named after the first thing that it covers. `!` makes it strict, `^` urgent, and `-` makes it cover nothing.
+    /// A grant with `~` soaks.
     fn request(text: &str) -> TurnRequest {
-        let covers = if text.contains('-') { Names::new() } else { names(text.trim_end_matches('!')) };
-        let terms = Terms { is_strict: text.ends_with('!'), ..Terms::default() };
+        let covers = if text.contains('-') { Names::new() } else { names(text.trim_end_matches(['!', '^', '~'])) };
+        let terms = Terms { is_strict: text.ends_with('!'), is_urgent: text.ends_with('^'), ..Terms::default() };
         TurnRequest { budget: "", name: text[..1].into(), covers, terms }
     }
 
     fn going(limit: usize, disrupted: &str, grants: &str, queue: &str) -> String {
-        let [grants, queue] = [grants, queue].map(|all| all.split_whitespace().map(request).collect::<Vec<_>>());
+        let (soaking, grants): (Vec<_>, Vec<_>) = grants.split_whitespace().partition(|it| it.ends_with('~'));
+        let [soaking, grants, queue] = [soaking, grants, queue.split_whitespace().collect()]
+            .map(|all| Vec::from_iter(all.into_iter().map(request)));
         let disrupted = names(disrupted).into_iter().map(|name| (name, 1)).collect();
         let (holders, others): (Vec<_>, Vec<_>) =
             queue.iter().partition(|it| grants.iter().any(|held| held.name == it.name));
         let slots = Slots::new(limit, &disrupted, grants.iter().map(|it| (&it.name, &it.covers)));
-        slots.next(holders, others).into_iter().map(|name| &**name).collect()
+        slots
+            .next(holders, others, soaking.iter().map(|it| (&it.name, &it.covers)))
+            .into_iter()
+            .map(|name| &**name)
+            .collect()
     }
 
     #[test]
@@ -171,6 +192,10 @@ mod tests {
             ("a holder goes on before the queue", 1, "b", "b", "a b", "b"),
             ("beyond a lowered limit it waits for the other", 1, "ab", "a b", "b", ""),
             ("unless that waits too", 1, "ab", "a b", "a b", "a"),
+            ("a turn that soaks keeps its slot", 1, "", "a~", "b", ""),
+            ("and has no lead for its next change", 1, "", "b~", "a b", ""),
+            ("an urgent turn takes that slot", 1, "", "a~", "c^ b", "c"),
+            ("but none that is in use", 1, "", "a", "c^", ""),
         ] {
             assert_eq!(going(limit, disrupted, grants, queue), expected, "{case}");
         }
@@ -180,12 +205,16 @@ mod tests {
     fn a_turn_waits_for_its_approval_then_its_time_and_then_another() {
         let time = |second| Timestamp::from_second(second).unwrap();
         let (not_before, not_after, behind) = (Some(time(10)), Some(time(20)), Some("b".into()));
-        let terms = Terms { not_before, not_after, behind, ..Terms::default() };
+        let terms = Terms { not_before, not_after, behind, needs_approval: true, ..Terms::default() };
         let wait = |token, now| conditions(&terms, token, &["given".into()].into(), time(now)).unwrap_err();
         assert_eq!(wait(Some("other"), 0), TurnWait::Approval("other".into()));
         assert_eq!(wait(Some("given"), 9), TurnWait::Time(time(10)));
         assert_eq!(wait(None, 10), TurnWait::Other("b".into()));
         assert_eq!(wait(None, 20), TurnWait::Expired);
+        for (may_be_hurried, wait) in [(true, TurnWait::Other("b".into())), (false, TurnWait::Approval("t".into()))] {
+            let terms = Terms { may_be_hurried, ..terms.clone() };
+            assert_eq!(conditions(&terms, Some("t"), &[hurried("t")].into(), time(0)), Err(wait));
+        }
     }
 
     proptest! {

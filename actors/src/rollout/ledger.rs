@@ -9,21 +9,26 @@ use k8s_openapi::jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::{
-    Asking, Name, Names, NextPass, PRUNER, PassOutcome, PassTurns, TurnRequest, TurnState, TurnSummary, TurnWait,
+    Asking, Name, Names, NextPass, Now, PRUNER, PassOutcome, PassTurns, TurnRequest, TurnState, TurnSummary, TurnWait,
     by_tree::ByTree,
-    decide::{Slots, conditions},
+    decide::{Slots, conditions, is_hurried},
     disruptions::{Disruption, Disruptions, Witness},
-    grant::{Approval, Doubt, Grant, Serial, StoredApproval, StoredBudget, StoredGrant},
+    grant::{Approval, Doubt, Grant, Serial, StoredApproval, StoredBudget, StoredGrant, stored_time},
+    history::History,
     queue::{Entry, Queue, Standing},
 };
 
 /// How many of those who use the slots are named to those who wait, and in how many characters each.
 const NAMED: usize = 3;
 const NOTE_LIMIT: usize = 200;
+/// During a soak, how often the wall clock is read, in case it has been set.
+const SOAK_CHECK: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub(super) struct Ledger {
     pub(super) limit: usize,
+    pub(super) soak: Duration,
+    pub(super) history: History,
     pub(super) queue: Queue,
     pub(super) grants: ByTree<Grant>,
     pub(super) approvals: ByTree<Approval>,
@@ -52,8 +57,17 @@ impl Ledger {
             self.approvals.insert(name, tree, Approval::new(change, serial.advance()));
         }
         self.approvals.give(name, tree);
-        let approval = self.approvals.get(name);
-        let outcome = conditions(terms, approval.map(|it| &*it.token), approved, now);
+        let approval = self.approvals.get_mut(name);
+        let token = approval.as_ref().map(|it| &*it.token);
+        let (outcome, is_hurried) = (conditions(terms, token, approved, now), is_hurried(terms, token, approved));
+        let is_given = self.history.limit > 0 && (is_hurried || token.is_some_and(|token| approved.contains(token)));
+        let since = approval.map(|approval| {
+            if approval.given.is_some() != is_given {
+                approval.given = is_given.then(|| stored_time(now));
+                serial.advance();
+            }
+            approval.since
+        });
         let standing = match outcome {
             Ok(()) => Standing::Queued,
             Err(TurnWait::Approval(_)) => Standing::Unapproved,
@@ -61,8 +75,10 @@ impl Ledger {
             Err(_) => Standing::Aside,
         };
         let has_given_way = self.queue.remove(name).is_some_and(|(_, earlier)| earlier.has_given_way);
-        self.queue.insert(tree, Entry { request: request.clone(), standing, has_given_way, is_called: false });
-        (outcome, approval.map(|approval| approval.since).unwrap_or_default())
+        let mut request = request.clone();
+        request.terms.is_urgent |= is_hurried;
+        self.queue.insert(tree, Entry { request, standing, has_given_way, is_hurried, is_called: false });
+        (outcome, since.unwrap_or_default())
     }
 
     /// The turns that may go now. Unless the queue `is_open`, only those are considered that their grants cover.
@@ -70,11 +86,19 @@ impl Ledger {
         if self.queue.counts[Standing::Queued as usize] == 0 {
             return Vec::new();
         }
-        let grants = || self.grants.iter().map(|(name, _, grant)| (name, &grant.covers));
+        let grants = |soaks: bool| {
+            let grants = self.grants.iter().filter(move |(.., grant)| grant.rested.is_some() == soaks);
+            grants.map(|(name, _, grant)| (name, &grant.covers))
+        };
         let holder = |(name, covers)| self.queue.get(name).filter(|(_, it)| is_open || it.covers.is_subset(covers));
-        let holders: BTreeMap<_, _> = grants().filter_map(holder).collect();
-        let others = self.queue.in_order().take_while(|_| is_open).filter(|it| self.grants.get(&it.name).is_none());
-        Slots::new(self.limit, &self.disruptions.covered, grants()).next(holders.into_values().collect(), others)
+        let holders: BTreeMap<_, _> = grants(false).filter_map(holder).collect();
+        let others = self.queue.in_order().take_while(|_| is_open).filter(|it| !self.is_holder(&it.name));
+        let slots = Slots::new(self.limit, &self.disruptions.covered, grants(false));
+        slots.next(holders.into_values().collect(), others, grants(true))
+    }
+
+    pub(super) fn is_holder(&self, name: &Name) -> bool {
+        self.grants.get(name).is_some_and(|grant| grant.rested.is_none())
     }
 
     pub(super) fn needs_slot(&self, covers: &Names) -> bool {
@@ -85,11 +109,12 @@ impl Ledger {
     pub(super) fn admit(
         &mut self,
         tree: &Name,
-        TurnRequest { name, covers, terms, .. }: &TurnRequest,
-        asking: Asking,
-        is_open: bool,
+        request: &TurnRequest,
+        (asking, is_open): (Asking, bool),
+        now: Timestamp,
         serial: &mut Serial,
     ) -> Result<Serial, TurnWait> {
+        let TurnRequest { name, covers, terms, .. } = request;
         if self.needs_slot(covers) && !self.next(is_open).contains(&name) {
             return Err(TurnWait::Slot);
         }
@@ -98,6 +123,13 @@ impl Ledger {
             return Ok(Serial::default());
         }
         self.queue.set_aside(name, false);
+        let is_hurried = self.queue.entries.get(name).is_some_and(|entry| entry.is_hurried);
+        self.history.begin(
+            request,
+            self.approvals.get(name).and_then(|it| it.given.clone()),
+            is_hurried,
+            stored_time(now),
+        );
         let mut grant = self.grants.remove(name).map(|(_, grant)| grant).unwrap_or_default();
         let unspent = self.approvals.get_mut(name).filter(|approval| !approval.is_spent && !terms.is_preparatory);
         let writing = match grant.writing {
@@ -106,7 +138,11 @@ impl Ledger {
         };
         unspent.into_iter().for_each(|approval| (approval.is_spent, approval.since) = (true, writing));
         grant.covers.extend(covers.iter().cloned());
-        self.grants.insert(name, tree, Grant { writing: Some(writing), note: terms.note.clone(), ..grant });
+        self.grants.insert(
+            name,
+            tree,
+            Grant { writing: Some(writing), note: terms.note.clone(), is_hurried, rested: None, ..grant },
+        );
         Ok(writing)
     }
 
@@ -125,7 +161,7 @@ impl Ledger {
         budget: &'static str,
         tree: &Name,
         pass: &PassTurns,
-        late: Instant,
+        (late, now): Now,
         serial: &mut Serial,
     ) -> NextPass {
         let answer = |name: &Name| pass.asked.get(&(budget, name.clone()));
@@ -148,7 +184,8 @@ impl Ledger {
             let is_withdrawn = is_whole && has_ended && answer(&name).is_none() && (is_spent || !is_failed);
             // Its write may have landed and been undone, which a retry could not tell from one that was lost.
             let is_in_doubt = self.grants.get(&name).is_some_and(|grant| grant.doubt != Doubt::None);
-            let may_have_landed = (pass.has_unanswered && pass.saw_deletion) || (is_in_doubt && answer(&name).is_none());
+            let may_have_landed =
+                (pass.has_unanswered && pass.saw_deletion) || (is_in_doubt && answer(&name).is_none());
             if is_withdrawn || (is_spent && may_have_landed) {
                 self.approvals.remove(&name);
                 (!is_spent).then(|| serial.advance());
@@ -172,15 +209,30 @@ impl Ledger {
         let mut next = NextPass::WhenWoken;
         for name in self.grants.names_of(tree) {
             let is_granted = pass.granted.contains(&(budget, name.clone()));
-            let is_over = has_ended && self.disruptions.reported(tree, &name).is_none() && !(is_granted && will_retry);
+            let is_disrupted = self.disruptions.reported(tree, &name).is_some();
+            let is_over = has_ended && !is_disrupted && !(is_granted && will_retry);
             let Some(grant) = self.grants.get_mut(&name) else { continue };
+            (grant.is_used, grant.is_due) = (grant.is_used || is_granted, grant.is_due && !is_over);
+            if is_disrupted && grant.rested.is_some() {
+                self.history.move_end(&name, &grant.rested.take(), None);
+                serial.advance();
+            }
             grant.doubt = match grant.doubt {
                 _ if pass.has_unanswered && is_granted => Doubt::MayLand(late),
                 Doubt::Reading if pass.is_refreshed => Doubt::None,
                 Doubt::Unread | Doubt::Reading if is_over => Doubt::Reading,
                 doubt => doubt,
             };
-            if is_over && grant.doubt == Doubt::None {
+            let is_over_for_sure = is_over && grant.doubt == Doubt::None;
+            if is_over_for_sure && !grant.is_used {
+                self.history.cancel(&name);
+            } else if is_over_for_sure && grant.rested.is_none() {
+                grant.rested = Some(stored_time(now));
+                self.history.move_end(&name, &None, grant.rested.clone());
+                serial.advance();
+            }
+            let soaks = !self.soak.is_zero() && !grant.covers.is_empty() && grant.soaks_until(self.soak) > Some(now);
+            if is_over_for_sure && !soaks {
                 self.grants.remove(&name);
                 serial.advance();
             } else if !will_retry && !matches!(grant.doubt, Doubt::MayLand(_)) {
@@ -200,10 +252,18 @@ impl Ledger {
         next
     }
 
-    /// Returns the holders whose unanswered writes can no longer land, and when the next such time is.
-    pub(super) fn expire(&mut self, now: Instant) -> (Vec<Name>, Option<Instant>) {
+    /// Returns the holders whose soak is over or whose unanswered writes can no longer land, and the next such time.
+    pub(super) fn expire(&mut self, (now, wall): Now) -> (Vec<Name>, Option<Instant>) {
         let (mut due, mut later) = (Vec::new(), Vec::new());
         for (tree, grant) in self.grants.values_mut() {
+            match grant.soaks_until(self.soak).filter(|_| !grant.is_due) {
+                Some(until) if until <= wall => {
+                    grant.is_due = true;
+                    due.push(tree.clone());
+                }
+                Some(until) => later.push(now + wall.duration_until(until).unsigned_abs().min(SOAK_CHECK)),
+                None => {}
+            }
             match grant.doubt {
                 Doubt::MayLand(until) if until <= now => {
                     grant.doubt = Doubt::Unread;
@@ -244,14 +304,22 @@ impl Ledger {
         let mut woken: Vec<_> = approvals.into_values().map(|(tree, _)| tree).collect();
         for stored in stored.turns {
             let (name, tree) = (stored.name.clone(), stored.tree.clone());
-            let is_same = |grant: &Grant| grant.covers == stored.covers && (grant.writing.is_some() || !stored.writing);
+            let is_same = |grant: &Grant| {
+                (&grant.covers, &grant.rested) == (&stored.covers, &stored.rested)
+                    && (grant.writing.is_some() || !stored.writing)
+            };
             let known = own.remove(&name).map(|(_, grant)| grant).filter(is_same);
             woken.extend(known.is_none().then(|| tree.clone()));
             self.grants.insert(&name, &tree, known.unwrap_or_else(|| Grant::inherited(stored, now, late)));
         }
-        for StoredApproval { name, tree, change, token } in stored.approvals {
+        self.history.turns = stored.history;
+        for StoredApproval { name, tree, change, token, given } in stored.approvals {
             let tree = tree.unwrap_or_else(|| name.clone());
-            self.approvals.insert(&name, &tree, Approval { change, token, since: Serial::default(), is_spent: false });
+            self.approvals.insert(
+                &name,
+                &tree,
+                Approval { change, token, since: Serial::default(), is_spent: false, given },
+            );
             woken.push(tree);
         }
         self.disruptions.retain(|witness| !matches!(witness, Witness::Unfinished(_)));
@@ -265,15 +333,22 @@ impl Ledger {
             tree: tree.clone(),
             covers: grant.covers.clone(),
             writing: grant.writing.is_some(),
+            rested: grant.rested.clone(),
         });
         let approvals = self.approvals.iter().filter(|(.., it)| !it.is_spent).map(|(name, tree, it)| StoredApproval {
             name: name.clone(),
             tree: (tree != name).then(|| tree.clone()),
             change: it.change.clone(),
             token: it.token.clone(),
+            given: it.given.clone(),
         });
         let unfinished = self.disruptions.unfinished().cloned().collect();
-        StoredBudget { turns: turns.collect(), approvals: approvals.collect(), unfinished }
+        StoredBudget {
+            turns: turns.collect(),
+            approvals: approvals.collect(),
+            unfinished,
+            history: self.history.turns.clone(),
+        }
     }
 
     pub(super) fn summary(&self, budget: &'static str, name: &Name) -> Option<TurnSummary> {
@@ -286,15 +361,28 @@ impl Ledger {
             covers,
             note,
             state: TurnState::Held,
+            soaks_until: grant.soaks_until(self.soak),
+            behind: None,
+            is_hurried: grant.is_hurried,
+            hurry: None,
         })
     }
 
     /// Whom the queue waits for.
     pub(super) fn cause(&self) -> String {
         let failure = |tree: &str| self.failures.get(tree).map(|it| format!(", and fails: {it}")).unwrap_or_default();
-        let holders = self.grants.iter().map(|(name, tree, _)| {
+        let holders = self.grants.iter().map(|(name, tree, grant)| {
             let reported = self.disruptions.reported(tree, name).and_then(|it| it.cause.clone());
-            reported.unwrap_or_else(|| format!("{name} has a turn{}", failure(tree)))
+            let soak =
+                grant.soaks_until(self.soak).map(|time| format!("{name} soaks until {time:.0}{}", failure(tree)));
+            let is_in_doubt = matches!(grant.doubt, Doubt::MayLand(_));
+            let doubt = is_in_doubt.then(|| {
+                format!(
+                    "{name} keeps its turn for a minute or two, in case a write is still on its way{}",
+                    failure(tree)
+                )
+            });
+            reported.or(soak).or(doubt).unwrap_or_else(|| format!("{name} has a turn{}", failure(tree)))
         });
         let granted: Names =
             self.grants.iter().flat_map(|(name, _, it)| it.covers.iter().chain([name])).cloned().collect();

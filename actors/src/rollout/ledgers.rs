@@ -5,12 +5,12 @@ use std::{
     time::Duration,
 };
 
-use k8s_openapi::jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::{
-    Asking, Budget, Holders, Name, Names, NextPass, PRUNER, PassOutcome, PassTurns, TurnRequest, TurnWait,
+    Asking, Budget, Holders, Name, Names, NextPass, Now, PRUNER, PassOutcome, PassTurns, TurnRequest, TurnWait,
     grant::{Serial, StoredBudget},
+    hurried,
     ledger::Ledger,
     queue::Standing,
 };
@@ -71,9 +71,9 @@ impl Ledgers {
 
     pub(super) fn set_budgets(&mut self, budgets: &[Budget]) {
         let mut earlier = std::mem::take(&mut self.budgets);
-        for Budget { name, limit, order, .. } in budgets {
+        for Budget { name, limit, order, soak, remembered, .. } in budgets {
             let ledger = self.budgets.entry(name).or_insert_with(|| earlier.remove(name).unwrap_or_default());
-            ledger.limit = *limit;
+            (ledger.limit, ledger.soak, ledger.history.limit) = (*limit, *soak, *remembered);
             ledger.queue.set_order(order.as_deref());
         }
         (!earlier.is_empty()).then(|| self.serial.advance());
@@ -82,7 +82,8 @@ impl Ledgers {
 
     pub(super) fn set_approved(&mut self, tokens: BTreeSet<String>) {
         let approvals = self.budgets.values().flat_map(|ledger| ledger.approvals.iter());
-        let changed = approvals.filter(|(.., it)| tokens.contains(&it.token) != self.approved.contains(&it.token));
+        let differs = |token: &String| tokens.contains(token) != self.approved.contains(token);
+        let changed = approvals.filter(|(.., it)| differs(&it.token) || differs(&hurried(&it.token)));
         self.woken.extend(changed.map(|(_, tree, _)| tree.clone()));
         self.approved = tokens;
     }
@@ -123,7 +124,7 @@ impl Ledgers {
         tree: &Name,
         request: &TurnRequest,
         asking: Asking,
-        (now, wall): (Instant, Timestamp),
+        (now, wall): Now,
     ) -> Option<(Result<(), TurnWait>, Serial)> {
         let (is_open, ledger) = (self.is_open(), self.budgets.get_mut(request.budget)?);
         let is_first = ledger.queue.counts[Standing::Queued as usize] == 0;
@@ -134,18 +135,18 @@ impl Ledgers {
         if outcome.is_err() || self.failure.is_some() {
             return Some((outcome.and(Err(TurnWait::Record)), since));
         }
-        let is_new = !is_known && ledger.grants.get(&request.name).is_none() && ledger.needs_slot(&request.covers);
+        let is_new = !is_known && !ledger.is_holder(&request.name) && ledger.needs_slot(&request.covers);
         if is_new && (is_first || self.gathering.is_some()) {
             let began = self.gathering.map_or(now, |(began, _)| began);
             self.gathering = Some((began, (now + GATHER).min(began + LONGEST_GATHER)));
         }
-        Some(match ledger.admit(tree, request, asking, is_open && self.gathering.is_none(), &mut self.serial) {
+        Some(match ledger.admit(tree, request, (asking, is_open && self.gathering.is_none()), wall, &mut self.serial) {
             Ok(since) => (Ok(()), since),
-            Err(wait) => (Err(wait), Serial::default()),
+            Err(wait) => (Err(wait), since),
         })
     }
 
-    pub(super) fn pass_ended(&mut self, tree: &Name, pass: &PassTurns, now: Instant) -> NextPass {
+    pub(super) fn pass_ended(&mut self, tree: &Name, pass: &PassTurns, (now, wall): Now) -> NextPass {
         let (mut is_current, mut may_be_unfinished) = (false, false);
         if let Some((at, last)) = self.reported.get_mut(tree).filter(|_| pass.outcome != PassOutcome::Superseded) {
             let participant = &self.participants[*at];
@@ -158,7 +159,7 @@ impl Ledgers {
             if may_be_unfinished && !has_ended && !pass.asked.keys().any(|(of, _)| of == budget) {
                 ledger.set_unfinished(tree);
             }
-            next = next.max(ledger.pass_ended(budget, tree, pass, now + self.late, &mut self.serial));
+            next = next.max(ledger.pass_ended(budget, tree, pass, (now + self.late, wall), &mut self.serial));
             is_current.then(|| ledger.queue.reported(tree));
         }
         if !self.knows_past && self.unheard.is_empty() && self.has_participants() {
@@ -169,7 +170,7 @@ impl Ledgers {
     }
 
     /// A pass that panicked or overran may have left a write on its way under any of its turns.
-    pub(super) fn crashed(&mut self, tree: &Name, revision: Revision, message: &str, now: Instant) {
+    pub(super) fn crashed(&mut self, tree: &Name, revision: Revision, message: &str, now: Now) {
         let mut pass = PassTurns { revision, outcome: PassOutcome::Retrying(message.into()), ..PassTurns::default() };
         for (budget, ledger) in &self.budgets {
             let is_writing = |name: &Name| ledger.grants.get(name).is_some_and(|grant| grant.writing.is_some());
@@ -199,11 +200,11 @@ impl Ledgers {
     }
 
     /// Wakes the trees whose turn has come. Returns when to call it again if nothing else happens.
-    pub(super) fn advance(&mut self, now: Instant) -> Option<Instant> {
+    pub(super) fn advance(&mut self, (now, wall): Now) -> Option<Instant> {
         self.gathering.take_if(|(_, until)| *until <= now);
         let (is_open, mut timers) = (self.is_open(), Vec::from_iter(self.gathering.map(|(_, until)| until)));
         for ledger in self.budgets.values_mut() {
-            let (due, timer) = ledger.expire(now);
+            let (due, timer) = ledger.expire((now, wall));
             self.woken.extend(due);
             timers.extend(timer);
             if self.failure.is_none() {

@@ -8,6 +8,7 @@ mod by_tree;
 mod decide;
 mod disruptions;
 mod grant;
+mod history;
 mod ledger;
 mod ledgers;
 pub(crate) mod observer;
@@ -27,6 +28,7 @@ use k8s_openapi::jiff::Timestamp;
 
 pub use self::{
     budget::{Budget, Turn},
+    history::RecordedTurn,
     summary::{TurnState, TurnSummary},
 };
 pub(crate) use self::{decide::conditions, ledgers::Participant, summary::Holders};
@@ -40,6 +42,14 @@ pub(crate) type Names = BTreeSet<Name>;
 pub(crate) const PRUNER: &str = "(prune)";
 /// The reason of a pass that waits in a budget's queue.
 pub(crate) const WAITING: &str = "WaitingForTurn";
+
+/// The monotonic clock and the wall clock.
+type Now = (tokio::time::Instant, Timestamp);
+
+/// The form of a token that also lets its turn go at once.
+pub(crate) fn hurried(token: &str) -> String {
+    format!("{token}-now")
+}
 
 /// The tokens in a root's annotations.
 pub(crate) fn tokens(root: &kube::api::ObjectMeta) -> BTreeSet<String> {
@@ -59,8 +69,11 @@ pub(crate) struct TurnRequest {
 /// The conditions that a pass puts on its own turn. The methods of [`Turn`] describe them.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Terms {
-    /// The digests of the change that needs an approval: the present one, and then any former ones.
+    /// The digests of the change that has a token: the present one, and then any former ones.
     pub(crate) change: Vec<String>,
+    pub(crate) needs_approval: bool,
+    pub(crate) may_be_hurried: bool,
+    pub(crate) is_urgent: bool,
     pub(crate) not_before: Option<Timestamp>,
     pub(crate) not_after: Option<Timestamp>,
     pub(crate) behind: Option<Name>,

@@ -4,8 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Name, PRUNER, TurnRequest, by_tree::ByTree};
 
-/// A place in the order: whether it has given way, its position, and its name.
-pub(super) type Rank = (bool, usize, Name);
+/// A place in the order: its class, its position, and its name.
+pub(super) type Rank = (Class, usize, Name);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Class {
+    Urgent,
+    #[default]
+    Usual,
+    GivenWay,
+}
 
 /// The order of the variants is that of the metric's states.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -23,8 +31,19 @@ pub(super) struct Entry {
     pub(super) standing: Standing,
     /// It goes after all others, since the server refuses its write.
     pub(super) has_given_way: bool,
+    pub(super) is_hurried: bool,
     /// Its tree knows that it is next.
     pub(super) is_called: bool,
+}
+
+impl Entry {
+    fn class(&self) -> Class {
+        match (self.has_given_way, self.request.terms.is_urgent) {
+            (true, _) => Class::GivenWay,
+            (false, true) => Class::Urgent,
+            (false, false) => Class::Usual,
+        }
+    }
 }
 
 #[derive(Default)]
@@ -64,26 +83,26 @@ impl Queue {
         self.unreported.remove(&self.tree_rank(tree));
     }
 
-    fn rank(&self, has_given_way: bool, name: &Name, tree: &Name) -> Rank {
+    fn rank(&self, class: Class, name: &Name, tree: &Name) -> Rank {
         let position = self.order.as_ref().map_or_else(|| self.trees.get(tree), |order| order.get(name));
-        (has_given_way, position.copied().unwrap_or(usize::MAX), name.clone())
+        (class, position.copied().unwrap_or(usize::MAX), name.clone())
     }
 
     /// The earliest rank that a tree is likely to ask for.
     fn tree_rank(&self, tree: &Name) -> Rank {
-        if self.order.is_some() && &**tree == PRUNER { Rank::default() } else { self.rank(false, tree, tree) }
+        if self.order.is_some() && &**tree == PRUNER { Rank::default() } else { self.rank(Class::Usual, tree, tree) }
     }
 
     pub(super) fn insert(&mut self, tree: &Name, entry: Entry) {
         let name = entry.request.name.clone();
-        self.queued.extend((entry.standing == Standing::Queued).then(|| self.rank(entry.has_given_way, &name, tree)));
+        self.queued.extend((entry.standing == Standing::Queued).then(|| self.rank(entry.class(), &name, tree)));
         self.counts[entry.standing as usize] += 1;
         self.entries.insert(&name, tree, entry);
     }
 
     pub(super) fn remove(&mut self, name: &Name) -> Option<(Name, Entry)> {
         let (tree, entry) = self.entries.remove(name)?;
-        self.queued.remove(&self.rank(entry.has_given_way, name, &tree));
+        self.queued.remove(&self.rank(entry.class(), name, &tree));
         self.counts[entry.standing as usize] -= 1;
         Some((tree, entry))
     }
@@ -99,7 +118,7 @@ impl Queue {
     /// A turn that waits for a slot, with its rank.
     pub(super) fn get(&self, name: &Name) -> Option<(Rank, &TurnRequest)> {
         let entry = self.entries.get(name).filter(|entry| entry.standing == Standing::Queued)?;
-        Some((self.rank(entry.has_given_way, name, self.entries.tree(name)?), &entry.request))
+        Some((self.rank(entry.class(), name, self.entries.tree(name)?), &entry.request))
     }
 
     /// The turns that wait for a slot, in order, up to the first tree that has yet to report.

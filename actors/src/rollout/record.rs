@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{ResourceExt, api::ObjectMeta, core::Selector};
 use serde_json::json;
 
-use super::{Budget, Name, Turn, ledgers::StoredBudgets, tokens};
+use super::{Budget, Name, RecordedTurn, Turn, decide::is_hurried, ledgers::StoredBudgets, tokens};
 use crate::{
     Error, Key, Watch,
     cache::{Cache, Content, Query},
@@ -73,8 +73,16 @@ impl RolloutRecord {
     }
 }
 
+impl Budget {
+    /// The turns of this budget that a rollout record [remembers](Self::remembering), oldest first.
+    pub fn history(&self, record: &ConfigMap) -> Vec<RecordedTurn> {
+        let budgets = RolloutRecord::of(record, "", "").budgets;
+        budgets.and_then(|mut budgets| budgets.remove(self.name)).map(|budget| budget.history).unwrap_or_default()
+    }
+}
+
 impl Turn {
-    /// Whether `root` has the annotation that approves this turn, by the rollout record of that root.
+    /// Whether `root` has an annotation that approves or hurries this turn, by the rollout record of that root.
     ///
     /// It lets a tool tell what the runtime would make of a root that has not been applied yet.
     pub fn is_approved(&self, root: &ObjectMeta, record: &ConfigMap) -> bool {
@@ -83,7 +91,8 @@ impl Turn {
         let (request, budgets) = (self.request(&Name::default()), RolloutRecord::of(&record, "", "").trusted());
         let approvals = budgets.iter().flat_map(|budgets| budgets.get(request.budget)).flat_map(|it| &it.approvals);
         let mut own = approvals.filter(|it| it.name == request.name && request.terms.change.contains(&it.change));
-        own.any(|approval| tokens(root).contains(&approval.token))
+        let given = tokens(root);
+        own.any(|it| given.contains(&it.token) || is_hurried(&request.terms, Some(&it.token), &given))
     }
 }
 

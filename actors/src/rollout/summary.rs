@@ -26,6 +26,14 @@ pub struct TurnSummary {
     pub note: Option<String>,
     /// Where it stands.
     pub state: TurnState,
+    /// The turn that a waiting one lets [go first](crate::Turn::behind).
+    pub behind: Option<String>,
+    /// Set while a held turn only [soaks](crate::Budget::soak).
+    pub soaks_until: Option<Timestamp>,
+    /// A held turn was granted on its [`hurry`](Self::hurry) annotation. A restart forgets that.
+    pub is_hurried: bool,
+    /// The key and the value of the annotation that [hurries](crate::Turn::may_be_hurried) a turn which waits.
+    pub hurry: Option<(String, String)>,
 }
 
 /// Where a turn stands.
@@ -49,7 +57,7 @@ pub enum TurnState {
 }
 
 impl TurnSummary {
-    pub(crate) fn of(request: &TurnRequest, tree: &Name, state: TurnState) -> Self {
+    pub(crate) fn of(request: &TurnRequest, tree: &Name, state: TurnState, hurry: Option<String>) -> Self {
         Self {
             budget: request.budget,
             name: request.name.to_string(),
@@ -57,6 +65,10 @@ impl TurnSummary {
             covers: request.covers.iter().map(Name::to_string).collect(),
             note: request.terms.note.clone(),
             state,
+            behind: request.terms.behind.as_deref().map(Into::into),
+            soaks_until: None,
+            is_hurried: false,
+            hurry: hurry.map(|token| (Self::annotation(&request.name), token)),
         }
     }
 

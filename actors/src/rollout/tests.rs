@@ -14,6 +14,7 @@ const LATE: Duration = Duration::from_secs(90);
 struct Model {
     budget: Budget,
     ledgers: Ledgers,
+    began: Instant,
     now: Instant,
     trees: BTreeMap<Name, Tree>,
     /// The trees that have written, in order.
@@ -35,7 +36,7 @@ impl Model {
             |covers: &str| Tree { covers: covers.chars().map(|it| it.to_string().into()).collect(), ..Tree::default() };
         let (now, trees) =
             (Instant::now(), trees.iter().map(|(name, covers)| ((*name).into(), tree(covers))).collect());
-        let mut model = Self { budget, ledgers: Ledgers::new(LATE), now, trees, log: Vec::new() };
+        let mut model = Self { budget, ledgers: Ledgers::new(LATE), began: now, now, trees, log: Vec::new() };
         model.restart();
         model.settle();
         model
@@ -63,19 +64,22 @@ impl Model {
         self
     }
 
+    fn clocks(&self) -> (Instant, Timestamp) {
+        (self.now, Timestamp::UNIX_EPOCH + (self.now - self.began))
+    }
+
     fn advance(&mut self) {
-        self.ledgers.advance(self.now);
+        self.ledgers.advance(self.clocks());
     }
 
     fn pass(&mut self, name: &Name, is_refreshed: bool) {
         let disrupted = self.trees.values().filter(|tree| tree.is_disrupted).flat_map(|tree| tree.covers.clone());
-        let disrupted: Names = disrupted.collect();
+        let (disrupted, now): (Names, _) = (disrupted.collect(), self.clocks());
         let Some(tree) = self.trees.get_mut(name) else { return };
         let request = Turn::default().covering(&tree.covers).request(name);
         let mut pass = PassTurns { revision: 1, is_refreshed, ..PassTurns::default() };
         if tree.wants {
-            let (answer, _) =
-                self.ledgers.ask(name, &request, Asking::ToWrite, (self.now, Timestamp::UNIX_EPOCH)).unwrap();
+            let (answer, _) = self.ledgers.ask(name, &request, Asking::ToWrite, now).unwrap();
             if answer.is_ok() {
                 let all = disrupted.union(&tree.covers).count();
                 assert!(
@@ -85,12 +89,13 @@ impl Model {
                 (tree.wants, tree.is_disrupted) = (false, true);
                 self.log.push(name.clone());
             }
+            pass.granted.extend(answer.is_ok().then(|| (Budget::DEFAULT, name.clone())));
             pass.asked.insert((Budget::DEFAULT, name.clone()), answer);
         }
         pass.disrupted.extend((tree.reports && tree.is_disrupted).then_some(request));
         pass.ended.extend(tree.reports.then_some(Budget::DEFAULT));
         pass.outcome = if tree.wants || tree.is_disrupted { PassOutcome::Ongoing } else { PassOutcome::Done };
-        if self.ledgers.pass_ended(name, &pass, self.now) == NextPass::AfterRefresh {
+        if self.ledgers.pass_ended(name, &pass, now) == NextPass::AfterRefresh {
             self.pass(name, true);
         }
     }
@@ -173,6 +178,29 @@ fn holders_within_a_lowered_limit_take_further_changes_at_once() {
     model.change("ab", WANT).settle();
     model.set_limit(2);
     assert_eq!(model.change("ab", WANT).settle().len(), 2);
+}
+
+#[test]
+fn a_soak_outlasts_a_restart_and_starts_again_after_a_fault() {
+    // Settling takes half an hour.
+    let mut model = Model::new(Budget::new(1).soak(Duration::from_secs(50 * 60)), &PLAIN);
+    assert_eq!(model.change("ab", WANT).settle(), "a");
+    assert_eq!(model.change("a", RECOVER).settle(), "");
+    assert_eq!(model.change("a", BREAK).settle(), "");
+    assert_eq!(model.change("a", RECOVER).settle(), "");
+    model.restart();
+    assert_eq!(model.settle(), "b");
+}
+
+#[test]
+fn the_history_keeps_the_last_turns_across_a_restart() {
+    let mut model = Model::new(Budget::new(1).remembering(2), &PLAIN);
+    model.change("abc", WANT).settle();
+    model.change("a", RECOVER).settle();
+    model.restart();
+    model.change("b", RECOVER).settle();
+    let history = &model.ledgers.stored()[Budget::DEFAULT].history;
+    assert_eq!(Vec::from_iter(history.iter().map(|it| (&*it.name, it.ended.is_some()))), [("b", true), ("c", false)]);
 }
 
 proptest! {

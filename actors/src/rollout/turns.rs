@@ -18,7 +18,7 @@ use tokio::{
 };
 
 use super::{
-    Asking, Budget, Holders, Name, Names, NextPass, Participant, PassTurns, TurnRequest, TurnSummary, TurnWait,
+    Asking, Budget, Holders, Name, Names, NextPass, Now, Participant, PassTurns, TurnRequest, TurnSummary, TurnWait,
     disruptions::{Disruption, Witness},
     grant::Serial,
     ledgers::{Ledgers, StoredBudgets},
@@ -90,7 +90,7 @@ impl Turns {
     }
 
     pub(crate) fn crashed(&self, tree: &Name, revision: Revision, message: &str) {
-        self.change(|ledgers| ledgers.crashed(tree, revision, message, Instant::now()));
+        self.change(|ledgers| ledgers.crashed(tree, revision, message, now()));
     }
 
     pub(crate) fn holders(&self) -> Holders {
@@ -125,7 +125,7 @@ impl Turns {
             let round = self.outdated.lock().round();
             until(&self.progressed, || (self.outdated.lock().rounds.1 >= round).then_some(())).await;
             let mut state = self.state.lock();
-            let (answer, serial) = state.ledgers.ask(tree, request, asking, (Instant::now(), coppice_clock::now()))?;
+            let (answer, serial) = state.ledgers.ask(tree, request, asking, now())?;
             self.changed.notify_waiters();
             if state.stored >= Some(serial) {
                 state.held_back.extend((answer == Err(TurnWait::Record)).then(|| tree.clone()));
@@ -142,6 +142,15 @@ impl Turns {
         ledger.grants.names_of(tree).iter().filter_map(|name| ledger.summary(budget, name)).collect()
     }
 
+    /// The token that would hurry a turn which has just been told to wait, unless it has done so already.
+    pub(crate) fn hurry_token(&self, TurnRequest { budget, name, terms, .. }: &TurnRequest) -> Option<String> {
+        let state = self.state.lock();
+        let ledger = state.ledgers.budgets.get(budget).filter(|_| terms.may_be_hurried)?;
+        let approval =
+            ledger.approvals.get(name).filter(|_| ledger.queue.entries.get(name).is_some_and(|it| !it.is_hurried));
+        approval.map(|approval| super::hurried(&approval.token))
+    }
+
     pub(crate) fn use_approval(&self, TurnRequest { budget, name, .. }: &TurnRequest) {
         self.change(|ledgers| {
             let used = ledgers.budgets.get_mut(budget).and_then(|ledger| ledger.approvals.remove(name));
@@ -156,7 +165,7 @@ impl Turns {
     /// It waits for the first read of the record, so that a restart does not make the status flap.
     pub(crate) async fn pass_ended(&self, tree: &Name, pass: &PassTurns) -> NextPass {
         self.is_stored(Serial::default(), tree).await;
-        self.change(|ledgers| ledgers.pass_ended(tree, pass, Instant::now()))
+        self.change(|ledgers| ledgers.pass_ended(tree, pass, now()))
     }
 
     /// The task. `wake` gives a tree a pass, and `show` tells the aggregator.
@@ -181,12 +190,12 @@ impl Turns {
             subscribers: BTreeMap::new(),
         };
         let (mut shown, mut gauges) = (None, Gauges(&self.scope, Vec::new()));
-        let mut clocks = (Instant::now(), coppice_clock::now());
+        let mut clocks = now();
         loop {
             let mut changed = pin!(self.changed.notified());
             changed.as_mut().enable();
             let causes = observers.look().await;
-            let (now, wall) = (Instant::now(), coppice_clock::now());
+            let (now, wall) = now();
             let has_stepped =
                 wall.duration_since(clocks.1).as_secs().abs_diff((now - clocks.0).as_secs().cast_signed()) > 1;
             clocks = (now, wall);
@@ -199,7 +208,7 @@ impl Turns {
                         .get_mut(budget)
                         .map(|ledger| ledger.disruptions.set(Witness::Observer(name), found));
                 }
-                let timer = ledgers.advance(now);
+                let timer = ledgers.advance((now, wall));
                 let mut woken = std::mem::take(&mut ledgers.woken);
                 woken.extend(ledgers.early().take_while(|_| has_stepped));
                 gauges.set(ledgers.counts());
@@ -336,6 +345,10 @@ impl Turns {
         self.changed.notify_waiters();
         self.progressed.notify_waiters();
     }
+}
+
+fn now() -> Now {
+    (Instant::now(), coppice_clock::now())
 }
 
 /// Waits until `check` gives a value. It runs again at each notification.

@@ -17,6 +17,9 @@
 {{- if $openshift }}
   {{- $files = concat $files (list "components/openshift-apis/rbac" (print .Values.platform "/rbac")) }}
 {{- end }}
+{{- if .Values.pausePools }}
+  {{- $files = append $files "components/pause-pools/rbac" }}
+{{- end }}
 {{- if .Values.monitoring.enabled }}
   {{- $files = concat $files (list "components/monitoring/rules" "components/monitoring/service-monitor") }}
 {{- end }}

@@ -91,6 +91,17 @@ spec:
         summary: Part of the {{ $labels.controller }} has been updating for six hours.
         description: >-
           A large or paused pool can take that long. Its Progressing condition says what it waits for.
+    - alert: CoppiceRebootOverdue
+      expr: >-
+        max by (namespace, controller) (
+          max_over_time(coppice_turns{budget="reboots",state=~"queued|unapproved|early"}[1h])
+        ) > 0
+      for: 14d
+      labels: {severity: warning}
+      annotations:
+        summary: A change to a pool has waited for its turn for 14 days.
+        description: >-
+          Its nodes go without that change, which may be a security fix. coppice status says what it waits for.
     - alert: CoppiceActorRestarting
       expr: sum by (namespace, controller, cause) (increase(coppice_actor_restarts_total[30m])) > 2
       labels: {severity: warning}

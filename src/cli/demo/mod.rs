@@ -4,6 +4,7 @@ mod error;
 mod file;
 mod next_day;
 mod obstacle;
+mod others_change;
 mod stage;
 mod story;
 mod workloads;
@@ -158,6 +159,7 @@ impl Show {
         mut story: Option<Story>,
     ) -> Result<(), DemoError> {
         story.iter().try_for_each(|story| self.say(&story.opening()))?;
+        let mut epilogue = story.as_ref().and_then(Story::epilogue);
         let mut watchdog = obstacle::Watchdog::new(story.is_none(), stage.groups);
         loop {
             if self.refresh(stage, overview).await? {
@@ -168,8 +170,14 @@ impl Show {
             {
                 self.say(&line)?;
             }
-            if overview.is_available() && story.as_ref().is_none_or(Story::is_over) {
-                return Ok(());
+            let is_over = overview.is_available() && story.as_ref().is_none_or(Story::is_over);
+            match &mut epilogue {
+                Some(epilogue) if !epilogue.is_over() => {
+                    let line = epilogue.advance(overview, is_over, stage).await?;
+                    line.iter().try_for_each(|line| self.say(line))?;
+                }
+                _ if is_over => return Ok(()),
+                _ => {}
             }
             watchdog.check(overview, &stage.client).await?;
         }

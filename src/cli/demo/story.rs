@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::{
+    others_change::OthersChange,
     stage::{Input, Stage},
     workloads,
 };
@@ -78,6 +79,11 @@ impl Story {
         self.groups.len() <= POOLS.len()
     }
 
+    /// It needs the pool that the story leaves without a reboot.
+    pub(super) fn epilogue(&self) -> Option<OthersChange> {
+        (self.is_told_in_full() && self.groups.len() > 1).then(|| OthersChange::new(EDITED))
+    }
+
     pub(super) fn is_over(&self) -> bool {
         matches!(self.edit, StoryEdit::Over)
     }
@@ -86,6 +92,7 @@ impl Story {
     pub(super) async fn advance(&mut self, now: &Overview, stage: &mut Stage) -> Result<Option<String>, kube::Error> {
         let is_last_due = now.trees.iter().all(|row| row.name == LAST || row.phase == Phase::Available);
         let mut due = now.turns.clone();
+        due.retain(|turn| turn.change.is_none());
         due.retain(|turn| turn.name != LAST || is_last_due);
         due.retain(|turn| turn.approval.as_ref().is_some_and(|it| !self.done.contains(&it.token)));
         // They are approved together, so that the order decides.
@@ -97,7 +104,8 @@ impl Story {
         }
         let rebooting = now.trees.iter().find(|row| row.phase == Phase::Rebooting);
         let is_half_way = |row: &&Row| row.progress.is_some_and(|nodes| 2 * nodes.done >= nodes.total);
-        if let Some(row) = rebooting.filter(is_half_way).filter(|row| self.is_told_in_full() && row.name != LAST)
+        if let Some(row) =
+            rebooting.filter(is_half_way).filter(|row| self.is_told_in_full() && row.name != LAST && row.name != EDITED)
             && self.done.insert(row.name.clone())
         {
             stage.replace_operator();

@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::Namespace;
 use kube::{Client, ResourceExt};
 use serde::Serialize;
 
-use super::{Error, access, exit, join, note_lines};
+use super::{Error, access, exit, held_pools, join, note_lines};
 use crate::{
     api::{
         openshift::ClusterOperator,
@@ -95,6 +95,12 @@ impl Report {
         }
         if let Some(namespace) = &survey.namespace {
             report.try_add("Namespace", namespace, of_namespace(client, namespace).await);
+        }
+        match held_pools::forgotten(client, survey).await {
+            Ok(found) => {
+                found.into_iter().for_each(|(pool, finding)| report.add("MachineConfigPool", &pool, [finding]))
+            }
+            Err(error) => report.notes.push(format!("The paused pools are not checked: {error}")),
         }
         for account in access::accounts(client, survey, &mut report.notes).await {
             report.try_add("ServiceAccount", &account.to_string(), account.lacks(client).await);

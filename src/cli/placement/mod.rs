@@ -2,6 +2,7 @@
 
 mod access;
 pub(super) mod check;
+mod held_pools;
 pub(super) mod why;
 pub(super) mod zones;
 

@@ -24,7 +24,7 @@ use super::{
 use crate::{
     Platform, Settings,
     api::{crd, machine_config::MachineConfig, operator::NUMAResourcesOperator, scheduler::NUMAResourcesScheduler},
-    platform::rendered::POLICY_CONFIG_PREFIX,
+    platform::{hold, rendered::POLICY_CONFIG_PREFIX},
 };
 
 pub(super) async fn plan(
@@ -42,12 +42,20 @@ pub(super) async fn plan(
     let others = Other::all(&mut applier, harmless, has_pools, given).await?;
     report.other_resources = others.iter().filter_map(Other::change).collect();
     let pools = if has_pools { Pools::read(client, &others).await? } else { Pools::default() };
+    applier.notes.extend(left_paused(&report, &pools));
     let configs = Configs::read(client, settings, &pools, &others, report.writes.iter()).await?;
     let mut reboots = configs.reboots(&report.writes, None)?;
     reboots.unknown.extend(unknown::all(client, &others, &pools, &mut applier.notes).await);
     report.set_reboots(reboots);
     report.notes = applier.notes;
     Ok(report)
+}
+
+/// Names the pools that nothing would resume any more.
+pub(super) fn left_paused(report: &Report, pools: &Pools) -> Option<String> {
+    let is_deleted = report.resources.iter().any(|it| it.kind == NUMAResourcesOperator::KIND && it.after.is_none());
+    let held = pools.names(|pool| is_deleted && pool.spec.paused && hold::is_marked(pool));
+    (!held.is_empty()).then(|| format!("These pools would stay paused: {}.", held.join(", ")))
 }
 
 /// Takes the resources that are deleted out of `given` and `live`. Returns their deletions, and the garbage collector's.

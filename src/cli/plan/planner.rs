@@ -79,7 +79,9 @@ pub(super) async fn plan(
         }
     }
 
-    let pools = if has_pools { Pools::read(client, &others).await? } else { Pools::default() };
+    let mut pools = if has_pools { Pools::read(client, &others).await? } else { Pools::default() };
+    roots.operator.iter().for_each(|operator| pools.govern(operator));
+    report.notes.extend(deletion::left_paused(&report, &pools));
     let previewer = Previewer { client, cluster: Arc::new(Cluster::new(settings.clone())), overlay, pools: &pools };
     let (mut now, mut resumed) = previewer.previews(&roots).await?;
     resumed.iter_mut().chain([&mut now]).for_each(|preview| preview.writes.extend(collected.iter().cloned()));
@@ -103,10 +105,10 @@ pub(super) async fn plan(
         reboots.unknown.extend(unforeseen);
     }
     reboots.unknown.extend(unknown::all(client, &others, &pools, &mut report.notes).await);
-    report.set_reboots(reboots);
     if let Some(operator) = &roots.operator {
-        report.rollout = waves::of(client, settings, operator, &now.writes, &pools, &configs).await?;
+        report.rollout = waves::of(client, settings, operator, &now.writes, &pools, &configs, &reboots).await?;
     }
+    report.set_reboots(reboots);
 
     report.later_writes = beyond(&now.writes, resumed.map(|resumed| resumed.writes).unwrap_or_default());
     (report.writes, report.held) = (now.writes, now.held);

@@ -1,8 +1,8 @@
 //! The cluster's pools, as they are and as the input leaves them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use kube::{Client, Resource, ResourceExt};
+use kube::{Client, Resource, ResourceExt, core::SelectorExt};
 use serde_json::{Value, json};
 use thiserror_ext::AsReport;
 
@@ -14,7 +14,20 @@ use super::{
     others::Other,
     overlay::Overlay,
 };
-use crate::api::machine_config::MachineConfigPool;
+use crate::{
+    Platform,
+    api::{
+        is_paused,
+        machine_config::MachineConfigPool,
+        operator::{NUMAResourcesOperator, NodeGroup},
+        rollout::Unchecked,
+    },
+    controllers::node_groups::rollout::rules::Rules,
+    platform::{
+        hold::{self, Hold},
+        selector,
+    },
+};
 
 pub(super) struct Pool {
     /// `None` if the input creates it.
@@ -27,6 +40,8 @@ pub(super) struct Pools {
     pub(super) all: Vec<Pool>,
     /// The name of each that does not decode, and why.
     pub(super) undecodable: Vec<(String, String)>,
+    /// Those that the operator would resume in their turns. In `new` they are not paused.
+    pub(super) governed: BTreeSet<String>,
     /// Each paused one, as it is once it is resumed.
     resumed: Vec<Value>,
 }
@@ -53,6 +68,28 @@ impl Pools {
             pools.all.push(Pool { old, new });
         }
         Ok(pools)
+    }
+
+    /// Takes the pools that the operator holds, or would, as ones that roll without an admin's resume.
+    pub(super) fn govern(&mut self, root: &NUMAResourcesOperator) {
+        let holds = root.spec.rollout.as_ref().is_some_and(|it| Rules::of(it, Platform::OpenShift, |_| true).holds);
+        for Pool { new: pool, .. } in self.all.iter_mut().filter(|_| !is_paused(root)) {
+            let has_pool = |group: &&NodeGroup| {
+                let by_labels = group.machine_config_pool_selector.as_ref().and_then(|it| selector::parse(it).ok());
+                group.pool_name == pool.metadata.name || by_labels.is_some_and(|it| it.matches(pool.labels()))
+            };
+            let group = root.spec.node_groups.iter().find(has_pool);
+            let is_held = match Hold::of(pool) {
+                Hold::Ours { .. } => true,
+                Hold::Theirs => false,
+                _ => holds && group.is_some() && !hold::is_required_for_upgrade(pool),
+            };
+            if is_held && group.is_none_or(|group| group.suspend != Some(Unchecked::Valid(true))) {
+                pool.spec.paused = false;
+                self.governed.insert(pool.name_any());
+            }
+        }
+        self.resumed.retain(|pool| !self.governed.contains(pool["metadata"]["name"].as_str().unwrap_or_default()));
     }
 
     pub(super) fn any_paused(&self) -> bool {

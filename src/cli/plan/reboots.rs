@@ -46,6 +46,8 @@ pub(super) struct Reboots {
     /// Once the pools and the resource are resumed.
     pub(super) later: Vec<Reboot>,
     pub(super) unknown: Vec<Unknown>,
+    /// The pools that get another target.
+    pub(super) retargeted: HashSet<String>,
 }
 
 /// The MachineConfigs that some writes touch, by name. `None` stands for absent.
@@ -117,6 +119,7 @@ impl<'a> Configs<'a> {
         for Pool { old, new } in &self.pools.all {
             let Some(old) = old else { continue };
             let written = first.reboot(old, new);
+            found.retargeted.extend(written.as_ref().map(|it| it.pool.clone()));
             if new.spec.paused {
                 // Another's change that waits in the pool is no effect of ours.
                 let is_ours = |it: &reboots::PoolReboot| {

@@ -60,7 +60,7 @@ impl Report {
         Self { platform: settings.platform.to_string(), namespace: settings.namespace.clone(), ..Self::default() }
     }
 
-    pub(super) fn set_reboots(&mut self, Reboots { written, later, unknown }: Reboots) {
+    pub(super) fn set_reboots(&mut self, Reboots { written, later, unknown, .. }: Reboots) {
         self.rebooted_nodes = written.iter().filter(|pool| !pool.paused).map(|pool| u64::from(pool.nodes)).sum();
         self.later_rebooted_nodes = later.iter().map(|pool| u64::from(pool.nodes)).sum();
         (self.reboots, self.later_reboots, self.unknown_reboots) = (written, later, unknown);

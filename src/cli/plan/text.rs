@@ -141,13 +141,16 @@ fn reboot(Reboot { pool, nodes, machine_configs, .. }: &Reboot, when: &str) -> S
     format!("pool {pool}: {}{when}, for {}", counted(*nodes, "node"), machine_configs.join(", "))
 }
 
-fn rollout(Rollout { max_rebooting_pools, approvals, window_opens_at, updating, waves }: &Rollout) -> Vec<String> {
+fn rollout(
+    Rollout { max_rebooting_pools, approvals, window_opens_at, updating, waiting, waves }: &Rollout,
+) -> Vec<String> {
     let wave = |(Wave { pools, nodes, alone, .. }, number): (&Wave, usize)| {
         let pools = pools.iter().map(String::as_str).collect::<Vec<_>>().join(", ");
         let alone = if *alone { "; more than maxRebootingPools, so it goes alone" } else { "" };
         format!("wave {number}: {} in {pools}{alone}", counted(*nodes, "node"))
     };
     let mut lines: Vec<_> = waves.iter().zip(1..).map(wave).collect();
+    lines.extend(waiting.iter().map(|(pool, change)| format!("{pool} has a change waiting already: {change}")));
     if max_rebooting_pools.is_some() && !updating.is_empty() {
         lines.push(format!("these are updating now, and may hold the first slots: {}", updating.join(", ")));
     }

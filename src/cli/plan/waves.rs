@@ -1,8 +1,8 @@
-//! The order in which `spec.rollout` would let the operator's writes reboot pools.
+//! The order in which `spec.rollout` would let pools reboot.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use coppice_actors::Budget;
+use coppice_actors::{Budget, Turn};
 use k8s_openapi::{api::core::v1::ConfigMap, apimachinery::pkg::apis::meta::v1::Time};
 use kube::{
     Client, Resource, ResourceExt,
@@ -15,8 +15,8 @@ use super::{
     change::Change,
     error::{PlanError, decode},
     live,
-    pools::Pools,
-    reboots::{Configs, is_machine_config},
+    pools::{Pool, Pools},
+    reboots::{Configs, Reboots, is_machine_config},
 };
 use crate::{
     Platform, Settings,
@@ -25,17 +25,20 @@ use crate::{
         operator::NUMAResourcesOperator,
     },
     controllers::node_groups::rollout::{
-        reboot::{Reboot, Setting, Window},
+        reboot::{Reboot, Setting, resume_turn},
         record::is_record,
         rules::{Gate, Rules},
     },
     manifests::machine_config,
     platform::{
-        pool_state::PoolState,
+        hold::Hold,
+        pending_change,
+        pool_state::{PoolState, is_degraded},
         pools,
         reboots::{Edit, config_selector},
         release::Merge,
         rendered::POLICY_CONFIG_PREFIX,
+        schedule::Window,
     },
 };
 
@@ -49,6 +52,9 @@ pub(super) struct Rollout {
     pub(super) window_opens_at: Option<Time>,
     /// The pools that are rolling now. They keep their slots until they are done, if a group names them.
     pub(super) updating: Vec<String>,
+    /// For each pool that the operator holds, the change that waits in it already.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) waiting: BTreeMap<String, String>,
     /// As if all pools took equally long. In fact a slot is passed on as soon as its pool is done.
     pub(super) waves: Vec<Wave>,
 }
@@ -62,6 +68,17 @@ pub(super) struct Wave {
     pub(super) nodes: u64,
     /// It has more pools than the budget.
     pub(super) alone: bool,
+}
+
+/// A write or a resume that needs a turn.
+struct Step {
+    pool: String,
+    turn: Turn,
+    is_approved: bool,
+    window: Option<Window>,
+    machine_configs: Vec<String>,
+    /// The pools that start to reboot, each with its nodes.
+    nodes: Vec<(String, u32)>,
 }
 
 /// The operator's writes to MachineConfigs, made one after the other.
@@ -88,7 +105,10 @@ impl Rehearsal<'_> {
 
     fn judge(&self, own: &str, edit: &Edit) -> Reboot {
         let selects = |pool: &&MachineConfigPool| edit.versions().any(|config| pools::selects(pool, config.labels()));
-        let pools: Vec<_> = self.pools.all.iter().map(|pool| &pool.new).filter(selects).cloned().collect();
+        let mut pools: Vec<_> = self.pools.all.iter().map(|pool| &pool.new).filter(selects).cloned().collect();
+        for pool in pools.iter_mut().filter(|pool| self.pools.governed.contains(&pool.name_any())) {
+            Hold::Ours { interrupted: None }.write(pool);
+        }
         let selectors: Vec<_> = pools.iter().filter_map(config_selector).collect();
         let running: BTreeSet<_> = pools.iter().map(|pool| &pool.status.configuration.name).collect();
         let matters = |(name, config): &(&String, &MachineConfig)| {
@@ -118,6 +138,7 @@ pub(super) async fn of(
     writes: &[Change],
     pools: &Pools,
     configs: &Configs<'_>,
+    foreseen: &Reboots,
 ) -> Result<Option<Rollout>, PlanError> {
     // A name in the order that is no pool's is among what the plan shows as held back.
     let rules = &root.spec.rollout.as_ref().map(|it| Rules::of(it, Platform::OpenShift, |_| true)).unwrap_or_default();
@@ -132,43 +153,90 @@ pub(super) async fn of(
             remaining.push((write.name.strip_prefix(POLICY_CONFIG_PREFIX).unwrap_or(&write.name), edit));
         }
     }
-    if remaining.is_empty() {
+    let resumed: BTreeMap<_, _> = foreseen
+        .written
+        .iter()
+        .filter(|it| pools.governed.contains(&it.pool))
+        .map(|it| (it.pool.clone(), it))
+        .collect();
+    if remaining.is_empty() && resumed.is_empty() {
         return Ok(None);
     }
     remaining.sort_by_key(|(pool, _)| (rules.position(pool), *pool));
     let record = if reboots.needs_approval { record(client, settings).await? } else { None };
-    let updating = pools.all.iter().map(|pool| &pool.new).filter(|pool| PoolState::of(pool, &[], true).takes_slot());
+    let is_waiting =
+        |it: &Pool| pools.governed.contains(&it.new.name_any()) && it.old.iter().any(|old| old.spec.paused);
+    let running = pools.all.iter().filter(|pool| !is_waiting(pool)).map(|pool| &pool.new);
+    let updating = running.filter(|pool| PoolState::of(pool, &[], true).takes_slot());
     let mut rollout = Rollout {
         max_rebooting_pools: reboots.limit,
         approvals: Vec::new(),
         window_opens_at: None,
         updating: updating.map(ResourceExt::name_any).collect(),
+        waiting: BTreeMap::new(),
         waves: Vec::new(),
     };
 
     let ((merge, configs), now) = (configs.applied(), coppice_clock::now());
-    let mut rehearsal = Rehearsal { rules, pools, merge, configs, remaining };
-    let (budget, mut turns) = (reboots.limit.map(Budget::new), Vec::new());
-    while let Some(reboot) = rehearsal.next() {
-        let turn = reboot.turn(rules, now);
-        if reboots.needs_approval && !record.as_ref().is_some_and(|record| turn.is_approved(&root.metadata, record)) {
-            rollout.approvals.push(reboot.pool.clone());
+    let is_approved = |turn: &Turn| record.as_ref().is_some_and(|record| turn.is_approved(&root.metadata, record));
+    let mut resumes = Vec::new();
+    for (pool, old) in pools.all.iter().filter_map(|pool| Some((pool, pool.old.as_ref()?))) {
+        let (name, target) = (old.name_any(), &old.spec.configuration.name);
+        let Some(reboot) = resumed.get(&name) else { continue };
+        if is_waiting(pool) && PoolState::has_work(old, &[]) {
+            rollout.waiting.insert(name.clone(), pending_change::describe(old, &configs));
         }
-        if let Some(Window::Opens(time)) = reboot.window(rules, now) {
+        let is_same = !foreseen.retargeted.contains(&name);
+        let is_undo = is_same && is_degraded(old) && *target == old.status.configuration.name;
+        let turn = resume_turn(old, "", is_undo, rules, now);
+        resumes.push(Step {
+            is_approved: is_same
+                && (is_approved(&turn) || Hold::of(old) == Hold::Ours { interrupted: Some(target.clone()) }),
+            turn,
+            window: rules.window(now).filter(|_| !is_undo),
+            machine_configs: reboot.machine_configs.clone(),
+            nodes: vec![(name.clone(), reboot.nodes)],
+            pool: name,
+        });
+    }
+    resumes.sort_by_key(|step| rules.position(&step.pool));
+    let mut rehearsal = Rehearsal { rules, pools, merge, configs, remaining };
+    let writes = std::iter::from_fn(|| rehearsal.next()).filter(|reboot| !reboot.is_staged).map(|reboot| {
+        let (turn, effects) = (reboot.turn(rules, now), |pool| reboot.effects.iter().find(|it| it.pool == pool));
+        Step {
+            is_approved: is_approved(&turn),
+            turn,
+            window: reboot.window(rules, now),
+            machine_configs: vec![machine_config::name(&reboot.pool)],
+            nodes: reboot
+                .covers
+                .iter()
+                .map(|pool| (pool.clone(), effects(pool.as_str()).map_or(0, |it| it.nodes)))
+                .collect(),
+            pool: reboot.pool.clone(),
+        }
+    });
+
+    let (budget, mut turns) = (reboots.limit.map(Budget::new), Vec::new());
+    for step in writes.chain(resumes) {
+        if reboots.needs_approval && !step.is_approved && !rollout.approvals.contains(&step.pool) {
+            rollout.approvals.push(step.pool);
+        }
+        if let Some(Window::Opens(time)) = step.window {
             rollout.window_opens_at = Some(Time(time));
         }
-        if reboot.covers.is_empty() {
+        if step.nodes.is_empty() {
             continue;
         }
-        turns.push(turn);
+        turns.push(step.turn);
         if rollout.waves.is_empty() || budget.as_ref().is_some_and(|budget| !budget.admits(&turns)) {
             turns.drain(..turns.len() - 1);
-            rollout.waves.push(Wave { alone: rules.goes_alone(reboot.covers.len()), ..Wave::default() });
+            rollout.waves.push(Wave { alone: rules.goes_alone(step.nodes.len()), ..Wave::default() });
         }
         let Some(wave) = rollout.waves.last_mut() else { continue };
-        wave.machine_configs.push(machine_config::name(&reboot.pool));
-        for effect in reboot.effects.iter().filter(|effect| reboot.covers.contains(&effect.pool)) {
-            wave.nodes += if wave.pools.insert(effect.pool.clone()) { effect.nodes.into() } else { 0 };
+        wave.machine_configs.extend(step.machine_configs);
+        for (pool, nodes) in step.nodes {
+            wave.nodes += if wave.pools.insert(pool) { nodes.into() } else { 0 };
         }
     }
     Ok(Some(rollout))

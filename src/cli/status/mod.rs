@@ -61,7 +61,8 @@ impl Command {
             self.output.of(&report, nodes::text)?
         } else {
             let scheduler = Some(survey::read_scheduler(&client).await.0);
-            self.output.of(&Overview { scheduler, ..Overview::of(&root) }, Screen::table)?
+            let estimated_end = super::history::estimate_end(&client, &root).await;
+            self.output.of(&Overview { scheduler, estimated_end, ..Overview::of(&root) }, Screen::table)?
         };
         print(&text)?;
         Ok(ExitCode::SUCCESS)

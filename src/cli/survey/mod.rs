@@ -114,7 +114,7 @@ fn named(name: &str) -> ListParams {
 }
 
 /// The one that the status records.
-fn namespace(operator: &NUMAResourcesOperator) -> Option<String> {
+pub(super) fn namespace(operator: &NUMAResourcesOperator) -> Option<String> {
     let status = operator.status.as_ref()?;
     let related = status.related_objects.iter().filter(|it| it.resource == "namespaces").map(|it| &it.name);
     related.chain(status.daemonsets.iter().map(|set| &set.namespace)).find(|name| is_object_name(name)).cloned()

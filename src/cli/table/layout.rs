@@ -65,6 +65,11 @@ pub(super) fn lines(overview: &Overview, frame: Frame) -> Vec<String> {
         let shown = turns::lines(&overview.turns).into_iter().take(frame.height.map_or(usize::MAX, |_| SLOWEST));
         lines.extend(shown.flat_map(|turn| wrap(&turn, frame.width.saturating_sub(2))).map(|it| format!("  {it}")));
     }
+    if let Some(end) = &overview.estimated_end {
+        let text =
+            format!("By the last turns it ends at about {:.0}, if no further window or approval is waited for.", end.0);
+        lines.extend(wrap(&text, frame.width.saturating_sub(2)).into_iter().map(|it| format!("  {it}")));
+    }
     lines.truncate(height);
     lines.iter().map(|line| cut(line.trim_end(), frame.width)).collect()
 }

@@ -35,6 +35,9 @@ pub(crate) struct Overview {
     pub(crate) notes: Vec<String>,
     pub(crate) trees: Vec<Row>,
     pub(crate) turns: Vec<TurnStatus>,
+    /// When the reboots may end, by how long the last ones took.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) estimated_end: Option<Time>,
 }
 
 /// Where the resource's present generation stands, by the rules of kstatus.
@@ -178,6 +181,7 @@ impl Overview {
             notes: Vec::new(),
             trees: status.trees.iter().map(Row::of).collect(),
             turns: status.turns.clone(),
+            estimated_end: None,
         };
         if overview.is_current() && root.metadata.deletion_timestamp.is_none() {
             overview.readiness = match found {

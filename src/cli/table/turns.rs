@@ -8,7 +8,9 @@ use crate::api::{
 /// A line for each. Those that hold a turn come first, and then those that an admin can act on.
 pub(super) fn lines<'a>(turns: impl IntoIterator<Item = &'a TurnStatus>) -> Vec<String> {
     let mut turns = Vec::from_iter(turns);
-    turns.sort_by_key(|turn| (turn.state != TurnPhase::Held, turn.state == TurnPhase::WaitingForTurn));
+    turns.sort_by_key(|turn| {
+        (!matches!(turn.state, TurnPhase::Held | TurnPhase::Soaking), turn.state == TurnPhase::WaitingForTurn)
+    });
     turns.into_iter().map(line).collect()
 }
 
@@ -20,7 +22,10 @@ pub(crate) fn line(turn: &TurnStatus) -> String {
         TurnType::Reboot if turn.pools == [name.as_str()] => "reboot".into(),
         TurnType::Reboot => format!("reboot {}{alone}", some(&turn.pools, ", ")),
     };
-    match (turn.state, &turn.opens_at) {
+    let what = what + &turn.change.as_ref().map(|change| format!(" ({change})")).unwrap_or_default();
+    match (turn.state, turn.opens_at.as_ref().or(turn.soaks_until.as_ref())) {
+        (TurnPhase::Soaking, Some(time)) => format!("{name} is done, and soaks until {:.0}", time.0),
+        (TurnPhase::Soaking, None) => format!("{name} is done, and soaks"),
         (TurnPhase::Held, _) => format!("{name} has its turn to {what}"),
         (TurnPhase::WaitingForTurn, _) => format!("{name} waits for its turn to {what}"),
         (TurnPhase::WaitingForApproval, _) => format!("{name} waits for `coppice approve {name}` to {what}"),

@@ -182,7 +182,8 @@ impl Pass<'_> {
             Some(ExporterMove::PolicyAlone) => self.set_policy(view, template.policy).await?,
             Some(ExporterMove::WholeTemplate(restart)) => {
                 cx.phase("DaemonSet");
-                if !self.daemon_set(view, template, restart, rounds).await? && sender.rules.reboots.is_open() {
+                let has_turn = !(sender.rules.reboots.is_open() || reboot.is_staged);
+                if !self.daemon_set(view, template, restart, rounds).await? && !has_turn {
                     return Ok(Round::Last);
                 }
             }

@@ -12,7 +12,7 @@ use coppice_actors::{Stop, Turn};
 use super::{
     exporter_config::{self, ConfigMapWrite},
     pool_view::{PoolView, Template},
-    pool_wait::{self, PoolWait, suspended},
+    pool_wait::{self, PoolWait, Standing, suspended},
     rollout::{counted::Unfinished, reboot::Reboot, rules::Gate},
     selinux::{self, Wanted},
     snapshot::{Config, Machines, Pending, Snapshot},
@@ -21,7 +21,7 @@ use super::{
 use crate::{
     api::{machine_config::MachineConfig, status::Progress},
     manifests::{machine_config, security::Policy},
-    platform::release::Release,
+    platform::{hold::Hold, release::Release},
 };
 
 pub(super) struct Decision {
@@ -114,6 +114,8 @@ pub(super) fn decide(snapshot: &mut Snapshot<'_>, state: &mut State) -> Decision
             .extend((machines.policy(view) == Policy::Custom && !has_moved).then(|| name.clone()));
     }
     decision.outcome = writes(snapshot, state, &mut decision.writes);
+    let edits = decision.writes.iter().filter(|(_, write)| matches!(write, Write::Reboot(_) | Write::Postponed(..)));
+    decision.unfinished.edits.extend(edits.map(|(at, _)| snapshot.pools[*at].pool.name.clone()));
     decision
 }
 
@@ -166,6 +168,13 @@ fn writes(snapshot: &mut Snapshot<'_>, state: &mut State, writes: &mut Vec<(usiz
         if machines.is_some_and(|it| {
             it.wanted == Wanted::Custom && template.policy == Policy::BuiltIn && !group.asks_for_policy
         }) {
+            state.applied = false;
+            continue;
+        }
+        // Between two windows some nodes have the new kubelet settings and some have not.
+        let is_interrupted =
+            machines.is_some_and(|it| matches!(Hold::of(&it.pool), Hold::Ours { interrupted: Some(_) }));
+        if is_interrupted && view.running.as_ref().is_some_and(|it| it.config_hash != template.config_hash) {
             state.applied = false;
             continue;
         }
@@ -261,7 +270,10 @@ impl Machines {
             }
             (_, is_wanted) => is_wanted,
         };
-        if is_custom { Policy::Custom } else { Policy::BuiltIn }
+        // A pool that we hold may not settle for weeks, and its exporters take edits meanwhile.
+        let is_held_back = self.waits.iter().any(|wait| wait.standing == Standing::Held)
+            && !(self.nodes_have(Policy::Custom) || view.running_policy() == Some(Policy::Custom));
+        if is_custom && !is_held_back { Policy::Custom } else { Policy::BuiltIn }
     }
 
     /// Whether someone else has deleted the policy that the exporters run under, and they could run without it.

@@ -17,6 +17,7 @@ use crate::{
     go_compat::hash,
     manifests::config_map::{self, Contents, FILE, MalformedFile, TopologyManager},
     platform::{
+        hold::Hold,
         release::{Layout, Release},
         rendered::{self, KUBELET_PATH},
     },
@@ -153,7 +154,12 @@ pub(super) async fn rendered_settings(
     let has_begun = status.observed_generation == pool.metadata.generation && status.updated_machine_count > 0;
     let (target, running) = (&pool.spec.configuration.name, &status.configuration.name);
     // The second stands in while the pool's watch is ahead of the MachineConfigs'.
-    let names = if pool.spec.paused && !has_begun { [running, target] } else { [target, running] };
+    let hold = Hold::of(pool);
+    let names = match &hold {
+        Hold::Ours { interrupted: Some(approved) } => [approved, running],
+        _ if pool.spec.paused && !has_begun => [running, target],
+        _ => [target, running],
+    };
     for name in names.into_iter().filter(|name| !name.is_empty()) {
         let Some(config) = cx.get::<MachineConfig>(name).await? else { continue };
         let origin = format!("MachineConfig {name}: {KUBELET_PATH}");

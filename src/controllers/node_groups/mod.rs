@@ -44,8 +44,10 @@ use self::{
     prune::Pruning,
     rollout::{
         counted::{Unfinished, end_turns},
+        govern::Leave,
         recent::Recent,
         rules::Rules,
+        send::Sender,
     },
     shared::Shared,
     state::State,
@@ -58,7 +60,7 @@ use crate::{
         operator::NUMAResourcesOperator,
         status::OperatorStatus,
     },
-    platform::{cluster::Cluster, nodes, pools, rendered},
+    platform::{cluster::Cluster, nodes, pools, release::Release, rendered},
 };
 
 /// The reason for any fault in the node groups.
@@ -115,6 +117,27 @@ impl Operator {
     pub(crate) fn new(cluster: Arc<Cluster>) -> Self {
         Self { cluster, recent: Recent::default() }
     }
+
+    /// Pauses and resumes a group's pools. With `found`, which the pass has made of them, they may also ask for turns.
+    async fn govern(&self, tree: &Tree, found: Option<&Unfinished>, cx: &Context) -> Result<(), Stop> {
+        let (namespace, mut outcomes) = (&self.cluster.settings.namespace, Vec::new());
+        let sender = Sender { rules: tree.rules(), release: Release::LATEST, namespace, recent: &self.recent };
+        for pool in tree.pools() {
+            let leave = match (tree, found) {
+                (Tree::Group(group), Some(_)) if group.is_suspended => Leave::Suspended,
+                (Tree::Group(_), Some(found)) if found.edits.contains(pool) => Leave::Edit,
+                (Tree::Group(_), Some(_)) => Leave::Resume,
+                _ => Leave::Pause,
+            };
+            outcomes.push(sender.govern(pool, leave, cx).await);
+        }
+        worst(outcomes)
+    }
+}
+
+/// The first failure, or else the first wait.
+fn worst(outcomes: impl IntoIterator<Item = Result<(), Stop>>) -> Result<(), Stop> {
+    outcomes.into_iter().filter_map(Result::err).min_by_key(|stop| !stop.to_step().is_failed()).map_or(Ok(()), Err)
 }
 
 impl Controller for Operator {
@@ -131,7 +154,10 @@ impl Controller for Operator {
         // At a start every group's pass waits for the server at once, so what a group seldom or never runs is boxed.
         let (settings, recent, mut rounds) = (&self.cluster.settings, &self.recent, Rounds::default());
         tree.set_ownership(cx);
-        let outcome = match tree {
+        let governs = settings.platform == Platform::OpenShift && !tree.rules().reboots.is_open();
+        // A pause comes before all else, so that no other fault or wait can delay it.
+        let paused = if governs && tree.rules().holds { Box::pin(self.govern(tree, None, cx)).await } else { Ok(()) };
+        let mut outcome = match tree {
             Tree::Shared(shared) => {
                 // Here, since a paused pool or a removed group may keep its MachineConfig for long with no write.
                 if settings.platform == Platform::OpenShift {
@@ -153,9 +179,19 @@ impl Controller for Operator {
                 Err(Stop::fail(problem).reason(*reason))
             }
         };
+        if governs && !cx.is_superseded() {
+            let governed = match paused {
+                Ok(()) => Box::pin(self.govern(tree, rounds.unfinished.as_ref(), cx)).await,
+                failed => failed,
+            };
+            if governed.as_ref().is_err_and(|stop| stop.to_step().reason() != state::UPDATING) {
+                state.progress = None;
+            }
+            outcome = worst([governed, outcome]);
+        }
         // A pass that could not read its pools has no evidence to end a turn on.
         if let Some(unfinished) = rounds.unfinished.filter(|_| tree.rules().exist) {
-            Box::pin(end_turns(&tree.pools(), &unfinished, &settings.namespace, recent, cx)).await?;
+            Box::pin(end_turns(&tree.pools(), &unfinished, tree.rules(), &settings.namespace, recent, cx)).await?;
         }
         outcome
     }
@@ -165,10 +201,14 @@ impl Controller for Operator {
         cx.adopt(super::adoption::by_node_groups);
         let mut outcomes = Vec::new();
         if let Some(pruning) = Pruning::of(trees, settings, &self.recent, cx) {
-            outcomes.extend([pruning.delete_strays().await, pruning.wait_for_reboots().await]);
+            outcomes.push(pruning.delete_strays().await);
+            outcomes.extend(pruning.release_pools().await);
+            outcomes.push(pruning.wait_for_reboots().await);
         }
-        Box::pin(end_turns(&[], &Unfinished::default(), &settings.namespace, &self.recent, cx)).await?;
-        outcomes.into_iter().filter_map(Result::err).min_by_key(|stop| !stop.to_step().is_failed()).map_or(Ok(()), Err)
+        if let Some(rules) = trees.first().map(|tree| tree.rules()) {
+            Box::pin(end_turns(&[], &Unfinished::default(), rules, &settings.namespace, &self.recent, cx)).await?;
+        }
+        worst(outcomes)
     }
 
     fn status(&self, summary: &Summary<'_, Self>) -> OperatorStatus {

@@ -34,6 +34,7 @@ use crate::{
     },
     manifests::{exporter_name, machine_config, one_label, running::Running},
     platform::{
+        hold,
         nodes::NodeFacts,
         pool_state::nodes_of,
         pools::{self, WORKER},
@@ -86,8 +87,15 @@ impl<'a> Pass<'a> {
                 let machines = cx.get::<MachineConfigPool>(name).await?.ok_or_else(|| gone(name))?;
                 let (node_selector, selector) = node_selector(&machines)?;
                 let members = Members::of_pool(pool, &selector, tolerations, recorded, cx).await?;
-                let view =
-                    PoolView { group, pool, key, is_paused: machines.spec.paused, running, members, node_selector };
+                let view = PoolView {
+                    group,
+                    pool,
+                    key,
+                    is_paused: machines.spec.paused && !hold::is_ours(&machines),
+                    running,
+                    members,
+                    node_selector,
+                };
                 found.conditions = settings.forward_pool_conditions.then(|| machines.status.conditions.clone());
                 found.kubelet = exporter_config::rendered_settings(&machines, group.common.release, cx).await?;
                 found.machines = Some(Box::new(Box::pin(self.machines(&view, machines, memory)).await?));

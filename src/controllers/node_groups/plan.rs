@@ -108,6 +108,8 @@ pub(super) async fn plan(
         }
         rules = Rules::of(rollout, settings.platform, |pool| all_pools.contains(pool));
     }
+    let prunes = |part, field| own_crd.as_ref().is_some_and(|crd| crd.prunes_field(part, field));
+    rules.has_older_crd = prunes("spec", "rollout") || prunes("spec.rollout", "governs");
     let (record, has_budgets) =
         record::check(root, &settings.namespace, own_crd.as_ref(), &mut rules, recent, cx).await?;
     let Governance { rules, record, has_budgets } = govern(Governance { rules, record, has_budgets });
@@ -143,7 +145,7 @@ pub(super) async fn plan(
         },
     };
 
-    let stores = |field| !own_crd.as_ref().is_some_and(|crd| crd.prunes_field("status", field));
+    let stores = |field| !prunes("status", field);
     let shared = Shared {
         installs_topology_crd: !is_annotated(root, TOPOLOGY_CRD, "cluster"),
         stores_trees: stores("trees"),

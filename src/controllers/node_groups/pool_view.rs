@@ -16,6 +16,7 @@ pub(super) struct PoolView<'a> {
     pub(super) pool: &'a Pool,
     /// That of its DaemonSet, and of its ConfigMap.
     pub(super) key: Key,
+    /// By someone else. Our own pause holds back nothing but the nodes.
     pub(super) is_paused: bool,
     /// What its DaemonSet has, if there is one.
     pub(super) running: Option<Running>,

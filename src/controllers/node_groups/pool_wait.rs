@@ -16,6 +16,7 @@ use crate::{
         text::{excerpt, some},
     },
     platform::{
+        hold,
         nodes::NodeFacts,
         pool_state::{PoolState, is_observed},
         rendered::POLICY_PATH,
@@ -39,6 +40,8 @@ pub(super) enum Standing {
     Updating(String),
     /// A pause holds our change back.
     Paused,
+    /// Our own pause does, until the pool has its turn.
+    Held,
     /// All its nodes have our change, and none is moving.
     Settled,
 }
@@ -56,13 +59,15 @@ impl PoolWait {
         let (name, status) = (pool.name_any(), &pool.status);
         let (is_rendered, has_arrived) = (arrival != Arrival::Unrendered, arrival == Arrival::Arrived);
         let state = PoolState::of(pool, matching, is_rendered);
+        let is_still = pool.spec.paused && state != PoolState::Moving;
         let standing = match arrival {
             Arrival::Overridden { ours, by } => {
                 let problem = format!("MachineConfig {by} overrides {POLICY_PATH} or its unit from {ours}");
                 Standing::Stuck(Stop::fail(problem).reason("MachineConfigOverridden"))
             }
             Arrival::Arrived if state != PoolState::Moving => Standing::Settled,
-            _ if pool.spec.paused && state != PoolState::Moving => Standing::Paused,
+            _ if is_still && !hold::is_ours(pool) => Standing::Paused,
+            _ if is_still && is_rendered && is_observed(pool) => Standing::Held,
             _ => match obstacle(pool, is_rendered, cx).await {
                 Some(_) if recent.lasts(Grace::Fixed, &name, cx) => Standing::Updating(format!(
                     "{name} is updating{context}, and is degraded until its nodes have the fix"
@@ -99,7 +104,7 @@ pub(super) fn outcome<'a>(waits: impl Iterator<Item = &'a PoolWait>, held: &mut 
             Standing::Stuck(stop) => stuck = stuck.or(Some(stop.clone())),
             Standing::Updating(message) => updating = updating.or(Some(Stop::wait(message).reason(UPDATING))),
             Standing::Paused => held.push(name.clone()),
-            Standing::Settled => {}
+            Standing::Held | Standing::Settled => {}
         }
     }
     stuck.or(updating).or_else(|| (!held.is_empty()).then(|| paused(held))).map_or(Ok(()), Err)

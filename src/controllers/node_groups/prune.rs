@@ -15,6 +15,7 @@ use super::{
     exporter_config,
     pool_wait::{self, PoolWait, paused},
     rollout::{
+        govern::Leave,
         reboot::Reboot,
         recent::Recent,
         send::{Sender, announce},
@@ -24,7 +25,7 @@ use crate::{
     Platform, Settings,
     api::machine_config::{MachineConfig, MachineConfigPool},
     manifests::{EXPORTER_PREFIX, config_map, exporter_name, machine_config},
-    platform::{pool_state::nodes_of, pools, reboots::Edit, rendered::POLICY_CONFIG_PREFIX},
+    platform::{hold::Hold, pool_state::nodes_of, pools, reboots::Edit, rendered::POLICY_CONFIG_PREFIX},
 };
 
 pub(super) struct Pruning<'a> {
@@ -129,8 +130,8 @@ impl<'a> Pruning<'a> {
         for takes in [false, true] {
             let Some(reboot) = self.observe(key).await? else { return Ok(()) };
             let turn = reboot.turn(sender.rules, cx.now());
-            if !sender.rules.stages && cx.get::<MachineConfigPool>(&reboot.pool).await?.is_some_and(|it| it.spec.paused)
-            {
+            let pool = cx.get::<MachineConfigPool>(&reboot.pool).await?;
+            if !sender.rules.stages && pool.is_some_and(|pool| Hold::of(&pool) == Hold::Theirs) {
                 sender.postpone(&turn, cx).await;
                 return Err(paused(&[reboot.pool]));
             }
@@ -152,6 +153,19 @@ impl<'a> Pruning<'a> {
             }
         }
         Ok(())
+    }
+
+    /// Lets go of the pools that we hold and no group has. Without rules that is any, since no group then looks.
+    pub(super) async fn release_pools(&self) -> Vec<Result<(), Stop>> {
+        let (cx, mut outcomes) = (self.cx, Vec::new());
+        let governed = if self.has_pools { pools::governed(cx).await } else { Ok(Vec::new()) };
+        for pool in governed.iter().flatten().map(Key::name) {
+            if self.sender.rules.reboots.is_open() || !self.kept.contains_key(pool) {
+                outcomes.push(Box::pin(self.sender.govern(pool, Leave::Release, cx)).await);
+            }
+        }
+        outcomes.extend(governed.err().map(|error| Err(error.into())));
+        outcomes
     }
 
     /// The pools and their nodes tell which still have a deleted MachineConfig of ours, so a restart forgets none.

@@ -22,7 +22,7 @@ use crate::{
 };
 
 /// Failures that keep their reason in the Degraded condition. Any other is an `InternalError`.
-const DEGRADED_REASONS: [&str; 14] = [
+const DEGRADED_REASONS: [&str; 15] = [
     UNSUPPORTED,
     "StatusUndecodable",
     INVALID_GROUPS,
@@ -30,6 +30,7 @@ const DEGRADED_REASONS: [&str; 14] = [
     CUSTOM_IMAGE,
     rollout::INVALID,
     rollout::PRUNED,
+    rollout::FORBIDDEN,
     "RolloutRecordFailed",
     NODE_DEGRADED,
     RENDER_DEGRADED,
@@ -95,12 +96,9 @@ fn verdict(summary: &Summary<'_, Operator>) -> Verdict {
         Step::Ongoing { .. } => {
             let steps = || summary.trees.iter().map(|report| report.step).chain([summary.root_step]);
             // The advice to approve a pool follows the rollout's order.
-            let rank = |report: &&Report<'_>| {
-                let pools = report.tree.pools().into_iter();
-                pools.map(|pool| (report.tree.rules().position(pool), pool.to_owned())).min()
-            };
-            let unapproved =
-                summary.trees.iter().filter(|report| report.step.reason() == FOR_APPROVAL).min_by_key(rank);
+            let rules = summary.shared.as_ref().map(|shared| shared.tree.rules());
+            let next = rules.and_then(|rules| rollout::status::unapproved(&summary.turns, rules).first().copied());
+            let unapproved = next.and_then(|turn| summary.trees.iter().find(|report| report.name == turn.tree));
             let steps = || unapproved.map(|report| report.step).into_iter().chain(steps());
             let first = |reason| steps().find(|step| step.reason() == reason);
             // A removed group has no tree to say that its pool is paused.

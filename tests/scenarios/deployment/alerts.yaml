@@ -248,3 +248,22 @@ tests:
       exp_annotations:
         summary: The status of the NUMAResourcesOperator cannot be written.
         description: What it shows is out of date. The log has the API server's answer.
+
+- name: a change that waits for 14 days fires, whatever it waits for and through a failover
+  interval: 30m
+  input_series:
+  - series: coppice_turns{namespace="n", controller="NUMAResourcesOperator", budget="reboots", state="unapproved"}
+    values: 1x300 0x400
+  - series: coppice_turns{namespace="n", controller="NUMAResourcesOperator", budget="reboots", state="early"}
+    values: 0x300 1x400
+  - series: coppice_turns{namespace="rolling", controller="NUMAResourcesOperator", budget="reboots", state="held"}
+    values: 1x700
+  alert_rule_test:
+  - {eval_time: 13d, alertname: CoppiceRebootOverdue}
+  - eval_time: 14d1h
+    alertname: CoppiceRebootOverdue
+    exp_alerts:
+    - exp_labels: {namespace: "n", controller: NUMAResourcesOperator, severity: warning}
+      exp_annotations:
+        summary: A change to a pool has waited for its turn for 14 days.
+        description: Its nodes go without that change, which may be a security fix. coppice status says what it waits for.

@@ -77,8 +77,8 @@ async fn kustomize(world: &World, base: &str, components: &[&str], namespace: &s
 #[scenario(real(needs = "COPPICE_TEST_HELM"))]
 async fn the_chart_gives_what_the_bases_and_components_give(world: World) {
     helm(&world, "lint --strict chart").await.ok();
-    let all = ["no-scheduler", "monitoring", "go-operator-names"];
-    let values = "scheduler.enabled=false,monitoring.enabled=true,goOperatorNames=true";
+    let all = ["no-scheduler", "monitoring", "pause-pools", "go-operator-names"];
+    let values = "scheduler.enabled=false,monitoring.enabled=true,pausePools=true,goOperatorNames=true";
     for (base, components, values) in [
         ("kubernetes", &[][..], "platform=kubernetes"),
         ("openshift", &[], "platform=openshift"),

@@ -102,6 +102,53 @@ async fn approve_and_status_show_what_reboots(mut world: World) {
 }
 
 #[scenario(real)]
+async fn the_commands_tell_of_another_s_change_from_the_plan_to_the_history(mut world: World) {
+    let freezes = [json!({"from": "2000-01-01T00:00:00Z", "until": "2999-01-01T00:00:00+01:00"})];
+    let _running = world.holding(json!({"maxRebootingPools": 1, "approval": "Manual", "freezes": freezes})).await;
+    assert!(command(&world, "history").await.ok().starts_with("No turn is recorded"));
+    for pool in ["a", "b"] {
+        world.tune(pool, "1").await;
+        world.approval(pool).await;
+    }
+    let plan = command(&world, &format!("plan {OPENSHIFT}")).await.stdout;
+    for line in ["wave 2: 2 nodes in b", "a has a change waiting already: adds 50-tuned-a", "coppice approve a b"] {
+        assert!(plan.contains(line), "{plan}");
+    }
+    let approved = command(&world, "approve --now b").await.ok();
+    assert!(approved.starts_with("To resume pool b (adds 50-tuned-b) reboots:\n  pool b: 2 nodes\n"), "{approved}");
+    world.until_reboots([0, 0, 1, 1]).await;
+    world.until_turns("a WaitingForApproval").await;
+    world.stop().await;
+
+    let history: Value = serde_json::from_str(&command(&world, "history -ojson").await.ok()).unwrap();
+    let [turn] = &history.as_array().unwrap()[..] else { panic!("{history}") };
+    let found = json!([turn["pool"], turn["change"], turn["outcome"], turn["emergency"]]);
+    assert_eq!(found, json!(["b", "adds 50-tuned-b", "Done", true]));
+    assert!(["approved", "began", "ended"].map(|time| turn[time].as_str().unwrap()).is_sorted(), "{turn}");
+    assert!(command(&world, "history").await.ok().ends_with("Done, emergency  adds 50-tuned-b\n"));
+    let table = command(&world, "status").await.ok();
+    assert!(table.contains("to reboot (adds 50-tuned-a)") && table.contains("it ends at about"), "{table}");
+    let check = command(&world, "check").await.stdout;
+    assert!(check.contains("MachineConfigPool a: Coppice has paused it and no operator is running"), "{check}");
+}
+
+#[scenario(real(bare))]
+async fn the_right_to_pause_pools_is_named_until_it_is_given(world: World) {
+    install_released_crds(&world).await;
+    install(&world).await;
+    world.add_pools(&["a"]).await;
+    let spec = json!({"spec": {"rollout": {"governs": "AllChanges"}, "nodeGroups": [plain("a")]}});
+    world.until(async || world.put(OPERATOR, ROOT, spec.clone()).await["spec"]["rollout"].is_object(), true).await;
+    let flags = format!("{OPENSHIFT} --leader-elect=false --enable-scheduler=false");
+    let _operator = Process::start("operator", &kubeconfig_of(&world, "coppice").await, &flags);
+    world.until_says("a", "the chart's value pausePools and the component pause-pools").await;
+    assert_eq!(world.condition("Degraded").await["reason"], "RolloutForbidden");
+    kubectl(&world, "apply -f components/pause-pools/rbac.yaml", "").await.ok();
+    world.until_held("a").await;
+    world.converge(&["a"]).await;
+}
+
+#[scenario(real)]
 async fn the_crd_refuses_a_bad_value(world: World) {
     let window = |field: &str, value: Value| {
         let mut window =
@@ -121,6 +168,14 @@ async fn the_crd_refuses_a_bad_value(world: World) {
         (json!({"maxUpdatingGroups": "1"}), "spec.rollout.maxUpdatingGroups"),
         (json!({"approval": "manual"}), "spec.rollout.approval"),
         (json!({"whilePaused": "Go"}), "spec.rollout.whilePaused"),
+        (json!({"governs": "All"}), "spec.rollout.governs"),
+        (json!({"soak": "2d", "maxRebootingPools": 1}), "spec.rollout.soak"),
+        (json!({"soak": "2h"}), "soak needs maxRebootingPools"),
+        (json!({"freezes": [{"from": "2027-12-20", "until": "2028-01-03T00:00:00Z"}]}), "spec.rollout.freezes[0].from"),
+        (
+            json!({"freezes": [{"from": "2028-12-20T00:00:00Z", "until": "2028-01-03T00:00:00Z"}]}),
+            "from must be before until",
+        ),
         (json!({"windows": []}), "spec.rollout.windows"),
         (window("days", json!(["Samstag"])), "spec.rollout.windows[0].days[0]"),
         (window("start", json!("9:00")), "spec.rollout.windows[0].start"),

@@ -19,7 +19,9 @@ fn version(metadata: &Value) -> u64 {
 }
 
 #[scenario(memory, real)]
-async fn a_custom_policy_costs_each_node_one_reboot_each_way_and_no_exporter_asks_for_it_too_soon_or_too_long(mut world: World) {
+async fn a_custom_policy_costs_each_node_one_reboot_each_way_and_no_exporter_asks_for_it_too_soon_or_too_long(
+    mut world: World,
+) {
     let _running = simulate(&world, world.admin.clone(), &[Pool::new("a", 4).max_unavailable("50%")]).await;
     let original = world.field(POOL, "a", "/status/configuration").await;
     let mut sets = history::<DaemonSet>(&world.admin).await;

@@ -49,14 +49,19 @@ fn the_demo_tells_its_story_in_plain_lines() {
     assert_tells(&ended, 0, &turns);
     assert_tells(&ended, 0, &["compute Available", "coppice approve storage", "storage Rebooting", "=> Available"]);
     assert_tells(&ended, 0, &["edits web", "web rolled the edit out", "storage Available", "✓ compute Available"]);
-    assert_tells(&ended, 0, &["4 trees Available", "14 of 17 nodes rebooted, once each"]);
+    assert_tells(
+        &ended,
+        0,
+        &["PerformanceProfile", "web Waiting", "adds 50-performance-web", "coppice approve web", "web Rebooting"],
+    );
+    assert_tells(&ended, 0, &["4 trees Available", "17 of 17 nodes rebooted, once each"]);
     assert_tells(&ended, 0, &NEXT_DAY);
 }
 
 #[scenario(real)]
 async fn the_demo_runs_on_a_real_server(_: World) {
     let ended = run(&["demo", "--real", "--trees", "2"], "");
-    assert_tells(&ended, 0, &["a real etcd", "edits web", "2 trees Available", "6 of 9 nodes rebooted, once each"]);
+    assert_tells(&ended, 0, &["a real etcd", "edits web", "2 trees Available", "9 of 9 nodes rebooted, once each"]);
     assert_tells(&ended, 0, &NEXT_DAY);
 }
 

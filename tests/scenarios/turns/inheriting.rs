@@ -80,3 +80,13 @@ async fn an_order_that_leaves_no_choice_is_followed(mut world: World) {
     assert_eq!(world.writes(MACHINE_CONFIG)[0], "Create 51-numaresourcesoperator-worker");
     assert_eq!(world.turns().await.iter().find(|turn| turn["name"] == "worker").unwrap()["alone"], true);
 }
+
+#[scenario(memory)]
+async fn the_advice_to_approve_names_the_pool_that_goes_first(mut world: World) {
+    with_inheritor(&mut world, "cnf").await;
+    add(&world, "cnf").await;
+    world.set_rollout(json!({"approval": "Manual"})).await;
+    world.set_groups(["cnf", "worker"].map(plain)).await;
+    world.until_turns("worker WaitingForApproval, cnf WaitingForApproval").await;
+    assert!(world.verdict().await.contains("coppice approve worker"));
+}

@@ -133,3 +133,18 @@ async fn an_approval_outlasts_a_pause_and_a_suspension(mut world: World) {
     world.finish_adding("a").await;
     world.until_policy("a,b").await;
 }
+
+#[scenario(memory)]
+async fn a_turn_that_is_kept_for_a_write_on_its_way_says_so(mut world: World) {
+    world.available_under(&["a", "b"], json!({"maxRebootingPools": 1})).await;
+    world.set_groups(["a", "b"].map(custom)).await;
+    world.until_policy("a").await;
+    world.stop().await;
+    let mut record = world.rollout_record().await.unwrap();
+    let text = record["data"]["rollout.json"].as_str().unwrap().replace(r#""writing":false"#, r#""writing":true"#);
+    let name = record["metadata"]["name"].take();
+    world.patch(CONFIG_MAP, name.as_str().unwrap(), json!({"data": {"rollout.json": text}})).await;
+    world.start();
+    world.finish_adding("a").await;
+    world.until_says("b", "in case a write is still on its way").await;
+}

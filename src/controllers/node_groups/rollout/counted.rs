@@ -10,11 +10,19 @@ use coppice_actors::{Context, Error, Plan, Reader, Turn};
 use super::{
     REBOOTS, RESTARTS,
     recent::{Grace, Recent},
+    rules::Rules,
 };
 use crate::{
     api::machine_config::{MachineConfig, MachineConfigPool},
     controllers::node_groups::{pool_wait, unsettled::Unsettled},
-    platform::{nodes, pool_state::PoolState, pools, reboots::config_selector, rendered::POLICY_CONFIG_PREFIX},
+    platform::{
+        hold::Hold,
+        nodes,
+        pool_state::{PoolState, all_nodes, is_degraded, nodes_of},
+        pools,
+        reboots::config_selector,
+        rendered::POLICY_CONFIG_PREFIX,
+    },
 };
 
 /// Has the runtime count, among `all` pools, the `managed` ones and those that have a MachineConfig of ours.
@@ -72,6 +80,8 @@ fn absent(pool: &str) -> String {
 pub(crate) struct Unfinished {
     /// The pools whose exporters have yet to move to a policy that has been written for them.
     pub(crate) policy: BTreeSet<String>,
+    /// The pools whose MachineConfig has yet to be written.
+    pub(crate) edits: BTreeSet<String>,
     /// The group has a turn to restart its exporters, and has yet to write their template.
     pub(crate) template: bool,
 }
@@ -80,6 +90,7 @@ pub(crate) struct Unfinished {
 pub(crate) async fn end_turns(
     pools: &[&str],
     unfinished: &Unfinished,
+    rules: &Rules,
     namespace: &str,
     recent: &Recent,
     cx: &Context,
@@ -87,10 +98,10 @@ pub(crate) async fn end_turns(
     for held in cx.held_turns(REBOOTS).await {
         let mut causes = Vec::new();
         for pool in &held.covers {
-            causes.extend(unrested(pool, recent, cx).await?);
+            causes.extend(unrested(pool, !rules.soak.is_zero(), recent, cx).await?);
         }
         // What is staged in a paused pool proves nothing until that is resumed, and holds up no other meanwhile.
-        let is_staged = held.covers.is_empty()
+        let is_staged = !held.covers.contains(&held.name)
             && cx.get::<MachineConfigPool>(&held.name).await.is_ok_and(|pool| pool.is_some_and(|it| it.spec.paused));
         if causes.is_empty() && !is_staged {
             causes.extend(match unfinished.policy.contains(&held.name) {
@@ -115,7 +126,8 @@ pub(crate) async fn end_turns(
 }
 
 /// Why a pool that has a turn is not at rest. A pause does not end its turn, since that is how admins stop a bad change.
-async fn unrested(name: &str, recent: &Recent, cx: &Context) -> Result<Option<String>, Error> {
+/// For a soak it must be healthy too.
+async fn unrested(name: &str, soaks: bool, recent: &Recent, cx: &Context) -> Result<Option<String>, Error> {
     let pool = match cx.get::<MachineConfigPool>(name).await {
         Err(error @ Error::Undecodable { .. }) => return Ok(Some(error.to_string())),
         pool => pool?,
@@ -126,7 +138,18 @@ async fn unrested(name: &str, recent: &Recent, cx: &Context) -> Result<Option<St
         return Ok(may_move.then(|| absent(name)));
     };
     recent.forget(Grace::Absent, name);
-    Ok(match PoolState::read(&pool, cx).await? {
+    let state = match (PoolState::read(&pool, cx).await?, Hold::of(&pool)) {
+        // We paused it at rest, so what waits in it is the next change.
+        (PoolState::Paused, Hold::Ours { interrupted: None }) => PoolState::AtRest,
+        (state, _) => state,
+    };
+    Ok(match state {
+        PoolState::AtRest if soaks && is_degraded(&pool) => Some(format!("{name} is degraded")),
+        PoolState::AtRest if soaks => {
+            let matching = nodes_of(&pool, cx).await;
+            let failed = all_nodes(&pool, &matching).into_iter().find(|node| !node.is_ready);
+            failed.map(|node| format!("node {} of {name} is not ready", node.name))
+        }
         PoolState::AtRest => None,
         _ if pool.spec.paused => Some(format!("{name} is paused in mid-rollout")),
         state => Some(pool_wait::delay(&pool, &state, cx).await),

@@ -1,14 +1,16 @@
 //! `spec.rollout`: when pools reboot and exporters restart. The runtime hands out the turns.
 
 pub(super) mod counted;
+pub(super) mod govern;
+mod hold;
 pub(crate) mod reboot;
 pub(super) mod recent;
 pub(crate) mod record;
 pub(crate) mod rules;
 pub(super) mod send;
-pub(super) mod status;
+pub(crate) mod status;
 
-/// The budget of pools. A turn is named after the pool whose MachineConfig is written.
+/// The budget of pools. A turn is named after the pool that is resumed, or whose MachineConfig is written.
 pub(crate) const REBOOTS: &str = "reboots";
 /// The budget of groups whose exporters restart. A turn is named after its tree.
 pub(super) const RESTARTS: &str = "restarts";
@@ -20,3 +22,8 @@ pub(super) const FOR_WINDOW: &str = "WaitingForWindow";
 /// The reason of a change that is held because `spec.rollout` is malformed, or because a CRD has dropped it.
 pub(crate) const INVALID: &str = "InvalidRollout";
 pub(crate) const PRUNED: &str = "RolloutPruned";
+/// The reason of a pool that the operator has no right to pause or resume.
+pub(super) const FORBIDDEN: &str = "RolloutForbidden";
+
+/// The action of a turn that resumes a pool. In its note, `: ` and the change follow.
+pub(crate) const RESUME: &str = "resume";

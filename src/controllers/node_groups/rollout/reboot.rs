@@ -1,19 +1,16 @@
-//! A write to one of our MachineConfigs: which pools it reboots, and the turn that it needs. It does no I/O.
+//! A write to one of our MachineConfigs, or the resume of a pool: which pools it reboots, and the turn that it needs. It does no I/O.
 //!
 //! The operator and `coppice plan` both get these answers here.
 
 use std::{cmp::Ordering, collections::BTreeSet};
 
-use coppice_actors::{Stop, Turn};
+use coppice_actors::Turn;
 use k8s_openapi::jiff::Timestamp;
 use kube::{ResourceExt, core::SelectorExt};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use super::{
-    FOR_APPROVAL, FOR_TURN, FOR_WINDOW, REBOOTS,
-    rules::{Gate, Reboots, Rules},
-};
+use super::{REBOOTS, RESUME, rules::Rules};
 use crate::{
     api::{
         machine_config::{MachineConfig, MachineConfigPool, ROLE_LABEL},
@@ -21,10 +18,12 @@ use crate::{
     },
     manifests::{machine_config, one_label},
     platform::{
+        hold::{self, Hold},
         pool_state::is_degraded,
         pools::WORKER,
         reboots::{Edit, PoolReboot, Transition, config_selector, has_policy_of},
         release::Merge,
+        schedule::Window,
     },
 };
 
@@ -53,6 +52,8 @@ pub(crate) struct Reboot {
     pub(crate) degraded: Vec<String>,
     /// It takes back a change that has broken a pool, and so waits for no window.
     pub(crate) is_undo: bool,
+    /// We hold every pool that it bears on. So it needs no turn, and shares the reboot of theirs.
+    pub(crate) is_staged: bool,
     /// See [`Turn::needs_approval`].
     digests: [String; 3],
 }
@@ -109,7 +110,9 @@ impl Reboot {
         };
         let is_undo = degraded.iter().filter(|pool| effects.iter().any(|it| it.pool == pool.name_any())).any(restores);
         let selecting = || pools.iter().filter(|pool| pool.status.machine_count > 0 || pool.name_any() == own);
+        let is_held = |name: &str| pools.iter().any(|pool| pool.name_any() == name && hold::is_ours(pool));
         Self {
+            is_staged: is_held(own) && effects.iter().all(|effect| is_held(&effect.pool)),
             pool: own.into(),
             behind: first.first().filter(|_| !is_undo).map(|pool| (*pool).clone()),
             covers: if is_undo { starting(&effects) } else { covers },
@@ -132,41 +135,13 @@ impl Reboot {
         if !self.is_undo && (self.edit.before.is_none() || self.degraded.is_empty()) {
             turn = turn.strict();
         }
-        // While the rules cannot be read, a token that exists is kept.
-        if matches!(&rules.reboots, Gate::Closed(_) | Gate::Turn(Reboots { needs_approval: true, .. })) {
-            turn = self.digests.iter().fold(turn, Turn::needs_approval);
-        }
         turn = self.behind.iter().fold(turn, |turn, other| turn.behind(other));
-        match self.window(rules, now) {
-            Some(Window::Opens(time)) => turn.not_before(time),
-            Some(Window::Closes(time)) => turn.not_after(time),
-            None => turn,
-        }
+        rules.bind(if self.is_undo { turn.urgent() } else { turn }, &self.digests, false, self.window(rules, now))
     }
 
-    /// `None` if no window governs it.
+    /// `None` if it may go at any time.
     pub(crate) fn window(&self, rules: &Rules, now: Timestamp) -> Option<Window> {
-        let Gate::Turn(reboots) = &rules.reboots else { return None };
-        let windows = reboots.windows.as_ref().filter(|_| !self.covers.is_empty() && !self.is_undo)?;
-        match windows.is_open(now) {
-            true => windows.next_change(now).map(Window::Closes),
-            false => Some(Window::Opens(windows.next_change(now).unwrap_or(Timestamp::MAX))),
-        }
-    }
-
-    /// Puts the runtime's wait for [`turn`](Self::turn) in an admin's words.
-    pub(crate) fn explain(&self, wait: Stop, rules: &Rules, now: Timestamp) -> Stop {
-        let (step, pool, what) = (wait.to_step(), &self.pool, self.description(rules));
-        match (step.reason(), self.window(rules, now)) {
-            (FOR_APPROVAL, _) => {
-                Stop::wait(format!("{} to {what}; run `coppice approve {pool}`", step.message())).reason(FOR_APPROVAL)
-            }
-            ("WaitingForTime", Some(Window::Opens(time))) => {
-                Stop::wait(format!("{pool} waits for the window that opens at {time:.0} to {what}")).reason(FOR_WINDOW)
-            }
-            (FOR_TURN, _) => Stop::wait(format!("{} to {what}", step.message())).reason(FOR_TURN),
-            _ => wait,
-        }
+        rules.window(now).filter(|_| !self.covers.is_empty() && !self.is_undo)
     }
 
     pub(crate) fn description(&self, rules: &Rules) -> String {
@@ -180,10 +155,25 @@ impl Reboot {
     }
 }
 
-#[derive(Clone, Copy)]
-pub(crate) enum Window {
-    Opens(Timestamp),
-    Closes(Timestamp),
+/// The turn that resumes a held pool for its present target. `change` says what that brings.
+pub(crate) fn resume_turn(
+    pool: &MachineConfigPool,
+    change: &str,
+    is_undo: bool,
+    rules: &Rules,
+    now: Timestamp,
+) -> Turn {
+    let (running, target) = (&pool.status.configuration.name, &pool.spec.configuration.name);
+    let turn = Turn::named(&pool.name_any()).of(REBOOTS).note(format!("{RESUME}: {change}"));
+    let is_approved = Hold::of(pool) == Hold::Ours { interrupted: Some(target.clone()) };
+    let turn = match is_undo {
+        true => turn.urgent(),
+        // A new target may be the fix for a degraded pool, which is counted already.
+        false if is_degraded(pool) => turn,
+        false => turn.strict(),
+    };
+    let digest = format!("{:.16x}", Sha256::digest(json!([RESUME, pool.metadata.uid, running, target]).to_string()));
+    rules.bind(turn, &[digest], is_approved, rules.window(now).filter(|_| !is_undo))
 }
 
 /// The MachineConfig that another pool is about to get.

@@ -37,6 +37,11 @@ impl Recent {
         lock(&self.ends).entry((grace, pool.into())).or_insert_with(|| Instant::now() + PERIOD);
     }
 
+    /// Gives a degraded pool time to take a write that has just been made.
+    pub(crate) fn note_fix(&self, pool: &str) {
+        lock(&self.ends).insert((Grace::Fixed, pool.into()), Instant::now() + PERIOD);
+    }
+
     pub(crate) fn forget(&self, grace: Grace, pool: &str) {
         lock(&self.ends).remove(&(grace, pool.into()));
     }

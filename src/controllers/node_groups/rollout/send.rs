@@ -12,7 +12,7 @@ use kube::{
 
 use super::{
     reboot::{Reboot, Setting},
-    recent::{Grace, Recent},
+    recent::Recent,
     rules::{Gate, Rules},
 };
 use crate::{
@@ -110,16 +110,23 @@ impl Sender<'_> {
 
     /// Waits until the turn is next. With `takes`, also takes it.
     pub(crate) async fn ask(&self, reboot: &Reboot, turn: &Turn, takes: bool, cx: &Context) -> Result<(), Stop> {
-        let answer = match &self.rules.reboots {
-            Gate::Open => return Ok(()),
+        if reboot.is_staged && matches!(self.rules.reboots, Gate::Turn(_)) {
+            return Ok(());
+        }
+        let explain = |wait| self.rules.explain(wait, &reboot.pool, &reboot.description(self.rules), cx.now());
+        self.ask_for(turn, takes, cx).await.map_err(explain)
+    }
+
+    pub(super) async fn ask_for(&self, turn: &Turn, takes: bool, cx: &Context) -> Result<(), Stop> {
+        match &self.rules.reboots {
+            Gate::Open => Ok(()),
             Gate::Closed(stop) => {
                 self.postpone(turn, cx).await;
-                return Err(stop.clone());
+                Err(stop.clone())
             }
             Gate::Turn(_) if takes => cx.take_turn(turn).await,
             Gate::Turn(_) => cx.queue_for_turn(turn).await,
-        };
-        answer.map_err(|wait| reboot.explain(wait, self.rules, cx.now()))
+        }
     }
 
     /// Keeps the approval of a write that cannot be made now.
@@ -146,27 +153,32 @@ impl Sender<'_> {
         outcome: Result<bool, Error>,
         cx: &Context,
     ) -> Result<(), Error> {
-        // A refusal would come again. After any other failure the turn keeps its place, so that the order holds.
-        if outcome.as_ref().is_err_and(|error| matches!(error.code(), Some(400 | 403 | 413 | 422))) {
-            cx.give_way(turn);
-        }
-        if !outcome? {
+        if !self.took(turn, outcome, cx).await? {
             return Ok(());
         }
-        cx.use_approval(turn).await?;
         self.note_fix(reboot);
-        if !self.rules.reboots.is_open() {
+        if !self.rules.reboots.is_open() && !reboot.is_staged {
             cx.event("TurnTaken", &format!("{} has its turn to {}", reboot.pool, reboot.description(self.rules))).await;
         }
         announce(reboot, cx).await;
         Ok(())
     }
 
+    /// Tells the runtime how a write under `turn` ended, and passes that on.
+    pub(super) async fn took(&self, turn: &Turn, outcome: Result<bool, Error>, cx: &Context) -> Result<bool, Error> {
+        match &outcome {
+            Ok(true) => cx.use_approval(turn).await?,
+            // A refusal would come again. After any other failure the turn keeps its place, so that the order holds.
+            Err(error) if matches!(error.code(), Some(400 | 403 | 413 | 422)) => cx.give_way(turn),
+            _ => {}
+        }
+        outcome
+    }
+
     /// Gives the degraded pools time to take a write that has just been made.
     pub(crate) fn note_fix(&self, reboot: &Reboot) {
         for pool in reboot.degraded.iter().filter(|_| reboot.is_undo || reboot.edit.before.is_some()) {
-            self.recent.forget(Grace::Fixed, pool);
-            self.recent.begin(Grace::Fixed, pool);
+            self.recent.note_fix(pool);
         }
     }
 }
