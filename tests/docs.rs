@@ -93,6 +93,7 @@ fn every_flag_is_on_its_commands_page() {
         (Some("check"), placement),
         (Some("demo"), "operating/demo.md"),
         (Some("gather"), "operating/troubleshooting.md"),
+        (Some("history"), "reference/rollouts.md"),
         (Some("plan"), "reference/plan.md"),
         (Some("status"), "reference/status.md"),
         (Some("why"), placement),
