@@ -41,7 +41,7 @@ spec:
         description: >-
           Its Degraded condition gives the cause. Run kubectl describe {{ $labels.controller }}.
     - alert: CoppiceResourceProgressing
-      expr: >-
+      expr: |-
         max by (namespace, controller) (coppice_root_conditions{condition="Progressing",status="True"}) > 0
         unless on (namespace, controller) (
           coppice_turns{state="early"} > 0
@@ -79,7 +79,7 @@ spec:
         description: >-
           Its Degraded condition gives the cause.
     - alert: CoppiceTreeStalled
-      expr: >-
+      expr: |-
         max by (namespace, controller) (coppice_trees{state="ongoing"}) > 0
         unless on (namespace, controller) (
           coppice_turns{state="early"} > 0
@@ -92,7 +92,7 @@ spec:
         description: >-
           A large or paused pool can take that long. Its Progressing condition says what it waits for.
     - alert: CoppiceRebootOverdue
-      expr: >-
+      expr: |-
         max by (namespace, controller) (
           max_over_time(coppice_turns{budget="reboots",state=~"queued|unapproved|early"}[1h])
         ) > 0

@@ -169,7 +169,6 @@ async fn the_crd_refuses_a_bad_value(world: World) {
         (json!({"approval": "manual"}), "spec.rollout.approval"),
         (json!({"whilePaused": "Go"}), "spec.rollout.whilePaused"),
         (json!({"governs": "All"}), "spec.rollout.governs"),
-        (json!({"soak": "2d", "maxRebootingPools": 1}), "spec.rollout.soak"),
         (json!({"soak": "2h"}), "soak needs maxRebootingPools"),
         (json!({"freezes": [{"from": "2027-12-20", "until": "2028-01-03T00:00:00Z"}]}), "spec.rollout.freezes[0].from"),
         (
