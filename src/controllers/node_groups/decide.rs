@@ -298,3 +298,6 @@ impl Machines {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;
