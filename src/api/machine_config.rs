@@ -13,6 +13,9 @@ use super::{or_default, resource};
 /// The label by which pools usually select their MachineConfigs.
 pub(crate) const ROLE_LABEL: &str = "machineconfiguration.openshift.io/role";
 
+/// The pool of most nodes, and the role of the MachineConfigs that custom pools inherit.
+pub(crate) const WORKER: &str = "worker";
+
 resource! {
     MachineConfigPool in "machineconfiguration.openshift.io" / "v1" as "machineconfigpools" {
         spec: PoolSpec,

@@ -13,8 +13,7 @@ use super::{
     connect::Connection,
     escape,
     output::{Outcome, counted, print},
-    status::Absent,
-    table::{self, Overview, Phase, Readiness, turns},
+    table::{self, Absent, Overview, Phase, Readiness, turns},
 };
 use crate::{
     Platform,

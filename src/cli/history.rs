@@ -15,9 +15,8 @@ use super::{
     connect::Connection,
     escape,
     output::{Format, Outcome, print},
-    status::Absent,
     survey::{self, ReadError, request::list},
-    table::{self, columns},
+    table::{self, Absent, columns},
 };
 use crate::{
     Platform,

@@ -9,7 +9,6 @@ use serde::Deserialize;
 
 use super::{
     exporter::ExporterPod,
-    fingerprint::{self, Mismatch},
     kubelet::Kubelet,
     pod::{Name, Phase, Pod},
     resource::{Amounts, CPU, Resource},
@@ -53,9 +52,6 @@ impl Cluster {
         for node in &mut nodes {
             node.topology = topologies.remove(node.name());
             node.load = pods.by_node.swap_remove(node.name()).unwrap_or_default();
-            if !unread.contains_key(&Part::Pods) {
-                node.mismatch = fingerprint::compare(node, &scheduler);
-            }
         }
         Self { nodes, leftovers: topologies, scheduler, pods, unread }
     }
@@ -241,4 +237,16 @@ impl Node {
         let wants_cores = self.kubelet.settings().is_some_and(|it| it.full_pcpus_only && !it.nosmt);
         if wants_cores && !has_one_thread { 2 * CPU } else { CPU }
     }
+}
+
+/// How the pods that a node's exporter saw differ from those that the scheduler counts.
+#[derive(Debug)]
+pub(crate) struct Mismatch {
+    /// Which pods the two sides disagree on, as far as that can be told.
+    pub(crate) difference: String,
+    pub(crate) fix: &'static str,
+    /// Whether it ends by itself, or only some schedulers have it.
+    pub(crate) may_be_harmless: bool,
+    /// Whether a pod of another scheduler is there, at any change of which this one stops trusting the node.
+    pub(crate) closes_node: bool,
 }

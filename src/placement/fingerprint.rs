@@ -4,22 +4,11 @@
 use twox_hash::XxHash64;
 
 use super::{
-    cluster::{Node, Resident},
+    cluster::{Cluster, Mismatch, Node, Part, Resident},
     pod::{Name, Phase},
     scheduler::Scheduler,
 };
 use crate::api::{scheduler::Informer, text::some};
-
-#[derive(Debug)]
-pub(crate) struct Mismatch {
-    /// Which pods the two sides disagree on, as far as that can be told.
-    pub(crate) difference: String,
-    pub(crate) fix: &'static str,
-    /// Whether it ends by itself, or only some schedulers have it.
-    pub(crate) may_be_harmless: bool,
-    /// Whether a pod of another scheduler is there, at any change of which this one stops trusting the node.
-    pub(crate) closes_node: bool,
-}
 
 pub(crate) fn of<'a>(pods: impl IntoIterator<Item = &'a Name>) -> String {
     let hash = |pod: &Name| XxHash64::oneshot(XxHash64::oneshot(0, pod.namespace.as_bytes()), pod.name.as_bytes());
@@ -29,7 +18,17 @@ pub(crate) fn of<'a>(pods: impl IntoIterator<Item = &'a Name>) -> String {
     format!("pfp0v001{:016x}", XxHash64::oneshot(0, &bytes))
 }
 
-pub(super) fn compare(node: &Node, scheduler: &Scheduler) -> Option<Mismatch> {
+impl Cluster {
+    /// Gives each node its mismatch, if the pods are known.
+    pub(crate) fn with_fingerprints_compared(mut self) -> Self {
+        if self.knows(Part::Pods) {
+            self.nodes.iter_mut().for_each(|node| node.mismatch = compare(node, &self.scheduler));
+        }
+        self
+    }
+}
+
+fn compare(node: &Node, scheduler: &Scheduler) -> Option<Mismatch> {
     let topology = node.topology.as_ref().filter(|_| scheduler.caches)?;
     let published = topology.fingerprint.as_ref()?;
     let is_exclusive = |pod: &Resident| {

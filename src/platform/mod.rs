@@ -14,6 +14,7 @@ pub(crate) mod rendered;
 pub(crate) mod schedule;
 pub(crate) mod selector;
 pub(crate) mod settings;
+pub(crate) mod taints;
 pub(crate) mod tls;
 pub(crate) mod trim;
 pub(crate) mod windows;

@@ -16,10 +16,10 @@ use super::{
     selector,
     trim::{entries, index, keep, shorten},
 };
+pub(crate) use crate::api::machine_config::WORKER;
 use crate::api::{machine_config::MachineConfigPool, text::excerpt};
 
 pub(crate) const MASTER: &str = "master";
-pub(crate) const WORKER: &str = "worker";
 /// The most conditions that are kept of one pool. The Machine Config Operator has about a dozen.
 const CONDITIONS: usize = 32;
 

@@ -9,12 +9,11 @@ use kube::ResourceExt;
 use serde_json::Value;
 
 use super::{
-    pools::WORKER,
     release::{DropIns, Release},
     trim::keep,
 };
 use crate::api::{
-    machine_config::{Configuration, MachineConfig, ROLE_LABEL},
+    machine_config::{Configuration, MachineConfig, ROLE_LABEL, WORKER},
     text::excerpt,
 };
 

@@ -3,6 +3,7 @@
 mod document;
 mod kustomization;
 mod objects;
+mod parse;
 mod place;
 mod problem;
 mod scalar;
@@ -62,13 +63,13 @@ pub(crate) fn read(paths: &[PathBuf], recursive: bool) -> Result<Manifests, Mani
 
 /// The documents of a text that no user wrote, unchecked.
 pub(crate) fn documents(text: &str) -> Option<Vec<Value>> {
-    Some(document::parse(text, &mut Size::default()).ok()?.into_iter().map(|document| document.value).collect())
+    Some(parse::documents(text, &mut Size::default()).ok()?.into_iter().map(|document| document.value).collect())
 }
 
 impl Manifests {
     fn add(&mut self, file: &str, source: io::Result<impl Read>) -> Result<(), ManifestError> {
         let text = source.map_err(Problem::from).and_then(text::read);
-        let documents = text.and_then(|text| document::parse(&text, &mut self.size));
+        let documents = text.and_then(|text| parse::documents(&text, &mut self.size));
         let objects =
             documents.and_then(objects::of).map_err(|problem| ManifestError { file: file.into(), problem })?;
         self.objects.extend(objects);

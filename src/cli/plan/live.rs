@@ -111,3 +111,13 @@ pub(super) async fn send<T: DeserializeOwned>(
         Err(_) => Err(ReadError::Silent(what)),
     }
 }
+
+/// The resources as the cluster has them.
+pub(super) struct Live {
+    pub(super) operator: Option<Value>,
+    pub(super) scheduler: Option<Value>,
+}
+
+pub(super) fn is<K: k8s_openapi::Resource>(object: &Value) -> bool {
+    object["kind"] == K::KIND
+}

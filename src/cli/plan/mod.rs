@@ -37,7 +37,7 @@ use self::{
     commit::Commit,
     error::PlanError,
     kinds::Harmless,
-    planner::Live,
+    live::Live,
     report::{Effect, Report},
     target::Target,
     unknown::Unknown,

@@ -15,6 +15,7 @@ use super::{
     error::{PlanError, decode},
     image,
     kinds::Harmless,
+    live::{Live, is},
     others::Other,
     overlay::Overlay,
     pods,
@@ -27,16 +28,6 @@ use super::{
     waves,
 };
 use crate::{Platform, Settings, api::scheduler::NUMAResourcesScheduler, platform::cluster::Cluster};
-
-/// The resources as the cluster has them.
-pub(super) struct Live {
-    pub(super) operator: Option<Value>,
-    pub(super) scheduler: Option<Value>,
-}
-
-pub(super) fn is<K: Resource>(object: &Value) -> bool {
-    object["kind"] == K::KIND
-}
 
 pub(super) async fn plan(
     mut applier: Applier<'_>,

@@ -14,7 +14,7 @@ use super::{
     change::Change,
     live::{self, ReadError},
 };
-use crate::controllers::node_groups::coverage::forbids;
+use crate::platform::taints::forbids;
 
 #[derive(Debug, Serialize)]
 pub(super) struct Pods {

@@ -10,9 +10,9 @@ use super::{
     connect::Connection,
     output::{Format, Outcome, print},
     survey,
-    table::{self, Overview, Screen},
+    table::{self, Absent, Overview, Screen},
 };
-use crate::{api::operator::NAME, go_compat::duration::GoDuration};
+use crate::go_compat::duration::GoDuration;
 
 const EXIT_CODES: &str = "Exit codes: 0 whatever the state, 1 if it cannot be read, 2 if a flag is wrong.
 With --wait: 0 once Ready, 3 once Stalled, 4 at the timeout, 130 after Ctrl-C.";
@@ -41,10 +41,6 @@ pub(crate) struct Command {
     #[command(flatten)]
     connection: Connection,
 }
-
-#[derive(Debug, thiserror::Error)]
-#[error("this cluster has no NUMAResourcesOperator named {NAME}")]
-pub(super) struct Absent;
 
 impl Command {
     pub(crate) async fn run(self) -> Outcome {

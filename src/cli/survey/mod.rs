@@ -81,7 +81,7 @@ impl Survey {
         let (topologies, pods) =
             (unread.or_default(Part::Topologies, topologies)?, unread.or_default(Part::Pods, pods)?);
 
-        let mut cluster = Cluster::new(nodes, topologies, pods, scheduler, unread.0);
+        let mut cluster = Cluster::new(nodes, topologies, pods, scheduler, unread.0).with_fingerprints_compared();
         let is_restricted = !cluster.unread.is_empty() | kubelets::read(client, &mut cluster, asked).await;
         let daemon_sets = sets.unwrap_or_default();
         Ok(Self { cluster, operator, namespace, daemon_sets, scheduler: deployment, has_topology_crd, is_restricted })

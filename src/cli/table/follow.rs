@@ -114,3 +114,7 @@ async fn watch_once(client: &Client, snapshots: &watch::Sender<Snapshot>) -> Res
     }
     if opened.elapsed() < FULL_WATCH { Err(ReadError::Cut) } else { Ok(()) }
 }
+
+#[derive(Debug, thiserror::Error)]
+#[error("this cluster has no NUMAResourcesOperator named {NAME}")]
+pub(crate) struct Absent;

@@ -6,10 +6,9 @@ use console::{Alignment, Style, measure_text_width, pad_str, style, truncate_str
 
 use super::{
     overview::{Overview, Phase, Row, VerdictType},
-    text::bar,
+    text::{bar, printable, wrap},
     turns,
 };
-use crate::cli::escape;
 
 /// With more trees than this, a terminal gets a count for each phase and the slowest trees.
 pub(super) const MAX_ROWS: usize = 20;
@@ -184,37 +183,10 @@ fn mark(phase: Phase, frame: Frame) -> String {
     colour(phase).apply_to(mark).to_string()
 }
 
-/// Text from a cluster must not move the cursor, or reorder what follows it.
-pub(super) fn printable(text: &str) -> String {
-    text.replace(escape::is_active, " ")
-}
-
 pub(super) fn cut(text: &str, width: usize) -> String {
     match measure_text_width(text) {
         length if length <= width => text.into(),
         _ if width == 0 => String::new(),
         _ => truncate_str(text, width, "…").into(),
     }
-}
-
-/// Breaks text between words, and inside a word that is longer than a line.
-pub(super) fn wrap(text: &str, width: usize) -> Vec<String> {
-    let (mut lines, mut line, mut used) = (Vec::new(), String::new(), 0usize);
-    for word in printable(text).split_whitespace() {
-        if used > 0 && used + 1 + measure_text_width(word) > width {
-            lines.push(std::mem::take(&mut line));
-            used = 0;
-        }
-        for letter in (used > 0).then_some(' ').into_iter().chain(word.chars()) {
-            let size = measure_text_width(letter.encode_utf8(&mut [0; 4]));
-            if used > 0 && used + size > width {
-                lines.push(std::mem::take(&mut line));
-                used = 0;
-            }
-            line.push(letter);
-            used += size;
-        }
-    }
-    lines.extend((!line.is_empty()).then_some(line));
-    lines
 }

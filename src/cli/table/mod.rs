@@ -12,10 +12,9 @@ pub(super) mod turns;
 #[cfg(feature = "demo")]
 pub(crate) use self::overview::Row;
 pub(super) use self::{
-    follow::{ReadError, read},
+    follow::{Absent, ReadError, read},
     overview::{Readiness, VerdictType},
-    screen::terminal,
-    text::{bar, cell, columns, paragraph},
+    text::{bar, cell, columns, paragraph, terminal},
 };
 pub(crate) use self::{
     follow::{Snapshot, follow},

@@ -6,12 +6,13 @@ use std::{
     time::Duration,
 };
 
-use console::{Term, measure_text_width, style};
+use console::{measure_text_width, style};
 use tokio::time::Instant;
 
 use super::{
-    layout::{self, Frame, MAX_ROWS, printable},
+    layout::{self, Frame, MAX_ROWS},
     overview::{Overview, Row},
+    text::{printable, terminal, wrap},
     turns,
 };
 
@@ -29,13 +30,6 @@ pub(crate) struct Screen {
     drawn: Vec<String>,
     /// What the plain lines have told so far.
     told: Overview,
-}
-
-/// The terminal's columns and rows, if standard output is one that can move its cursor.
-pub(in crate::cli) fn terminal() -> Option<(usize, usize)> {
-    let term = Term::stdout();
-    let capable = term.is_term() && std::env::var_os("TERM").is_none_or(|name| name != "dumb");
-    capable.then(|| term.size()).map(|(rows, columns)| (columns.into(), rows.into()))
 }
 
 fn write(text: &str) -> io::Result<()> {
@@ -85,7 +79,7 @@ impl Screen {
     pub(crate) fn say(&mut self, stamp: &str, text: &str) -> io::Result<()> {
         let Some((columns, _)) = terminal() else { return write(&format!("{stamp}  {}\n", printable(text))) };
         let indent = measure_text_width(stamp) + 2;
-        let text = layout::wrap(text, columns.saturating_sub(indent + 1)).join(&format!("\n{:indent$}", ""));
+        let text = wrap(text, columns.saturating_sub(indent + 1)).join(&format!("\n{:indent$}", ""));
         write(&format!("{}{CLEAR_BELOW}{}  {text}\n", self.rewind(columns), style(stamp).dim()))
     }
 
@@ -122,7 +116,7 @@ impl Screen {
         let plain = Frame { height: Some(usize::MAX), ..Frame::UNBOUNDED };
         let frame = terminal().map_or(plain, |size| frame(size, None));
         let blank = || vec![String::new()];
-        let lines = [blank(), layout::lines(overview, frame), blank(), layout::wrap(closing, frame.width)];
+        let lines = [blank(), layout::lines(overview, frame), blank(), wrap(closing, frame.width)];
         self.quote(&lines.concat().join("\n"))
     }
 }

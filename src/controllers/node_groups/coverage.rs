@@ -18,20 +18,11 @@ use crate::{
         status::Coverage,
         text::{NAMED, some},
     },
-    platform::nodes::NodeFacts,
+    platform::{
+        nodes::NodeFacts,
+        taints::{BY_KUBERNETES, forbids},
+    },
 };
-
-/// Starts the keys of the taints that Kubernetes sets and lifts by itself.
-const BY_KUBERNETES: &str = "node.kubernetes.io/";
-/// Those of them that the DaemonSet controller has every pod tolerate.
-const ALWAYS_TOLERATED: [(&str, &str); 6] = [
-    ("not-ready", "NoExecute"),
-    ("unreachable", "NoExecute"),
-    ("disk-pressure", "NoSchedule"),
-    ("memory-pressure", "NoSchedule"),
-    ("pid-pressure", "NoSchedule"),
-    ("unschedulable", "NoSchedule"),
-];
 
 /// The nodes on which no pod may be placed, each with a taint that forbids it.
 pub(super) type Tainted<'a> = BTreeMap<&'a str, &'a Taint>;
@@ -42,20 +33,6 @@ pub(super) fn tainted<'a>(nodes: &'a [NodeFacts], tolerations: &[Toleration]) ->
         Some((node.name.as_str(), forbidding.min_by_key(|taint| taint.key.starts_with(BY_KUBERNETES))?))
     };
     nodes.iter().filter_map(obstacle).collect()
-}
-
-pub(crate) fn forbids(taint: &Taint, tolerations: &[Toleration]) -> bool {
-    let text = |field: &Option<String>| field.clone().unwrap_or_default();
-    let tolerates = |toleration: &Toleration| {
-        let (key, effect) = (text(&toleration.key), text(&toleration.effect));
-        (key.is_empty() || key == taint.key)
-            && (effect.is_empty() || effect == taint.effect)
-            && (text(&toleration.operator) == "Exists" || text(&toleration.value) == text(&taint.value))
-    };
-    let short = taint.key.strip_prefix(BY_KUBERNETES);
-    taint.effect != "PreferNoSchedule"
-        && !short.is_some_and(|key| ALWAYS_TOLERATED.contains(&(key, taint.effect.as_str())))
-        && !tolerations.iter().any(tolerates)
 }
 
 pub(super) struct PoolCoverage {

@@ -13,13 +13,14 @@ use kube::{
     core::{Expression, Selector, SelectorExt},
 };
 
-use super::{coverage::forbids, group::Pool};
+use super::group::Pool;
 use crate::{
     api::{machine_config::MachineConfigPool, text::excerpt},
     manifests::left_out::LeftOut,
     platform::{
         nodes::{self, NodeFacts},
         pools::{self, MASTER, WORKER},
+        taints::forbids,
     },
 };
 

@@ -4,7 +4,7 @@
 
 mod act;
 mod arrival;
-pub(crate) mod coverage;
+mod coverage;
 mod decide;
 mod exporter_config;
 mod exporters;

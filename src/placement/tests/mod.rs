@@ -101,7 +101,7 @@ impl Scene {
         self.pods.iter().for_each(|pod| pods.add(from_value(pod.clone()).unwrap()));
         let scheduler = from_value::<Option<_>>(self.scheduler.clone()).unwrap();
         let scheduler = scheduler.as_ref().map_or_else(Scheduler::absent, Scheduler::of);
-        Cluster::new(nodes, topologies.collect(), pods, scheduler, BTreeMap::new())
+        Cluster::new(nodes, topologies.collect(), pods, scheduler, BTreeMap::new()).with_fingerprints_compared()
     }
 
     fn why(&self, pod: &Value) -> Answer {
