@@ -159,16 +159,16 @@ pub enum Error {
 #[non_exhaustive]
 pub enum NoRetry {
     /// The write changes an immutable field. The pass fails with the reason `ImmutableField`.
-    #[error("no retry can mend this; undo the change, or delete the object to have it made again")]
+    #[error("no retry can fix this; undo the change, or delete the object to have it made again")]
     Immutable,
     /// The object fails the server's own validation, or is too large. The pass fails with its phase's reason.
-    #[error("no retry can mend this")]
+    #[error("no retry can fix this")]
     Invalid,
     /// See [`Error::Conflict`]. The pass fails with the reason `FieldConflict`.
-    #[error("no retry can mend this; the other manager must give way, or the apply be forced")]
+    #[error("no retry can fix this; the other manager must give way, or the apply be forced")]
     Conflict,
     /// See [`Error::Undeclared`]. The pass fails with the reason `WatchUndeclared`.
-    #[error("no retry can mend this")]
+    #[error("no retry can fix this")]
     Undeclared,
     /// See [`Error::Terminating`]. The pass waits, with the reason `Replacing`.
     #[error("it is made again once it has gone")]

@@ -137,7 +137,7 @@ impl Stop {
         Self::new(message, Next::Fail(Retry::WithBackoff))
     }
 
-    /// Fails in a way that trying again cannot mend. The pass runs again when its input changes.
+    /// Fails in a way that trying again cannot fix. The pass runs again when its input changes.
     pub fn fail(message: impl Into<String>) -> Self {
         Self::new(message, Next::Fail(Retry::OnChange))
     }

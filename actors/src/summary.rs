@@ -94,7 +94,7 @@ impl<C: Controller + ?Sized> Summary<'_, C> {
     /// |---|---|
     /// | `Ready` | Done. It always has the step's reason and message |
     /// | `Reconciling` | A wait, or a failure that will be retried |
-    /// | `Stalled` | A failure that only a change can mend |
+    /// | `Stalled` | A failure that only a change can fix |
     ///
     /// Where several controllers write them for one root, they are about the worst, so `Ready` holds only when all are
     /// done. For that, the message of `Reconciling` or `Stalled`, whichever does not hold, lists those that are not.

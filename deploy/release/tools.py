@@ -9,7 +9,7 @@ REPOSITORY = Path(__file__).resolve().parents[2]
 
 
 class Failure(Exception):
-    """Something that the user can mend, and needs no traceback for."""
+    """Something that the user can fix, and needs no traceback for."""
 
 
 def run(*command: str | Path, stdin: bytes = b"", cwd: Path | None = None, env: Mapping[str, str] | None = None) -> str:

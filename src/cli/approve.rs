@@ -1,4 +1,4 @@
-//! `coppice approve`: lets a reboot go that waits under `spec.rollout.approval: Manual`.
+//! `coppice approve`: approves a reboot that is waiting under `spec.rollout.approval: Manual`.
 
 use std::{process::ExitCode, time::Duration};
 

@@ -96,7 +96,7 @@ pub(super) enum Purpose {
     Goal,
     /// It does, and takes the object over by removing another controller's reference.
     Takeover,
-    /// It mends the metadata, so that an apply can follow.
+    /// It fixes the metadata, so that an apply can follow.
     Preparation,
     /// It repeats a write that the server undoes, with an annotation that says so.
     Note,

@@ -11,7 +11,7 @@ use crate::{
     cli::table::{Overview, Phase, Row},
 };
 
-/// How long a failure must stand, so that one that a retry mends is not taken for the end.
+/// How long a failure must stand, so that one that a retry fixes is not taken for the end.
 const SETTLE: Duration = Duration::from_secs(3);
 /// How long nothing at all may change, to which each group adds a little.
 const STALL: Duration = Duration::from_secs(30);
@@ -19,7 +19,7 @@ const STALL_PER_GROUP: Duration = Duration::from_millis(100);
 const LISTED: usize = 10;
 
 pub(super) struct Watchdog {
-    /// With no admin to resume a pool or mend a group, what is stuck stays stuck.
+    /// With no admin to resume a pool or fix a group, what is stuck stays stuck.
     unattended: bool,
     limit: Duration,
     quiet_since: Instant,

@@ -129,7 +129,7 @@ async fn root<K: Resource + Serialize + DeserializeOwned>(
     let collection = format!("/apis/{}/{}", last["apiVersion"].as_str().unwrap_or_default(), K::URL_PATH_SEGMENT);
     let applied = applier.apply(&collection, live.as_ref(), earlier, last).await?;
     let root = decode(applied.stored)?;
-    // Through the type, a default that is spelt out is no change. The file may be what mends an undecodable one.
+    // Through the type, a default that is spelt out is no change. The file may be what fixes an undecodable one.
     let before = live.map(|live| decode(live.clone()).map_or(live, |live| json!(live)));
     report.resources.extend(Change::of_resource(before.map(apply::intent), apply::intent(json!(root))));
     let alternatives = applied.alternatives.into_iter().filter_map(|(method, it)| Some((method, decode(it).ok()?)));

@@ -18,7 +18,7 @@ use crate::{
     platform::{reboots::config_selector, selector},
 };
 
-const MENDS: &str = "may mend the failed rendering, which holds changes back";
+const MENDS: &str = "may fix the failed rendering, which holds changes back";
 
 type Labels = BTreeMap<String, String>;
 

@@ -107,7 +107,7 @@ async fn watch_once(client: &Client, snapshots: &watch::Sender<Snapshot>) -> Res
             WatchEvent::Added(root) | WatchEvent::Modified(root) => publish(Some(Overview::of(&root))),
             WatchEvent::Deleted(_) => publish(None),
             WatchEvent::Bookmark(_) => {}
-            // The version has expired, which the next list mends.
+            // The version has expired, which the next list fixes.
             WatchEvent::Error(status) if status.code == 410 => return Ok(()),
             WatchEvent::Error(status) => return Err(ReadError::Refused(escape::line(&status.message))),
         }

@@ -148,7 +148,7 @@ pub(super) fn trouble(pod: &Pod) -> Option<Trouble> {
     slow(waiting.or(cause).unwrap_or_else(|| "the pod has not started".into()), since)
 }
 
-/// Such as `CrashLoopBackOff` or `ImagePullBackOff`, with the container's last words if it has run.
+/// Such as `CrashLoopBackOff` or `ImagePullBackOff`, with the container's termination message if it has run.
 fn cannot_run(container: &ContainerStatus) -> Option<String> {
     let waiting = container.state.as_ref()?.waiting.as_ref()?;
     let reason = waiting.reason.as_deref().filter(|it| !["ContainerCreating", "PodInitializing"].contains(it))?;

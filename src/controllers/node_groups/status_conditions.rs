@@ -82,7 +82,7 @@ fn verdict(summary: &Summary<'_, Operator>) -> Verdict {
             objections => Verdict::Degraded { reason: INVALID_GROUPS.into(), message: objections.join("\n") },
         },
         Step::Failed { reason, .. } if reason == INVALID_GROUPS && !summary.trees.is_empty() => {
-            // All offenders at once, so that they can be mended in one edit.
+            // All offenders at once, so that they can be fixed in one edit.
             let steps = summary.trees.iter().map(|report| report.step);
             let problems: Vec<_> = steps.filter(|step| step.reason() == INVALID_GROUPS).map(Step::message).collect();
             Verdict::Degraded { reason: INVALID_GROUPS.into(), message: message(&problems.join("\n")) }

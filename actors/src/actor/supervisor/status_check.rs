@@ -50,7 +50,7 @@ pub(super) async fn stored<C: Controller>(
         match decoded {
             Ok(status) => return Ok((root, status)),
             Err(error) if is_subscribed => {
-                let advice = "nothing runs until the status or its Rust type is mended, as by `#[serde(default)]`";
+                let advice = "nothing runs until the status or its Rust type is fixed, as by `#[serde(default)]`";
                 return Err(Stop::fail(format!("{error}; {advice}")).reason(stored_status::UNDECODABLE));
             }
             Err(_) => subscriber.subscribe(Topic::Object(scope.cache.id, scope.key.clone()), None),

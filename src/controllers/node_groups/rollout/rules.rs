@@ -63,7 +63,7 @@ impl<T> Gate<T> {
     fn of(checked: Result<Option<T>, String>, held: &str) -> Self {
         match checked {
             Ok(rule) => rule.map_or(Self::Open, Self::Turn),
-            Err(problem) => Self::Closed(Stop::fail(format!("{problem}; {held} until that is mended")).reason(INVALID)),
+            Err(problem) => Self::Closed(Stop::fail(format!("{problem}; {held} until that is fixed")).reason(INVALID)),
         }
     }
 
