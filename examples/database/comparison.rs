@@ -89,7 +89,7 @@ async fn restricted_client(cluster: &Cluster) -> Outcome<Client> {
         ("services statefulsets jobs", "get list watch create patch delete"),
         ("persistentvolumeclaims", "get list watch delete"),
         ("secrets", "get list watch"),
-        ("configmaps", "get create patch"),
+        ("configmaps", "get list watch create patch"),
     ];
     let rules = rules.map(|(resources, verbs)| {
         let [resources, verbs] = [resources, verbs].map(|words| words.split(' ').collect::<Vec<_>>());
