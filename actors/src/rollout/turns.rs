@@ -63,7 +63,9 @@ struct State {
 impl Turns {
     pub(crate) fn new(scope: Arc<Scope>, budgets: &[Budget]) -> Arc<Self> {
         let record = record::key(&scope, budgets.iter().find_map(|budget| budget.namespace.as_deref()));
-        let ledgers = Ledgers::new(scope.services.config.request_deadline + SERVER_TIMEOUT);
+        let mut ledgers = Ledgers::new(scope.services.config.request_deadline + SERVER_TIMEOUT);
+        // The task may read the record at once, and keeps only what the budgets have a place for.
+        ledgers.set_budgets(budgets);
         let state = Mutex::new(State { ledgers, stored: None, awaited: Serial::default(), held_back: Names::new() });
         let (outdated, changed, progressed) = Default::default();
         Arc::new(Self { scope, record, state, outdated, changed, progressed })
