@@ -39,6 +39,8 @@ const INHERITS: &str = "~inherits";
 const INHERITS_FROM: &str = "~inherits-from";
 /// Set if it has the annotations of a governed pool.
 const GOVERNED: &str = "~governed";
+/// Set if we hold it, and its status has yet to show its new target.
+const ABOUT_TO_ASK: &str = "~about-to-ask";
 
 pub(crate) fn watch() -> Watch {
     Watch::all::<MachineConfigPool>().trim(trim)
@@ -104,6 +106,10 @@ fn index_labels(pool: &MachineConfigPool) -> Vec<(String, String)> {
         add(GOVERNED, "");
     }
     let status = &pool.status;
+    let is_retargeted = pool.spec.configuration.name != status.configuration.name && status.machine_count > 0;
+    if hold::is_ours(pool) && is_retargeted && status.observed_generation != pool.metadata.generation {
+        add(ABOUT_TO_ASK, "");
+    }
     if status.updated_machine_count < status.machine_count || status.observed_generation != pool.metadata.generation {
         add(MAY_HAVE_POLICY, "");
     }
@@ -183,6 +189,11 @@ pub(crate) async fn with_policy_beyond(pools: &BTreeSet<String>, cx: &Reader) ->
 /// The pools that have the annotations of a governed one.
 pub(crate) async fn governed(cx: &Reader) -> Result<Vec<Key>, Error> {
     cx.keys::<MachineConfigPool>(None, &Expression::Equal(GOVERNED.into(), String::new()).into()).await
+}
+
+/// The held pools that will ask for a turn in a few seconds.
+pub(crate) async fn about_to_ask(cx: &Reader) -> Result<Vec<Key>, Error> {
+    cx.keys::<MachineConfigPool>(None, &Expression::Equal(ABOUT_TO_ASK.into(), String::new()).into()).await
 }
 
 /// The pool that the Machine Config Operator puts a node in, given all that match it. With two custom ones it has none.

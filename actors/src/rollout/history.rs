@@ -28,7 +28,7 @@ pub struct RecordedTurn {
     pub ended: Option<Time>,
     /// It went past its times and the soak. See [`Turn::may_be_hurried`](crate::Turn::may_be_hurried).
     pub was_hurried: bool,
-    /// It ended because a turn with its name and another note began.
+    /// It ended because a turn with its name began for another change.
     pub was_replaced: bool,
 }
 
@@ -40,11 +40,13 @@ pub(super) struct History {
 }
 
 impl History {
-    /// A turn that goes on with the same note stays one entry.
+    /// A turn that goes on with the same note, and on no new approval, stays one entry.
     pub(super) fn begin(&mut self, request: &TurnRequest, approved: Option<Time>, is_hurried: bool, now: Time) {
         let note = request.terms.note.as_ref().map(|note| note.chars().take(NOTE_LIMIT).collect());
         match self.last(&request.name).filter(|last| last.ended.is_none()) {
-            Some(last) if last.note == note => return last.was_hurried |= is_hurried,
+            Some(last) if last.note == note && (approved.is_none() || approved == last.approved) => {
+                return last.was_hurried |= is_hurried;
+            }
             Some(last) => (last.ended, last.was_replaced) = (Some(now.clone()), true),
             None => {}
         }

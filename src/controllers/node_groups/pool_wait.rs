@@ -137,7 +137,7 @@ pub(super) async fn delay(pool: &MachineConfigPool, state: &PoolState, cx: &Read
 }
 
 /// Why a pool has not settled, if it is stuck and not just slow.
-async fn obstacle(pool: &MachineConfigPool, is_rendered: bool, cx: &Reader) -> Option<Stop> {
+pub(super) async fn obstacle(pool: &MachineConfigPool, is_rendered: bool, cx: &Reader) -> Option<Stop> {
     let name = pool.name_any();
     let causes = [
         ("RenderDegraded", RENDER_DEGRADED, "fails to render"),

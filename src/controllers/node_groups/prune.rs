@@ -15,17 +15,25 @@ use super::{
     exporter_config,
     pool_wait::{self, PoolWait, paused},
     rollout::{
+        REBOOTS,
         govern::Leave,
         reboot::Reboot,
         recent::Recent,
         send::{Sender, announce},
     },
+    state::UPDATING,
 };
 use crate::{
     Platform, Settings,
     api::machine_config::{MachineConfig, MachineConfigPool},
     manifests::{EXPORTER_PREFIX, config_map, exporter_name, machine_config},
-    platform::{hold::Hold, pool_state::nodes_of, pools, reboots::Edit, rendered::POLICY_CONFIG_PREFIX},
+    platform::{
+        hold::Hold,
+        pool_state::{PoolState, nodes_of},
+        pools,
+        reboots::Edit,
+        rendered::POLICY_CONFIG_PREFIX,
+    },
 };
 
 pub(super) struct Pruning<'a> {
@@ -189,7 +197,17 @@ impl<'a> Pruning<'a> {
                 }
             }
         }
-        pool_wait::outcome(waits.iter(), &mut Vec::new())
+        pool_wait::outcome(waits.iter(), &mut Vec::new())?;
+        // A pool that was resumed as it was released has nothing of ours to tell it by.
+        for name in cx.held_turns(REBOOTS).await.iter().flat_map(|held| &held.covers) {
+            let Some(pool) = cx.get::<MachineConfigPool>(name).await?.filter(|pool| !pool.spec.paused) else {
+                continue;
+            };
+            if PoolState::has_work(&pool, &nodes_of(&pool, cx).await) {
+                return Err(Stop::wait(format!("{name} is updating in its last turn")).reason(UPDATING));
+            }
+        }
+        Ok(())
     }
 }
 

@@ -219,7 +219,7 @@ async fn a_value_that_gets_past_the_crd_holds_reboots_and_nothing_else(mut world
     world.available_under(&["a"], one_at_a_time()).await;
     world.set_rollout(json!({"windows": windows})).await;
     let fault = r#"spec.rollout.windows[0].timeZone: "Europe/Nowhere" is not an IANA time zone; no pool reboots"#;
-    world.until_verdict(&format!("Degraded/InvalidRollout: 1/1 completed; {fault} until that is mended")).await;
+    world.until_verdict(&format!("Degraded/InvalidRollout: 1/1 completed; {fault} until that is fixed")).await;
     world.set_groups([with_period(custom("a"), "30s")]).await;
     world.until_period("a", "30s").await;
     world.until_policy("").await;

@@ -153,6 +153,12 @@ async fn a_target_that_changes_in_its_turn_is_paused_and_asks_again(mut world: W
     world.approve(&world.approval("a").await).await;
     sleep(Duration::from_secs(3600)).await;
     world.until_reboots([2, 1, 0, 0]).await;
+    let record = serde_json::from_value(world.rollout_record().await.unwrap()).unwrap();
+    let history = coppice_actors::Budget::new(1).named("reboots").history(&record);
+    assert_eq!(
+        Vec::from_iter(history.iter().map(|it| (it.approved.is_some(), it.was_replaced))),
+        [(true, true), (true, false)]
+    );
 }
 
 #[scenario(memory, real)]
@@ -232,7 +238,11 @@ async fn pools_are_released_at_once_if_nothing_waits_and_else_in_their_turns(mut
     world.set_groups([]).await;
     world.until_held("b").await;
     world.until_reboots([1, 1, 0, 0]).await;
+    set_fault(&world.admin, "b-2", Some(NodeFault::Unreconcilable)).await.unwrap();
     world.approve(&world.approval("b").await).await;
+    world.until_reboots([1, 1, 1, 0]).await;
+    assert_eq!(world.condition("Available").await["status"], "False");
+    set_fault(&world.admin, "b-2", None).await.unwrap();
     world.until_reboots([1; 4]).await;
     world.until_held("").await;
     world.until_verdict("Available").await;
@@ -247,4 +257,19 @@ async fn a_malformed_field_or_a_deleted_resource_releases_nothing(mut world: Wor
     world.delete(OPERATOR, ROOT).await;
     world.until_reboots([0; 4]).await;
     world.until_held("a,b").await;
+}
+
+#[scenario(memory)]
+async fn the_order_holds_whichever_pool_s_status_shows_the_change_first(mut world: World) {
+    world.available_under(&["a", "canary"], json!({"maxRebootingPools": 1, "order": ["canary"]})).await;
+    world.set_rollout(json!({"governs": "AllChanges"})).await;
+    world.until_held("a,canary").await;
+    for pool in ["a", "canary"] {
+        world.put_file(&format!("50-{pool}"), pool, "/etc/tuned", "data:,").await;
+        world.render_pool(pool).await;
+    }
+    world.report_pool("a", 0).await;
+    world.until_says("a", "waits for its turn after canary").await;
+    world.report_pool("canary", 0).await;
+    world.until_turns("canary Held, a WaitingForTurn").await;
 }

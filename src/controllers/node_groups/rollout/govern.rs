@@ -6,7 +6,7 @@ use coppice_actors::{Context, Error, Stop, Turn};
 use kube::ResourceExt;
 
 use super::{
-    FORBIDDEN, PRUNED, REBOOTS,
+    FOR_TURN, FORBIDDEN, PRUNED, REBOOTS,
     hold::{Move, Situation, decide},
     reboot::resume_turn,
     rules::Gate,
@@ -23,6 +23,7 @@ use crate::{
         hold::{self, Hold},
         pending_change,
         pool_state::{PoolState, is_degraded, is_observed, is_rendered, nodes_of},
+        pools,
         schedule::Window,
     },
 };
@@ -87,9 +88,15 @@ impl Sender<'_> {
                 }
                 _ => {
                     self.postpone(&self.resume_turn(&pool, cx).await?.0, cx).await;
-                    let state = if is_rendered { PoolState::Unreported } else { PoolState::Unrendered };
-                    let wait = Stop::wait(pool_wait::delay(&pool, &state, cx).await).reason(UPDATING);
-                    return Err(if leave == Leave::Suspended { suspended(name) } else { wait });
+                    let wait = match is_rendered {
+                        _ if leave == Leave::Suspended => return Err(suspended(name)),
+                        true => format!("{name} has a new target, and asks for its turn once its status is up to date"),
+                        false => format!("{name} has a change that has yet to be rendered"),
+                    };
+                    return Err(pool_wait::obstacle(&pool, is_rendered, cx)
+                        .await
+                        .filter(|_| !is_rendered)
+                        .unwrap_or_else(|| Stop::wait(wait).reason(FOR_TURN)));
                 }
             };
             let mut wanted = pool.clone();
@@ -129,8 +136,15 @@ impl Sender<'_> {
         is_prepared: bool,
         cx: &Context,
     ) -> Result<(), Stop> {
-        let (name, (turn, change, is_undo)) = (pool.name_any(), self.resume_turn(pool, cx).await?);
+        let (name, (mut turn, change, is_undo)) = (pool.name_any(), self.resume_turn(pool, cx).await?);
         let what = format!("be resumed ({change})");
+        if is_prepared && !is_undo {
+            // One change reaches each pool's status at another second, and the order must decide all the same.
+            let (coming, rank) =
+                (pools::about_to_ask(cx).await?, |pool: &str| (self.rules.position(pool), pool.to_owned()));
+            let earlier = coming.iter().find(|other| rank(other.name()) < rank(&name));
+            turn = earlier.into_iter().fold(turn, |turn, other| turn.behind(other.name()));
+        }
         self.ask_for(&turn, is_prepared, cx).await.map_err(|wait| self.rules.explain(wait, &name, &what, cx.now()))?;
         if !is_prepared {
             return Ok(self.catch_up(&name, cx).await?);

@@ -38,7 +38,7 @@ pub(super) fn decide(hold: &Hold, it: Situation<'_>) -> Move {
     match hold {
         Hold::Ours { .. } if !it.is_governed && it.is_released_at_once => Move::To(Hold::Free),
         Hold::Ours { .. } if it.has_work && it.is_final && it.is_observed => Move::Ask,
-        Hold::Ours { .. } if it.has_work || !(it.is_governed || it.is_final) => Move::Wait,
+        Hold::Ours { .. } if it.has_work || !it.is_final => Move::Wait,
         _ if !it.is_governed => Move::To(Hold::Free),
         Hold::Ours { interrupted } => held(interrupted.as_ref().filter(|_| !it.is_observed)),
         Hold::Free => held(None),
@@ -80,6 +80,7 @@ mod tests {
             ("a new pool is held, even in mid-rollout", Hold::Free, "gwfom", To(held(""))),
             ("a change asks", held(""), "gwfom", Ask),
             ("once it is whole", held(""), "gwom", Wait),
+            ("it waits from before it is rendered", held(""), "gom", Wait),
             ("a turn goes on", in_turn("b", false), "gwfom", To(in_turn("b", false))),
             ("and ends at rest", in_turn("b", false), "gfom", To(held(""))),
             ("a window that closes keeps the approval", in_turn("b", false), "gwfo", To(held("b"))),

@@ -25,5 +25,5 @@ pub(crate) const PRUNED: &str = "RolloutPruned";
 /// The reason of a pool that the operator has no right to pause or resume.
 pub(super) const FORBIDDEN: &str = "RolloutForbidden";
 
-/// The action of a turn that resumes a pool. In its note, `: ` and the change follow.
+/// The action of a turn that resumes a pool. In its note, the target, `: ` and the change follow.
 pub(crate) const RESUME: &str = "resume";

@@ -164,7 +164,7 @@ pub(crate) fn resume_turn(
     now: Timestamp,
 ) -> Turn {
     let (running, target) = (&pool.status.configuration.name, &pool.spec.configuration.name);
-    let turn = Turn::named(&pool.name_any()).of(REBOOTS).note(format!("{RESUME}: {change}"));
+    let turn = Turn::named(&pool.name_any()).of(REBOOTS).note(format!("{RESUME} {target}: {change}"));
     let is_approved = Hold::of(pool) == Hold::Ours { interrupted: Some(target.clone()) };
     let turn = match is_undo {
         true => turn.urgent(),

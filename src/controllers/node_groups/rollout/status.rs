@@ -3,7 +3,7 @@
 use coppice_actors::{TurnState, TurnSummary};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
-use super::{REBOOTS, rules::Rules};
+use super::{REBOOTS, RESUME, rules::Rules};
 use crate::api::rollout::{PendingApproval, TurnPhase, TurnStatus, TurnType};
 
 /// How many are listed in a status that is too large for its other lists. No approval is possible without its token.
@@ -61,5 +61,5 @@ fn turn_status(turn: &TurnSummary, rules: &Rules) -> Option<TurnStatus> {
 
 /// The parts of a turn's note.
 pub(crate) fn action_and_change(note: &str) -> (&str, Option<&str>) {
-    note.split_once(": ").map_or((note, None), |(action, change)| (action, Some(change)))
+    note.split_once(": ").map_or((note, None), |(_, change)| (RESUME, Some(change)))
 }
