@@ -1,6 +1,12 @@
 //! Mailboxes in which a message replaces an older one on the same subject, and the one place that knows of ractor.
 
-use std::{any::Any, hash::Hash, panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{
+    collections::VecDeque,
+    hash::Hash,
+    panic::AssertUnwindSafe,
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use foldhash::fast::RandomState;
 use futures::{FutureExt, future::BoxFuture};
@@ -39,26 +45,31 @@ pub(super) trait Actor: Send + 'static {
     }
 }
 
-/// What goes through ractor's own queue, which is unbounded and merges nothing.
+/// A place in an actor's queue.
 enum Delivery<M: Message> {
     Latest(M::Subject),
     Once(M),
 }
 
-/// A [`Delivery`]. Only an actor's own mailbox sends it any, so the type is always the one that it expects.
-type AnyDelivery = Box<dyn Any + Send>;
+type Queue<M> = Mutex<VecDeque<Delivery<M>>>;
+
+/// What goes through ractor's own queue, once for each [`Delivery`]. It is the same for all actors, so that ractor is
+/// compiled once.
+struct Ring;
 
 /// An actor's address. It exists before the actor does, and carries over to a restarted one.
 pub(super) struct Mailbox<M: Message>(Arc<Mutex<Waiting<M>>>);
 
 struct Waiting<M: Message> {
-    actor: Option<ActorRef<AnyDelivery>>,
+    actor: Option<ActorRef<Ring>>,
+    /// The actor owns it, so whoever waits for a reply finds out when the actor ends.
+    queue: Weak<Queue<M>>,
     latest: IndexMap<M::Subject, M, RandomState>,
 }
 
 impl<M: Message> Mailbox<M> {
     pub(super) fn new() -> Self {
-        Self(Arc::new(Mutex::new(Waiting { actor: None, latest: IndexMap::default() })))
+        Self(Arc::new(Mutex::new(Waiting { actor: None, queue: Weak::new(), latest: IndexMap::default() })))
     }
 
     /// Starts an actor here, with no message waiting. It is killed when `parent` ends.
@@ -67,7 +78,7 @@ impl<M: Message> Mailbox<M> {
         actor: A,
         parent: Option<Parent>,
     ) -> Result<(ActorId, JoinHandle<()>), Crash> {
-        spawn(Box::new((actor, self.clone())), parent).await
+        spawn(Box::new((actor, self.clone(), Arc::default())), parent).await
     }
 
     pub(super) fn as_parent(&self) -> Option<Parent> {
@@ -86,7 +97,10 @@ impl<M: Message> Mailbox<M> {
             },
         };
         // An actor that has ended needs no message, and its successor is told all that it needs.
-        let _ = waiting.actor.as_ref().map(|actor| actor.cast(Box::new(delivery)));
+        if let Some((actor, queue)) = waiting.actor.as_ref().zip(waiting.queue.upgrade()) {
+            queue.lock().push_back(delivery);
+            let _ = actor.cast(Ring);
+        }
     }
 
     /// Sends later, unless the result is dropped first.
@@ -137,28 +151,33 @@ impl<M: Message> Clone for Mailbox<M> {
 
 pub(super) struct Parent(ActorCell);
 
-/// An actor and its mailbox without their types, so that ractor is compiled once and not for each actor.
+/// An actor and its mailbox without their types.
 trait Hosted: Send {
-    fn start(&self, address: ActorRef<AnyDelivery>);
-    fn deliver(&mut self, delivery: AnyDelivery) -> BoxFuture<'_, Result<(), Crash>>;
+    fn start(&self, address: ActorRef<Ring>);
+    fn deliver(&mut self) -> BoxFuture<'_, Result<(), Crash>>;
     fn child_exited(&mut self, child: ActorId, crash: Option<Crash>) -> BoxFuture<'_, Result<(), Crash>>;
 }
 
-impl<A: Actor> Hosted for (A, Mailbox<A::Message>) {
-    fn start(&self, address: ActorRef<AnyDelivery>) {
-        let waiting = Waiting { actor: Some(address), latest: IndexMap::default() };
+impl<A: Actor> Hosted for (A, Mailbox<A::Message>, Arc<Queue<A::Message>>) {
+    fn start(&self, address: ActorRef<Ring>) {
+        let waiting = Waiting { actor: Some(address), queue: Arc::downgrade(&self.2), latest: IndexMap::default() };
         let earlier = std::mem::replace(&mut *self.1.0.lock(), waiting);
         drop(earlier);
     }
 
-    fn deliver(&mut self, delivery: AnyDelivery) -> BoxFuture<'_, Result<(), Crash>> {
-        let (actor, mailbox) = self;
+    fn deliver(&mut self) -> BoxFuture<'_, Result<(), Crash>> {
+        let (actor, mailbox, queue) = self;
+        let mut queue = queue.lock();
+        let delivery = queue.pop_front();
+        if queue.is_empty() {
+            queue.shrink_to_fit();
+        }
+        drop(queue);
         Box::pin(async {
-            let delivery = delivery.downcast::<Delivery<A::Message>>().map_err(|_| "a message of another type")?;
-            let message = match *delivery {
+            let message = delivery.and_then(|delivery| match delivery {
                 Delivery::Latest(subject) => mailbox.take(&subject),
                 Delivery::Once(message) => Some(message),
-            };
+            });
             let Some(message) = message else { return Ok(()) };
             actor.handle(message).await
         })
@@ -203,25 +222,20 @@ struct Adapter;
 
 // The state and the handlers' futures are boxed because ractor keeps them inline for an idle actor's whole life. The
 // macro writes the trait in whichever of its two forms the features of the embedder's build give it.
-#[ractor::actor(message = AnyDelivery, state = Box<dyn Hosted>, arguments = Box<dyn Hosted>)]
+#[ractor::actor(message = Ring, state = Box<dyn Hosted>, arguments = Box<dyn Hosted>)]
 impl Adapter {
-    async fn pre_start(&self, myself: ActorRef<AnyDelivery>, actor: Box<dyn Hosted>) -> Result<Box<dyn Hosted>, Crash> {
+    async fn pre_start(&self, myself: ActorRef<Ring>, actor: Box<dyn Hosted>) -> Result<Box<dyn Hosted>, Crash> {
         actor.start(myself);
         Ok(actor)
     }
 
-    async fn handle(
-        &self,
-        myself: ActorRef<AnyDelivery>,
-        delivery: AnyDelivery,
-        actor: &mut Box<dyn Hosted>,
-    ) -> Result<(), Crash> {
-        or_kill_children(&myself, actor.deliver(delivery)).await
+    async fn handle(&self, myself: ActorRef<Ring>, _: Ring, actor: &mut Box<dyn Hosted>) -> Result<(), Crash> {
+        or_kill_children(&myself, actor.deliver()).await
     }
 
     async fn handle_supervisor_evt(
         &self,
-        myself: ActorRef<AnyDelivery>,
+        myself: ActorRef<Ring>,
         event: SupervisionEvent,
         actor: &mut Box<dyn Hosted>,
     ) -> Result<(), Crash> {
