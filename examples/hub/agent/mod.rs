@@ -68,9 +68,7 @@ impl<F: Fleet> Controller for Agents<F> {
     async fn reconcile(&self, host: &Host, findings: &mut Findings, cx: &Context) -> Result<(), Stop> {
         *findings = Findings::default();
         cx.phase("Registration");
-        if !cx.is_preview() {
-            self.fleet.register(cx.root()).await?;
-        }
+        self.fleet.register(cx.root()).await?;
         findings.registered = true;
 
         cx.phase("Installation");

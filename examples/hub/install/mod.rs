@@ -87,9 +87,7 @@ impl<B: ImageBuilder> Controller for Installs<B> {
 
         cx.phase("ImageCreation");
         let config = image_config(install, &deployment, cx).await?;
-        if !cx.is_preview() {
-            self.builder.build(&install.image, config).await.map_err(lock_is_a_wait)?;
-        }
+        self.builder.build(&install.image, config).await.map_err(lock_is_a_wait)?;
 
         cx.phase("HostConfiguration");
         let url = format!("{}/images/{}/{}.iso", self.base_url, install.image.namespace, install.image.uid);
