@@ -56,7 +56,7 @@ async fn rewrite_the_fixtures(world: World) {
     }
     if is_first {
         write("crds.jsonl", crds);
-        write("interface.txt", interface::observe(&world, binary).await);
+        write("documented.txt", interface::observe(&world, binary).await);
     } else {
         let release = IN_TURNS.start(binary());
         begin_turns(&world).await;

@@ -1,4 +1,4 @@
-//! Flags, exit codes, JSON keys, metrics and routes, as lines of text. Each line of the release must still be true.
+//! The documented flags, exit codes, JSON keys, metrics and routes, as lines of text. Each must still be true.
 
 use std::collections::BTreeSet;
 
@@ -12,7 +12,7 @@ use crate::{
         process::{Process, get},
         tools::{admin, coppice, kubeconfig_of, run},
     },
-    kinds::{OPERATOR, POOL, SCHEDULER, SERVICE_ACCOUNT},
+    kinds::{OPERATOR, POOL, SERVICE_ACCOUNT},
     stage::{custom, plain, with_period},
     world::{ROOT, World},
 };
@@ -49,7 +49,7 @@ const COMMAND_LINES: &[&str] = &[
 #[scenario(real)]
 async fn flags_exit_codes_json_keys_metrics_and_routes_are_kept(world: World) {
     let today = observe(&world, || coppice(admin(&world))).await;
-    let released = std::fs::read_to_string(fixture("interface.txt")).unwrap();
+    let released = std::fs::read_to_string(fixture("documented.txt")).unwrap();
     let broken: Vec<_> = released.lines().filter(|fact| !today.contains(*fact)).collect();
     assert!(broken.is_empty(), "no longer true:\n{}", broken.join("\n"));
 }
@@ -87,8 +87,6 @@ pub(super) async fn observe(world: &World, binary: impl Fn() -> Command) -> Fact
         add_keys(&mut facts, "json plan ", &serde_json::from_str(&plan.stdout).unwrap());
     }
 
-    add_keys(&mut facts, "stored operator .status", &world.status().await);
-    add_keys(&mut facts, "stored scheduler .status", &world.list(SCHEDULER).await[0]["status"]);
     world.set_groups(groups).await;
     let status = async || serde_json::from_str::<Value>(&finished("status -o json", "").await.ok()).unwrap();
     let phases = async || {
@@ -102,7 +100,6 @@ pub(super) async fn observe(world: &World, binary: impl Fn() -> Command) -> Fact
     };
     world.until(phases, "[(Failed, false), (Rebooting, true), (Rolling, true)]").await;
     add_keys(&mut facts, "json status ", &status().await);
-    add_keys(&mut facts, "stored operator .status", &world.status().await);
     add_keys(&mut facts, "json log ", &process.logged("starting the controllers")[0]);
 
     for purpose in ["probes", "metrics"] {
