@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use crate::{states::Rig, world::*};
+use crate::{rigs::Rig, world::*};
 
 #[derive(Clone, Default, PartialEq, Deserialize, Serialize)]
 struct Status {

@@ -31,6 +31,7 @@ mod ownership;
 mod pruning;
 mod reconcilers;
 mod restores;
+mod rigs;
 mod root_access;
 mod roots;
 mod secrets;

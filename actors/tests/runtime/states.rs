@@ -1,193 +1,22 @@
 //! What a pass has noted is stored, shown with controllers that make a machine through an outside service.
 
-use std::{future::pending, sync::Arc};
+use std::future::pending;
 
-use coppice_actors::{
-    Config, Context, Controller, Election, Error, Finalizer, Plan, Reader, Reconciler, Runtime, Stop, Summary, Watch,
-};
-use coppice_sandbox::{Cluster, Fault, FaultTest, Outside, Proxy, Verb, scenario};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
-use kube::{Api, CustomResource, CustomResourceExt};
-use serde::{Deserialize, Serialize};
+use coppice_actors::{Config, Election, Runtime};
+use coppice_sandbox::{Cluster, Fault, FaultTest, Proxy, Verb, scenario};
+use kube::{Api, CustomResourceExt};
 use serde_json::{Value, json};
-use tokio::{sync::Semaphore, time::sleep};
+use tokio::time::sleep;
 
 use crate::{
     kinds::{crd, crds},
+    rigs::{Barn, Long, Rig, RigSpec, Shed, Yard, short},
     servers::{Cloud, Server, ServerSpec, Servers},
     world::*,
 };
 
-#[derive(CustomResource, Clone, Debug, Default, Deserialize, Serialize)]
-#[kube(group = "test.coppice.dev", version = "v1", kind = "Rig", namespaced, status = "RigStatus")]
-#[kube(schema = "disabled")]
-#[serde(default)]
-pub(crate) struct RigSpec {
-    plan: String,
-    then: String,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
-pub(crate) struct RigStatus {
-    machine: Option<u32>,
-    zone: String,
-    #[serde(default)]
-    conditions: Vec<Condition>,
-    #[serde(rename = "observedGeneration", skip_serializing_if = "Option::is_none")]
-    observed: Option<i64>,
-}
-
-/// The same under kinds whose CRDs the scenarios change.
-macro_rules! rig_like {
-    ($kind:literal, $spec:ident) => {
-        #[derive(CustomResource, Clone, Debug, Deserialize, Serialize)]
-        #[kube(group = "test.coppice.dev", version = "v1", kind = $kind, namespaced, schema = "disabled")]
-        pub(crate) struct $spec {}
-    };
-}
-rig_like!("Shed", ShedSpec);
-rig_like!("Barn", BarnSpec);
-
 fn any() -> Value {
     json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
-}
-
-/// Its creates take effect at once, and are answered when the scenario says so.
-#[derive(Clone)]
-struct Yard {
-    namespace: String,
-    /// Whether each machine that was ever made still exists.
-    machines: Outside<Vec<bool>>,
-    answers: Arc<Semaphore>,
-}
-
-impl Yard {
-    fn new(world: &World) -> Self {
-        Self { namespace: world.namespace.clone(), machines: Outside::default(), answers: Arc::new(Semaphore::new(0)) }
-    }
-
-    fn answering(world: &World) -> Self {
-        let yard = Self::new(world);
-        yard.answer();
-        yard
-    }
-
-    fn answer(&self) {
-        self.answers.add_permits(1);
-    }
-
-    fn machines(&self) -> Vec<bool> {
-        self.machines.inspect(|all| all.clone())
-    }
-
-    async fn make(&self, machine: &mut Option<u32>, then: &str, cx: &Context) -> Result<(), Stop> {
-        if machine.is_some() {
-            return Ok(());
-        }
-        let create = |all: &mut Vec<bool>| {
-            all.push(true);
-            all.len()
-        };
-        let number = self.machines.call("create", create).await;
-        drop(self.answers.acquire().await?);
-        *machine = Some(number.try_into()?);
-        match then {
-            "hang" => pending().await,
-            "store and panic" => {
-                cx.store_state(machine).await?;
-                std::panic::resume_unwind(Box::new("as scripted"))
-            }
-            _ => Ok(()),
-        }
-    }
-
-    async fn scrap(&self, rig: &Rig) -> Result<(), Stop> {
-        if let Some(number) = rig.status.as_ref().and_then(|status| status.machine) {
-            self.machines.call("delete", |all| all[number as usize - 1] = false).await;
-        }
-        Ok(())
-    }
-}
-
-/// As a `Reconciler`, of any kind.
-struct Short<K>(Yard, std::marker::PhantomData<K>);
-
-fn short<K>(yard: &Yard) -> Short<K> {
-    Short(yard.clone(), std::marker::PhantomData)
-}
-
-impl<K: coppice_actors::Object + Clone> Reconciler for Short<K> {
-    type Root = K;
-    type Status = RigStatus;
-
-    async fn reconcile(&self, root: &K, status: &mut RigStatus, cx: &Context) -> Result<(), Stop> {
-        let then = json!(root)["spec"]["then"].as_str().unwrap_or_default().to_owned();
-        if then == "store first" {
-            (status.zone, status.observed) = ("ordered".into(), root.meta().generation);
-            cx.store_state(status).await?;
-        }
-        self.0.make(&mut status.machine, &then, cx).await
-    }
-
-    fn conditions(status: &mut RigStatus) -> &mut Vec<Condition> {
-        &mut status.conditions
-    }
-
-    fn watches(&self) -> Vec<Watch> {
-        vec![Watch::all::<K>().within(&self.0.namespace)]
-    }
-
-    fn finalizer(&self) -> Option<Finalizer> {
-        Some(Finalizer::new("test.coppice.dev/scrap"))
-    }
-
-    async fn clean_up(&self, root: &K, _: &Context) -> Result<(), Stop> {
-        self.0.scrap(&serde_json::from_value(json!(root))?).await
-    }
-}
-
-/// As a `Controller`, whose status knows only of the trees that it is shown.
-struct Long(Yard);
-
-impl Controller for Long {
-    type Root = Rig;
-    type Tree = String;
-    type State = Option<u32>;
-    type Status = RigStatus;
-
-    async fn plan(&self, rig: &Rig, _: &Reader) -> Result<Plan<String>, Stop> {
-        match &*rig.spec.plan {
-            "fail" => Err(Stop::fail("as scripted")),
-            "pause" => Ok(Plan::paused()),
-            _ => Ok(Plan::single(rig.spec.then.clone())),
-        }
-    }
-
-    async fn reconcile(&self, then: &String, machine: &mut Option<u32>, cx: &Context) -> Result<(), Stop> {
-        assert!(matches!(cx.store_state(&"another type").await, Err(Error::Unstored { .. })));
-        self.0.make(machine, then, cx).await
-    }
-
-    fn status(&self, summary: &Summary<'_, Self>) -> RigStatus {
-        let conditions = summary.standard_conditions(summary.stored.map_or(&[], |stored| &stored.conditions));
-        RigStatus { machine: summary.trees.first().and_then(|tree| *tree.state), conditions, ..RigStatus::default() }
-    }
-
-    fn stored_states(&self, stored: &RigStatus) -> Vec<(String, Option<u32>)> {
-        vec![("main".into(), stored.machine)]
-    }
-
-    fn watches(&self) -> Vec<Watch> {
-        vec![Watch::all::<Rig>().within(&self.0.namespace)]
-    }
-
-    fn finalizer(&self) -> Option<Finalizer> {
-        Some(Finalizer::new("test.coppice.dev/scrap"))
-    }
-
-    async fn clean_up(&self, rig: &Rig, _: &Context) -> Result<(), Stop> {
-        self.0.scrap(rig).await
-    }
 }
 
 #[derive(Clone, Copy)]
