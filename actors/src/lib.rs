@@ -99,6 +99,7 @@
 
 mod actor;
 mod cache;
+mod cause;
 mod client;
 mod conditions;
 mod config;
@@ -119,11 +120,13 @@ mod runtime;
 mod scope;
 mod step;
 mod summary;
+mod trace;
 mod trigger;
 mod write;
 
 pub use self::{
     cache::{Watch, WatchHealth},
+    cause::Cause,
     config::Config,
     context::{ApplyOptions, Context, Reader},
     controller::{Claim, Controller, Evidence, Finalizer, Plan},
@@ -144,6 +147,7 @@ pub use self::{
     runtime::Runtime,
     step::{Retry, Step, Stop},
     summary::{Summary, TreeSummary, merge_conditions},
+    trace::{Explanation, PastPass, PendingRequest, RunningPass, SentWrite},
     trigger::Trigger,
     write::{Action, Ensured, PlannedWrite},
 };

@@ -24,6 +24,11 @@ impl SeenSecrets {
         }
     }
 
+    /// Masks these, and those that the root's plan has read.
+    pub(crate) fn mask(&self, planned: &[Arc<Record>], text: &mut String) {
+        mask(self.0.lock().iter().chain(planned), text);
+    }
+
     pub(crate) fn all(&self) -> Vec<Arc<Record>> {
         self.0.lock().clone()
     }

@@ -12,7 +12,7 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use crate::{Error, ObjectName, Retry, Step, object::Kind};
+use crate::{Cause, Error, ObjectName, Retry, Step, object::Kind};
 
 type Labels<const N: usize> = [(&'static str, Cow<'static, str>); N];
 
@@ -39,6 +39,7 @@ pub(crate) struct Metrics {
     trees: Family<Labels<2>, Gauge>,
     turns: Family<Labels<3>, Gauge>,
     passes: Durations<3>,
+    causes: Family<Labels<2>, Counter>,
     phases: Durations<2>,
     elsewhere: Family<Labels<1>, Gauge>,
     retries: Family<Labels<1>, Counter>,
@@ -56,13 +57,17 @@ fn controller(kind: &Kind) -> (&'static str, Cow<'static, str>) {
 }
 
 fn result(error: Option<&Error>) -> (&'static str, Cow<'static, str>) {
-    let value = match error {
+    ("result", result_of(error))
+}
+
+/// How a request ended, in a word.
+pub(crate) fn result_of(error: Option<&Error>) -> Cow<'static, str> {
+    match error {
         None => "ok".into(),
         Some(Error::Refused { code, .. }) => code.to_string().into(),
         Some(Error::Deadline { .. }) => "deadline".into(),
         Some(_) => "error".into(),
-    };
-    ("result", value)
+    }
 }
 
 impl Metrics {
@@ -74,6 +79,7 @@ impl Metrics {
             self.turns.clone(),
         );
         registry.register("pass_duration_seconds", "Time taken by passes", self.passes.0.clone());
+        registry.register("pass_causes", "Passes by each kind of cause that they had", self.causes.clone());
         registry.register("phase_duration_seconds", "Time taken by the phases of passes", self.phases.0.clone());
         registry.register("roots_managed_elsewhere", "Roots left to another installation", self.elsewhere.clone());
         registry.register("retries", "Passes that failed and will be retried with backoff", self.retries.clone());
@@ -130,6 +136,14 @@ impl Metrics {
         self.passes.observe([controller(kind), ("work", work.into()), ("state", step.label().into())], took);
         if let Step::Failed { retry: Retry::WithBackoff, .. } = step {
             self.retries.get_or_create(&[controller(kind)]).inc();
+        }
+    }
+
+    pub(crate) fn causes(&self, kind: &Kind, causes: &[Cause]) {
+        for (at, cause) in causes.iter().enumerate() {
+            if causes[..at].iter().all(|earlier| earlier.label() != cause.label()) {
+                self.causes.get_or_create(&[controller(kind), ("cause", cause.label().into())]).inc();
+            }
         }
     }
 

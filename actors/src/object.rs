@@ -120,6 +120,13 @@ impl fmt::Display for ObjectName {
     }
 }
 
+/// As the text that it displays.
+impl Serialize for ObjectName {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
 /// A kind that is known only at run time, whose objects are [`DynamicObject`]s.
 ///
 /// [`Reader::discover`](crate::Reader::discover) gets one from the server. It shares its watches with any Rust type of

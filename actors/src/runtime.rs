@@ -48,7 +48,8 @@ impl Runtime {
     /// Adds a controller, and returns a view of its trees.
     pub fn add<C: Controller>(&mut self, controller: C) -> Handle {
         let shard = self.services.config.election.as_ref().and_then(|election| election.shard.as_ref());
-        let (kind, watches, handle) = (Kind::of::<C::Root>(), self.declare(&controller, shard), Handle::default());
+        let (kind, watches, handle) =
+            (Kind::of::<C::Root>(), self.declare(&controller, shard), Handle::new(&self.services.caches));
         // Two values of one type are told apart by the order in which they were added.
         let mut names =
             (1..).map(|number| if number == 1 { controller.name() } else { format!("{}#{number}", controller.name()) });

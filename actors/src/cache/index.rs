@@ -1,8 +1,11 @@
 //! Who read what: the index that turns a change into wake-ups.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicU32, AtomicU64, Ordering},
+use std::{
+    cell::LazyCell,
+    sync::{
+        Arc,
+        atomic::{AtomicU32, AtomicU64, Ordering},
+    },
 };
 
 use dashmap::{DashMap, Entry};
@@ -15,7 +18,7 @@ use super::{
     store::Change,
     subscriptions::Subscriptions,
 };
-use crate::Key;
+use crate::{Cause, Key, client::managers::last_writer, object::Kind};
 
 /// A kind's number within one set of caches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -54,8 +57,11 @@ struct Subscription {
 /// The whole of an object whose watch has only its metadata. Its readers share it, and it goes with the last of them.
 pub(crate) type Slot = tokio::sync::Mutex<Option<Arc<Record>>>;
 
+/// Works out why a subscriber is woken, if that wants to know.
+pub(crate) type LazyCause<'a> = &'a dyn Fn() -> Cause;
+
 struct Listener {
-    wake: Box<dyn Fn() + Send + Sync>,
+    wake: Box<dyn Fn(LazyCause) + Send + Sync>,
     writes: Mutex<Vec<OwnWrite>>,
     deletions: AtomicU32,
 }
@@ -76,7 +82,14 @@ impl Index {
         self.topics.contains_key(topic)
     }
 
-    pub(super) fn changed(&self, kind: KindId, change: &Change) {
+    /// `event` is the object as its watch sent it, with the managed fields that a record lacks.
+    pub(super) fn changed(&self, kind: KindId, of: &Kind, change: &Change, event: Option<&str>) {
+        let cause = LazyCell::new(|| {
+            let Some(new) = &change.new else { return Cause::ObjectDeleted { object: of.object(&change.key) } };
+            let of_status = change.old.as_ref().is_some_and(|old| old.same_intent(new));
+            let writer = event.and_then(|event| last_writer(event, of_status)).map(Into::into);
+            Cause::ObjectChanged { object: of.object(&change.key), writer }
+        });
         let labels: IndexSet<_, RandomState> = change.records().flat_map(|record| record.label_ids()).collect();
         let within = |label: LabelId| change.key.namespace().map(|namespace| label.within(namespace));
         let labels = labels
@@ -87,7 +100,7 @@ impl Index {
             let Some(subscriptions) = self.topics.get(&topic) else { continue };
             for Subscription { listener, interests, .. } in subscriptions.iter() {
                 if interests.is_empty() || interests.iter().any(|matters| matters(change)) {
-                    listener.changed(kind, change);
+                    listener.changed(kind, change, &|| cause.clone());
                 }
             }
         }
@@ -99,13 +112,13 @@ impl Index {
 
     pub(super) fn wake(&self, topic: &Topic) {
         if let Some(subscriptions) = self.topics.get(topic) {
-            subscriptions.iter().for_each(|subscription| (subscription.listener.wake)());
+            subscriptions.iter().for_each(|subscription| (subscription.listener.wake)(&|| Cause::WatchChanged));
         }
     }
 }
 
 impl Listener {
-    fn changed(&self, kind: KindId, change: &Change) {
+    fn changed(&self, kind: KindId, change: &Change, cause: LazyCause) {
         if change.new.is_none() {
             self.deletions.fetch_add(1, Ordering::SeqCst);
         }
@@ -114,7 +127,7 @@ impl Listener {
             Some(write) if change.records().next().is_some() => {
                 write.seen.push(change.new.as_ref().map(|record| record.version));
             }
-            _ => (self.wake)(),
+            _ => (self.wake)(cause),
         }
     }
 }
@@ -129,6 +142,10 @@ pub(crate) struct Subscriber {
 
 impl Subscriber {
     pub(crate) fn new(index: &Arc<Index>, wake: impl Fn() + Send + Sync + 'static) -> Self {
+        Self::with_causes(index, move |_| wake())
+    }
+
+    pub(crate) fn with_causes(index: &Arc<Index>, wake: impl Fn(LazyCause) + Send + Sync + 'static) -> Self {
         Self {
             id: index.next_id.fetch_add(1, Ordering::Relaxed),
             index: index.clone(),
@@ -189,12 +206,16 @@ impl Subscriber {
         self.topics.lock().iter().filter_map(object).collect()
     }
 
+    pub(crate) fn topics(&self) -> Vec<Topic> {
+        self.topics.lock().clone()
+    }
+
     /// Whether the present pass has subscribed to such a topic.
     pub(super) fn has_read(&self, wanted: impl Fn(&Topic) -> bool) -> bool {
         let is_renewed = |topic: &Topic| {
             self.index.topics.get_mut(topic).is_some_and(|mut all| all.get_mut(self.id).is_some_and(|own| own.renewed))
         };
-        self.topics.lock().clone().iter().any(|topic| is_renewed(topic) && wanted(topic))
+        self.topics().iter().any(|topic| is_renewed(topic) && wanted(topic))
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -207,10 +228,10 @@ impl Subscriber {
     }
 
     /// Holds back wake-ups for an object while this actor writes it, since its event may come before the answer.
-    pub(crate) fn writing(&self, kind: KindId, key: &Key) -> Writing<'_> {
+    pub(crate) fn writing<'a>(&'a self, kind: KindId, of: &'a Kind, key: &'a Key) -> Writing<'a> {
         let id = self.index.next_id.fetch_add(1, Ordering::Relaxed);
         self.listener.writes.lock().push(OwnWrite { id, object: (kind, key.clone()), seen: Vec::new() });
-        Writing { listener: &self.listener, id, result: None }
+        Writing { listener: &self.listener, object: (of, key), id, result: None }
     }
 }
 
@@ -225,6 +246,7 @@ impl Drop for Subscriber {
 /// When dropped, wakes the writer if the object took any state other than the write's own result.
 pub(crate) struct Writing<'a> {
     listener: &'a Listener,
+    object: (&'a Kind, &'a Key),
     id: u64,
     result: Option<Option<u64>>,
 }
@@ -241,7 +263,10 @@ impl Drop for Writing<'_> {
         let mut writes = self.listener.writes.lock();
         let own = writes.extract_if(.., |write| write.id == self.id);
         if own.flat_map(|write| write.seen).any(|version| Some(version) != self.result) {
-            (self.listener.wake)();
+            (self.listener.wake)(&|| Cause::ObjectChanged {
+                object: self.object.0.object(self.object.1),
+                writer: None,
+            });
         }
         // Most actors now stay idle for a long time.
         writes.shrink_to_fit();

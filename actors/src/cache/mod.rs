@@ -24,7 +24,7 @@ use self::{
 };
 pub(crate) use self::{
     field_selector::FieldSelector,
-    index::{Index, Interest, KindId, Subscriber, Topic},
+    index::{Index, Interest, KindId, LazyCause, Subscriber, Topic},
     query::{Content, Query},
     record::{ADMITTED, APPLIED, LabelId, Owner, Record},
     store::Change,

@@ -197,7 +197,7 @@ impl<'a> Reflector<'a> {
                 if record.version > 0 {
                     self.version = record.version.to_string();
                 }
-                self.cache.apply(|store| store.event(record, r#type != "DELETED"));
+                self.cache.apply_event(Some(object), |store| store.event(record, r#type != "DELETED"));
             }
         }
         self.backoff.reset();

@@ -188,6 +188,11 @@ impl Cache {
     }
 
     pub(super) fn apply(&self, update: impl FnOnce(&mut Store) -> Option<Change>) {
+        self.apply_event(None, update);
+    }
+
+    /// `event` is the object as the watch sent it.
+    pub(super) fn apply_event(&self, event: Option<&str>, update: impl FnOnce(&mut Store) -> Option<Change>) {
         let _announcing = self.announcing.lock();
         let change = update(&mut self.store.write());
         // A change to what was trimmed away, such as a node's heartbeat, is none to a reader.
@@ -197,7 +202,7 @@ impl Cache {
                 && states.is_some_and(|(old, new)| old.same_intent(new) && old.status() == new.status())
         };
         if let Some(change) = change.filter(|change| !unseen(change)) {
-            self.index.changed(self.id, &change);
+            self.index.changed(self.id, &self.watch.kind, &change, event);
         }
     }
 
@@ -212,7 +217,7 @@ impl Cache {
             }
             first
         });
-        changes.iter().for_each(|change| self.index.changed(self.id, change));
+        changes.iter().for_each(|change| self.index.changed(self.id, &self.watch.kind, change, None));
         if first {
             self.index.health_changed(self.id);
         }

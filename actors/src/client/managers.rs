@@ -25,6 +25,33 @@ pub(crate) fn status_writers(object: &str) -> impl Iterator<Item = String> {
     entries.filter(|entry| entry.subresource.as_deref() == Some("status")).filter_map(|entry| entry.manager)
 }
 
+/// Who wrote last to the object's status, or else to the rest of it. Those who wrote in the same second are all named.
+pub(crate) fn last_writer(object: &str, of_status: bool) -> Option<String> {
+    #[derive(Deserialize)]
+    struct Object {
+        metadata: Managed,
+    }
+    #[derive(Deserialize)]
+    struct Managed {
+        #[serde(rename = "managedFields")]
+        writes: Vec<Stamp>,
+    }
+    #[derive(Deserialize)]
+    struct Stamp {
+        manager: Option<String>,
+        time: Option<String>,
+        subresource: Option<String>,
+    }
+    let mut writes = serde_json::from_str::<Object>(object).ok()?.metadata.writes;
+    writes.retain(|write| (write.subresource.as_deref() == Some("status")) == of_status);
+    let last = writes.iter().map(|write| &write.time).max()?;
+    let mut names: Vec<_> =
+        writes.iter().filter(|it| it.time == *last).filter_map(|it| it.manager.as_deref()).collect();
+    names.sort_unstable();
+    names.dedup();
+    Some(names.join(" or ")).filter(|names| !names.is_empty())
+}
+
 /// The `fieldsV1` that each manager holds by server-side apply, out of the text of an object's `managedFields`.
 pub(crate) fn applied_fields(managed_fields: &str) -> Vec<(String, Box<str>)> {
     #[derive(Deserialize)]
@@ -87,6 +114,15 @@ mod tests {
 
     use super::*;
     use crate::client::difference::differences;
+
+    #[test]
+    fn the_last_writer_is_told_for_the_status_and_for_the_rest() {
+        let entry = |manager, second: u8, subresource: Option<&str>| json!({"manager": manager, "time": format!("2026-01-01T00:00:0{second}Z"), "subresource": subresource});
+        let entries = [entry("c", 2, None), entry("a", 1, None), entry("b", 2, None), entry("d", 3, Some("status"))];
+        let object = json!({"metadata": {"managedFields": entries}}).to_string();
+        assert_eq!([false, true].map(|of_status| last_writer(&object, of_status).unwrap()), ["b or c", "d"]);
+        assert_eq!(last_writer(r#"{"metadata":{}}"#, false), None);
+    }
 
     #[test]
     fn the_manager_of_the_field_is_named_and_not_the_latest_writer() {

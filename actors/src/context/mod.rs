@@ -25,6 +25,7 @@ use self::{children::ChildRules, state::StateSink, turn::TurnContext};
 use crate::{
     Error, PlannedWrite,
     leadership::fence::Revision,
+    trace::PassTrace,
     write::{WriteLimits, Writer},
 };
 
@@ -57,18 +58,20 @@ impl Context {
         reader: Reader,
         limits: Arc<WriteLimits>,
         revision: Revision,
+        trace: Arc<PassTrace>,
         phase: &'static str,
         turns: Option<Box<TurnContext>>,
         states: Option<Arc<dyn StateSink>>,
     ) -> Self {
         let Reader { scope, subscriber, secrets, .. } = &reader;
-        let writer = Writer::new(scope.clone(), subscriber.clone(), secrets.clone(), limits, revision);
+        trace.enter(phase);
+        let writer = Writer::new(scope.clone(), subscriber.clone(), secrets.clone(), limits, revision, trace);
         let (child_rules, wake_after) = Default::default();
         Self { reader, writer, child_rules, phase: Mutex::new((phase, Instant::now())), wake_after, turns, states }
     }
 
     pub(crate) fn for_preview(reader: Reader, phase: &'static str) -> Self {
-        let mut cx = Self::new(reader, Arc::default(), 0, phase, None, None);
+        let mut cx = Self::new(reader, Arc::default(), 0, Arc::new(PassTrace::new(Vec::new())), phase, None, None);
         cx.writer.start_preview();
         cx
     }
@@ -76,6 +79,7 @@ impl Context {
     /// Starts a phase, which lasts until the next one. A stop within it has the reason `<name>Pending` or
     /// `<name>Failed` unless it gives its own. A pass starts in the phase `Reconcile`.
     pub fn phase(&self, name: &'static str) {
+        self.writer.trace.enter(name);
         let (ended, since) = std::mem::replace(&mut *self.phase.lock(), (name, Instant::now()));
         self.scope.services.metrics.phase(self.scope.kind(), ended, since.elapsed());
     }

@@ -6,7 +6,6 @@ use super::Reader;
 use crate::{
     Error,
     cache::{Cache, Record, Topic},
-    mask::mask,
     object::Kind,
 };
 
@@ -40,8 +39,8 @@ impl Reader {
     }
 
     pub(crate) fn mask(&self, text: &mut String) {
-        let secrets = [self.secrets.all(), self.scope.planned_secrets.lock().clone()];
-        mask(secrets.iter().flatten(), text);
+        let planned = self.scope.planned_secrets.lock().clone();
+        self.secrets.mask(&planned, text);
     }
 
     pub(crate) fn masked(&self, text: &str) -> String {

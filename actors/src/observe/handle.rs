@@ -4,11 +4,16 @@ use std::sync::Arc;
 
 use futures::Stream;
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
-use super::registry::{TreeId, TreeRegistry};
-use crate::{Key, Step};
+use super::registry::{RegisteredTree, TreeId, TreeRegistry};
+use crate::{
+    Explanation, Key, Step,
+    cache::Caches,
+    trace::{PassTrace, TreeTrace},
+};
 
-/// Shows and wakes the trees of one controller. It has none while the runtime is a standby or has stopped.
+/// Shows, explains and wakes the trees of one controller. It has none while the runtime is a standby or has stopped.
 #[derive(Clone, Default)]
 pub struct Handle(pub(super) Arc<Mutex<TreeRegistry>>);
 
@@ -26,6 +31,12 @@ pub struct TreeState {
 }
 
 impl Handle {
+    pub(crate) fn new(caches: &Arc<Caches>) -> Self {
+        let handle = Self::default();
+        handle.0.lock().caches = Arc::downgrade(caches);
+        handle
+    }
+
     /// Every tree as it is now, by root and name.
     pub fn snapshot(&self) -> Vec<TreeState> {
         self.0.lock().trees.iter().map(|(id, entry)| state(id, Some(entry.step.clone()))).collect()
@@ -49,6 +60,26 @@ impl Handle {
     /// Gives a tree another pass, for news that no watch carries. Returns whether there is such a tree.
     pub fn wake(&self, root: impl Into<Key>, tree: &str) -> bool {
         self.0.lock().trees.get(&(root.into(), tree.into())).inspect(|entry| (entry.waker)()).is_some()
+    }
+
+    /// Tells what a tree is doing, what would wake it, and why its last passes ran. `None` if there is no such tree.
+    pub fn explain(&self, root: impl Into<Key>, tree: &str) -> Option<Explanation> {
+        let (id, now, registry) = ((root.into(), tree.into()), Instant::now(), self.0.lock());
+        let (RegisteredTree { step, since, trace, .. }, caches) =
+            (registry.trees.get(&id)?, registry.caches.upgrade()?);
+        let (step, step_age, passes, trace) =
+            (step.clone(), now - *since, registry.history.of(trace, now), trace.clone());
+        drop(registry);
+        let (running, due, timer, follows) = Default::default();
+        let mut explanation =
+            Explanation { root: id.0, tree: tree.into(), step, step_age, running, due, timer, follows, passes };
+        trace.explain(&mut explanation, &caches, now);
+        Some(explanation)
+    }
+
+    /// `step` is `None` for a pass that was superseded.
+    pub(crate) fn remember(&self, tree: &Arc<TreeTrace>, pass: &PassTrace, step: Option<Step>) {
+        self.0.lock().history.add(tree, pass, step);
     }
 }
 

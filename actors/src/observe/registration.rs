@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
+use tokio::time::Instant;
+
 use super::{
     events::EventRecorder,
     handle::Handle,
     registry::{RegisteredTree, TreeId, Waker},
 };
-use crate::{Step, scope::Scope};
+use crate::{Step, scope::Scope, trace::TreeTrace};
 
 /// Dropping it takes the tree out of all three.
 pub(crate) struct TreeRegistration {
@@ -20,15 +22,12 @@ pub(crate) struct TreeRegistration {
 }
 
 impl TreeRegistration {
-    pub(crate) fn new(handle: Handle, scope: Arc<Scope>, name: Arc<str>, waker: Waker) -> Self {
+    pub(crate) fn new(handle: Handle, scope: Arc<Scope>, name: Arc<str>, waker: Waker, trace: Arc<TreeTrace>) -> Self {
         let step = Step::pending();
         scope.services.metrics.tree_moved(scope.kind(), None, Some(step.label()));
         let registration = Self { handle, scope, name, waker, label: step.label(), recorder: EventRecorder::default() };
-        registration
-            .handle
-            .0
-            .lock()
-            .insert(registration.id(), RegisteredTree { step, waker: registration.waker.clone() });
+        let tree = RegisteredTree { step, since: Instant::now(), trace, waker: registration.waker.clone() };
+        registration.handle.0.lock().insert(registration.id(), tree);
         registration
     }
 

@@ -6,9 +6,13 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::{sync::Notify, time::Instant};
 
-use crate::{Key, Step};
+use crate::{
+    Key, Step,
+    cache::Caches,
+    trace::{History, TreeTrace},
+};
 
 /// A root's key and a tree's name.
 pub(super) type TreeId = (Key, Arc<str>);
@@ -19,11 +23,16 @@ pub(crate) type Waker = Arc<dyn Fn() + Send + Sync>;
 #[derive(Default)]
 pub(crate) struct TreeRegistry {
     pub(super) trees: BTreeMap<TreeId, RegisteredTree>,
+    pub(super) history: History,
+    pub(super) caches: Weak<Caches>,
     followers: Vec<Weak<Follower>>,
 }
 
 pub(super) struct RegisteredTree {
     pub(super) step: Step,
+    /// When its step took its present reason.
+    pub(super) since: Instant,
+    pub(super) trace: Arc<TreeTrace>,
     /// Its address also tells a tree from its namesake under an earlier supervisor, which may be dropped late.
     pub(super) waker: Waker,
 }
@@ -52,7 +61,8 @@ impl TreeRegistry {
         let Some(entry) = self.trees.get_mut(id).filter(|entry| Arc::ptr_eq(&entry.waker, waker)) else { return };
         match step {
             Some(step) if entry.step == *step => return,
-            Some(step) => entry.step = step.clone(),
+            Some(step) if entry.step.reason() == step.reason() => entry.step = step.clone(),
+            Some(step) => (entry.step, entry.since) = (step.clone(), Instant::now()),
             None => drop(self.trees.remove(id)),
         }
         self.tell(id, step);

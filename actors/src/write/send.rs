@@ -288,8 +288,9 @@ impl<'a> Write<'a> {
             Call::Patch(it) | Call::PatchStatus(it) if it["metadata"]["resourceVersion"].is_null() => Some(it.clone()),
             _ => None,
         };
-        let writing = subscriber.writing(self.id.0, key);
+        let writing = subscriber.writing(self.id.0, kind, key);
         let response = self.writer.request(permit, kind, key, call).await?;
+        self.writer.trace_write(verb, kind.object(key), &differences, &response);
         let text = match &response.text {
             Ok(text) => text,
             Err(_) => {

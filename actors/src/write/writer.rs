@@ -13,16 +13,19 @@ use tokio::time::Instant;
 
 use super::{memory::Memories, ownership::Keeper, planned::PlannedWrite};
 use crate::{
-    Error, Key,
+    Error, Key, ObjectName, SentWrite,
     cache::{Record, Response, Subscriber},
     client::{
         Call,
+        difference::Difference,
         limiter::{LastRequest, Permit},
     },
     leadership::fence::{Revision, WriteFence},
     mask::SeenSecrets,
+    metrics::result_of,
     object::Kind,
     scope::Scope,
+    trace::PassTrace,
 };
 
 /// What limits one tree's writes. It outlasts a pass, and a restart of the tree's actor.
@@ -47,6 +50,7 @@ pub(crate) struct Writer {
     pub(super) secrets: Arc<SeenSecrets>,
     pub(super) limits: Arc<WriteLimits>,
     pub(crate) revision: Revision,
+    pub(crate) trace: Arc<PassTrace>,
     /// The root has been read live.
     pub(super) confirmed: AtomicBool,
     was_refused: AtomicBool,
@@ -63,9 +67,22 @@ impl Writer {
         secrets: Arc<SeenSecrets>,
         limits: Arc<WriteLimits>,
         revision: Revision,
+        trace: Arc<PassTrace>,
     ) -> Self {
         let (confirmed, was_refused, unanswered, objection, planned) = Default::default();
-        Self { scope, subscriber, secrets, limits, revision, confirmed, was_refused, unanswered, objection, planned }
+        Self {
+            scope,
+            subscriber,
+            secrets,
+            limits,
+            revision,
+            trace,
+            confirmed,
+            was_refused,
+            unanswered,
+            objection,
+            planned,
+        }
     }
 
     pub(crate) fn start_preview(&mut self) {
@@ -91,6 +108,7 @@ impl Writer {
 
     pub(crate) async fn permit(&self) -> Result<Permit<'_>, Error> {
         let (WriteLimits { fence, last_request, .. }, scope) = (&*self.limits, &self.scope);
+        let _queued = self.trace.queues();
         // Thousands may wait here, and each future that takes another by value holds it twice.
         let acquire = Box::pin(scope.services.pass_limiter.acquire(last_request));
         Box::pin(scope.leadership.during(fence.during(self.revision, acquire))).await?.ok_or(Error::Superseded)
@@ -111,6 +129,7 @@ impl Writer {
         let writes = usize::from(call.verb() != "get" && !matches!(call, Call::DryRun(_)));
         self.unanswered.fetch_add(writes, Ordering::Relaxed);
         let (caches, manager) = (&self.scope.services.caches, self.scope.controller.manager());
+        let _sent = self.trace.sends(call.verb(), kind.object(key));
         let response = Box::pin(caches.send_as(manager, Some(permit), kind, key, call)).await;
         self.unanswered.fetch_sub(if response.is_inconclusive() { 0 } else { writes }, Ordering::Relaxed);
         if response.text.as_ref().is_err_and(|error| error.no_retry().is_some()) {
@@ -128,6 +147,24 @@ impl Writer {
     pub(crate) async fn refresh(&self, kind: &Kind, key: &Key) -> Result<Option<Arc<Record>>, Error> {
         let response = self.request(self.permit().await?, kind, key, Call::Get).await?;
         self.scope.services.caches.refreshed(kind, response).inspect(|live| self.secrets.note(kind, live.as_ref()))
+    }
+
+    /// Notes a write for [`Handle::explain`](crate::Handle::explain).
+    pub(super) fn trace_write(
+        &self,
+        verb: &'static str,
+        object: ObjectName,
+        differences: &[Difference],
+        response: &Response,
+    ) {
+        const MOST_FIELDS: usize = 8;
+        self.trace.wrote(|| {
+            // A path has the names of the list entries on its way, which a pass may have taken from a Secret.
+            let paths = differences.iter().filter(|it| !it.is_existence()).take(MOST_FIELDS);
+            let mut fields: Vec<_> = paths.map(|it| it.path.to_string()).collect();
+            fields.iter_mut().for_each(|path| self.secrets.mask(&self.scope.planned_secrets.lock(), path));
+            SentWrite { verb, object, fields, result: result_of(response.text.as_ref().err()) }
+        });
     }
 
     /// Whether a write of this pass may yet land.

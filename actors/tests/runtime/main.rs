@@ -15,6 +15,7 @@ mod crashes;
 mod dynamic;
 mod election;
 mod ensure;
+mod explaining;
 mod finalizer;
 mod gardener;
 mod guarded;

@@ -115,13 +115,8 @@ impl<C: Controller> Supervisor<C> {
         let root_watches: Vec<_> = registered.watches.iter().filter(|watch| watch.kind == kind).cloned().collect();
         let caches: Arc<[_]> = services.root_caches(&root_watches).into();
         let (controller, leadership) = (registered.controller.clone(), scope.leadership.clone());
-        let peers = Arc::new(Peers::new(controller, registered.pacing, mailbox.clone()));
-        let around = Surroundings {
-            peers: peers.clone(),
-            handle: registered.handle.clone(),
-            next_revision: 0,
-            actors: IndexMap::default(),
-        };
+        let peers = Arc::new(Peers::new(controller, registered.pacing, registered.handle.clone(), mailbox.clone()));
+        let around = Surroundings { peers: peers.clone(), next_revision: 0, actors: IndexMap::default() };
         let leaving = services.root_caches(&registered.leaving);
         let releases = Releases::new(leaving.clone());
         let supervisor =

@@ -12,7 +12,7 @@ use tracing::Instrument;
 
 use super::{effect::Effect, plan::plan_root, rollout::Rollout, state::RootState, tree_handle::TreeHandle};
 use crate::{
-    Controller, Handle,
+    Cause, Controller,
     actor::{
         mailbox::{ActorId, Crash, Task},
         messages::{AggregatorMessage, ChildId, Job, SupervisorMessage, TreeMessage},
@@ -27,7 +27,6 @@ use crate::{
 /// What the effects on all of a supervisor's roots need.
 pub(super) struct Surroundings<C: Controller> {
     pub(super) peers: Arc<Peers<C>>,
-    pub(super) handle: Handle,
     /// Above those of every forgotten root, since a root can leave a watch by label and come back with the same uid.
     pub(super) next_revision: Revision,
     /// Whose each running tree actor is.
@@ -103,6 +102,8 @@ impl<C: Controller> Root<C> {
             }
             message => message,
         };
+        // The caches wake a tree by themselves, so the supervisor does it only for a trigger or a turn.
+        let cause = if matches!(message, SupervisorMessage::Triggered) { Cause::Trigger } else { Cause::Turn };
         let effects = self.state.handle(message);
         let added =
             effects.iter().filter_map(|it| if let Effect::Add(child, _) = it { Some(child.0 + 1) } else { None });
@@ -111,12 +112,12 @@ impl<C: Controller> Root<C> {
         self.trees.resize_with(length, || None);
         let is_needed = !matches!(effects.last(), Some(Effect::Forget(_)));
         for effect in effects {
-            self.carry_out(effect, around).await?;
+            self.carry_out(effect, &cause, around).await?;
         }
         Ok(is_needed)
     }
 
-    async fn carry_out(&mut self, effect: Effect<C>, around: &mut Surroundings<C>) -> Result<(), Crash> {
+    async fn carry_out(&mut self, effect: Effect<C>, cause: &Cause, around: &mut Surroundings<C>) -> Result<(), Crash> {
         let (peers, scope) = (&around.peers, self.scope.clone());
         match effect {
             Effect::Plan { check_claim } => self.plan(peers.clone(), check_claim),
@@ -135,7 +136,7 @@ impl<C: Controller> Root<C> {
                 rollout.turns.set_approved(plan.approved);
             }
             Effect::Approved(tokens) => self.with_rollout(|rollout| rollout.turns.set_approved(tokens)),
-            Effect::Add(child, role) => self.trees[child.0] = Some(TreeHandle::new(role, &scope, &around.handle)),
+            Effect::Add(child, role) => self.trees[child.0] = Some(TreeHandle::new(role, &scope, &peers.handle)),
             Effect::Spawn(child, reported) => {
                 let is_unchanged = self.is_unchanged;
                 let Some(tree) = self.tree(child) else { return Ok(()) };
@@ -148,7 +149,7 @@ impl<C: Controller> Root<C> {
                     tree.mailbox.send(TreeMessage::Assign { revision, job, delay, turns });
                 });
             }
-            Effect::Wake(child) => self.with_tree(child, |tree| tree.mailbox.send(TreeMessage::Wake)),
+            Effect::Wake(child) => self.with_tree(child, |tree| tree.wake(cause.clone())),
             Effect::CloseFence(child) => self.with_tree(child, |tree| tree.limits.fence.close()),
             Effect::Stop(child) => self.with_tree(child, |tree| tree.mailbox.stop()),
             Effect::Remove(child) => self.trees[child.0] = None,

@@ -16,16 +16,18 @@ use self::{places::Places, stored_states::StoredStates};
 use super::{
     contained::Contained,
     mailbox::{Actor, Crash, Mailbox, Message, Task},
-    messages::{AggregatorMailbox, Job, Report, SupervisorMailbox, TreeMessage},
+    messages::{AggregatorMailbox, Job, Report, Role, SupervisorMailbox, TreeMessage},
 };
 use crate::{
-    Context, Controller, Pacing, Reader, Step, Stop,
+    Cause, Context, Controller, Handle, Pacing, Reader, Retry, Step, Stop,
     cache::Subscriber,
+    cause::Causes,
     client::backoff::Backoff,
     context::{outcome::PassEnd, turn::TurnContext},
     error::panic_text,
     leadership::fence::Revision,
     rollout::{NextPass, turns::Turns},
+    trace::{PassTrace, TreeTrace},
     write::WriteLimits,
 };
 
@@ -35,7 +37,7 @@ const REFRESH_RETRY: Duration = Duration::from_secs(5);
 /// The crash of an actor whose pass took too long.
 #[derive(Debug, thiserror::Error)]
 #[error("the pass was still in phase {phase} after {deadline:?}")]
-pub(super) struct Overrun {
+struct Overrun {
     phase: &'static str,
     deadline: Duration,
 }
@@ -46,6 +48,7 @@ pub(super) struct Peers<C: Controller> {
     pub(super) supervisor: SupervisorMailbox<C>,
     pub(super) aggregator: AggregatorMailbox<C>,
     pub(super) pacing: Pacing,
+    pub(super) handle: Handle,
     places: Option<Places>,
     stored_states: StoredStates<C>,
 }
@@ -55,6 +58,7 @@ pub(super) struct TreeSetup<C: Controller> {
     pub(super) reporter: Arc<Reporter<C>>,
     pub(super) mailbox: Mailbox<TreeMessage<C>>,
     pub(super) limits: Arc<WriteLimits>,
+    pub(super) trace: Arc<TreeTrace>,
     pub(super) subscriber: Arc<Subscriber>,
     /// Its root was there when the supervisor started, and has not changed since.
     pub(super) is_unchanged: bool,
@@ -82,19 +86,20 @@ impl<C: Controller> Actor for TreeActor<C> {
         let is_change = self.assignment.is_some() && !matches!(message, TreeMessage::Due);
         let is_routine =
             if self.assignment.is_some() { !is_change && !self.is_debouncing } else { self.setup.is_unchanged };
+        let is_timed = matches!(message, TreeMessage::Due) && !self.is_debouncing;
         let mut delay = self.receive(message);
-        let (Reporter { peers, role, .. }, mailbox) = (&*self.setup.reporter, &self.setup.mailbox);
+        let Reporter { peers, role, .. } = &*self.setup.reporter;
         if let Some(debounce) = peers.pacing.debounce.filter(|_| is_change && role.is_long_lived()) {
             if !std::mem::replace(&mut self.is_debouncing, true) {
-                self.timer = Some(mailbox.send_after(debounce, TreeMessage::Due));
+                self.set_timer(Some(debounce));
             }
             return Ok(());
         }
         (self.timer, self.is_debouncing) = (None, false);
         if delay.is_none() {
-            delay = self.pass_if_current(is_routine).await?;
+            delay = self.pass_if_current(is_routine, is_timed).await?;
         }
-        self.timer = delay.map(|delay| self.setup.mailbox.send_after(delay, TreeMessage::Due));
+        self.set_timer(delay);
         if self.timer.is_none() && !self.setup.reporter.role.is_long_lived() {
             self.setup.mailbox.stop();
         }
@@ -103,9 +108,9 @@ impl<C: Controller> Actor for TreeActor<C> {
 }
 
 impl<C: Controller> Peers<C> {
-    pub(super) fn new(controller: Arc<C>, pacing: Pacing, supervisor: SupervisorMailbox<C>) -> Self {
+    pub(super) fn new(controller: Arc<C>, pacing: Pacing, handle: Handle, supervisor: SupervisorMailbox<C>) -> Self {
         let (places, stored_states) = (pacing.concurrency.map(Places::new), StoredStates::new());
-        Self { controller, supervisor, aggregator: Mailbox::new(), pacing, places, stored_states }
+        Self { controller, supervisor, aggregator: Mailbox::new(), pacing, handle, places, stored_states }
     }
 }
 
@@ -124,6 +129,23 @@ impl<C: Controller> TreeActor<C> {
         delay.map(|delay| self.spread(delay))
     }
 
+    fn set_timer(&mut self, delay: Option<Duration>) {
+        self.timer = delay.map(|delay| self.setup.mailbox.send_after(delay, TreeMessage::Due));
+        self.setup.trace.set_timer(delay.and_then(|delay| Instant::now().checked_add(delay)));
+    }
+
+    /// The cause of a pass that the actor knows of itself. Whoever wakes it notes any other.
+    fn own_cause(&self, revision: Revision, is_timed: bool) -> Option<Cause> {
+        match self.setup.reporter.last() {
+            None if self.setup.is_unchanged => Some(Cause::Start),
+            Some(last) if last.revision == revision => is_timed.then(|| match last.step {
+                Some(Step::Failed { retry: Retry::WithBackoff, .. }) => Cause::Retry,
+                _ => Cause::Timer,
+            }),
+            _ => Some(Cause::TreeChanged),
+        }
+    }
+
     fn spread(&self, delay: Duration) -> Duration {
         let Reporter { peers, scope, role, .. } = &*self.setup.reporter;
         peers.pacing.spread(delay, (&scope.key, role.name()))
@@ -134,7 +156,7 @@ impl<C: Controller> TreeActor<C> {
     }
 
     /// Waits for a place among the running passes. Returns when to run again unprompted.
-    async fn pass_if_current(&mut self, is_routine: bool) -> Result<Option<Duration>, Crash> {
+    async fn pass_if_current(&mut self, is_routine: bool, is_timed: bool) -> Result<Option<Duration>, Crash> {
         let reporter = self.setup.reporter.clone();
         let Reporter { peers, scope, role, .. } = &*reporter;
         let mut _place = None;
@@ -150,8 +172,10 @@ impl<C: Controller> TreeActor<C> {
         let assignment = self.assignment.clone().filter(|(revision, _)| self.setup.limits.fence.admits(*revision));
         let Some(((revision, job), _admitted)) = assignment.zip(scope.leadership.admit_pass()) else { return Ok(None) };
         // This pass sees whatever a waiting wake-up is about.
-        self.take_waiting(&TreeMessage::Wake);
-        self.take_waiting(&TreeMessage::Due);
+        let trace = self.setup.trace.begin(self.own_cause(revision, is_timed), || {
+            self.take_waiting(&TreeMessage::Wake);
+            self.take_waiting(&TreeMessage::Due);
+        });
         if self.state.is_none() && role.is_long_lived() {
             let reported = reporter.last().and_then(|last| last.state.as_deref().cloned());
             let stored = |root| peers.stored_states.of(&peers.controller, &root, role.name());
@@ -164,17 +188,32 @@ impl<C: Controller> TreeActor<C> {
         let resync = peers.pacing.resync.filter(|_| role.is_long_lived()).map(|period| self.spread(period));
         // No parent: with a feature that an embedder can turn on, ractor would nest this under the sender's span.
         let (kind, tree) = (&*scope.kind().name, role.name());
-        let span = tracing::info_span!(parent: None, "pass", kind, root = %scope.key, tree, revision);
-        Ok(self.pass(revision, job).instrument(span).await?.into_iter().chain(resync).min())
+        let causes = Causes(&trace.causes);
+        let span = tracing::info_span!(parent: None, "pass", kind, root = %scope.key, tree, revision, %causes);
+        scope.services.metrics.causes(scope.kind(), &trace.causes);
+        let delay = self.pass(revision, job, &trace).instrument(span).await;
+        self.setup.trace.end();
+        if let Role::Tree(_) = role {
+            let reported =
+                || reporter.last()?.step_at(revision).filter(|_| self.setup.limits.fence.admits(revision)).cloned();
+            peers.handle.remember(&self.setup.trace, &trace, delay.as_ref().err().map(crash_step).or_else(reported));
+        }
+        Ok(delay?.into_iter().chain(resync).min())
     }
 
     /// Returns when to run again unprompted.
-    async fn pass(&mut self, revision: Revision, job: Job<C::Tree>) -> Result<Option<Duration>, Crash> {
+    async fn pass(
+        &mut self,
+        revision: Revision,
+        job: Job<C::Tree>,
+        trace: &Arc<PassTrace>,
+    ) -> Result<Option<Duration>, Crash> {
         let turns = self.turn_context();
         let TreeSetup { reporter, limits, subscriber, .. } = &self.setup;
         let Reporter { peers, scope, .. } = &**reporter;
         let reader = Reader::new(scope.clone(), subscriber.clone());
-        let cx = Context::new(reader, limits.clone(), revision, phase(&job), turns, Some(reporter.clone()));
+        let cx =
+            Context::new(reader, limits.clone(), revision, trace.clone(), phase(&job), turns, Some(reporter.clone()));
         let (started, deadline) = (Instant::now(), scope.services.config.pass_deadline);
         let state = self.state.get_or_insert_default();
         let pass = AssertUnwindSafe(run(&*peers.controller, &job, state, &cx)).catch_unwind();
@@ -241,6 +280,15 @@ async fn run<C: Controller>(
         Job::AddFinalizer => Box::pin(finalizer::add(controller, cx)).await,
         Job::CleanUp => Box::pin(finalizer::clean_up(controller, cx)).await,
     }
+}
+
+/// The step of a tree whose pass has panicked or overrun.
+pub(super) fn crash_step(crash: &Crash) -> Step {
+    let stop = match crash.downcast_ref::<Overrun>() {
+        Some(overrun) => Stop::retry(overrun.to_string()).reason("DeadlineExceeded"),
+        None => Stop::retry(format!("the pass panicked: {crash}")).reason("Panicked"),
+    };
+    stop.into_step("")
 }
 
 /// The phase that a job's passes start in.
