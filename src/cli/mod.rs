@@ -11,6 +11,7 @@ mod crypto;
 mod demo;
 mod detect;
 mod escape;
+mod explain;
 mod flags;
 mod gather;
 mod history;
@@ -50,6 +51,8 @@ enum Command {
     Demo(demo::Command),
     /// Show the state of each node group of a live cluster
     Status(status::Command),
+    /// Tell why a node group's last passes ran, what they wrote, and what it waits for
+    Explain(explain::Command),
     /// Tell whether a pod fits a node's NUMA zones, why not, and what would help
     Why(placement::why::Command),
     /// Show what each NUMA zone has free, and the largest pod that still fits each pool
@@ -80,6 +83,7 @@ pub fn main() -> ExitCode {
                 #[cfg(feature = "demo")]
                 Some(Command::Demo(command)) => command.run().await,
                 Some(Command::Status(command)) => command.run().await,
+                Some(Command::Explain(command)) => command.run().await,
                 Some(Command::Why(command)) => command.run().await,
                 Some(Command::Zones(command)) => command.run().await,
                 Some(Command::Check(command)) => command.run().await,

@@ -14,7 +14,13 @@ use super::{
     redact::redact,
     sources::{self, Source},
 };
-use crate::{cli::escape, platform::selector::is_object_name};
+use crate::{
+    cli::{
+        escape,
+        explain::leader::{self, AskError},
+    },
+    platform::selector::is_object_name,
+};
 
 pub(super) const NOTES: &str = "notes.txt";
 const LOGS_AT_ONCE: usize = 8;
@@ -54,6 +60,7 @@ impl Collector {
                 self.notes.push(format!("Found no pod of the operator in namespace {namespace}."));
             }
             self.gather_logs(namespace, &pods).await?;
+            self.gather_explanations(namespace).await?;
         }
         for (namespace, source) in [sources::RESOURCE_EVENTS, sources::MIRRORS] {
             if !namespaces.contains(namespace) {
@@ -144,6 +151,17 @@ impl Collector {
                 }
                 Err(error) => self.notes.push(format!("Could not read {name}: {}", error.as_report())),
             }
+        }
+        Ok(())
+    }
+
+    async fn gather_explanations(&mut self, namespace: &str) -> Result<(), WriteError> {
+        let name = format!("namespaces/{namespace}/explain.txt");
+        match leader::ask(&self.client, Some(namespace), None).await {
+            Ok(explained) => self.archive.add(&name, explained.printable().as_bytes())?,
+            // The Lease and the pods are in the archive, and show that.
+            Err(AskError::NoLeader) => {}
+            Err(error) => self.notes.push(format!("Could not read {name}: {error}")),
         }
         Ok(())
     }

@@ -18,9 +18,9 @@ use self::{
 use super::{
     connect::Connection,
     escape,
+    explain::namespace,
     output::{Outcome, print},
 };
-use crate::platform::selector::is_object_name;
 
 const EXIT_CODES: &str = "Exit codes: 0 even if parts could not be read, 1 if the cluster cannot be reached or the \
 archive cannot be written, 2 if a flag is wrong.";
@@ -41,10 +41,6 @@ pub(crate) struct Command {
     tail: u32,
     #[command(flatten)]
     connection: Connection,
-}
-
-fn namespace(text: &str) -> Result<String, &'static str> {
-    if is_object_name(text) { Ok(text.to_owned()) } else { Err("not the name of a namespace") }
 }
 
 impl Command {

@@ -82,10 +82,11 @@ async fn operate(flags: &Flags) -> Outcome {
         tracing::info!(flag, "this flag has no effect");
     }
     // The probes come up first and go down last.
-    let health = Arc::new(OnceLock::new());
-    let probed = health.clone();
+    let views = Arc::new(OnceLock::new());
+    let probed = views.clone();
     let address = &flags.health_probe_bind_address;
-    let _probes = Server::start("probes", address, None, move |path| routes::probe(path, probed.get())).await?;
+    let _probes =
+        Server::start("probes", address, None, move |uri, client| routes::probe(uri, client, probed.get())).await?;
 
     let client = flags.connection.client().await?;
     let settings = tokio::select! {
@@ -99,8 +100,8 @@ async fn operate(flags: &Flags) -> Outcome {
     config.election = election;
     let mut runtime = Runtime::with_config(client.clone(), config);
     let upgraded = until_upgraded(flags, client.clone(), is_supported(&settings));
-    crate::add_to(&mut runtime, settings);
-    health.get_or_init(|| runtime.health());
+    let groups = crate::add_to(&mut runtime, settings);
+    views.get_or_init(|| (runtime.health(), groups));
 
     let mut _metrics = None;
     if flags.enable_metrics && flags.metrics_bind_address.is_on() {
@@ -108,9 +109,10 @@ async fn operate(flags: &Flags) -> Outcome {
         runtime.register_metrics(&mut registry);
         let profile_source = platform.has_openshift_apis().then_some(client);
         let tls = flags.metrics_secure.then(|| Tls::new(&flags.metrics_cert_dir, profile_source)).transpose()?;
-        _metrics =
-            Server::start("metrics", &flags.metrics_bind_address, tls, move |path| routes::metrics(path, &registry))
-                .await?;
+        _metrics = Server::start("metrics", &flags.metrics_bind_address, tls, move |uri, _| {
+            routes::metrics(uri.path(), &registry)
+        })
+        .await?;
     }
     runtime
         .run(async {

@@ -16,7 +16,7 @@ use crate::{
 const PASSWORD: &str = "hunter2";
 
 /// What was printed, and each file's text by its path within the archive's folder.
-async fn gather(kubeconfig: &Path, arguments: &[&str]) -> (String, BTreeMap<String, String>) {
+pub(super) async fn gather(kubeconfig: &Path, arguments: &[&str]) -> (String, BTreeMap<String, String>) {
     let folder = tempfile::tempdir().unwrap();
     let printed = run(coppice(kubeconfig).current_dir(&folder).arg("gather").args(arguments), "").await.ok();
     let file = std::fs::File::open(folder.path().join(printed.rsplit_once("Wrote ").unwrap().1.trim())).unwrap();

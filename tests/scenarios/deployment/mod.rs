@@ -4,6 +4,7 @@ mod alerts;
 mod argo_cd;
 mod connect;
 mod endpoints;
+mod explain;
 mod failover;
 mod gather;
 mod install;

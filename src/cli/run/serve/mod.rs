@@ -4,9 +4,9 @@ mod certificate;
 mod profile;
 mod tls;
 
-use std::{convert::Infallible, io, sync::Arc, time::Duration};
+use std::{convert::Infallible, io, net::IpAddr, sync::Arc, time::Duration};
 
-use http::Response;
+use http::{Response, Uri};
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
 use tokio::{
@@ -34,7 +34,8 @@ pub(super) struct BindError {
     source: io::Error,
 }
 
-type Answer = Arc<dyn Fn(&str) -> Response<String> + Send + Sync>;
+/// It gets a request's URI and the client's address.
+type Router = Arc<dyn Fn(&Uri, IpAddr) -> Response<String> + Send + Sync>;
 
 /// A listening server, which stops when dropped.
 pub(super) struct Server {
@@ -42,12 +43,12 @@ pub(super) struct Server {
 }
 
 impl Server {
-    /// Answers each request by its path, unless `address` says not to serve at all.
+    /// Answers each request by its URI, unless `address` says not to serve at all.
     pub(super) async fn start(
         purpose: &'static str,
         address: &BindAddress,
         tls: Option<Tls>,
-        answer: impl Fn(&str) -> Response<String> + Send + Sync + 'static,
+        answer: impl Fn(&Uri, IpAddr) -> Response<String> + Send + Sync + 'static,
     ) -> Result<Option<Self>, BindError> {
         let Some((host, port)) = address.0.clone() else { return Ok(None) };
         let listener = match host.as_str() {
@@ -67,10 +68,10 @@ impl Server {
     }
 }
 
-async fn accept(listener: TcpListener, tls: Option<Arc<Tls>>, answer: Answer) {
+async fn accept(listener: TcpListener, tls: Option<Arc<Tls>>, answer: Router) {
     let (mut connections, mut by_age) = (JoinSet::new(), std::collections::VecDeque::new());
     loop {
-        let Ok((stream, _)) = listener.accept().await else {
+        let Ok((stream, client)) = listener.accept().await else {
             // Out of file descriptors, most likely.
             tokio::time::sleep(Duration::from_millis(100)).await;
             continue;
@@ -80,23 +81,23 @@ async fn accept(listener: TcpListener, tls: Option<Arc<Tls>>, answer: Answer) {
         if by_age.len() >= MAX_CONNECTIONS {
             by_age.pop_front().inspect(tokio::task::AbortHandle::abort);
         }
-        let connection = connect(stream, tls.clone(), answer.clone());
+        let connection = connect(stream, client.ip(), tls.clone(), answer.clone());
         by_age.push_back(connections.spawn(tokio::time::timeout(CONNECTION_DEADLINE, connection)));
     }
 }
 
-async fn connect(stream: TcpStream, tls: Option<Arc<Tls>>, answer: Answer) {
+async fn connect(stream: TcpStream, client: IpAddr, tls: Option<Arc<Tls>>, answer: Router) {
     match tls {
-        None => respond(stream, answer).await,
+        None => respond(stream, client, answer).await,
         Some(tls) => match tls.accept(stream).await {
-            Ok(stream) => respond(stream, answer).await,
+            Ok(stream) => respond(stream, client, answer).await,
             Err(error) => tracing::debug!(%error, "a TLS handshake failed"),
         },
     }
 }
 
-async fn respond(stream: impl AsyncRead + AsyncWrite + Unpin, answer: Answer) {
-    let service = service_fn(|request| std::future::ready(Ok::<_, Infallible>(answer(request.uri().path()))));
+async fn respond(stream: impl AsyncRead + AsyncWrite + Unpin, client: IpAddr, answer: Router) {
+    let service = service_fn(|request| std::future::ready(Ok::<_, Infallible>(answer(request.uri(), client))));
     let mut builder = http1::Builder::new();
     builder.keep_alive(false).max_buf_size(MAX_HEAD_BYTES);
     if let Err(error) = builder.serve_connection(TokioIo::new(stream), service).await {
