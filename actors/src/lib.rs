@@ -141,7 +141,7 @@ pub use self::{
         health::Health,
     },
     pacing::Pacing,
-    preview::Preview,
+    preview::{Preview, Previewable},
     reconciler::Reconciler,
     rollout::{Budget, RecordedTurn, Turn, TurnState, TurnSummary},
     runtime::Runtime,

@@ -11,6 +11,21 @@ use crate::{
     scope::{ControllerScope, RootId, Scope, Services},
 };
 
+/// A controller that [`Runtime::preview`](crate::Runtime::preview) may run.
+///
+/// A preview holds back the writes of a [`Context`], and can stop nothing else. So implement this only if the plan and
+/// the passes change nothing in any other way: not through [`client`](Reader::client), and not outside the cluster.
+///
+/// No other controller can be previewed by mistake:
+///
+/// ```compile_fail,E0277
+/// # use coppice_actors::{Controller, Runtime};
+/// async fn preview<C: Controller>(runtime: Runtime, controller: &C, root: &C::Root) {
+///     runtime.preview(controller, root).await;
+/// }
+/// ```
+pub trait Previewable: Controller {}
+
 /// The result of [`Runtime::preview`](crate::Runtime::preview).
 #[derive(Debug, Default)]
 #[non_exhaustive]

@@ -8,7 +8,7 @@ use prometheus_client::registry::Registry;
 use tokio::{task::JoinSet, time::timeout};
 
 use crate::{
-    Config, Controller, Error, Handle, Health, Preview, Shard, Watch,
+    Config, Controller, Error, Handle, Health, Preview, Previewable, Shard, Watch,
     actor::{Registered, supervise},
     leadership::{Leadership, elector::Elector},
     object::Kind,
@@ -188,10 +188,10 @@ impl Runtime {
 
     /// Finds out what `controller` would write if `root` were stored, and writes nothing.
     ///
-    /// It runs the plan, one pass of each tree and the pruning, against the cluster as it is; see
-    /// [`Context::is_preview`](crate::Context::is_preview). To preview a change to a root that exists, give `root`
-    /// that object's uid, by which it owns its children. Controllers added to this runtime do not run.
-    pub async fn preview<C: Controller>(self, controller: &C, root: &C::Root) -> Result<Preview, Error> {
+    /// It runs the plan, one pass of each tree and the pruning, against the cluster as it is. Their writes are not read
+    /// back, and each turn is granted at once. To preview a change to a root that exists, give `root` that object's
+    /// uid, by which it owns its children. Controllers added to this runtime do not run.
+    pub async fn preview<C: Previewable>(self, controller: &C, root: &C::Root) -> Result<Preview, Error> {
         let watches = self.declare(controller, None);
         let _watches = self.services.caches.start();
         preview::run(self.services.clone(), controller, watches, root).await

@@ -90,12 +90,6 @@ impl Context {
         *earliest = Some(earliest.map_or(delay, |earlier| earlier.min(delay)));
     }
 
-    /// Whether this pass is part of a [`preview`](crate::Runtime::preview), whose writes are neither sent nor read back.
-    /// It should then go past its waits, and cause no effect outside the cluster.
-    pub fn is_preview(&self) -> bool {
-        self.writer.is_preview()
-    }
-
     pub(crate) fn check_current(&self) -> Result<(), Error> {
         self.writer.check_current()
     }

@@ -49,8 +49,7 @@ impl Reader {
     /// The runtime's client, for what has no call here, such as an eviction or a pod's log.
     ///
     /// Its requests bypass the runtime: they subscribe to nothing, have no deadline or limit, and are sent even by a
-    /// superseded pass or a preview. Before a write, call [`confirm`](Context::confirm) and ask
-    /// [`is_preview`](Context::is_preview).
+    /// superseded pass. Before a write, call [`confirm`](Context::confirm).
     pub fn client(&self) -> kube::Client {
         self.scope.services.api.client.clone()
     }

@@ -3,7 +3,7 @@
 use std::{future::pending, panic::resume_unwind, sync::Arc};
 
 use coppice_actors::{
-    Budget, Context, Controller, Evidence, Finalizer, Plan, Reader, Stop, Summary, TreeSummary, Watch,
+    Budget, Context, Controller, Evidence, Finalizer, Plan, Previewable, Reader, Stop, Summary, TreeSummary, Watch,
 };
 use futures::future::BoxFuture;
 use k8s_openapi::api::core::v1::ConfigMap;
@@ -86,6 +86,8 @@ async fn perform(act: Act) -> Result<(), Stop> {
         Act::Reject => Err(Stop::fail("as scripted").reason("Invalid")),
     }
 }
+
+impl Previewable for Gardener {}
 
 impl Controller for Gardener {
     type Root = Grove;

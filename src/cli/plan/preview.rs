@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use coppice_actors::{Controller, Retry, Runtime, Step};
+use coppice_actors::{Previewable, Retry, Runtime, Step};
 use kube::{Client, Resource};
 use serde::Serialize;
 
@@ -74,7 +74,7 @@ impl Preview {
         Ok(preview)
     }
 
-    async fn add<C: Controller>(&mut self, client: &Client, controller: &C, root: &C::Root) -> Result<(), PlanError> {
+    async fn add<C: Previewable>(&mut self, client: &Client, controller: &C, root: &C::Root) -> Result<(), PlanError> {
         let kind = C::Root::kind(&());
         let preview = Runtime::new(client.clone()).preview(controller, root).await?;
         if preview.paused {

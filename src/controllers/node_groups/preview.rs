@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use coppice_actors::{Context, Controller, Plan, Reader, Stop, Summary, Watch};
+use coppice_actors::{Context, Controller, Plan, Previewable, Reader, Stop, Summary, Watch};
 
 use super::{
     Operator, Tree,
@@ -34,6 +34,8 @@ impl Previewed {
         Self { operator: Operator::new(cluster), fault: Default::default() }
     }
 }
+
+impl Previewable for Previewed {}
 
 impl Controller for Previewed {
     type Root = NUMAResourcesOperator;

@@ -8,7 +8,7 @@ mod status;
 
 use std::sync::Arc;
 
-use coppice_actors::{Claim, Context, Controller, Plan, Reader, Runtime, Stop, Summary, Watch};
+use coppice_actors::{Claim, Context, Controller, Plan, Previewable, Reader, Runtime, Stop, Summary, Watch};
 use k8s_openapi::api::{
     apps::v1::Deployment,
     core::v1::{ConfigMap, ServiceAccount},
@@ -32,7 +32,7 @@ pub(crate) fn add_to(runtime: &mut Runtime, cluster: &Arc<Cluster>) {
     }
 }
 
-pub(crate) fn controller(cluster: &Arc<Cluster>) -> impl Controller<Root = NUMAResourcesScheduler> + use<> {
+pub(crate) fn controller(cluster: &Arc<Cluster>) -> impl Previewable<Root = NUMAResourcesScheduler> + use<> {
     Scheduler { cluster: cluster.clone(), trust: Trust::new(&cluster.settings) }
 }
 
@@ -46,6 +46,8 @@ struct Scheduler {
 struct State {
     applied: bool,
 }
+
+impl Previewable for Scheduler {}
 
 impl Controller for Scheduler {
     type Root = NUMAResourcesScheduler;
