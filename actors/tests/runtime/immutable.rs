@@ -1,4 +1,4 @@
-//! Refusals that no retry can mend, and replacing an object.
+//! Refusals that no retry can fix, and replacing an object.
 
 use coppice_actors::{ApplyOptions, Context, Error, NoRetry, Stop};
 use coppice_sandbox::{Verb, scenario};
@@ -41,7 +41,7 @@ async fn an_edit_of_the_storage_fails_without_a_timer_until_the_set_is_deleted(w
     world.reaches("ImmutableField").await;
     let message = world.message().await;
     assert!(
-        message.starts_with("cannot patch StatefulSet ns/g-a") && message.contains("no retry can mend"),
+        message.starts_with("cannot patch StatefulSet ns/g-a") && message.contains("no retry can fix"),
         "{message}"
     );
     assert!(running.has_given_up() && world.sent(asks(Verb::Delete, "statefulsets")).is_empty());
@@ -114,7 +114,7 @@ async fn an_invalid_object_fails_without_a_timer_through_an_error_of_our_own(wor
         })
         .await;
     world.reaches("ReconcileFailed").await;
-    assert!(world.message().await.ends_with("no retry can mend this") && running.has_given_up());
+    assert!(world.message().await.ends_with("no retry can fix this") && running.has_given_up());
 }
 
 /// Each kind with an object, and the field of it that cannot be changed to the given value.
