@@ -92,6 +92,7 @@ fn every_flag_is_on_its_commands_page() {
         (Some("approve"), "reference/rollouts.md"),
         (Some("check"), placement),
         (Some("demo"), "operating/demo.md"),
+        (Some("explain"), "operating/troubleshooting.md"),
         (Some("gather"), "operating/troubleshooting.md"),
         (Some("history"), "reference/rollouts.md"),
         (Some("plan"), "reference/plan.md"),
