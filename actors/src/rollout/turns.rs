@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    panic::AssertUnwindSafe,
     pin::pin,
     sync::{
         Arc,
@@ -10,6 +11,7 @@ use std::{
     time::Duration,
 };
 
+use futures::FutureExt;
 use parking_lot::Mutex;
 use thiserror_ext::AsReport;
 use tokio::{
@@ -253,7 +255,9 @@ impl Turns {
         };
         let (mut backoff, mut own) = (Backoff::up_to(scope.services.config.max_backoff), Vec::new());
         loop {
-            match self.follow_record(&mut own, &mut backoff, has_moved).await {
+            // A layer of the embedder's client may panic, and without this task no turn would ever be granted.
+            let followed = AssertUnwindSafe(self.follow_record(&mut own, &mut backoff, has_moved)).catch_unwind().await;
+            match followed.unwrap_or(Ok(())) {
                 Ok(()) | Err(Error::Superseded) => {}
                 Err(error) => {
                     let detail = format!("no turn is granted without the rollout record: {}", error.as_report());
