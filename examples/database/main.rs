@@ -1,6 +1,8 @@
 //! An operator for a sharded database. With the argument `crd`, it prints its CustomResourceDefinition.
 
 mod controller;
+#[cfg(test)]
+mod histories;
 mod objects;
 mod resource;
 #[cfg(test)]
@@ -35,5 +37,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
 // The tutorial ends here.
 #[cfg(test)]
 mod comparison;
+#[cfg(test)]
+mod race;
 #[cfg(test)]
 mod tutorial;

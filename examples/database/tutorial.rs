@@ -13,7 +13,14 @@ fn filled(text: &str) -> Vec<&str> {
 #[test]
 fn the_tutorials_blocks_add_up_to_the_example() {
     let main = include_str!("main.rs").split("// The tutorial ends here.").next().unwrap();
-    let files = [include_str!("resource.rs"), include_str!("objects.rs"), CONTROLLER, main, include_str!("tests.rs")];
+    let files = [
+        include_str!("resource.rs"),
+        include_str!("objects.rs"),
+        CONTROLLER,
+        main,
+        include_str!("tests.rs"),
+        include_str!("histories.rs"),
+    ];
     let tutorial = tutorial();
     let blocks = tutorial.split("```rust\n").skip(1).map(|rest| rest.split("```").next().unwrap());
     let (shown, code): (Vec<_>, Vec<_>) =

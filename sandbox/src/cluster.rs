@@ -40,7 +40,11 @@ impl Cluster {
     ///
     /// The [crate documentation](crate#the-in-memory-api) lists what it models.
     pub fn memory() -> Self {
-        Self::new(Backend::Memory(memory::Server::new()))
+        Self::in_memory(memory::Server::new())
+    }
+
+    pub(crate) fn in_memory(server: memory::Server) -> Self {
+        Self::new(Backend::Memory(server))
     }
 
     /// A real etcd and kube-apiserver, as started by a default [`Launcher`].

@@ -7,6 +7,8 @@
 //! - [`Proxy`] logs the requests of any `kube::Client` and injects a [`Fault`] into those you choose.
 //! - [`FaultTest`] runs a scenario with a kill after every write and around every [`Outside`] call, and each request
 //!   failed once.
+//! - [`Simulation`] runs random histories of your steps and of faults. It replays any of them exactly from its seed,
+//!   and shrinks one that fails.
 //!
 //! ```
 //! use coppice_sandbox::{Cluster, Fault, Proxy, Verb};
@@ -30,7 +32,8 @@
 //!
 //! # The in-memory API
 //!
-//! It serves the common built-in kinds, and custom kinds at every served version once their CRD exists. The crate's
+//! It serves the built-in kinds that operators write, each at its newest stable version, and custom kinds at every
+//! served version once their CRD exists. A webhook configuration or an admission policy is only stored. The crate's
 //! conformance tests hold it to the answers of kube-apiserver 1.34, except for bookmarks, the length of the history
 //! and `sendInitialEvents`.
 //!
@@ -73,6 +76,7 @@ mod real;
 mod reply;
 mod route;
 mod scenario;
+mod simulation;
 mod snapshot;
 mod webhook;
 
@@ -99,9 +103,14 @@ pub use cluster::Cluster;
 /// `real(needs = "VARIABLE")`. A test that needs a variable is marked `#[ignore]`, so it also takes `--include-ignored`.
 pub use coppice_sandbox_macros::scenario;
 pub use error::Error;
-pub use fault_test::{FaultTest, FaultTestFailure, Outside, Survived};
+pub use fastrand::Rng;
+pub use fault_test::{FaultTest, FaultTestFailure, Outside};
+pub use memory::{Change, Objects, Writer};
 pub use proxy::{Fault, Injected, Proxy, Request, Verb};
 pub use real::Launcher;
 pub use scenario::{Fixture, Scenario};
+pub use simulation::{
+    Action, Disturbance, Failure, History, Model, Outcome, Process, Run, SimulatedCluster, Simulation, Survived,
+};
 pub use snapshot::Snapshot;
 pub use webhook::Webhook;

@@ -1,10 +1,8 @@
 //! One scenario, broken at every request in turn.
 
 mod outside;
-mod process;
-mod state;
 
-use std::{fmt, panic::AssertUnwindSafe, rc::Rc, sync::Arc, time::Duration};
+use std::{fmt, rc::Rc, sync::Arc, time::Duration};
 
 use futures::{
     FutureExt,
@@ -13,25 +11,31 @@ use futures::{
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::Client;
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::{task::JoinSet, time::Instant};
 
 pub use self::outside::Outside;
-use self::{
-    outside::KillPoint,
-    process::{Breakage, Process},
-    state::State,
+use crate::{
+    Action, Change, Cluster, Disturbance, Failure, Fault, History, Model, Outcome, Process, Rng, Run, SimulatedCluster,
+    Survived,
+    simulation::{Keep, KillPoint, Log, Start, State, caught, sweep},
 };
-use crate::{Cluster, Fault};
 
-type Start = Arc<dyn Fn(Client) -> BoxFuture<'static, ()> + Send + Sync>;
-type StepResult = Result<(), Box<dyn std::error::Error>>;
-type Step = Box<dyn for<'a> Fn(&'a Cluster) -> LocalBoxFuture<'a, StepResult>>;
+type Beside = Box<dyn Fn(Client) -> BoxFuture<'static, ()>>;
+type Step = Box<dyn for<'a> Fn(&'a Cluster) -> LocalBoxFuture<'a, Outcome>>;
 type Mask = Box<dyn Fn(&mut Value)>;
+
+/// How many runs without a fault, each with other latencies, are searched for a cluster that differs from the first.
+const ORDERS: u64 = 100;
+/// Their latency, in milliseconds.
+const LATENCY: u64 = 200;
+const SHOWN_LINES: usize = 12;
 
 /// Runs a scenario on the in-memory API once without faults, then once with a kill after each write and around each
 /// [outside](Self::outside) call, and once with each request failed. After every step of every run the controller must
-/// fall silent, and the cluster must be as it was in the first run.
+/// fall silent, and the cluster must be as it was in the first run. Two differences are allowed, since a kill can change
+/// who gets a turn first: one that is gone before the next step that edits or deletes an object, and one that a run
+/// without faults also shows when its requests take other times.
 ///
 /// It works with any controller that takes a `kube::Client`, and needs tokio's paused time.
 ///
@@ -63,7 +67,7 @@ type Mask = Box<dyn Fn(&mut Value)>;
 #[must_use]
 pub struct FaultTest {
     start: Start,
-    others: Vec<Start>,
+    others: Vec<Beside>,
     /// Each resets an outside service for a run.
     outside: Vec<Box<dyn Fn(KillPoint)>>,
     crds: Vec<CustomResourceDefinition>,
@@ -73,20 +77,69 @@ pub struct FaultTest {
     silence: Duration,
 }
 
-/// What a passed [`FaultTest`] tried.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Survived {
-    /// The runs with a kill.
-    pub kills: usize,
-    /// The runs with a failed request.
-    pub failed_requests: usize,
+/// The first run of a [`FaultTest`] that went wrong: its fault, its step, what differed, and its last writes.
+pub type FaultTestFailure = Failure;
+
+/// The test plays its steps itself, so the engine's model has none.
+#[derive(Default)]
+struct Scripted {
+    /// Someone other than the controller has deleted an object, or changed more of one than its status.
+    has_edit: bool,
 }
 
-/// The first run of a [`FaultTest`] that went wrong: its fault, its step, what differed, and its last writes.
-#[derive(thiserror::Error)]
-#[error("{0}")]
-pub struct FaultTestFailure(String);
+impl Model for Scripted {
+    type Step = ();
+
+    async fn prepare(_: &SimulatedCluster) -> Outcome {
+        Ok(())
+    }
+
+    fn step(_: &mut Rng) {}
+
+    async fn play(&mut self, (): &(), _: &SimulatedCluster) -> Outcome {
+        Ok(())
+    }
+
+    fn check(&mut self, change: &Change) -> Outcome {
+        let content = |object: &Value| {
+            let (mut object, metadata) = (object.clone(), json!({"resourceVersion": null, "managedFields": null}));
+            json_patch::merge(&mut object, &json!({"status": null, "metadata": metadata}));
+            object
+        };
+        let is_others = change.writer().is_none() && !change.before().is_null();
+        self.has_edit |= is_others && content(change.before()) != content(change.after());
+        Ok(())
+    }
+
+    async fn finish(_: &mut Run<Self>) -> Outcome {
+        Ok(())
+    }
+}
+
+/// The clusters that runs without a fault have had.
+struct Expected {
+    /// For each step, those that were seen after it. The first is that of the first run.
+    states: Vec<Vec<State>>,
+    /// How many other orders have been tried.
+    orders: u64,
+}
+
+/// The cluster after one step.
+struct Reached {
+    state: State,
+    timeline: String,
+    /// Whether the step edited or deleted an object, and so may have covered up an earlier difference.
+    has_edit: bool,
+}
+
+/// How far one run came.
+struct Played {
+    /// Before the first step and after each.
+    states: Vec<Reached>,
+    /// What stopped it early, with the timeline.
+    problem: Option<(String, String)>,
+    struck: Option<String>,
+}
 
 impl FaultTest {
     /// Tests the controller that `start` runs on a client. A kill drops that future and cuts its client off, and
@@ -94,7 +147,8 @@ impl FaultTest {
     pub fn new<F: Future<Output: Send> + Send + 'static>(start: impl Fn(Client) -> F + Send + Sync + 'static) -> Self {
         let (others, outside, crds, steps, masks) = Default::default();
         let faults = vec![Fault::Status(500), Fault::LoseReply];
-        Self { start: boxed(start), others, outside, crds, steps, masks, faults, silence: Duration::from_secs(300) }
+        let start: Start = Arc::new(move |process: Process| start(process.client).map(drop).boxed());
+        Self { start, others, outside, crds, steps, masks, faults, silence: Duration::from_secs(300) }
     }
 
     /// Installs these before the controller starts.
@@ -109,7 +163,7 @@ impl FaultTest {
         mut self,
         start: impl Fn(Client) -> F + Send + Sync + 'static,
     ) -> Self {
-        self.others.push(boxed(start));
+        self.others.push(Box::new(move |client| start(client).map(drop).boxed()));
         self
     }
 
@@ -122,7 +176,7 @@ impl FaultTest {
     }
 
     /// Adds a step, which runs once the controller is silent. It may change the cluster, or check it and fail.
-    pub fn step(mut self, step: impl AsyncFn(&Cluster) -> StepResult + 'static) -> Self {
+    pub fn step(mut self, step: impl AsyncFn(&Cluster) -> Outcome + 'static) -> Self {
         let step = Rc::new(step);
         self.steps.push(Box::new(move |cluster| {
             let step = step.clone();
@@ -160,63 +214,89 @@ impl FaultTest {
         let before = Instant::now();
         std::thread::sleep(Duration::from_millis(1));
         if Instant::now() != before {
-            return Err(FaultTestFailure("a fault test needs paused time: #[tokio::test(start_paused = true)]".into()));
+            return Err(Failure("a fault test needs paused time: #[tokio::test(start_paused = true)]".into()));
         }
-        let (mut expected, mut survived) = (Vec::new(), Survived::default());
-        self.play(Breakage::None, &mut expected).await?;
-        while self.play(Breakage::Kill(survived.kills), &mut expected).await? {
-            survived.kills += 1;
-        }
-        if survived.kills == 0 {
-            return Err(FaultTestFailure("the controller wrote nothing, so the scenario tests nothing".into()));
-        }
-        for &fault in &self.faults {
-            let mut at = 0;
-            while self.play(Breakage::Request(at, fault), &mut expected).await? {
-                at += 1;
+        let mut expected = Expected { states: Vec::new(), orders: 0 };
+        sweep(&self.faults, async |disturbance| self.judge(disturbance, &mut expected).await).await
+    }
+
+    /// Makes one run, and tells whether the disturbance struck. The first run fills `expected`.
+    async fn judge(&self, disturbance: Option<Disturbance>, expected: &mut Expected) -> Result<bool, Failure> {
+        let Played { states, problem, struck } = self.play(History::new(disturbance.map(Action::Disturb))).await;
+        let fail = |number, problem, timeline: &str| {
+            let when = if number == 0 { "before the first step".to_owned() } else { format!("at step {number}") };
+            let fault = struck.as_deref().unwrap_or("no fault");
+            Failure(format!(
+                "with {fault}, {when}: {problem}
+the last writes:
+{}",
+                timeline.trim_end()
+            ))
+        };
+        let reached = states.len();
+        if expected.states.is_empty() {
+            expected.states = states.into_iter().map(|first| vec![first.state]).collect();
+        } else {
+            for (number, Reached { state, timeline, .. }) in states.iter().enumerate() {
+                let mut later = states.iter().zip(&expected.states).skip(number + 1).take_while(|(it, _)| !it.has_edit);
+                let catches_up = later.any(|(later, known)| later.state == known[0]);
+                if let Err(difference) = state.same_as(&expected.states[number][0])
+                    && !catches_up
+                    && !self.has_other_order(state, number, expected).await
+                {
+                    return Err(fail(number, difference, timeline));
+                }
             }
-            survived.failed_requests += at;
         }
-        Ok(survived)
+        problem.map_or(Ok(struck.is_some()), |(problem, timeline)| Err(fail(reached, problem, &timeline)))
     }
 
-    /// Makes one run, and tells whether the breakage struck. The first run fills `expected`.
-    async fn play(&self, breakage: Breakage, expected: &mut Vec<State>) -> Result<bool, FaultTestFailure> {
-        let cluster = Cluster::memory();
-        cluster.install_crds(self.crds.clone()).await.map_err(|error| FaultTestFailure(error.to_string()))?;
+    /// Whether a run without a fault can have this cluster after this step, when its requests take other times.
+    async fn has_other_order(&self, state: &State, step: usize, expected: &mut Expected) -> bool {
+        while !expected.states[step].contains(state) {
+            if expected.orders == ORDERS {
+                return false;
+            }
+            expected.orders += 1;
+            let played = self.play(History { seed: expected.orders, latency: LATENCY, ..History::new([]) }).await;
+            for (known, Reached { state, .. }) in expected.states.iter_mut().zip(played.states) {
+                known.extend((!known.contains(&state)).then_some(state));
+            }
+        }
+        true
+    }
+
+    async fn play(&self, history: History<()>) -> Played {
+        // Every run gets the same random numbers, whatever its latencies.
+        fastrand::seed(0);
+        let cluster = SimulatedCluster::new(Log::new(Keep::Timeline));
+        let installed = cluster.install_crds(self.crds.clone()).await;
         let mut others: JoinSet<()> = self.others.iter().map(|start| start(cluster.client())).collect();
-        let process = Process::start(cluster.client(), self.start.clone(), breakage);
-        self.outside.iter().for_each(|reset| reset(process.kill_point()));
-        for (number, step) in [None].into_iter().chain(self.steps.iter().map(Some)).enumerate() {
-            let outcome = async {
+        let (mut run, mut states) = (Run::<Scripted>::start(&self.start, &history, cluster), Vec::new());
+        self.outside.iter().for_each(|reset| reset(run.kill_point()));
+        let outcome = caught(async {
+            installed?;
+            for action in &history.actions {
+                run.play(action).await?;
+            }
+            for step in [None].into_iter().chain(self.steps.iter().map(Some)) {
                 if let Some(step) = step {
-                    cluster.round_serial_up();
-                    let ran = AssertUnwindSafe(step(&cluster)).catch_unwind().await;
-                    ran.map_err(|_| "the step panicked".to_owned())?.map_err(|it| format!("the step failed: {it}"))?;
+                    run.cluster.round_serial_up();
+                    caught(step(&run.cluster)).await.map_err(|problem| format!("the step failed: {problem}"))?;
                 }
-                process.falls_silent(self.silence).await?;
+                run.settle(self.silence).await?;
                 if let Some(Err(panic)) = others.try_join_next() {
-                    return Err(format!("what runs beside the controller failed: {panic}"));
+                    return Err(format!("what runs beside the controller failed: {panic}").into());
                 }
-                let state = State::of(&cluster, &self.masks);
-                match expected.get(number) {
-                    Some(expected) => state.same_as(expected)?,
-                    None => expected.push(state),
-                }
-                Ok(())
-            };
-            outcome.await.map_err(|problem: String| {
-                let when = if number == 0 { "before the first step".to_owned() } else { format!("at step {number}") };
-                let fault = process.struck().unwrap_or_else(|| "no fault".to_owned());
-                FaultTestFailure(format!("with {fault}, {when}: {problem}\nthe last writes:{}", process.last_writes()))
-            })?;
-        }
-        Ok(process.struck().is_some())
+                let state = State::of(&run.cluster, |object| self.masks.iter().for_each(|mask| mask(object)));
+                let has_edit = std::mem::take(&mut run.model.has_edit);
+                states.push(Reached { state, timeline: run.log(SHOWN_LINES), has_edit });
+            }
+            Ok(())
+        });
+        let problem = outcome.await.err().map(|problem| (problem, run.log(SHOWN_LINES)));
+        Played { states, problem, struck: run.struck() }
     }
-}
-
-fn boxed<F: Future<Output: Send> + Send + 'static>(start: impl Fn(Client) -> F + Send + Sync + 'static) -> Start {
-    Arc::new(move |client| start(client).map(drop).boxed())
 }
 
 impl fmt::Debug for FaultTest {
@@ -225,12 +305,5 @@ impl fmt::Debug for FaultTest {
             .field("steps", &self.steps.len())
             .field("faults", &self.faults)
             .finish_non_exhaustive()
-    }
-}
-
-/// As it displays, since `unwrap` and a test's `Err` show this form.
-impl fmt::Debug for FaultTestFailure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
     }
 }

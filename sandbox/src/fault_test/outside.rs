@@ -4,8 +4,7 @@ use std::{fmt, future::pending, sync::Arc};
 
 use parking_lot::Mutex;
 
-/// Is told of a point at which the controller could die, and says whether it has.
-pub(super) type KillPoint = Arc<dyn Fn(&dyn fmt::Display) -> bool + Send + Sync>;
+use crate::simulation::KillPoint;
 
 /// The state of a fake outside service, such as a cloud's machines. Clones share it.
 ///

@@ -33,7 +33,7 @@ pub(super) enum Trait {
 }
 use Trait::*;
 
-/// The group, then each kind with its plural. All are at `v1`.
+/// The group, then each kind with its plural. All are at `v1`, but for `autoscaling` at `v2`.
 type Group = (&'static str, &'static [(&'static str, &'static str, &'static [Trait])]);
 
 const BUILT_IN: &[Group] = &[
@@ -49,6 +49,8 @@ const BUILT_IN: &[Group] = &[
             ("PersistentVolume", "persistentvolumes", &[Status, EchoDelete]),
             ("PersistentVolumeClaim", "persistentvolumeclaims", &[Namespaced, Status, EchoDelete]),
             ("Pod", "pods", &[Namespaced, Status, Generation, EchoDelete]),
+            ("PodTemplate", "podtemplates", &[Namespaced, Generation, EchoDelete]),
+            ("ReplicationController", "replicationcontrollers", &[Namespaced, Status, Generation]),
             ("ResourceQuota", "resourcequotas", &[Namespaced, Status, EchoDelete]),
             ("Secret", "secrets", &[Namespaced]),
             ("Service", "services", &[Namespaced, Status, CreateOnUpdate, EchoDelete]),
@@ -64,6 +66,16 @@ const BUILT_IN: &[Group] = &[
         )],
     ),
     (
+        "admissionregistration.k8s.io",
+        &[
+            ("MutatingWebhookConfiguration", "mutatingwebhookconfigurations", &[Generation, VersionRequired]),
+            ("ValidatingAdmissionPolicy", "validatingadmissionpolicies", &[Status, Generation, VersionRequired]),
+            ("ValidatingAdmissionPolicyBinding", "validatingadmissionpolicybindings", &[Generation, VersionRequired]),
+            ("ValidatingWebhookConfiguration", "validatingwebhookconfigurations", &[Generation, VersionRequired]),
+        ],
+    ),
+    ("apiregistration.k8s.io", &[("APIService", "apiservices", &[Status, VersionRequired])]),
+    (
         "apps",
         &[
             ("ControllerRevision", "controllerrevisions", &[Namespaced]),
@@ -73,6 +85,7 @@ const BUILT_IN: &[Group] = &[
             ("StatefulSet", "statefulsets", &[Namespaced, Status, Generation]),
         ],
     ),
+    ("autoscaling", &[("HorizontalPodAutoscaler", "horizontalpodautoscalers", &[Namespaced, Status])]),
     (
         "batch",
         &[
@@ -84,6 +97,13 @@ const BUILT_IN: &[Group] = &[
     ("discovery.k8s.io", &[("EndpointSlice", "endpointslices", &[Namespaced, Generation])]),
     ("events.k8s.io", &[("Event", "events", &[Namespaced, CreateOnUpdate])]),
     (
+        "flowcontrol.apiserver.k8s.io",
+        &[
+            ("FlowSchema", "flowschemas", &[Status, Generation]),
+            ("PriorityLevelConfiguration", "prioritylevelconfigurations", &[Status, Generation]),
+        ],
+    ),
+    (
         "networking.k8s.io",
         &[
             ("Ingress", "ingresses", &[Namespaced, Status, Generation]),
@@ -91,6 +111,7 @@ const BUILT_IN: &[Group] = &[
             ("NetworkPolicy", "networkpolicies", &[Namespaced, Generation]),
         ],
     ),
+    ("node.k8s.io", &[("RuntimeClass", "runtimeclasses", &[VersionRequired, CreateOnUpdate])]),
     ("policy", &[("PodDisruptionBudget", "poddisruptionbudgets", &[Namespaced, Status, Generation, VersionRequired])]),
     (
         RBAC_GROUP,
@@ -101,7 +122,23 @@ const BUILT_IN: &[Group] = &[
             ("RoleBinding", "rolebindings", &[Namespaced, CreateOnUpdate]),
         ],
     ),
+    (
+        "resource.k8s.io",
+        &[
+            ("DeviceClass", "deviceclasses", &[Generation, EchoDelete]),
+            ("ResourceClaim", "resourceclaims", &[Namespaced, Status, EchoDelete]),
+            ("ResourceClaimTemplate", "resourceclaimtemplates", &[Namespaced, EchoDelete]),
+        ],
+    ),
     ("scheduling.k8s.io", &[("PriorityClass", "priorityclasses", &[Generation])]),
+    (
+        "storage.k8s.io",
+        &[
+            ("CSIDriver", "csidrivers", &[VersionRequired, EchoDelete]),
+            ("StorageClass", "storageclasses", &[EchoDelete]),
+            ("VolumeAttributesClass", "volumeattributesclasses", &[EchoDelete]),
+        ],
+    ),
 ];
 
 /// One served version of a kind.
@@ -200,7 +237,8 @@ impl Catalog {
                 let scales = *group == "apps" && matches!(*name, "Deployment" | "ReplicaSet" | "StatefulSet");
                 let scale = scales.then(scale::Paths::of_workloads);
                 let selectable = selector::built_in_fields(group, name).iter().map(|it| (*it).to_owned()).collect();
-                let (version, name) = ("v1".to_owned(), (*name).to_owned());
+                let (version, name) =
+                    (if *group == "autoscaling" { "v2" } else { "v1" }.to_owned(), (*name).to_owned());
                 let kind =
                     Kind { id: id.clone(), version, name, schema: None, scale, selectable, traits: traits.to_vec() };
                 kinds.insert(id, vec![Arc::new(kind)]);

@@ -6,7 +6,9 @@ mod defaults;
 mod delete;
 mod discovery;
 mod fields;
+mod handle;
 mod immutable;
+mod journal;
 mod kinds;
 mod object;
 mod read;
@@ -36,6 +38,8 @@ use crate::{
     webhook::Mutation,
 };
 use call::{Call, Subresource};
+pub(crate) use handle::Handle;
+pub use journal::{Change, Objects, Writer};
 use kinds::KindId;
 use object::{Draft, Object};
 pub(crate) use store::Backup;
@@ -64,6 +68,10 @@ impl Server {
     pub(crate) fn client(&self) -> Client {
         let store = self.0.clone();
         Client::new(tower::service_fn(move |request| serve(store.clone(), request)), "default")
+    }
+
+    pub(crate) fn handle(&self) -> Handle {
+        Handle::new(self.0.clone())
     }
 
     pub(crate) fn reset(&self, kept_crds: &IndexSet<String>) {
@@ -117,9 +125,15 @@ async fn serve(shared: Arc<Mutex<Store>>, request: http::Request<Body>) -> Resul
     if store.closed {
         return Err(io::Error::new(io::ErrorKind::ConnectionRefused, "the in-memory cluster is not running").into());
     }
-    let reply = dispatch(&shared, &mut store, &head, body).unwrap_or_else(|refusal| refusal.reply());
-    delete::collect_garbage(&mut store);
-    Ok(reply)
+    Ok(answer(&shared, &mut store, &head, body).unwrap_or_else(|refusal| refusal.reply()))
+}
+
+fn answer(shared: &Arc<Mutex<Store>>, store: &mut Store, head: &Parts, body: Bytes) -> Result<Reply, Refusal> {
+    store.attribute_to(head.extensions.get().cloned());
+    let reply = dispatch(shared, store, head, body);
+    store.attribute_to(None);
+    delete::collect_garbage(store);
+    reply
 }
 
 fn dispatch(shared: &Arc<Mutex<Store>>, store: &mut Store, head: &Parts, body: Bytes) -> Result<Reply, Refusal> {

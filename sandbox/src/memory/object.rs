@@ -1,6 +1,6 @@
 //! An object, in the form in which it is edited and in the form in which it is kept.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use kube::api::ObjectMeta;
 use serde::{Deserialize, Serialize};
@@ -104,6 +104,7 @@ impl Draft {
                 && meta.finalizers.iter().flatten().any(|it| it == FOREGROUND),
             unshown_managers: self.unshown_managers.clone(),
             text: serde_json::to_string(self).map_err(internal)?.into(),
+            parsed: OnceLock::new(),
         })
     }
 }
@@ -119,6 +120,8 @@ pub(super) struct Object {
     unshown_managers: Option<Arc<str>>,
     labels: Box<[(Box<str>, Box<str>)]>,
     text: Box<str>,
+    /// Only a simulation asks for this.
+    parsed: OnceLock<Box<Value>>,
 }
 
 impl Object {
@@ -132,6 +135,10 @@ impl Object {
 
     pub(super) fn value(&self) -> Result<Value, Refusal> {
         serde_json::from_str(&self.text).map_err(internal)
+    }
+
+    pub(super) fn parsed(&self) -> &Value {
+        self.parsed.get_or_init(|| self.value().unwrap_or_default().into())
     }
 
     /// The same object with its `managedFields`, whether or not it has an applier.

@@ -7,8 +7,10 @@ use std::{
 
 use indexmap::{IndexMap, IndexSet};
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
+use tokio::sync::Notify;
 
 use super::{
+    journal::{Journal, Objects, Writer},
     kinds::{self, CRD_GROUP, Catalog, KindId, kind_id},
     object::{Draft, Key, Object},
     table::Table,
@@ -32,6 +34,7 @@ pub(super) struct Store {
     pub(super) suspects: VecDeque<Address>,
     /// The objects that are being deleted in the foreground, by uid.
     pub(super) awaiting_dependents: BTreeMap<Box<str>, Address>,
+    pub(super) journal: Option<Journal>,
     tables: BTreeMap<KindId, Table>,
     uids: IndexSet<Box<str>>,
     dependents: IndexMap<Box<str>, BTreeSet<Address>>,
@@ -42,6 +45,7 @@ pub(super) struct Store {
 pub(crate) struct Backup {
     catalog: Catalog,
     revision: u64,
+    serial: u64,
     objects: Vec<(KindId, Arc<Object>)>,
 }
 
@@ -55,6 +59,7 @@ impl Store {
             webhooks: Vec::new(),
             suspects: VecDeque::new(),
             awaiting_dependents: BTreeMap::new(),
+            journal: None,
             tables: BTreeMap::new(),
             uids: IndexSet::new(),
             dependents: IndexMap::new(),
@@ -80,6 +85,24 @@ impl Store {
 
     pub(super) fn objects(&self) -> impl Iterator<Item = (&KindId, &Arc<Object>)> {
         self.tables.iter().flat_map(|(kind, table)| table.objects().map(move |object| (kind, object)))
+    }
+
+    /// Starts to keep a journal, and returns what tells that it has grown.
+    pub(super) fn open_journal(&mut self) -> Arc<Notify> {
+        let objects = self.listed();
+        self.journal.insert(Journal { objects, ..Journal::default() }).grown.clone()
+    }
+
+    fn listed(&self) -> Objects {
+        let mut objects = Objects::default();
+        self.objects().for_each(|(kind, object)| objects.set(&kind.1, &object.key, Some(object.clone())));
+        objects
+    }
+
+    pub(super) fn attribute_to(&mut self, writer: Option<Arc<Writer>>) {
+        if let Some(journal) = &mut self.journal {
+            journal.writer = writer;
+        }
     }
 
     pub(super) fn table(&mut self, kind: &KindId) -> &mut Table {
@@ -137,7 +160,11 @@ impl Store {
         self.revision += 1;
         let revision = self.revision;
         let address = (kind.clone(), key.clone());
-        if let Some(before) = self.table(kind).set(revision, key, after.clone()) {
+        let before = self.table(kind).set(revision, key, after.clone());
+        if let Some(journal) = &mut self.journal {
+            journal.record(&kind.1, key, [before.clone(), after.clone()]);
+        }
+        if let Some(before) = before {
             self.uids.swap_remove(&before.uid);
             self.awaiting_dependents.remove(&before.uid);
             for owner in &before.owners {
@@ -174,15 +201,23 @@ impl Store {
 
     pub(super) fn backup(&self) -> Backup {
         let objects = self.objects().map(|(kind, object)| (kind.clone(), object.clone()));
-        Backup { catalog: self.catalog.clone(), revision: self.revision, objects: objects.collect() }
+        Backup {
+            catalog: self.catalog.clone(),
+            revision: self.revision,
+            serial: self.serial,
+            objects: objects.collect(),
+        }
     }
 
     /// Opens the store again, with no history before the backup. Uids are not given out twice.
     pub(super) fn restore(&mut self, backup: &Backup) {
         (self.tables, self.uids, self.dependents, self.suspects, self.awaiting_dependents) = Default::default();
+        let journal = self.journal.take();
         for (kind, object) in &backup.objects {
             self.set(kind, &object.key, Some(object.clone()));
         }
+        self.journal = journal.map(|journal| Journal { objects: self.listed(), ..journal });
+        self.serial = self.serial.max(backup.serial);
         self.tables.values_mut().for_each(|table| table.compact(backup.revision));
         (self.catalog, self.revision, self.closed) = (backup.catalog.clone(), backup.revision, false);
     }

@@ -9,12 +9,13 @@ use std::{
     time::Duration,
 };
 
+use serde::{Deserialize, Serialize};
 use tokio::sync::SetOnce;
 
 use super::{Request, Shared, Verb};
 
 /// What to do to a request.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[non_exhaustive]
 pub enum Fault {
     /// Answer with a `Status` of this code and its usual reason. The request is not sent.

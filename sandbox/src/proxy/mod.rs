@@ -77,6 +77,11 @@ impl Proxy {
         Client::new(service, self.0.upstream.default_namespace())
     }
 
+    /// Passes one request through the faults, for a caller that keeps a log of its own.
+    pub(crate) async fn answer_unlogged(self, request: Request, raw: http::Request<Body>) -> Result<Reply, BoxError> {
+        self.0.answer(request, raw).await
+    }
+
     /// The requests since the last [`clear`](Self::clear), in order of arrival.
     pub fn requests(&self) -> Vec<Request> {
         self.0.log.select(|_| true)

@@ -74,7 +74,11 @@ async fn work_that_is_marked_done_too_early_is_caught_by_a_kill() {
         copy(&maps, &value).await
     });
     let fault = "with a kill after `patch configmaps default/source`, at step 1";
-    fails_with(test, &[fault, "configmaps default/copy is missing", "patch configmaps default/source -> 200"]).await;
+    fails_with(
+        test,
+        &[fault, "configmaps default/copy is missing", "patch configmaps default/source: .metadata.labels"],
+    )
+    .await;
 }
 
 #[tokio::test(start_paused = true)]

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, reason = "a fixture that fails should fail its test")]
 
 mod applies;
+mod built_in_kinds;
 mod custom_kinds;
 mod deletion;
 mod fault_tests;
@@ -10,5 +11,6 @@ mod launcher;
 mod memory_only;
 mod reads;
 mod session;
+mod simulations;
 mod workloads;
 mod writes;

@@ -29,6 +29,8 @@ pub(super) fn form(kind: &str, parent: &str, field: &str) -> Form {
         (_, "containers" | "initContainers" | "ephemeralContainers", "ports") => Keyed(&["containerPort", "protocol"]),
         (_, _, "containers" | "initContainers" | "ephemeralContainers" | "env" | "volumes") => Keyed(&["name"]),
         (_, _, "claims" | "resourceClaims" | "resourceClaimStatuses" | "schedulingGates") => Keyed(&["name"]),
+        (_, _, "webhooks" | "matchConditions" | "variables") => Keyed(&["name"]),
+        (_, _, "namespaceSelector" | "objectSelector" | "matchConstraints" | "matchResources") => Atomic,
         (_, _, "volumeMounts") => Keyed(&["mountPath"]),
         (_, _, "volumeDevices") => Keyed(&["devicePath"]),
         (_, _, "hostAliases" | "podIPs") => Keyed(&["ip"]),

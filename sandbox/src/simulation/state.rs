@@ -5,16 +5,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::Mask;
 use crate::Cluster;
 
 const SHOWN_DIFFERENCES: usize = 10;
 
 /// The objects by resource, namespace and name. Those with one `generateName` share an entry.
-pub(super) struct State(BTreeMap<String, Vec<Value>>);
+#[derive(PartialEq)]
+pub(crate) struct State(BTreeMap<String, Vec<Value>>);
 
 impl State {
-    pub(super) fn of(cluster: &Cluster, masks: &[Mask]) -> Self {
+    pub(crate) fn of(cluster: &Cluster, mask: impl Fn(&mut Value)) -> Self {
         let mut objects = cluster.memory_objects();
         objects.retain(|(resource, _)| !matches!(resource.as_str(), "events" | "leases"));
         let text = |object: &Value, field: &str| object["metadata"][field].as_str().map(str::to_owned);
@@ -25,7 +25,7 @@ impl State {
         }
         let mut state = BTreeMap::<_, Vec<_>>::new();
         for (resource, mut object) in objects {
-            masks.iter().for_each(|mask| mask(&mut object));
+            mask(&mut object);
             let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) else { continue };
             let generation = metadata.remove("generation").unwrap_or_default();
             metadata.retain(|name, _| !matches!(name.as_str(), "resourceVersion" | "managedFields"));
@@ -37,7 +37,7 @@ impl State {
         Self(state)
     }
 
-    pub(super) fn same_as(&self, expected: &Self) -> Result<(), String> {
+    pub(crate) fn same_as(&self, expected: &Self) -> Result<(), String> {
         let mut lines = Vec::new();
         for name in self.0.keys().chain(expected.0.keys()).collect::<BTreeSet<_>>() {
             match (self.0.get(name), expected.0.get(name)) {
