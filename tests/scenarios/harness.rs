@@ -16,7 +16,7 @@ impl Fixture for World {
 }
 
 /// Gives a new cluster the CRDs and the namespace that scenarios start with.
-pub(crate) async fn prepare(cluster: &Cluster) -> Result<(), Box<dyn Error + Send + Sync>> {
+async fn prepare(cluster: &Cluster) -> Result<(), Box<dyn Error + Send + Sync>> {
     static CRDS: LazyLock<Vec<CustomResourceDefinition>> = LazyLock::new(|| crds(Platform::OpenShift));
     cluster.install_crds(CRDS.clone()).await?;
     Ok(cluster.create_namespace(NAMESPACE).await?)

@@ -4,7 +4,7 @@ use coppice_sandbox::scenario;
 use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
 
-use super::oracle::{Snapshot, difference, snapshot};
+use super::snapshot::{Snapshot, difference, snapshot};
 use crate::{
     kinds::{DEPLOYMENT, KUBELET_CONFIG, Kind, NODE, OPERATOR, POOL, SCHEDULER},
     stage::{ROLE_LABEL, plain},

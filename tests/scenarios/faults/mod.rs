@@ -1,15 +1,8 @@
 //! The operator under faults. `docs/reference/reliability.md` says what is promised, and how to run these at length.
 
-mod exhaustive;
 mod fields;
-mod inputs;
-mod oracle;
-mod panics;
-mod random;
-mod reboots;
-mod replica;
 mod reported;
-mod run;
+mod snapshot;
 mod soak;
 
 /// A number from the environment.

@@ -2,47 +2,49 @@
 
 use std::sync::Arc;
 
-use parking_lot::{Mutex, MutexGuard};
-use tokio::time::Instant;
+use coppice_sandbox::Outcome;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use tracing::{
     Dispatch, Metadata, span,
     subscriber::{DefaultGuard, Interest},
 };
 
-/// Tree actors panic through [`Fault::Panic`]. These two are reached through the line that they log for
+/// Tree actors panic through `Fault::Panic`. These two are reached through the line that they log for
 /// each message.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Actor {
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
+pub(crate) enum Actor {
     Supervisor,
     Aggregator,
 }
 
 /// A logger that panics once for each actor that it has been armed for, when that next logs.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub(super) struct PanickingLogger {
-    armed: Arc<Mutex<Vec<Actor>>>,
-    supervisor_panics: Arc<Mutex<Vec<Instant>>>,
+    armed: Armed,
+    installed: Option<(Dispatch, DefaultGuard)>,
 }
 
 impl PanickingLogger {
-    /// For this thread, until the result is dropped.
-    pub(super) fn install(&self) -> (Dispatch, DefaultGuard) {
-        // With one logger in all, tracing asks only the thread that first logs, which may be another scenario's.
-        (Dispatch::new(Self::default()), tracing::subscriber::set_default(self.clone()))
+    /// From the first call until it is dropped, it is this thread's logger.
+    pub(super) fn arm(&mut self, actor: Actor) {
+        // With one logger in all, tracing asks only the thread that first logs, which may be another test's.
+        let install = || (Dispatch::new(Armed::default()), tracing::subscriber::set_default(self.armed.clone()));
+        self.installed.get_or_insert_with(install);
+        self.armed.0.lock().push(actor);
     }
 
-    /// The panics that have yet to happen.
-    pub(super) fn armed(&self) -> MutexGuard<'_, Vec<Actor>> {
-        self.armed.lock()
-    }
-
-    /// When a supervisor has panicked since the last call.
-    pub(super) fn take_supervisor_panics(&self) -> Vec<Instant> {
-        std::mem::take(&mut self.supervisor_panics.lock())
+    pub(super) fn all_have_panicked(&self) -> Outcome {
+        let armed = self.armed.0.lock();
+        armed.first().map_or(Ok(()), |actor| Err(format!("an actor never logs, and so never panics: {actor:?}").into()))
     }
 }
 
-impl tracing::Subscriber for PanickingLogger {
+/// The panics that have yet to happen.
+#[derive(Clone, Default)]
+struct Armed(Arc<Mutex<Vec<Actor>>>);
+
+impl tracing::Subscriber for Armed {
     fn register_callsite(&self, _: &'static Metadata<'static>) -> Interest {
         Interest::sometimes()
     }
@@ -53,10 +55,9 @@ impl tracing::Subscriber for PanickingLogger {
             "coppice::aggregator" => Actor::Aggregator,
             _ => return false,
         };
-        let mut armed = self.armed();
+        let mut armed = self.0.lock();
         if let Some(at) = armed.iter().position(|armed| *armed == actor) {
             armed.remove(at);
-            self.supervisor_panics.lock().extend((actor == Actor::Supervisor).then(Instant::now));
             std::panic::resume_unwind(Box::new(format!("injected into the {actor:?}")));
         }
         false

@@ -1,0 +1,36 @@
+//! Histories that the operator has failed in the past.
+
+use coppice_sandbox::Failure;
+
+use crate::site::simulation;
+
+#[test]
+fn two_turns_see_a_pool_that_starts_to_reboot_during_their_dry_runs() -> Result<(), Failure> {
+    simulation().replay(include_str!("kept/race.json"))
+}
+
+#[test]
+fn machine_configs_that_were_edited_in_place_are_restored_within_the_budget() -> Result<(), Failure> {
+    simulation().replay(include_str!("kept/edit-in-place.json"))
+}
+
+#[test]
+fn an_edit_in_place_counts_while_the_policy_is_being_removed() -> Result<(), Failure> {
+    simulation().replay(include_str!("kept/edit-in-place-during-a-removal.json"))
+}
+
+#[test]
+fn a_deleted_record_and_an_older_crd_let_no_write_go_unapproved() -> Result<(), Failure> {
+    simulation().replay(include_str!("kept/deleted-record.json"))
+}
+
+#[test]
+fn an_edit_in_place_counts_after_a_restart_from_stale_lists() -> Result<(), Failure> {
+    simulation().replay(include_str!("kept/edit-in-place-during-a-restart.json"))
+}
+
+#[test]
+#[ignore = "known failure: the pool gives its slot up although it reboots as soon as the finalizer is removed"]
+fn a_deletion_that_a_finalizer_holds_keeps_its_slot() -> Result<(), Failure> {
+    simulation().replay(include_str!("kept/finalizer.json"))
+}
