@@ -50,7 +50,7 @@ const BUILT_IN: &[Group] = &[
             ("PersistentVolumeClaim", "persistentvolumeclaims", &[Namespaced, Status, EchoDelete]),
             ("Pod", "pods", &[Namespaced, Status, Generation, EchoDelete]),
             ("PodTemplate", "podtemplates", &[Namespaced, Generation, EchoDelete]),
-            ("ReplicationController", "replicationcontrollers", &[Namespaced, Status, Generation]),
+            ("ReplicationController", "replicationcontrollers", &[Namespaced, Status, Generation, EchoDelete]),
             ("ResourceQuota", "resourcequotas", &[Namespaced, Status, EchoDelete]),
             ("Secret", "secrets", &[Namespaced]),
             ("Service", "services", &[Namespaced, Status, CreateOnUpdate, EchoDelete]),
