@@ -99,6 +99,10 @@ pub(super) async fn plan(
     if let Some(operator) = &roots.operator {
         report.rollout = waves::of(client, settings, operator, &now.writes, &pools, &configs, &reboots).await?;
     }
+    // What waits in a held pool already is no effect of the input, unless that may be what lets it go.
+    if !report.resources.iter().any(may_release_pools) {
+        reboots.written.retain(|it| !pools.held.contains(&it.pool) || reboots.retargeted.contains(&it.pool));
+    }
     report.set_reboots(reboots);
 
     report.later_writes = beyond(&now.writes, resumed.map(|resumed| resumed.writes).unwrap_or_default());
@@ -110,6 +114,13 @@ pub(super) async fn plan(
     [report.pods, report.later_pods] = [&report.writes, &report.later_writes]
         .map(|writes| writes.iter().flat_map(|it| pods::of(it, &nodes)).collect());
     Ok(report)
+}
+
+/// Whether a change to the resource touches its rules, its approvals or its pause, or a group is suspended before it.
+fn may_release_pools(change: &Change) -> bool {
+    let [before, after] = [&change.before, &change.after].map(|root| root.as_ref().unwrap_or(&Value::Null));
+    before["spec"]["nodeGroups"].as_array().into_iter().flatten().any(|group| group["suspend"] == true)
+        || ["/spec/rollout", "/metadata/annotations"].iter().any(|part| before.pointer(part) != after.pointer(part))
 }
 
 /// Takes one resource's versions out of the input and applies them. Returns what is stored then, if the input or the

@@ -42,6 +42,8 @@ pub(super) struct Pools {
     pub(super) undecodable: Vec<(String, String)>,
     /// Those that the operator would resume in their turns. In `new` they are not paused.
     pub(super) governed: BTreeSet<String>,
+    /// Those of them that it holds already, and that the input leaves so.
+    pub(super) held: BTreeSet<String>,
     /// Each paused one, as it is once it is resumed.
     resumed: Vec<Value>,
 }
@@ -85,6 +87,7 @@ impl Pools {
                 _ => holds && group.is_some() && !hold::is_required_for_upgrade(pool),
             };
             if is_held && group.is_none_or(|group| group.suspend != Some(Unchecked::Valid(true))) {
+                self.held.extend(pool.spec.paused.then(|| pool.name_any()));
                 pool.spec.paused = false;
                 self.governed.insert(pool.name_any());
             }

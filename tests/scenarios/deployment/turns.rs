@@ -110,7 +110,12 @@ async fn the_commands_tell_of_another_s_change_from_the_plan_to_the_history(mut 
         world.tune(pool, "1").await;
         world.approval(pool).await;
     }
-    let plan = command(&world, &format!("plan {OPENSHIFT}")).await.stdout;
+    let plan = command(&world, &format!("plan {OPENSHIFT} --fail-on=reboot")).await.ok();
+    let spec = json!({"nodeGroups": [plain("a"), plain("b")], "rollout": {"governs": "OwnChanges", "freezes": []}});
+    let edit =
+        json!({"apiVersion": OPERATOR.api_version, "kind": OPERATOR.name, "metadata": {"name": ROOT}, "spec": spec});
+    let line = format!("plan {OPENSHIFT} --fail-on=reboot -f -");
+    assert_eq!(run(coppice(admin(&world)).args(line.split(' ')), &edit.to_string()).await.code, 3);
     for line in ["wave 2: 2 nodes in b", "a has a change waiting already: adds 50-tuned-a", "coppice approve a b"] {
         assert!(plan.contains(line), "{plan}");
     }
