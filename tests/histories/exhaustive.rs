@@ -33,7 +33,15 @@ fn life_cycle() -> History<Step> {
 
 fn rollout() -> History<Step> {
     let (window, first) = (Some((1, 600)), Some(Worker));
-    let rules = Rollout { max_pools: Some(1), manual: true, first, window, stage: true, max_groups: Some(1) };
+    let rules = Rollout {
+        max_pools: Some(1),
+        manual: true,
+        first,
+        window,
+        stage: true,
+        max_groups: Some(1),
+        ..Rollout::default()
+    };
     let rules = [Step::KeepApproving(true), Step::Rollout(Some(rules))];
     let install = [rules[0], rules[1], group(A, true, 0, false), group(Worker, true, 0, false)];
     let policy_off_and_remove = [group(A, false, 1, false), Step::Group(Worker, None)];

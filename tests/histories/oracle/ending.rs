@@ -34,7 +34,7 @@ pub(crate) fn has_gone_as_far_as_it_may(admin: &Admin, objects: &Objects) -> Out
     let is_troubled = |pool: Pool| {
         let is_going = |object: &Value| !object.is_null() && !is_live(object);
         pool.object(objects).is_null()
-            || pool.is_paused(objects)
+            || pool.is_paused_by_other(objects)
             || pool.nodes(objects).any(|node| node.has(REFUSES) || node.has(CRASHES))
             || asked.group_of(pool, objects).is_some_and(|group| !group.is_active())
             || is_going(objects.get(CONFIGS, &pool.config_name()))

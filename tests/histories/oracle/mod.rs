@@ -6,6 +6,7 @@
 mod availability;
 pub(super) mod ending;
 mod reboots;
+mod resumes;
 mod turns;
 
 use std::{collections::BTreeMap, rc::Rc, time::Duration};
@@ -14,7 +15,7 @@ use coppice_sandbox::{Change, Objects, Outcome, Writer};
 use serde_json::Value;
 use tokio::time::Instant;
 
-use self::{availability::Availability, reboots::Reboots, turns::Turns};
+use self::{availability::Availability, reboots::Reboots, resumes::Resumes, turns::Turns};
 use super::site::{
     ROOTS,
     asked::Asked,
@@ -31,6 +32,7 @@ pub(super) struct Oracle {
     /// Oldest first.
     moments: Vec<Moment>,
     reboots: Reboots,
+    resumes: Resumes,
     turns: Turns,
     availability: Availability,
     /// Each holder of the Lease, from when it claimed it.
@@ -51,11 +53,12 @@ struct Moment {
 }
 
 impl Oracle {
-    pub(super) fn check(&mut self, change: &Change, asked: &Asked) -> Outcome {
+    pub(super) fn check(&mut self, change: &Change, asked: &Asked, is_calm: bool) -> Outcome {
         if let Some(writer) = change.writer() {
             self.holds_the_lease(change, writer)?;
             match change.resource() {
                 CONFIGS => self.reboots.check(change, writer, since(&self.moments, writer), &mut self.turns)?,
+                POOLS => self.resumes.check_write(change, writer, since(&self.moments, writer), &mut self.reboots)?,
                 "daemonsets" => self.check_daemon_set(change, writer)?,
                 _ => {}
             }
@@ -63,6 +66,7 @@ impl Oracle {
         if matches!(change.resource(), ROOTS | POOLS | CONFIGS | "nodes" | "daemonsets" | "pods" | "configmaps") {
             self.availability.check(change, asked)?;
             self.turns.update(change, asked);
+            self.resumes.update(change, asked, is_calm)?;
             self.note(change.at(), change.objects().clone(), asked);
         }
         Ok(())
@@ -87,7 +91,7 @@ impl Oracle {
     /// etcd is back at the snapshot that was taken when the oracle was `backup`.
     pub(super) fn restored(&mut self, backup: &Self, objects: Objects, asked: &Asked) {
         self.reboots.restored(&backup.reboots);
-        self.turns = backup.turns.clone();
+        (self.turns, self.resumes) = (backup.turns.clone(), backup.resumes.clone());
         self.availability.restored(&objects, asked);
         self.note(Instant::now(), objects, asked);
     }

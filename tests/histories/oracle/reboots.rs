@@ -71,17 +71,21 @@ impl Reboots {
         if !moments.iter().any(|it| it.asked.permits(pool, action != "delete", &it.objects)) {
             return broken("nothing calls for a write", "");
         }
-        if moments.iter().all(|it| it.asked.rules().manual) {
-            let Some(token) = self.token(pool, action, moments) else {
-                return broken("a write lacks its approval", "");
-            };
-            self.spent.insert(token);
-        }
         let mut writes = self.writes.clone();
         writes.push(change.clone());
         let cases: Vec<_> = moments.iter().map(|moment| Case::new(moment, &writes)).collect();
-        if !cases.iter().any(|case| self.may_start(case, writer, moments)) {
-            return broken("a reboot starts outside the window", "");
+        // In a pool that the operator holds, it is the resume that needs the approval.
+        let is_staged = cases.iter().any(|case| pool.is_held(&case.moment.objects) && case.affected().is_empty());
+        let is_emergency = !is_staged && self.spend_emergency(pool, action, moments);
+        if !is_staged
+            && !is_emergency
+            && moments.iter().all(|it| it.asked.rules().manual)
+            && !self.spend(pool, action, moments)
+        {
+            return broken("a write lacks its approval", "");
+        }
+        if !is_emergency && !cases.iter().any(|case| self.may_start(case, writer, moments)) {
+            return broken("a reboot starts outside the window or in a freeze", "");
         }
         let limit = moments.iter().map(|it| it.asked.rules().max_pools.unwrap_or(usize::MAX)).max().unwrap_or(0);
         let verdicts: Vec<_> = cases.iter().map(|case| self.within_budget(case, limit)).collect();
@@ -112,12 +116,21 @@ impl Reboots {
         Ok(())
     }
 
+    pub(super) fn spend(&mut self, pool: Pool, action: &str, moments: &[Moment]) -> bool {
+        self.token(pool, action, "", moments).is_some_and(|token| self.spent.insert(token))
+    }
+
+    pub(super) fn spend_emergency(&mut self, pool: Pool, action: &str, moments: &[Moment]) -> bool {
+        self.token(pool, action, "-now", moments).is_some_and(|token| self.spent.insert(token))
+    }
+
     /// A token that is on the resource, has not been used, and was shown for this kind of write.
-    fn token(&self, pool: Pool, action: &str, moments: &[Moment]) -> Option<String> {
+    fn token(&self, pool: Pool, action: &str, suffix: &str, moments: &[Moment]) -> Option<String> {
         let fits = |(token, turn): &(&String, &Value)| {
             let annotation = text(&turn["approval"]["annotation"]);
             turn["name"] == pool.name()
                 && turn["action"] == action
+                && token.ends_with(suffix)
                 && !self.spent.contains(*token)
                 && moments
                     .iter()
@@ -127,10 +140,7 @@ impl Reboots {
     }
 
     fn may_start(&self, case: &Case<'_>, writer: &Writer, moments: &[Moment]) -> bool {
-        let minute = |ago: std::time::Duration| (coppice_clock::now() - ago).as_second() / 60 % (24 * 60);
-        let (first, last) = (minute(writer.decided.elapsed()), minute(std::time::Duration::ZERO));
-        let is_open =
-            |it: &Moment| it.asked.rules().window.is_none_or(|(opens, closes)| opens <= last && first < closes);
+        let is_open = |it: &Moment| it.asked.rules().allows_start(writer.decided);
         // Taking back a change that has broken a pool waits for no window.
         let is_undone = |pool: &Pool| {
             let (objects, wanted) = (&case.moment.objects, pool.render(&case.configs[1]).name);

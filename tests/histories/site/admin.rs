@@ -61,10 +61,13 @@ impl Site {
                 self.calm.not_before(Instant::now() + RECORD_TIME);
                 self.edit(cluster, |asked| asked.rollout = rollout)?;
             }
-            Step::Approve(pool) => self.approve(pool, cluster)?,
+            Step::Approve(pool) => self.approve(pool, "approval", cluster)?,
+            Step::Hurry(pool) => self.approve(Some(pool), "emergency", cluster)?,
             Step::KeepApproving(on) => self.admin.keeps_approving = on,
 
-            Step::PausePool(pool, on) => patch(POOLS, pool.name(), json!({"spec": {"paused": on}}))?,
+            Step::PausePool(pool, on) => {
+                patch(POOLS, pool.name(), json!({"metadata": {"annotations": {MARK: null}}, "spec": {"paused": on}}))?;
+            }
             Step::LeaveTeam(pool, on) => {
                 patch(POOLS, pool.name(), json!({"metadata": {"labels": {"team": (!on).then_some("yes")}}}))?;
             }
@@ -197,15 +200,15 @@ impl Site {
         cluster.put(ROOTS, ROOT, self.admin.asked.resource())
     }
 
-    /// Does what `coppice approve` does.
-    pub(super) fn approve(&mut self, pool: Option<Pool>, cluster: &SimulatedCluster) -> Outcome {
+    /// Does what `coppice approve` does, with the token in this field of a turn.
+    pub(super) fn approve(&mut self, pool: Option<Pool>, field: &str, cluster: &SimulatedCluster) -> Outcome {
         let objects = cluster.objects();
         let root = objects.get(ROOTS, ROOT);
         for turn in items(&root["status"]["turns"]).filter(|turn| pool.is_none_or(|it| turn["name"] == it.name())) {
-            let (annotation, token) = (text(&turn["approval"]["annotation"]), &turn["approval"]["token"]);
-            if token.is_string() && root["metadata"]["annotations"][annotation] != *token {
+            let (annotation, token) = (text(&turn[field]["annotation"]), &turn[field]["token"]);
+            if token.is_string() && !text(&root["metadata"]["annotations"][annotation]).starts_with(text(token)) {
                 cluster.note(format_args!("the admin approves {} for {} with {token}", turn["action"], turn["name"]));
-                self.oracle.approved(turn);
+                self.oracle.approved(&json!({"name": turn["name"], "action": turn["action"], "approval": turn[field]}));
                 cluster.put(ROOTS, ROOT, json!({"metadata": {"annotations": {annotation: token}}}))?;
             }
         }
@@ -220,7 +223,7 @@ impl Site {
         for pool in Pool::ALL {
             let undo = [Step::DeletePool, Step::Finalizer, Step::KillNode, Step::Refuse, Step::Crash];
             steps.extend(undo.map(|step| step(pool, false)));
-            steps.extend(pool.is_paused(objects).then_some(Step::PausePool(pool, false)));
+            steps.extend(pool.is_paused_by_other(objects).then_some(Step::PausePool(pool, false)));
         }
         steps.extend(asked.group_of(Pool::C, objects).is_none().then_some(Step::LeaveTeam(Pool::B, false)));
         for (&pool, &group) in asked.groups.iter().filter(|(_, group)| !group.is_active()) {

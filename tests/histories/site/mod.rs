@@ -139,13 +139,13 @@ impl Model for Site {
     fn check(&mut self, change: &Change) -> Outcome {
         self.machines.is_woken |= matches!(change.resource(), POOLS | CONFIGS | "nodes");
         self.pods.is_woken |= matches!(change.resource(), "daemonsets" | "pods" | "nodes");
-        self.oracle.check(change, &self.admin.asked)
+        self.oracle.check(change, &self.admin.asked, self.calm.has_lasted() && !self.admin.had_old_crd)
     }
 
     async fn react(&mut self, cluster: &SimulatedCluster) -> Outcome<Option<Instant>> {
         let speed = if self.is_quick { 50 } else { 1 };
         if self.admin.keeps_approving {
-            self.approve(None, cluster)?;
+            self.approve(None, "approval", cluster)?;
         }
         if self.machines.begin_pass() {
             machines::pass(cluster, &mut self.machines, speed)?;

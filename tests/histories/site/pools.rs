@@ -17,6 +17,8 @@ pub(crate) const POOLS: &str = "machineconfigpools";
 pub(crate) const CONFIGS: &str = "machineconfigs";
 pub(crate) const CURRENT: &str = "machineconfiguration.openshift.io/currentConfig";
 pub(crate) const DESIRED: &str = "machineconfiguration.openshift.io/desiredConfig";
+/// On a pool that the operator has paused.
+pub(crate) const MARK: &str = "coppice.dev/paused";
 pub(crate) const STATE: &str = "machineconfiguration.openshift.io/state";
 /// On a node that refuses every new configuration. Such marks are in the API so that a restore takes them back too.
 pub(crate) const REFUSES: &str = "site.test/refuses";
@@ -60,6 +62,10 @@ impl Pool {
         format!("{NAMESPACE}/{ROOT}-{}", self.name())
     }
 
+    pub(crate) fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|pool| pool.name() == name)
+    }
+
     pub(crate) fn with_config(name: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|pool| pool.config_name() == name)
     }
@@ -75,6 +81,14 @@ impl Pool {
 
     pub(crate) fn is_paused(self, objects: &Objects) -> bool {
         self.object(objects)["spec"]["paused"] == true
+    }
+
+    pub(crate) fn is_held(self, objects: &Objects) -> bool {
+        self.is_paused(objects) && self.object(objects)["metadata"]["annotations"][MARK].is_string()
+    }
+
+    pub(crate) fn is_paused_by_other(self, objects: &Objects) -> bool {
+        self.is_paused(objects) && !self.is_held(objects)
     }
 
     pub(crate) fn nodes(self, objects: &Objects) -> impl Iterator<Item = Node<'_>> {

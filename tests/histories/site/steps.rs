@@ -27,6 +27,8 @@ pub(crate) enum Step {
     Rollout(Option<Rollout>),
     /// Approves what the status shows as waiting, for one pool or for all.
     Approve(Option<Pool>),
+    /// Does what `coppice approve --now` does.
+    Hurry(Pool),
     /// From now on the admin approves whatever waits.
     KeepApproving(bool),
 
@@ -88,6 +90,7 @@ pub(super) fn of_kind(kind: u8, rng: &mut Rng) -> Step {
     let some = rng.bool().then_some(pool);
     match kind {
         0 => Step::Group(pool, Some(Group { custom: rng.bool(), ..Group::default() })),
+        1 if rng.u8(..6) == 0 => Step::Hurry(pool),
         1 => Step::Approve(some),
         2 => Step::AllGroups { custom: rng.bool() },
         3 => Step::Group(pool, on.then(|| group(rng))),
@@ -130,9 +133,13 @@ fn group(rng: &mut Rng) -> Group {
 }
 
 fn rollout(rng: &mut Rng) -> Rollout {
-    let opens = rng.i64(0..3);
+    let (opens, freezes) = (rng.i64(0..3), rng.i64(0..3));
+    let max_pools = rng.choice([None, Some(1), Some(1), Some(2), Some(2)]).unwrap();
     Rollout {
-        max_pools: rng.choice([None, Some(1), Some(1), Some(2), Some(2)]).unwrap(),
+        max_pools,
+        all_changes: rng.u8(..3) == 0,
+        soak: max_pools.is_some() && rng.u8(..4) == 0,
+        freeze: (rng.u8(..6) == 0).then(|| (freezes, freezes + rng.i64(1..3))),
         manual: rng.u8(..3) == 0,
         first: (rng.u8(..3) == 0).then(|| rng.choice(Pool::ALL).unwrap()),
         window: (rng.u8(..5) == 0).then(|| (opens, opens + rng.i64(1..4))),
