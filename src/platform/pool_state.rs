@@ -137,11 +137,14 @@ pub(crate) async fn is_rendered(pool: &MachineConfigPool, cx: &Reader) -> Result
     }
     // An edit in place leaves the lists as they are.
     let sources = rendered::sources(target, cx).await?;
+    let is_ours = |config: &MachineConfig| config.name_any().starts_with(POLICY_CONFIG_PREFIX);
+    // The pool reboots as soon as a finalizer lets such a one go.
+    if sources.iter().any(|config| is_ours(config) && config.metadata.deletion_timestamp.is_some()) {
+        return Ok(false);
+    }
     Ok(match cx.get::<MachineConfig>(&target.name).await? {
         Some(rendered) => has_policy_of(&rendered, &sources),
-        None => !sources
-            .iter()
-            .any(|it| it.name_any().starts_with(POLICY_CONFIG_PREFIX) && it.metadata.generation > Some(1)),
+        None => !sources.iter().any(|it| is_ours(it) && it.metadata.generation > Some(1)),
     })
 }
 

@@ -52,6 +52,12 @@ pub(super) fn merge_rank(config: &MachineConfig) -> (bool, Option<&str>) {
     (config.labels().get(ROLE_LABEL).is_none_or(|role| role != WORKER), config.metadata.name.as_deref())
 }
 
+/// Whether nodes that get this MachineConfig load an SELinux policy when they boot.
+pub(crate) fn loads_policy(config: &MachineConfig) -> bool {
+    let mut units = config.spec.config["systemd"]["units"].as_array().into_iter().flatten();
+    Installed::by(config).policy.is_some() && units.any(|unit| unit["name"] == UNIT_NAME && unit["enabled"] == true)
+}
+
 /// What a MachineConfig has at the policy's path and under its unit's name.
 #[derive(Debug, PartialEq)]
 pub(crate) struct Installed<'a> {

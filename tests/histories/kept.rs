@@ -30,7 +30,21 @@ fn an_edit_in_place_counts_after_a_restart_from_stale_lists() -> Result<(), Fail
 }
 
 #[test]
-#[ignore = "known failure: the pool gives its slot up although it reboots as soon as the finalizer is removed"]
 fn a_deletion_that_a_finalizer_holds_keeps_its_slot() -> Result<(), Failure> {
     simulation().replay(include_str!("kept/finalizer.json"))
+}
+
+#[test]
+fn an_older_crd_that_drops_empty_rules_gives_no_machine_config_an_owner() -> Result<(), Failure> {
+    simulation().replay(include_str!("kept/empty-rules.json"))
+}
+
+#[test]
+fn no_exporter_starts_under_a_policy_whose_unit_is_disabled() -> Result<(), Failure> {
+    simulation().replay(include_str!("kept/damaged-policy.json"))
+}
+
+#[test]
+fn a_pool_whose_status_lags_its_upgraded_nodes_gets_no_policy() -> Result<(), Failure> {
+    simulation().replay(include_str!("kept/just-upgraded.json"))
 }

@@ -21,7 +21,7 @@ use super::{
 use crate::{
     api::{machine_config::MachineConfig, status::Progress},
     manifests::{machine_config, security::Policy},
-    platform::{hold::Hold, release::Release},
+    platform::{hold::Hold, release::Release, rendered::loads_policy},
 };
 
 pub(super) struct Decision {
@@ -262,7 +262,10 @@ impl Machines {
     /// The policy that the exporters are to run under once the pool has settled on its MachineConfig as that is now.
     fn policy(&self, view: &PoolView<'_>) -> Policy {
         let is_custom = match (&self.config, self.wanted == Wanted::Custom) {
-            (Config::Ours { live, .. }, true) => live.is_some(),
+            // No exporter moves to a policy that someone has damaged, nor away from it while it waits to be restored.
+            (Config::Ours { live, .. }, true) => {
+                live.as_ref().is_some_and(|it| loads_policy(it) || view.running_policy() == Some(Policy::Custom))
+            }
             // Exporters that have left it already stay away.
             (Config::Ours { live, .. }, false) => {
                 live.as_ref().is_some_and(|it| it.metadata.deletion_timestamp.is_none())

@@ -110,8 +110,7 @@ pub(super) async fn plan(
     }
     let prunes = |part, field| own_crd.as_ref().is_some_and(|crd| crd.prunes_field(part, field));
     rules.has_older_crd = prunes("spec", "rollout") || prunes("spec.rollout", "governs");
-    let (record, has_budgets) =
-        record::check(root, &settings.namespace, own_crd.as_ref(), &mut rules, recent, cx).await?;
+    let (record, has_budgets) = record::check(root, settings, own_crd.as_ref(), &mut rules, recent, cx).await?;
     let Governance { rules, record, has_budgets } = govern(Governance { rules, record, has_budgets });
     let budgets = if has_budgets { rules.budgets(&with_trees(&rules.order, &resolved), settings) } else { Vec::new() };
     let rules = Arc::new(rules);

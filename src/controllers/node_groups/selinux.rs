@@ -45,8 +45,10 @@ pub(super) async fn oldest_release(
     }
     let pools = [machines].into_iter().chain(&members.other_pools).chain(&inheritors);
     let of_nodes = members.nodes.iter().flatten().map(|node| &node.current_config);
-    let mut configs: BTreeSet<_> =
-        pools.map(|pool| &pool.status.configuration.name).chain(of_nodes).filter(|name| !name.is_empty()).collect();
+    // A pool's status is seconds behind its nodes, in which a new group would get a policy that no node needs.
+    let nodes_tell = of_nodes.clone().map(|name| !name.is_empty()).min() == Some(true);
+    let of_pools = pools.filter(|_| !nodes_tell).map(|pool| &pool.status.configuration.name);
+    let mut configs: BTreeSet<_> = of_pools.chain(of_nodes).filter(|name| !name.is_empty()).collect();
     if configs.is_empty() {
         configs.insert(&machines.spec.configuration.name);
     }

@@ -12,9 +12,12 @@ use super::{
     recent::Recent,
     rules::{Gate, Rules},
 };
-use crate::api::{
-    crd::{self, installed::CustomResourceDefinition},
-    operator::{NAME, NUMAResourcesOperator},
+use crate::{
+    Settings,
+    api::{
+        crd::{self, installed::CustomResourceDefinition},
+        operator::{NAME, NUMAResourcesOperator},
+    },
 };
 
 /// Put on a record that has been seen under a CRD without the field.
@@ -32,19 +35,19 @@ pub(crate) enum Upkeep {
 /// Closes the gates of `rules` that the record shows to have been in use. Also tells whether the plan needs its budgets.
 pub(crate) async fn check(
     root: &NUMAResourcesOperator,
-    namespace: &str,
+    settings: &Settings,
     crd: Option<&CustomResourceDefinition>,
     rules: &mut Rules,
     recent: &Recent,
     cx: &Reader,
 ) -> Result<(Upkeep, bool), Error> {
     let labelled = async |label: &str| {
-        cx.keys::<ConfigMap>(Some(namespace), &Expression::Equal(label.into(), String::new()).into()).await
+        cx.keys::<ConfigMap>(Some(&settings.namespace), &Expression::Equal(label.into(), String::new()).into()).await
     };
     let record = labelled(Budget::RECORD_LABEL).await?.into_iter().find(|key| is_record(key.name()));
     let is_marked = labelled(PRUNED_LABEL).await?.iter().any(|key| Some(key) == record.as_ref());
     let (uid, is_pruned) = (root.uid().unwrap_or_default(), crd.is_some_and(prunes_rollout));
-    let has_budget = !(rules.reboots.is_open() && rules.restarts.is_open());
+    let has_budget = !rules.budgets(&[], settings).is_empty();
     let had_restarts = {
         let mut governed = recent.governed();
         match has_budget {

@@ -183,6 +183,8 @@ impl Rules {
     /// A closed gate keeps its budget, so that the turns that are held stay so.
     pub(crate) fn budgets(&self, order: &[String], settings: &Settings) -> Vec<Budget> {
         let reboots = match &self.reboots {
+            // The record then shows that MachineConfigs must have no owner, if a CRD drops the rules.
+            Gate::Open if self.exist && settings.platform == Platform::OpenShift => Some(Budget::new(usize::MAX)),
             Gate::Open => None,
             Gate::Turn(reboots) => Some(Budget::new(reboots.limit.unwrap_or(usize::MAX)).soak(self.soak)),
             Gate::Closed(_) => Some(Budget::new(0).soak(self.soak)),
