@@ -63,7 +63,7 @@ fn a_crash_after_any_write_is_survived() -> Result<(), Failure> {
 }
 
 #[test]
-#[ignore = "it takes many minutes, so only .ci/run runs it"]
+#[ignore = "it plays several hundred histories, one after another"]
 fn any_failed_request_is_survived() -> Result<(), Failure> {
     break_each(
         &life_cycle(),

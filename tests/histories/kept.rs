@@ -48,3 +48,8 @@ fn no_exporter_starts_under_a_policy_whose_unit_is_disabled() -> Result<(), Fail
 fn a_pool_whose_status_lags_its_upgraded_nodes_gets_no_policy() -> Result<(), Failure> {
     simulation().replay(include_str!("kept/just-upgraded.json"))
 }
+
+#[test]
+fn exporters_wait_for_an_inheriting_pool_that_they_could_not_leave_out() -> Result<(), Failure> {
+    simulation().replay(include_str!("kept/unread-nodes.json"))
+}

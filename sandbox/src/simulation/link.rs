@@ -21,6 +21,8 @@ use crate::{Proxy, Request, Verb, Writer, reply::Reply};
 
 /// An API server gives up on a request after this long.
 const SERVER_DEADLINE: Duration = Duration::from_secs(60);
+/// How soon after a watch its check comes.
+const WATCH_CHECK: Duration = Duration::from_secs(5);
 /// A loop of requests that never waits would keep the paused clock from moving, so it is stopped after this many.
 pub(super) const REQUEST_LIMIT: usize = 20_000;
 
@@ -36,6 +38,8 @@ pub(super) struct Traffic {
     /// Since the controller was last silent.
     pub(super) writes: usize,
     pub(super) last_write: Option<Instant>,
+    /// When each resource was last watched.
+    watched: BTreeMap<String, Instant>,
     /// The last request that was not a matter of keeping a Lease or a watch.
     pub(super) last_request: Option<(Instant, String)>,
     /// How many requests were sent at that same instant.
@@ -142,7 +146,14 @@ impl Link {
         if is_write(request) {
             (traffic.writes, traffic.last_write) = (traffic.writes + 1, Some(request.at));
         }
-        if request.verb != Verb::Watch && request.resource != "leases" {
+        if request.verb == Verb::Watch {
+            traffic.watched.insert(request.resource.clone(), request.at);
+        }
+        // The runtime checks a watch that it has just resumed by listing one object.
+        let checks_watch = request.verb == Verb::List
+            && request.query.split('&').any(|part| part == "limit=1")
+            && traffic.watched.get(&request.resource).is_some_and(|at| request.at - *at < WATCH_CHECK);
+        if request.verb != Verb::Watch && request.resource != "leases" && !checks_watch {
             let earlier = traffic.last_request.replace((request.at, action.to_owned()));
             traffic.burst = if earlier.is_some_and(|(at, _)| at == request.at) { traffic.burst + 1 } else { 1 };
         }

@@ -214,7 +214,12 @@ impl<'a> Pass<'a> {
         }
         // Without the nodes to tell, any pool that inherits from the workers is taken to have some of them.
         let mut all = pools::selecting(labels, self.cx).await?;
-        all.retain(|other| other.name_any() != WORKER && !view.pool.outranked_by.contains(&other.name_any()));
+        // While they cannot be read, the DaemonSet leaves out no other pools than it does already.
+        let is_left_out = |name: &String| match &view.members.nodes {
+            Ok(_) => view.pool.outranked_by.contains(name),
+            Err(_) => view.running.as_ref().is_some_and(|running| running.left_out.contains(name)),
+        };
+        all.retain(|other| other.name_any() != WORKER && !is_left_out(&other.name_any()));
         Ok(all)
     }
 }
