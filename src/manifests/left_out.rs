@@ -47,13 +47,19 @@ impl LeftOut {
         Ok(Self { pools, terms })
     }
 
+    pub(crate) fn record(&self, set: &mut ObjectMeta) {
+        match self.pools.is_empty() {
+            true => drop(set.annotations.as_mut().map(|annotations| annotations.remove(RECORD))),
+            false => put(&mut set.annotations, RECORD, &self.pools.join(",")),
+        }
+    }
+
     /// Narrows a DaemonSet that has just been given its own pool's placement.
     pub(crate) fn apply(&self, set: &mut DaemonSet) {
+        self.record(&mut set.metadata);
         if self.pools.is_empty() {
-            set.metadata.annotations.as_mut().map(|annotations| annotations.remove(RECORD));
             return;
         }
-        put(&mut set.metadata.annotations, RECORD, &self.pools.join(","));
         let pod = set.spec.get_or_insert_default().template.spec.get_or_insert_default();
         let nodes = pod.affinity.get_or_insert_default().node_affinity.get_or_insert_default();
         let required = &mut nodes.required_during_scheduling_ignored_during_execution;

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     api::machine_config::{MachineConfig, MachineConfigPool},
-    manifests::{daemon_set, machine_config, security::Policy},
+    manifests::{machine_config, security::Policy},
 };
 
 /// What the rounds of a pass have done so far.
@@ -294,7 +294,7 @@ impl Pass<'_> {
     }
 
     async fn set_policy(&self, view: &PoolView<'_>, policy: Policy) -> Result<(), Error> {
-        let change = |set: &mut DaemonSet| set.spec.is_some().then(|| daemon_set::set_policy(set, policy)).ok_or(None);
+        let change = |set: &mut DaemonSet| set.spec.is_some().then(|| view.apply_policy(policy, set)).ok_or(None);
         self.cx.try_ensure::<_, Option<Error>>(&view.key, change).await.err().flatten().map_or(Ok(()), Err)
     }
 

@@ -9,7 +9,12 @@ use super::{
     group::{Group, Pool},
     members::Members,
 };
-use crate::manifests::{daemon_set::ExporterDefaults, image_record, running::Running, security::Policy};
+use crate::manifests::{
+    daemon_set::{self, ExporterDefaults},
+    image_record,
+    running::Running,
+    security::Policy,
+};
 
 pub(super) struct PoolView<'a> {
     pub(super) group: &'a Group,
@@ -35,6 +40,18 @@ pub(super) struct Template {
 impl PoolView<'_> {
     pub(super) fn running_policy(&self) -> Option<Policy> {
         self.running.as_ref().map(|running| running.policy)
+    }
+
+    /// Changes the policy alone. The custom one comes with its placement, since only those nodes are known to have it.
+    pub(super) fn apply_policy(&self, policy: Policy, set: &mut DaemonSet) {
+        daemon_set::set_policy(set, policy);
+        if policy == Policy::Custom {
+            let mut whole = set.clone();
+            self.apply(&Template { policy, config_hash: String::new() }, &mut whole);
+            self.members.left_out.record(&mut set.metadata);
+            let pod = set.spec.get_or_insert_default().template.spec.get_or_insert_default();
+            pod.affinity = whole.spec.and_then(|spec| spec.template.spec?.affinity);
+        }
     }
 
     /// Makes `set` this pool's DaemonSet.
