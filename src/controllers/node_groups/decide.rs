@@ -263,9 +263,9 @@ impl Machines {
     fn policy(&self, view: &PoolView<'_>) -> Policy {
         let is_custom = match (&self.config, self.wanted == Wanted::Custom) {
             // No exporter moves to a policy that someone has damaged, nor away from it while it waits to be restored.
-            (Config::Ours { live, .. }, true) => {
-                live.as_ref().is_some_and(|it| loads_policy(it) || view.running_policy() == Some(Policy::Custom))
-            }
+            (Config::Ours { live, pending, .. }, true) => live.as_ref().is_some_and(|it| {
+                pending.is_none() || loads_policy(it) || view.running_policy() == Some(Policy::Custom)
+            }),
             // Exporters that have left it already stay away.
             (Config::Ours { live, .. }, false) => {
                 live.as_ref().is_some_and(|it| it.metadata.deletion_timestamp.is_none())

@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 
 use super::snapshot::{Snapshot, difference, snapshot};
 use crate::{
-    kinds::{DEPLOYMENT, KUBELET_CONFIG, Kind, NODE, OPERATOR, POOL, SCHEDULER},
-    stage::{ROLE_LABEL, plain},
+    kinds::{DEPLOYMENT, KUBELET_CONFIG, Kind, MACHINE_CONFIG, NODE, OPERATOR, POOL, SCHEDULER},
+    stage::{NODES, ROLE_LABEL, machine_config, plain},
     world::{ROOT, World},
 };
 
@@ -65,6 +65,10 @@ impl Subject {
             // A pool must finish its rollout before its DaemonSet shows a change of policy.
             if world.exists(POOL, "a").await {
                 world.settle_pool("a").await;
+            }
+            // Its exporters must run without the policy before that is deleted.
+            if world.exists(MACHINE_CONFIG, &machine_config("a")).await {
+                world.report_pods("a", NODES, NODES).await;
             }
             // And the scheduler's pods before its Deployment goes back to rolling updates.
             for deployment in world.list(DEPLOYMENT).await {
