@@ -60,8 +60,9 @@ pub(super) fn input(trees: usize) -> (Input, Story) {
     // However many pools there are, they take about four waves.
     let budget = trees.div_ceil(4 * CUSTOM_EVERY);
     let approval = if trees <= POOLS.len() { "Manual" } else { "Automatic" };
+    let order = Vec::from_iter(groups.iter().map(|group| &group["poolName"]).filter(|pool| *pool == FIRST));
     let spec =
-        json!({"nodeGroups": groups, "rollout": {"maxRebootingPools": budget, "order": [FIRST], "approval": approval}});
+        json!({"nodeGroups": groups, "rollout": {"maxRebootingPools": budget, "order": order, "approval": approval}});
     let NUMAResourcesOperator { api_version, kind, .. } = NUMAResourcesOperator::default();
     let resource = json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": NAME}, "spec": spec});
     let edit = if trees > 1 { StoryEdit::Due } else { StoryEdit::Over };

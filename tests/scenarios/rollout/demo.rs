@@ -58,6 +58,11 @@ fn the_demo_tells_its_story_in_plain_lines() {
     assert_tells(&ended, 0, &NEXT_DAY);
 }
 
+#[test]
+fn the_demo_runs_without_the_pool_that_would_go_first() {
+    assert_tells(&run(&["demo", "--trees", "1"], ""), 0, &["1 tree Available", "6 of 6 nodes rebooted, once each"]);
+}
+
 #[scenario(real)]
 async fn the_demo_runs_on_a_real_server(_: World) {
     let ended = run(&["demo", "--real", "--trees", "2"], "");
