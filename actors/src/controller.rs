@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc};
 use futures::{FutureExt, Stream, future::BoxFuture};
 use serde::{Serialize, de::DeserializeOwned};
 
-use crate::{Budget, Context, Object, Pacing, Reader, Stop, Summary, Trigger, Watch};
+use crate::{Access, Budget, Context, Key, Object, Pacing, Reader, Stop, Summary, Trigger, Watch};
 
 /// The name of a root's only tree.
 pub(crate) const MAIN_TREE: &str = "main";
@@ -51,6 +51,23 @@ pub trait Controller: Send + Sync + 'static {
     fn prune(&self, trees: &[Arc<Self::Tree>], cx: &Context) -> impl Future<Output = Result<(), Stop>> + Send {
         let _ = (trees, cx);
         async { Ok(()) }
+    }
+
+    /// Cleans up after a tree that has left the plan, or whose root is being deleted. An `Err` is tried again, across
+    /// restarts too, and keeps a deleted root.
+    ///
+    /// It runs for a tree that has [asked for it](Context::ask_for_last_pass), with that `note`, or that has written a
+    /// child in [another cluster](Context::cluster). The runtime deletes those children afterwards. It may run more
+    /// than once. Whoever can edit the root can also change the note.
+    fn last_pass(&self, tree: &str, note: &str, cx: &Context) -> impl Future<Output = Result<(), Stop>> + Send {
+        let _ = (tree, note, cx);
+        async { Ok(()) }
+    }
+
+    /// Says how to reach a [cluster](Context::cluster), each time that a pass asks for it. The default is
+    /// [`Access::cluster_api`].
+    fn access(&self, cluster: &Key, cx: &Reader) -> impl Future<Output = Result<Access, Stop>> + Send {
+        async { Access::cluster_api(cluster, cx.root()) }
     }
 
     /// Computes the root's status. It must be pure: the runtime writes the result whenever it differs.
@@ -114,7 +131,7 @@ pub trait Controller: Send + Sync + 'static {
 
     /// Tells whether a deleted root left anything to clean up. An `Err` keeps the finalizer.
     ///
-    /// It runs after every tree's actor has exited, and not at all if the root has the skip annotation or is deleted
+    /// It runs after every tree's actor has exited and had its last pass, and not at all if the root has the skip annotation or is deleted
     /// with the propagation `Orphan`. Here and in the two methods that follow, `root` has its status.
     fn evidence(&self, root: &Self::Root, cx: &Context) -> impl Future<Output = Result<Evidence, Stop>> + Send {
         let _ = (root, cx);

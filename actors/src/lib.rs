@@ -93,6 +93,8 @@
 //! - **Secrets.** Reading one caches no other's data, and its values are masked in what the runtime writes.
 //! - **Rollouts.** With a [`Budget`] in the plan, only so many trees at once get the [turn](Context::turn) that a
 //!   disruptive write needs, across restarts and failovers too.
+//! - **Other clusters.** A pass can work in [another cluster](Context::cluster), which delays only its own trees when it
+//!   is away. What a tree has made there is deleted when the tree or its root goes.
 //! - **Retries.** The [`Stop`] that ends a pass says when the next one runs.
 //!
 //! In the repository, `docs/reference/runtime.md` has them in full, and `docs/embedding/tutorial.md` is a tutorial.
@@ -101,6 +103,7 @@ mod actor;
 mod cache;
 mod cause;
 mod client;
+mod cluster;
 mod conditions;
 mod config;
 mod context;
@@ -108,6 +111,7 @@ mod controller;
 mod error;
 mod latest;
 mod leadership;
+mod leftovers;
 mod mask;
 mod metrics;
 mod object;
@@ -127,6 +131,7 @@ mod write;
 pub use self::{
     cache::{Watch, WatchHealth},
     cause::Cause,
+    cluster::{Access, ClusterHealth},
     config::Config,
     context::{ApplyOptions, Context, Reader},
     controller::{Claim, Controller, Evidence, Finalizer, Plan},

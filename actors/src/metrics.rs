@@ -1,4 +1,4 @@
-//! Prometheus metrics. Labels hold kinds, verbs and phases, and never the name of a root or a tree.
+//! Prometheus metrics. Labels hold kinds, verbs and phases, and never the name of a root, a tree or a cluster.
 
 use std::{borrow::Cow, time::Duration};
 
@@ -165,6 +165,10 @@ impl Metrics {
     }
 
     pub(crate) fn watch_failed(&self, watch: &ObjectName) {
-        self.watch_failures.get_or_create(&[("watch", watch.to_string().into())]).inc();
+        let watch = match watch.cluster {
+            Some(_) => format!("{} in another cluster", watch.kind),
+            None => watch.to_string(),
+        };
+        self.watch_failures.get_or_create(&[("watch", watch.into())]).inc();
     }
 }

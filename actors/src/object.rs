@@ -1,6 +1,6 @@
 //! How objects and their kinds are named.
 
-use std::{any::TypeId, borrow::Cow, fmt, sync::Arc};
+use std::{any::TypeId, borrow::Cow, cmp::Ordering, fmt, sync::Arc};
 
 use kube::{
     Resource,
@@ -32,16 +32,21 @@ impl<K: Resource + Serialize + DeserializeOwned> AnyObject for K {}
 /// The name of an object, with its namespace if it has one.
 ///
 /// `"worker".into()` names a cluster-scoped object and `("default", "settings").into()` a namespaced one.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Key {
-    namespace: Option<Arc<str>>,
-    name: Arc<str>,
+    /// As it displays.
+    text: Arc<str>,
+    /// Where the name begins, which is 0 only if there is no namespace.
+    name_at: usize,
 }
 
 impl Key {
     /// Names an object. `namespace` is `None` for a cluster-scoped kind.
     pub fn new(namespace: Option<&str>, name: &str) -> Self {
-        Self { namespace: namespace.map(Arc::from), name: name.into() }
+        match namespace {
+            Some(namespace) => Self { text: [namespace, name].join("/").into(), name_at: namespace.len() + 1 },
+            None => Self { text: name.into(), name_at: 0 },
+        }
     }
 
     /// The key of an object at hand.
@@ -52,12 +57,27 @@ impl Key {
 
     /// The namespace, or `None` for a cluster-scoped object.
     pub fn namespace(&self) -> Option<&str> {
-        self.namespace.as_deref()
+        Some(&self.text[..self.name_at.checked_sub(1)?])
     }
 
     /// The name.
     pub fn name(&self) -> &str {
-        &self.name
+        &self.text[self.name_at..]
+    }
+}
+
+impl Ord for Key {
+    fn cmp(&self, other: &Self) -> Ordering {
+        if self.name_at == other.name_at {
+            return self.text.cmp(&other.text);
+        }
+        self.namespace().cmp(&other.namespace())
+    }
+}
+
+impl PartialOrd for Key {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
     }
 }
 
@@ -87,10 +107,7 @@ impl<N: AsRef<str>, M: AsRef<str>> From<(N, M)> for Key {
 
 impl fmt::Display for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.namespace {
-            Some(namespace) => write!(f, "{namespace}/{}", self.name),
-            None => f.write_str(&self.name),
-        }
+        f.write_str(&self.text)
     }
 }
 
@@ -108,6 +125,8 @@ pub struct ObjectName {
     pub kind: Cow<'static, str>,
     /// The namespace and name. The name is empty for a whole collection.
     pub key: Key,
+    /// The [cluster](crate::Context::cluster) that it is in, unless that is the runtime's own.
+    pub cluster: Option<Arc<Key>>,
 }
 
 impl fmt::Display for ObjectName {
@@ -116,7 +135,8 @@ impl fmt::Display for ObjectName {
             (None, "") => f.write_str(&self.kind),
             (Some(namespace), "") => write!(f, "{} in {namespace}", self.kind),
             _ => write!(f, "{} {}", self.kind, self.key),
-        }
+        }?;
+        self.cluster.iter().try_for_each(|cluster| write!(f, " in cluster {cluster}"))
     }
 }
 
@@ -145,6 +165,7 @@ impl DynamicKind {
             name: kind.clone().into(),
             namespaced: scope == Scope::Namespaced,
             metadata_only: false,
+            cluster: None,
             path: Path::Plural(plural.as_str().into()),
         }))
     }
@@ -161,12 +182,12 @@ pub(crate) fn check_type(api_version: &str, kind: &str) -> Result<(), Error> {
     api_version.splitn(2, '/').try_for_each(|part| check_name(kind, "group or version", part))
 }
 
-fn check_name(kind: &str, what: &str, name: &str) -> Result<(), Error> {
+pub(crate) fn check_name(kind: &str, what: &str, name: &str) -> Result<(), Error> {
     let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'.'));
     if is_plain && name.len() <= 253 && name.starts_with(char::is_alphanumeric) {
         return Ok(());
     }
-    let object = ObjectName { kind: kind.escape_debug().to_string().into(), key: "".into() };
+    let object = ObjectName { kind: kind.escape_debug().to_string().into(), key: "".into(), cluster: None };
     Err(Error::Invalid { object, problem: format!("{name:?} is not a valid {what}") })
 }
 
@@ -178,6 +199,8 @@ pub(crate) struct Kind {
     pub(crate) namespaced: bool,
     /// The type is a `PartialObjectMeta`.
     pub(crate) metadata_only: bool,
+    /// For [`ObjectName::cluster`].
+    pub(crate) cluster: Option<Arc<Key>>,
     path: Path,
 }
 
@@ -194,6 +217,7 @@ impl Kind {
             name: K::kind(&()),
             namespaced: TypeId::of::<K::Scope>() == TypeId::of::<NamespaceResourceScope>(),
             metadata_only: K::metadata_api(),
+            cluster: None,
             path: Path::Typed(|namespace| K::url_path(&(), namespace)),
         }
     }
@@ -219,7 +243,7 @@ impl Kind {
     }
 
     pub(crate) fn object(&self, key: &Key) -> ObjectName {
-        ObjectName { kind: self.name.clone(), key: key.clone() }
+        ObjectName { kind: self.name.clone(), key: key.clone(), cluster: self.cluster.clone() }
     }
 }
 
@@ -232,4 +256,20 @@ impl PartialEq for Kind {
 /// The API group in an `apiVersion`, which is empty for the core group.
 pub(crate) fn group(api_version: &str) -> &str {
     api_version.split_once('/').map_or("", |(group, _)| group)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn keys_compare_by_namespace_and_then_by_name(parts in prop::array::uniform2((prop::option::of("[-a/é]{0,2}"), "[-a/é]{0,2}"))) {
+            let [a, b] = parts.each_ref().map(|(namespace, name)| Key::new(namespace.as_deref(), name));
+            prop_assert_eq!((a.namespace(), a.name()), (parts[0].0.as_deref(), &*parts[0].1));
+            prop_assert_eq!((a.cmp(&b), a == b), (parts[0].cmp(&parts[1]), parts[0] == parts[1]));
+        }
+    }
 }

@@ -1,12 +1,19 @@
 //! What a controller would write for a root, found by running it with its writes held back.
 
-use std::sync::{Arc, atomic::AtomicBool};
+use std::{
+    any::Any,
+    sync::{Arc, atomic::AtomicBool},
+};
+
+use futures::future::BoxFuture;
+use tokio::sync::{mpsc, oneshot};
 
 use crate::{
-    Context, Controller, Error, Key, Plan, PlannedWrite, Reader, Step, Watch,
+    Access, Context, Controller, Error, Key, Plan, PlannedWrite, Reader, Step, Stop, Watch,
     actor::{contained, plan, stored_states},
     cache::{Query, Record, Subscriber},
-    leadership::Leadership,
+    context::host::{Host, Unwritten},
+    leadership::{Leadership, fence::Revision},
     object::Kind,
     scope::{ControllerScope, RootId, Scope, Services},
 };
@@ -38,12 +45,62 @@ pub struct Preview {
     pub paused: bool,
 }
 
+/// Asks for [`Controller::access`]. A context may outlive the borrowed controller, so it cannot call that itself.
+type Question = (Key, Reader, oneshot::Sender<Result<Access, Stop>>);
+
+struct PreviewHost {
+    tree: Option<Arc<str>>,
+    questions: mpsc::UnboundedSender<Question>,
+}
+
+impl Host for PreviewHost {
+    fn tree(&self) -> Option<Arc<str>> {
+        self.tree.clone()
+    }
+
+    fn access<'a>(&'a self, cluster: &'a Key, cx: &'a Reader) -> BoxFuture<'a, Result<Access, Stop>> {
+        let (reply, answer) = oneshot::channel();
+        let _ = self.questions.send((cluster.clone(), cx.at_home(), reply));
+        Box::pin(async { answer.await? })
+    }
+
+    fn note(&self, _: Revision, _: &dyn Any) -> Result<(), String> {
+        Ok(())
+    }
+
+    fn store(&self) -> oneshot::Receiver<Result<(), Unwritten>> {
+        oneshot::channel().1
+    }
+}
+
 pub(crate) async fn run<C: Controller>(
     services: Arc<Services>,
     controller: &C,
     watches: Arc<[Watch]>,
     root: &C::Root,
 ) -> Result<Preview, Error> {
+    let (questions, mut asked) = mpsc::unbounded_channel::<Question>();
+    let answer = async {
+        while let Some((cluster, cx, reply)) = asked.recv().await {
+            let _ = reply.send(contained("pass", &cx, async { controller.access(&cluster, &cx).await }).await);
+        }
+        std::future::pending().await
+    };
+    tokio::select! {
+        biased;
+        preview = passes(services, controller, watches, root, questions) => preview,
+        never = answer => never,
+    }
+}
+
+async fn passes<C: Controller>(
+    services: Arc<Services>,
+    controller: &C,
+    watches: Arc<[Watch]>,
+    root: &C::Root,
+    questions: mpsc::UnboundedSender<Question>,
+) -> Result<Preview, Error> {
+    let host = |tree| Arc::new(PreviewHost { tree, questions: questions.clone() });
     let (kind, key) = (Kind::of::<C::Root>(), Key::of(root));
     let invalid = |error: serde_json::Error| Error::Invalid { object: kind.object(&key), problem: error.to_string() };
     let record = Arc::new(Record::parse(&kind, &serde_json::to_string(root).map_err(invalid)?)?);
@@ -80,13 +137,13 @@ pub(crate) async fn run<C: Controller>(
     };
     let (mut all, mut states) = (Vec::new(), stored_states::read(controller, &record)?);
     for (name, tree) in trees {
-        let cx = Context::for_preview(reader(), "Reconcile");
+        let cx = Context::for_preview(reader(), "Reconcile", host(Some(name[..].into())));
         let mut state = states.swap_remove(&name).unwrap_or_default();
         let outcome = contained("pass", &cx, async { controller.reconcile(&tree, &mut state, &cx).await }).await;
         note(name, cx, outcome);
         all.push(Arc::new(tree));
     }
-    let cx = Context::for_preview(reader(), "Prune");
+    let cx = Context::for_preview(reader(), "Prune", host(None));
     let outcome = contained("pass", &cx, async { controller.prune(&all, &cx).await }).await;
     note("(prune)".into(), cx, outcome);
     Ok(preview)

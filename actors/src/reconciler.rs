@@ -1,12 +1,13 @@
 //! The short form of a controller, for a root that does not split.
 
 use futures::Stream;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, ObjectMeta};
 use kube::Resource;
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
-    Context, Controller, Finalizer, Object, Pacing, Plan, Reader, Stop, Summary, Trigger, Watch,
+    Access, Context, Controller, Finalizer, Key, Object, Pacing, Plan, Reader, Stop, Summary, Trigger, Watch,
+    cache::LEFTOVERS,
     conditions::{self, Added},
     context::orphans::CHILD_KIND,
     controller::{MAIN_TREE, default_name},
@@ -40,6 +41,11 @@ pub trait Reconciler: Send + Sync + 'static {
     /// See [`Controller::watches`].
     fn watches(&self) -> Vec<Watch> {
         Vec::new()
+    }
+
+    /// See [`Controller::access`].
+    fn access(&self, cluster: &Key, cx: &Reader) -> impl Future<Output = Result<Access, Stop>> + Send {
+        async { Access::cluster_api(cluster, cx.root()) }
     }
 
     /// See [`Controller::name`].
@@ -90,9 +96,12 @@ impl<R: Reconciler> Controller for R {
         // It also moves with the status.
         root.meta_mut().resource_version = None;
         // The runtime writes these in mid-pass, and that is no edit.
-        let annotations = &mut root.meta_mut().annotations;
-        annotations.iter_mut().for_each(|all| all.retain(|key, _| !key.starts_with(CHILD_KIND)));
+        let ObjectMeta { annotations, finalizers, .. } = root.meta_mut();
+        let is_users = |key: &String| !key.starts_with(CHILD_KIND) && !key.starts_with(LEFTOVERS);
+        annotations.iter_mut().for_each(|all| all.retain(|key, _| is_users(key)));
         annotations.take_if(|all| all.is_empty());
+        finalizers.iter_mut().for_each(|all| all.retain(is_users));
+        finalizers.take_if(|all| all.is_empty());
         Ok(Plan::single(WholeRoot(root)))
     }
 
@@ -129,6 +138,10 @@ impl<R: Reconciler> Controller for R {
 
     fn watches(&self) -> Vec<Watch> {
         Reconciler::watches(self)
+    }
+
+    async fn access(&self, cluster: &Key, cx: &Reader) -> Result<Access, Stop> {
+        Reconciler::access(self, cluster, cx).await
     }
 
     fn name(&self) -> String {

@@ -22,6 +22,7 @@ use crate::{
 struct AddedController {
     kind: Kind,
     name: Arc<str>,
+    handle: Handle,
     /// Runs its actors, given whether another controller has roots of the same kind.
     supervise: Box<dyn Fn(Arc<Leadership>, bool) -> BoxFuture<'static, ()> + Send + Sync>,
 }
@@ -49,7 +50,7 @@ impl Runtime {
     pub fn add<C: Controller>(&mut self, controller: C) -> Handle {
         let shard = self.services.config.election.as_ref().and_then(|election| election.shard.as_ref());
         let (kind, watches, handle) =
-            (Kind::of::<C::Root>(), self.declare(&controller, shard), Handle::new(&self.services.caches));
+            (Kind::of::<C::Root>(), self.declare(&controller, shard), Handle::new(&self.services.connections));
         // Two values of one type are told apart by the order in which they were added.
         let mut names =
             (1..).map(|number| if number == 1 { controller.name() } else { format!("{}#{number}", controller.name()) });
@@ -78,7 +79,7 @@ impl Runtime {
         });
         let supervise =
             move |leadership, shared| supervise(registered.clone(), services.clone(), leadership, shared).boxed();
-        self.controllers.push(AddedController { kind, name, supervise: Box::new(supervise) });
+        self.controllers.push(AddedController { kind, name, handle: handle.clone(), supervise: Box::new(supervise) });
         handle
     }
 
@@ -97,9 +98,27 @@ impl Runtime {
         watches
     }
 
+    /// Has `connect` make the client for each kubeconfig that a pass [uses](crate::Context::cluster), in place of
+    /// `Client::try_from`. It can add layers, refuse a server, or lead to a cluster in a test.
+    pub fn connect_with(
+        &mut self,
+        connect: impl Fn(kube::Config) -> Result<Client, kube::Error> + Send + Sync + 'static,
+    ) {
+        *self.services.connections.connector.lock() = Arc::new(connect);
+    }
+
     /// The state of the watches and of leadership, for the host's probes.
     pub fn health(&self) -> Health {
         Health(self.services.clone())
+    }
+
+    /// Returns a function that [explains](Handle::explain) the trees which a problem concerns, as for a failed test.
+    ///
+    /// For each controller that has been added, those are up to four: the trees that the problem's text names, or else
+    /// those that are not done, or else any.
+    pub fn explainer(&self) -> impl Fn(&str) -> String + Send + Sync + use<> {
+        let handles: Vec<_> = self.controllers.iter().map(|added| added.handle.clone()).collect();
+        move |problem| handles.iter().map(|handle| handle.explain_problem(problem)).collect()
     }
 
     /// Adds the runtime's metrics to the host's registry, under the prefix `coppice`.
@@ -154,19 +173,19 @@ impl Runtime {
             };
             let mut lost = pin!(lost);
             tokio::select! {
-            biased;
-                           () = &mut lost => {
-                               drop(running);
-                               leadership.drain(grace).await;
-                               continue;
-                           }
-                           () = &mut shutdown => leadership.end(),
-                       }
+                biased;
+                () = &mut lost => {
+                    drop(running);
+                    leadership.drain(grace).await;
+                    continue;
+                }
+                () = &mut shutdown => leadership.end(),
+            }
             let drained = tokio::select! {
-            biased;
-            () = lost => false,
-            drained = running.wind_down(grace) => drained,
-                       };
+                biased;
+                () = lost => false,
+                drained = running.wind_down(grace) => drained,
+            };
             drop(running);
             // A cancelled write may yet land, so after one the lease is left to run out.
             if let Some(elector) = elector.as_ref().filter(|_| drained) {
@@ -190,7 +209,7 @@ impl Runtime {
     ///
     /// It runs the plan, one pass of each tree and the pruning, against the cluster as it is. Their writes are not read
     /// back, and each turn is granted at once. To preview a change to a root that exists, give `root` that object's
-    /// uid, by which it owns its children. Controllers added to this runtime do not run.
+    /// uid, by which it owns its children. Neither last passes nor the controllers added to this runtime run.
     pub async fn preview<C: Previewable>(self, controller: &C, root: &C::Root) -> Result<Preview, Error> {
         let watches = self.declare(controller, None);
         let _watches = self.services.caches.start();

@@ -2,21 +2,24 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, atomic::AtomicBool},
+    ops::Deref,
+    sync::{Arc, OnceLock, atomic::AtomicBool},
 };
 
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use crate::{
-    Config, Error, Key, Watch,
+    Config, Error, Key, Object, Watch,
     cache::{Cache, Caches, Record},
     client::{
         Api, Call,
         event_limit::EventLimit,
         limiter::{LastRequest, RequestLimiter},
     },
+    cluster::{Connection, Connections},
     leadership::{Leadership, claims::Claims},
+    leftovers::RootLeftovers,
     metrics::Metrics,
     object::Kind,
 };
@@ -26,6 +29,7 @@ pub(crate) struct Services {
     pub(crate) config: Config,
     pub(crate) api: Arc<Api>,
     pub(crate) caches: Arc<Caches>,
+    pub(crate) connections: Arc<Connections>,
     /// Those of all controllers.
     pub(crate) root_watches: Mutex<Vec<Watch>>,
     /// The same for the reconcilers, each with its reconciler's name.
@@ -46,8 +50,10 @@ impl Services {
         let api = Arc::new(Api { client, field_manager, deadline, metrics: metrics.clone() });
         let limiter = || RequestLimiter::new(config.prompt_requests, config.slow_requests);
         let (pass_limiter, status_limiter, event_limit) = (limiter(), limiter(), EventLimit::default());
+        let caches = Arc::new(Caches::new(api.clone()));
         Self {
-            caches: Arc::new(Caches::new(api.clone())),
+            connections: Arc::new(Connections::new(caches.clone())),
+            caches,
             root_watches: Mutex::default(),
             reconcilers: Mutex::default(),
             names: Mutex::default(),
@@ -124,6 +130,8 @@ pub(crate) struct Scope {
     pub(crate) is_orphaning: AtomicBool,
     /// The Secrets that its last plan has read.
     pub(crate) planned_secrets: Mutex<Vec<Arc<Record>>>,
+    /// Set once one of its trees needs a last pass.
+    pub(crate) leftovers: OnceLock<Box<RootLeftovers>>,
 }
 
 impl Scope {
@@ -138,6 +146,7 @@ impl Scope {
             uid,
             is_orphaning: false.into(),
             planned_secrets: Mutex::default(),
+            leftovers: OnceLock::new(),
         })
     }
 
@@ -163,13 +172,95 @@ impl Scope {
 
     /// Reads an object from the API server and brings the caches up to date with it, for a plan as for a pass.
     pub(crate) async fn fetch(&self, kind: &Kind, key: &Key) -> Result<Option<Arc<Record>>, Error> {
-        let (services, last) = (&self.services, LastRequest::default());
-        let permit = self.leadership.during(services.pass_limiter.acquire(&last)).await?;
-        services.caches.refreshed(kind, services.caches.send(Some(permit), kind, key, Call::Get).await)
+        self.fetch_from(&self.services.caches, &self.services.pass_limiter, kind, key).await
+    }
+
+    async fn fetch_from(
+        &self,
+        caches: &Caches,
+        limiter: &RequestLimiter,
+        kind: &Kind,
+        key: &Key,
+    ) -> Result<Option<Arc<Record>>, Error> {
+        let last = LastRequest::default();
+        let permit = self.leadership.during(limiter.acquire(&last)).await?;
+        caches.refreshed(kind, caches.send(Some(permit), kind, key, Call::Get).await)
     }
 
     /// The cached root, unless it is gone or another object has taken its name.
     pub(crate) fn root(&self) -> Option<Arc<Record>> {
         self.cache.get(&self.key).filter(|root| *root.uid == *self.uid)
+    }
+}
+
+/// A root, and the cluster in which a plan or a pass reads and writes for it.
+#[derive(Clone)]
+pub(crate) struct ClusterScope {
+    root: Arc<Scope>,
+    /// `None` in the runtime's own cluster.
+    pub(crate) remote: Option<Arc<Remote>>,
+}
+
+/// Another cluster, as one pass uses it.
+pub(crate) struct Remote {
+    pub(crate) cluster: Key,
+    pub(crate) connection: Arc<Connection>,
+    /// The root's name in a mark. It has the namespace, since a child's own says nothing there.
+    pub(crate) root_name: String,
+    /// `None` for pruning and the finalizer.
+    pub(crate) tree: Option<Arc<str>>,
+}
+
+impl Deref for ClusterScope {
+    type Target = Scope;
+
+    fn deref(&self) -> &Scope {
+        &self.root
+    }
+}
+
+impl ClusterScope {
+    pub(crate) fn home(root: Arc<Scope>) -> Self {
+        Self { root, remote: None }
+    }
+
+    pub(crate) fn at_home(&self) -> Self {
+        Self::home(self.root.clone())
+    }
+
+    pub(crate) fn through(&self, cluster: Key, connection: Arc<Connection>, tree: Option<Arc<str>>) -> Self {
+        let root_name = format!("{}:{}", self.key.namespace().unwrap_or_default(), self.key.name());
+        Self { root: self.root.clone(), remote: Some(Arc::new(Remote { cluster, connection, root_name, tree })) }
+    }
+
+    pub(crate) fn caches(&self) -> &Arc<Caches> {
+        self.remote.as_ref().map_or(&self.services.caches, |remote| &remote.connection.caches)
+    }
+
+    pub(crate) fn limiter(&self) -> &RequestLimiter {
+        self.remote.as_ref().map_or(&self.services.pass_limiter, |remote| &remote.connection.limiter)
+    }
+
+    /// Those that the controller has declared for this cluster.
+    pub(crate) fn watches(&self) -> &[Watch] {
+        self.remote.as_ref().map_or(&self.controller.watches, |remote| &remote.connection.watches)
+    }
+
+    /// The one namespace in which the root can have children, if there is such a limit.
+    pub(crate) fn reach(&self) -> Option<&str> {
+        self.key.namespace().filter(|_| self.remote.is_none())
+    }
+
+    pub(crate) fn kind_of<K: Object>(&self) -> Kind {
+        self.caches().here(Kind::of::<K>())
+    }
+
+    pub(crate) fn here(&self, kind: &Kind) -> Kind {
+        self.caches().here(kind.clone())
+    }
+
+    /// [`Scope::fetch`], in this cluster.
+    pub(crate) async fn fetch(&self, kind: &Kind, key: &Key) -> Result<Option<Arc<Record>>, Error> {
+        self.fetch_from(self.caches(), self.limiter(), kind, key).await
     }
 }

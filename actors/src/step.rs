@@ -160,6 +160,11 @@ impl Stop {
         self.clone().into_step("")
     }
 
+    pub(crate) fn map_message(mut self, reword: impl FnOnce(&str) -> String) -> Self {
+        self.message = reword(&self.message);
+        self
+    }
+
     /// Gives a timer to a wait that has none.
     pub(crate) fn at_most(mut self, delay: Duration) -> Self {
         if let Next::Wait(timer) = &mut self.next {
@@ -206,7 +211,7 @@ mod tests {
 
     #[test]
     fn a_wrapped_error_keeps_its_causes_and_its_verdict() {
-        let object = crate::ObjectName { kind: "Job".into(), key: "j".into() };
+        let object = crate::ObjectName { kind: "Job".into(), key: "j".into(), cluster: None };
         let refusal = || crate::Error::Terminating { object: object.clone(), no_retry: NoRetry::Terminating };
         let boxed: Box<dyn std::error::Error + Send + Sync> = refusal().into();
         assert_eq!(Stop::from(boxed), Stop::from(refusal()));

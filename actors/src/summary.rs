@@ -25,7 +25,7 @@ pub struct Summary<'a, C: Controller + ?Sized> {
     pub stored: Option<&'a C::Status>,
     /// The slowest state of all: the first failure, else the wait with the shortest timer, else [`Step::Done`].
     pub step: &'a Step,
-    /// The same for what belongs to no tree: the plan, the shared objects, pruning and the finalizer.
+    /// The same for what belongs to no tree: the plan, the shared objects, pruning, last passes and the finalizer.
     pub root_step: &'a Step,
     /// The shared tree, if the plan has one.
     pub shared: Option<TreeSummary<'a, C>>,

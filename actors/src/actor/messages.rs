@@ -26,7 +26,7 @@ use super::{
 use crate::{
     Budget, Controller, Step, TurnSummary,
     cache::Record,
-    context::state::Unwritten,
+    context::host::Unwritten,
     leadership::fence::Revision,
     rollout::{Holders, Name, PRUNER, observer::Observer, turns::Turns},
     scope::RootId,
@@ -62,7 +62,7 @@ pub(super) enum SupervisorMessage<C: Controller> {
     AggregatorRestarted,
 }
 
-/// To a tree actor. The shared objects, pruning and the finalizer get such an actor too.
+/// To a tree actor. The shared objects, pruning, last passes and the finalizer get such an actor too.
 pub(super) enum TreeMessage<C: Controller> {
     /// From the supervisor: do this from now on, starting after `delay`.
     Assign { revision: Revision, job: Job<C::Tree>, delay: Option<Duration>, turns: Option<Arc<Turns>> },
@@ -112,6 +112,8 @@ pub(super) enum Role {
     Finalizer,
     Shared,
     Tree(Arc<str>),
+    /// The last pass of the tree, or the shared tree, that had this name.
+    Removed(Arc<str>),
     Prune,
 }
 
@@ -121,6 +123,11 @@ pub(super) enum Job<T> {
     Reconcile(Contained<T>),
     /// Delete what none of these trees produces.
     Prune(Arc<[Contained<T>]>),
+    /// Clean up after a tree unless the root says to abandon it, and then forget it.
+    LastPass {
+        tree: Arc<str>,
+        is_abandoned: bool,
+    },
     AddFinalizer,
     /// Clean up if need be, and take the finalizer off.
     CleanUp,
@@ -343,7 +350,7 @@ impl Role {
         match self {
             Self::Finalizer => "(finalizer)",
             Self::Shared => "(shared)",
-            Self::Tree(name) => name,
+            Self::Tree(name) | Self::Removed(name) => name,
             Self::Prune => PRUNER,
         }
     }
@@ -357,6 +364,14 @@ impl Role {
             Self::Tree(name) => name.clone(),
             _ => self.name().into(),
         }
+    }
+
+    pub(super) fn tree_name(&self) -> Option<&str> {
+        (!matches!(self, Self::Finalizer | Self::Prune)).then(|| self.name())
+    }
+
+    pub(super) fn takes_turns(&self) -> bool {
+        !matches!(self, Self::Removed(_))
     }
 
     /// Whether its actor stays when it has nothing to do.
@@ -379,6 +394,7 @@ impl<T> Clone for Job<T> {
         match self {
             Self::Reconcile(tree) => Self::Reconcile(tree.clone()),
             Self::Prune(trees) => Self::Prune(trees.clone()),
+            Self::LastPass { tree, is_abandoned } => Self::LastPass { tree: tree.clone(), is_abandoned: *is_abandoned },
             Self::AddFinalizer => Self::AddFinalizer,
             Self::CleanUp => Self::CleanUp,
         }
@@ -394,6 +410,7 @@ impl<T: PartialEq> PartialEq for Job<T> {
                 let address = |tree: &Contained<T>| Arc::as_ptr(tree.shared());
                 a.iter().map(address).eq(b.iter().map(address))
             }
+            (Self::LastPass { is_abandoned: a, .. }, Self::LastPass { is_abandoned: b, .. }) => a == b,
             _ => discriminant(self) == discriminant(other),
         }
     }

@@ -59,7 +59,7 @@ impl Caches {
         interval: Duration,
     ) -> Result<Arc<[(DynamicKind, bool)]>, Error> {
         let api_version: Arc<str> = api_version.into();
-        subscriber.subscribe(Topic::Served(api_version.clone()), None);
+        subscriber.subscribe(Topic::Served(self.cluster, api_version.clone()), None);
         let served = {
             let (mut asked, mut tasks) = (self.discovery.0.lock(), self.reflectors.lock());
             let tasks = tasks.as_mut().ok_or(Error::Superseded)?;
@@ -76,14 +76,14 @@ impl Caches {
             Served::Unasked => None,
             Served::Kinds(kinds) => Some(Ok(kinds.clone())),
             Served::Unknown(cause) => {
-                Some(Err(Error::Unsynced { object: document(&api_version), cause: cause.clone() }))
+                Some(Err(Error::Unsynced { object: self.document(&api_version), cause: cause.clone() }))
             }
         };
         served.until(answer).await
     }
 
     async fn keep_asking(self: Arc<Self>, api_version: Arc<str>, served: Arc<Latest<Served>>, interval: Duration) {
-        let (topic, mut backoff) = (Topic::Served(api_version.clone()), Backoff::up_to(interval));
+        let (topic, mut backoff) = (Topic::Served(self.cluster, api_version.clone()), Backoff::up_to(interval));
         loop {
             let (answer, pause) = match self.served_kinds(&api_version).await {
                 Ok(kinds) => (Served::Kinds(kinds), interval),
@@ -111,7 +111,7 @@ impl Caches {
     }
 
     async fn served_kinds(&self, api_version: &str) -> Result<Arc<[(DynamicKind, bool)]>, Error> {
-        let object = document(api_version);
+        let object = self.document(api_version);
         let text = match self.api.discover(api_version, &object).await {
             Err(error) if error.code() == Some(404) => return Ok(Arc::default()),
             answer => answer?,
@@ -134,8 +134,8 @@ impl Caches {
         });
         Ok(kinds.collect())
     }
-}
 
-fn document(api_version: &str) -> ObjectName {
-    ObjectName { kind: "APIResourceList".into(), key: api_version.into() }
+    fn document(&self, api_version: &str) -> ObjectName {
+        ObjectName { kind: "APIResourceList".into(), key: api_version.into(), cluster: self.name.clone() }
+    }
 }

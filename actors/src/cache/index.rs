@@ -20,9 +20,13 @@ use super::{
 };
 use crate::{Cause, Key, client::managers::last_writer, object::Kind};
 
-/// A kind's number within one set of caches.
+/// Tells the caches of one cluster from those of another. The default is the runtime's own cluster.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct ClusterId(pub(crate) u32);
+
+/// A kind's number within the caches of one cluster.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct KindId(pub(super) usize);
+pub(crate) struct KindId(pub(crate) ClusterId, pub(super) u32);
 
 /// Where a subscription is filed, so that a change is checked only against those that it could concern.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -33,7 +37,9 @@ pub(crate) enum Topic {
     /// A watch of the kind has been listed, has failed or works again.
     Health(KindId),
     /// The kinds that are served under this `apiVersion`.
-    Served(Arc<str>),
+    Served(ClusterId, Arc<str>),
+    /// The connection to another cluster, which stays open while it has a subscriber.
+    Cluster(ClusterId),
 }
 
 /// Tells whether a change under a topic matters to the reader. It runs under an index lock, so it must not read.
@@ -78,7 +84,7 @@ impl Index {
         self.topics.iter().map(|topic| topic.len()).sum()
     }
 
-    pub(super) fn has(&self, topic: &Topic) -> bool {
+    pub(crate) fn has(&self, topic: &Topic) -> bool {
         self.topics.contains_key(topic)
     }
 
@@ -110,7 +116,7 @@ impl Index {
         self.wake(&Topic::Health(kind));
     }
 
-    pub(super) fn wake(&self, topic: &Topic) {
+    pub(crate) fn wake(&self, topic: &Topic) {
         if let Some(subscriptions) = self.topics.get(topic) {
             subscriptions.iter().for_each(|subscription| (subscription.listener.wake)(&|| Cause::WatchChanged));
         }

@@ -24,9 +24,9 @@ use self::{
 };
 pub(crate) use self::{
     field_selector::FieldSelector,
-    index::{Index, Interest, KindId, LazyCause, Subscriber, Topic},
+    index::{ClusterId, Index, Interest, KindId, LazyCause, Subscriber, Topic},
     query::{Content, Query},
-    record::{ADMITTED, APPLIED, LabelId, Owner, Record},
+    record::{ADMITTED, APPLIED, LEFTOVERS, LabelId, Owner, Record},
     store::Change,
     watch_cache::{Cache, FIRST_LIST},
 };
@@ -42,7 +42,11 @@ use crate::{
 const UNREAD_CHECK: Duration = Duration::from_secs(60);
 
 pub(crate) struct Caches {
+    /// All clusters share it.
     pub(crate) index: Arc<Index>,
+    pub(crate) cluster: ClusterId,
+    /// That cluster's name, unless it is the runtime's own.
+    name: Option<Arc<Key>>,
     api: Arc<Api>,
     kinds: RwLock<Vec<Kind>>,
     all: RwLock<Vec<Arc<Cache>>>,
@@ -84,23 +88,39 @@ impl Response {
 
 impl Caches {
     pub(crate) fn new(api: Arc<Api>) -> Self {
-        let (index, kinds, all, reflectors, restores, discovery) = Default::default();
-        Self { index, api, kinds, all, reflectors, restores, discovery }
+        let (index, cluster, name, kinds, all, reflectors, restores, discovery) = Default::default();
+        Self { index, cluster, name, api, kinds, all, reflectors, restores, discovery }
+    }
+
+    /// The caches of another cluster, with the same index as these.
+    pub(crate) fn of_other(&self, cluster: ClusterId, name: Key, api: Arc<Api>) -> Self {
+        Self { index: self.index.clone(), cluster, name: Some(Arc::new(name)), ..Self::new(api) }
+    }
+
+    /// The kind, with objects that are named as being in this cluster.
+    pub(crate) fn here(&self, mut kind: Kind) -> Kind {
+        kind.cluster.clone_from(&self.name);
+        kind
+    }
+
+    pub(crate) fn api(&self) -> &Api {
+        &self.api
     }
 
     pub(crate) fn id(&self, kind: &Kind) -> KindId {
         let known = self.kinds.read().iter().position(|known| known == kind);
-        KindId(known.unwrap_or_else(|| {
+        let number = known.unwrap_or_else(|| {
             let mut kinds = self.kinds.write();
             kinds.iter().position(|known| known == kind).unwrap_or_else(|| {
                 kinds.push(kind.clone());
                 kinds.len() - 1
             })
-        }))
+        });
+        KindId(self.cluster, number as u32)
     }
 
     pub(crate) fn kind(&self, id: KindId) -> Kind {
-        self.kinds.read()[id.0].clone()
+        self.kinds.read()[id.1 as usize].clone()
     }
 
     /// Adds a watch before the caches start.
@@ -270,7 +290,7 @@ impl Caches {
     fn restored(&self, witness: &Cache) {
         let watch = witness.watch.object();
         tracing::warn!(%watch, "resource versions went back, as after a restore of etcd; listing everything again");
-        self.api.metrics.restores.inc();
+        self.api.metrics.restores.inc_by(self.name.is_none().into());
         self.all.read().iter().for_each(|cache| cache.await_list());
         self.restores.update(|count| *count += 1);
     }
@@ -320,9 +340,9 @@ impl Caches {
     }
 
     /// Runs the watches until the result is dropped.
-    pub(crate) fn start(self: &Arc<Self>) -> impl Drop + Send + use<'_> {
-        struct Reflecting<'a>(&'a Caches);
-        impl Drop for Reflecting<'_> {
+    pub(crate) fn start(self: &Arc<Self>) -> impl Drop + Send + use<> {
+        struct Reflecting(Arc<Caches>);
+        impl Drop for Reflecting {
             fn drop(&mut self) {
                 *self.0.reflectors.lock() = None;
             }
@@ -333,7 +353,16 @@ impl Caches {
             self.clone().reflect(cache.clone())
         };
         *reflectors = Some(self.all.read().iter().map(reflect).collect());
-        Reflecting(self)
+        Reflecting(self.clone())
+    }
+
+    /// Runs a task for as long as the watches run.
+    pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) -> Result<(), Error> {
+        let mut tasks = self.reflectors.lock();
+        let tasks = tasks.as_mut().ok_or(Error::Superseded)?;
+        while tasks.try_join_next().is_some() {}
+        tasks.spawn(task);
+        Ok(())
     }
 
     /// Waits until each watch has synced or been given up on. Passes that read one of the latter fail with the cause.

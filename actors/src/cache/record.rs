@@ -32,6 +32,7 @@ pub(crate) struct Record {
     /// Which controller of that owner keeps the object, if it says.
     pub(crate) kept_by: Option<Box<str>>,
     /// The root that it is kept for, if it says: its group, kind and name, and its uid unless the object is to outlive it.
+    /// In another cluster, the name is `namespace:name`, and the tree's name follows the uid.
     pub(crate) kept_for: Option<Box<str>>,
     notes: Option<Box<Notes>>,
     pub(crate) deleting: bool,
@@ -56,6 +57,8 @@ struct Notes {
 pub(crate) const APPLIED: &str = "coppice.dev/applied";
 /// The annotation that holds the fingerprint of a patch which the server would undo.
 pub(crate) const ADMITTED: &str = "coppice.dev/admitted";
+/// How a root's annotation and finalizer begin if its trees have left something that needs a last pass.
+pub(crate) const LEFTOVERS: &str = "trees.coppice.dev/";
 const STATUS_KEY: &str = ",\"status\":";
 
 #[derive(Deserialize)]
@@ -171,6 +174,16 @@ impl Record {
     pub(crate) fn marked_root(&self) -> Option<([&str; 3], Option<&str>)> {
         let mut parts = self.kept_for.as_deref()?.split('/');
         Some(([parts.next()?, parts.next()?, parts.next()?], parts.next()))
+    }
+
+    /// The tree in [`kept_for`](Self::kept_for).
+    pub(crate) fn marked_tree(&self) -> Option<&str> {
+        self.kept_for.as_deref()?.splitn(5, '/').nth(4)
+    }
+
+    /// Whether the metadata has this text anywhere.
+    pub(crate) fn mentions(&self, text: &str) -> bool {
+        self.json[self.metadata.clone()].contains(text)
     }
 
     /// The same object with its type and metadata alone.

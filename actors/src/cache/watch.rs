@@ -195,6 +195,12 @@ impl Watch {
                 == (&other.fields, other.metadata_only, other.on_demand)
     }
 
+    /// Whether it also holds as much of each object, and fails in the same way.
+    pub(crate) fn same_cache(&self, other: &Self) -> bool {
+        let trims = [self, other].map(|watch| watch.trim.map(|trim| trim as usize));
+        self.same_objects(other) && trims[0] == trims[1] && self.optional == other.optional
+    }
+
     pub(crate) fn collection(&self) -> Collection {
         let fields = self.name.iter().fold(self.fields.clone(), |fields, name| fields.and("metadata.name", name));
         Collection {

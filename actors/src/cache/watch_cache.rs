@@ -9,7 +9,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::{
     index::{Index, KindId},
-    record::Record,
+    record::{LEFTOVERS, Record},
     store::{Change, Store},
     watch::Watch,
 };
@@ -135,14 +135,17 @@ impl Cache {
     }
 
     /// Waits for the first list. Until it has come, an object that the cache lacks is unknown and not absent.
+    ///
+    /// Another cluster may be away for good, so any failure of its watch is an error, and at once.
     pub(crate) async fn synced(&self) -> Result<(), Error> {
-        let listing = self.progress.read().listing;
+        let (listing, is_remote) = (self.progress.read().listing, self.watch.kind.cluster.is_some());
+        let is_lost = |progress: &WatchProgress| is_remote && progress.failure.is_some();
         if let Listing::Awaited { since } = listing {
-            let ends_wait = |progress: &WatchProgress| (progress.is_synced() || progress.is_refused()).then_some(());
+            let ends_wait = |it: &WatchProgress| (it.is_synced() || it.is_refused() || is_lost(it)).then_some(());
             let _ = timeout_at(since + FIRST_LIST, self.progress.until(ends_wait)).await;
         }
         let progress = self.progress.read();
-        if progress.is_synced() && !(self.watch.optional && progress.is_refused()) {
+        if progress.is_synced() && !is_lost(&progress) && !(self.watch.optional && progress.is_refused()) {
             return Ok(());
         }
         let cause = progress.failure.as_ref().map_or("its first list has not finished", |failure| &failure.cause);
@@ -172,6 +175,10 @@ impl Cache {
                     if let Some(value) = whole["metadata"].get(field) {
                         object["metadata"][field] = value.clone();
                     }
+                }
+                let annotations = whole["metadata"]["annotations"].as_object().into_iter().flatten();
+                for (key, record) in annotations.filter(|(key, _)| key.starts_with(LEFTOVERS)) {
+                    object["metadata"]["annotations"][key] = record.clone();
                 }
                 (object != whole).then(|| object.to_string())
             });

@@ -26,6 +26,8 @@ use tokio::time::Instant;
 use self::list_items::ListItems;
 use crate::{Error, Key, ObjectName, metrics::Metrics, object::Kind};
 
+/// How long an API server goes on with a request, by default, whether or not its sender waits.
+pub(crate) const SERVER_TIMEOUT: Duration = Duration::from_secs(60);
 const PAGE: u32 = 500;
 const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
 
@@ -93,6 +95,11 @@ pub(crate) struct Api {
 }
 
 impl Api {
+    /// The same, for another cluster.
+    pub(crate) fn through(&self, client: Client) -> Self {
+        Self { client, field_manager: self.field_manager.clone(), metrics: self.metrics.clone(), ..*self }
+    }
+
     /// Sends one request and returns the body of the answer.
     pub(crate) async fn send(&self, kind: &Kind, key: &Key, call: Call) -> Result<String, Error> {
         self.send_as(&self.field_manager, kind, key, call).await

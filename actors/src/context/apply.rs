@@ -72,12 +72,12 @@ impl Context {
 
     /// Like [`apply`](Self::apply), with options.
     pub async fn apply_with<K: Object>(&self, object: &K, options: &ApplyOptions) -> Result<K, Error> {
-        self.apply_as(Kind::of::<K>(), object, options).await
+        self.apply_as(self.scope.kind_of::<K>(), object, options).await
     }
 
     /// Whether [`apply_with`](Self::apply_with) would send a request. It subscribes to the object.
     pub async fn would_apply<K: Object>(&self, object: &K, options: &ApplyOptions) -> Result<bool, Error> {
-        let kind = Kind::of::<K>();
+        let kind = self.scope.kind_of::<K>();
         let applied = Applied::new(self.writer.keeper(), &kind, object, !options.unowned, self.outlives(&kind))?;
         Ok(Box::pin(self.send_apply(&kind, &applied, options, true)).await?.due.is_some())
     }
@@ -109,7 +109,7 @@ impl Context {
         let wanted = Record::parse(kind, &object.object.to_string())?;
         let cache = self.follow_wanted(kind, &wanted).await?;
         drop(wanted);
-        self.note_child_kind(&intent, &cache).await?;
+        self.note_child(&intent, Some(&cache)).await?;
         let cached = match cache.get(&object.key) {
             // The object may exist outside the watch.
             None if cache.watch.has_selector() => self.writer.refresh(kind, &object.key).await?,

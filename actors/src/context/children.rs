@@ -11,13 +11,13 @@ use super::{
 };
 use crate::{
     Error, Key, Object,
-    cache::{Content, Query, Record},
+    cache::{Cache, Content, Query, Record},
     client::Call,
     object::Kind,
     write::{Adoption, Goal, Intent, Keeper, Relation},
 };
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct ChildRules {
     adopts: Option<Adoption>,
     outliving: Vec<Kind>,
@@ -37,7 +37,7 @@ impl Context {
     /// so the garbage collector leaves them. They stay ours to change and to prune, and those of a later root with the
     /// same name. See also [`update_owner_references`](Self::update_owner_references).
     pub fn outlive_root<K: Object>(&self) {
-        self.child_rules.lock().outliving.push(Kind::of::<K>());
+        self.child_rules.lock().outliving.push(self.scope.kind_of::<K>());
     }
 
     /// Gives each child of kind `K` its owner reference, or takes that away if they [outlive](Self::outlive_root) the
@@ -46,13 +46,25 @@ impl Context {
     /// A child that a webhook would add to on this write, as one that prefixes an image does, is left as it is. That is
     /// an error once the others are done. A write with your values, such as [`ensure`](Self::ensure), changes it safely.
     pub async fn update_owner_references<K: Object>(&self) -> Result<(), Error> {
-        let (kind, mut result) = (Kind::of::<K>(), Ok(()));
+        let (kind, mut result) = (self.scope.kind_of::<K>(), Ok(()));
         let outlives = self.outlives(&kind);
-        for child in self.children(&kind, None, move |child| child.controller.is_some() == outlives).await? {
+        let is_wrong = move |child: &Record| (child.controller.is_some() || child.marked_tree().is_some()) == outlives;
+        for child in self.children(&kind, None, is_wrong).await? {
             let intent = self.intent(kind.clone(), child.key.clone(), Relation::Child, Goal::OwnerReference)?;
+            self.note_child(&intent, None).await?;
             result = result.and(self.writer.write(&intent, Some(child)).await.map(drop));
         }
         result
+    }
+
+    /// Notes on the root where a child is, before it is written, if a clean-up could not find it otherwise.
+    pub(super) async fn note_child(&self, intent: &Intent<'_>, cache: Option<&Cache>) -> Result<(), Error> {
+        match cache {
+            _ if intent.relation != Relation::Child => Ok(()),
+            _ if self.scope.remote.is_some() => Box::pin(self.note_remote_child(intent, cache)).await,
+            Some(cache) if !intent.only_asks => self.note_child_kind(cache).await,
+            _ => Ok(()),
+        }
     }
 
     pub(super) fn outlives(&self, kind: &Kind) -> bool {
@@ -67,10 +79,10 @@ impl Context {
         relation: Relation,
         goal: Goal<'a>,
     ) -> Result<Intent<'a>, Error> {
-        if relation == Relation::Child {
-            self.writer.keeper().check_reach(&kind, &key)?;
-        }
         let (outlives, adopts) = (self.outlives(&kind), self.child_rules.lock().adopts.clone());
+        if relation == Relation::Child {
+            self.writer.keeper().check_reach(&kind, &key, outlives)?;
+        }
         Ok(Intent { outlives, adopts, ..Intent::new(kind, key, relation, goal) })
     }
 
@@ -82,10 +94,11 @@ impl Context {
         wanted: impl Fn(&Record) -> bool + Send + Sync + 'static,
     ) -> Result<Vec<Arc<Record>>, Error> {
         let (scope, anchors) = (self.scope.clone(), Some(vec![self.writer.keeper().children_label()]));
-        let accepts =
-            move |record: &Record| wanted(record) && !record.deleting && Keeper::of(&scope).may_be_child(record);
+        let accepts = move |record: &Record| {
+            wanted(record) && !record.deleting && Keeper::in_cluster(&scope).may_be_child(record)
+        };
         let (filter, any) = (Filter { anchors, accepts: Arc::new(accepts) }, Selector::default());
-        let query = Query::list(kind, namespace.or(self.root().namespace()), &any, Content::Either);
+        let query = Query::list(kind, namespace.or(self.scope.reach()), &any, Content::Either);
         let (mut found, mut children) = (Vec::new(), Vec::new());
         for cache in self.holding_children(query)? {
             found.extend(self.select(&*self.synced(cache).await?, query.namespace, &filter, Follow::Contents));

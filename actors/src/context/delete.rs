@@ -23,7 +23,7 @@ impl Context {
     /// An object that has another controller than the root is an error, unless it is a Pod or the root's own
     /// [`ensure_unowned`](Self::ensure_unowned) gave it that.
     pub async fn delete<K: Object>(&self, key: impl Into<Key>) -> Result<bool, Error> {
-        self.delete_named(Kind::of::<K>(), key.into(), PropagationPolicy::Background).await
+        self.delete_named(self.scope.kind_of::<K>(), key.into(), PropagationPolicy::Background).await
     }
 
     /// Like [`delete`](Self::delete), which propagates in the background, with a policy for the object's dependents.
@@ -34,7 +34,7 @@ impl Context {
         key: impl Into<Key>,
         propagation: PropagationPolicy,
     ) -> Result<bool, Error> {
-        self.delete_named(Kind::of::<K>(), key.into(), propagation).await
+        self.delete_named(self.scope.kind_of::<K>(), key.into(), propagation).await
     }
 
     pub(super) async fn delete_named(
@@ -53,7 +53,8 @@ impl Context {
 
     /// Deletes the objects of kind `K`, in `namespace` or anywhere, that this controller keeps for the root and that are
     /// not in `keep`. Returns those that it deleted, and subscribes to any that turn up later. A namespaced root owns
-    /// objects in its own namespace only, so `None` means that one.
+    /// objects in its own namespace only, so `None` means that one. In [another cluster](Self::cluster) `None` means all,
+    /// and a tree finds only its own children.
     ///
     /// An entry of `keep` is a name, or `namespace/name` as a [`Key`] displays. A name alone is an error if children in
     /// several namespaces have it, since it cannot say which of them are still wanted.
@@ -64,7 +65,7 @@ impl Context {
         namespace: Option<&str>,
         keep: impl IntoIterator<Item = String>,
     ) -> Result<Vec<Key>, Error> {
-        self.delete_strays(Kind::of::<K>(), namespace, keep.into_iter().collect()).await
+        self.delete_strays(self.scope.kind_of::<K>(), namespace, keep.into_iter().collect()).await
     }
 
     pub(super) async fn delete_strays(
@@ -74,6 +75,10 @@ impl Context {
         keep: Box<[String]>,
     ) -> Result<Vec<Key>, Error> {
         let strays = self.find_strays(&kind, namespace, keep).await?;
+        self.remove_strays(kind, strays).await
+    }
+
+    pub(super) async fn remove_strays(&self, kind: Kind, strays: Vec<Arc<Record>>) -> Result<Vec<Key>, Error> {
         let remove = async |stray: Arc<Record>| {
             let deleted =
                 self.remove(kind.clone(), stray.clone(), Relation::Stray, PropagationPolicy::Background).await?;
@@ -93,7 +98,7 @@ impl Context {
         namespace: Option<&str>,
         keep: impl IntoIterator<Item = String>,
     ) -> Result<Vec<Key>, Error> {
-        let strays = self.find_strays(&Kind::of::<K>(), namespace, keep.into_iter().collect()).await?;
+        let strays = self.find_strays(&self.scope.kind_of::<K>(), namespace, keep.into_iter().collect()).await?;
         Ok(strays.iter().map(|stray| stray.key.clone()).collect())
     }
 
@@ -106,7 +111,7 @@ impl Context {
         keep.sort_unstable();
         let keep = Arc::<[String]>::from(keep);
         let has = |keep: &[String], entry: &str| keep.binary_search_by(|it| (**it).cmp(entry)).is_ok();
-        let spans_namespaces = kind.namespaced && namespace.or(self.root().namespace()).is_none();
+        let spans_namespaces = kind.namespaced && namespace.or(self.scope.reach()).is_none();
         let (listed, has_keys) = (keep.clone(), keep.iter().any(|entry| entry.contains('/')));
         let is_in_question = move |child: &Record| {
             let is_named = !spans_namespaces && has(&listed, child.key.name());

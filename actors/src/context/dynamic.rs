@@ -29,13 +29,13 @@ impl Reader {
 
     pub(super) async fn served(&self, api_version: &str, kind: &str) -> Result<Option<DynamicKind>, Error> {
         check_type(api_version, kind)?;
-        let (caches, interval) = (&self.scope.services.caches, self.config().discovery_interval);
+        let (caches, interval) = (self.scope.caches(), self.config().discovery_interval);
         Box::pin(self.scope.leadership.during(caches.discover((api_version, kind), &self.subscriber, interval))).await?
     }
 
     /// [`get`](Self::get), for a kind that has no Rust type.
     pub async fn get_dynamic(&self, kind: &DynamicKind, key: impl Into<Key>) -> Result<Option<DynamicObject>, Error> {
-        self.read(kind.0.clone(), key.into()).await
+        self.read(self.scope.here(&kind.0), key.into()).await
     }
 
     /// [`list_by_fields`](Self::list_by_fields), for a kind that has no Rust type. `fields` may be empty.
@@ -46,7 +46,7 @@ impl Reader {
         labels: &Selector,
         fields: &str,
     ) -> Result<Vec<DynamicObject>, Error> {
-        self.read_all(kind.0.clone(), namespace, labels, fields).await
+        self.read_all(self.scope.here(&kind.0), namespace, labels, fields).await
     }
 }
 
@@ -57,7 +57,7 @@ impl Context {
         kind: &DynamicKind,
         key: impl Into<Key>,
     ) -> Result<Option<DynamicObject>, Error> {
-        self.read_live(kind.0.clone(), key.into()).await
+        self.read_live(self.scope.here(&kind.0), key.into()).await
     }
 
     /// [`apply_with`](Self::apply_with), for a kind that has no Rust type.
@@ -67,7 +67,7 @@ impl Context {
         object: &DynamicObject,
         options: &ApplyOptions,
     ) -> Result<DynamicObject, Error> {
-        let DynamicKind(kind) = kind;
+        let kind = &self.scope.here(&kind.0);
         if let Some(named) =
             object.types.as_ref().filter(|it| it.api_version != kind.api_version || it.kind != kind.name)
         {
@@ -84,7 +84,7 @@ impl Context {
         key: impl Into<Key>,
         mut change: impl FnMut(&mut DynamicObject),
     ) -> Result<Ensured, Error> {
-        let DynamicKind(kind) = kind;
+        let kind = &self.scope.here(&kind.0);
         let intent = self.intent(kind.clone(), key.into(), Relation::Child, CHANGE)?;
         let blank = || DynamicObject { types: None, metadata: Default::default(), data: json!({}) };
         let typed = |object: &mut DynamicObject| {
@@ -101,7 +101,7 @@ impl Context {
         key: impl Into<Key>,
         change: impl FnMut(&mut DynamicObject),
     ) -> Result<Option<DynamicObject>, Error> {
-        self.write_guarded(kind.0.clone(), key.into(), change).await
+        self.write_guarded(self.scope.here(&kind.0), key.into(), change).await
     }
 
     /// [`scale`](Self::scale), for a kind that has no Rust type.
@@ -111,7 +111,7 @@ impl Context {
         key: impl Into<Key>,
         replicas: i32,
     ) -> Result<Ensured, Error> {
-        Box::pin(self.write_scale(&kind.0, &key.into(), replicas)).await
+        Box::pin(self.write_scale(&self.scope.here(&kind.0), &key.into(), replicas)).await
     }
 
     /// [`delete_with`](Self::delete_with), for a kind that has no Rust type.
@@ -121,7 +121,7 @@ impl Context {
         key: impl Into<Key>,
         propagation: PropagationPolicy,
     ) -> Result<bool, Error> {
-        self.delete_named(kind.0.clone(), key.into(), propagation).await
+        self.delete_named(self.scope.here(&kind.0), key.into(), propagation).await
     }
 
     /// [`prune`](Self::prune), for a kind that has no Rust type.
@@ -131,6 +131,6 @@ impl Context {
         namespace: Option<&str>,
         keep: impl IntoIterator<Item = String>,
     ) -> Result<Vec<Key>, Error> {
-        self.delete_strays(kind.0.clone(), namespace, keep.into_iter().collect()).await
+        self.delete_strays(self.scope.here(&kind.0), namespace, keep.into_iter().collect()).await
     }
 }

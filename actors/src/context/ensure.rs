@@ -42,7 +42,7 @@ impl Context {
         key: impl Into<Key>,
         change: impl FnMut(&mut K) -> Result<(), E>,
     ) -> Result<Ensured, E> {
-        let intent = self.intent(Kind::of::<K>(), key.into(), Relation::Child, CHANGE)?;
+        let intent = self.intent(self.scope.kind_of::<K>(), key.into(), Relation::Child, CHANGE)?;
         Ok(Box::pin(self.change(intent, Some(K::default), change)).await?.effect)
     }
 
@@ -66,7 +66,7 @@ impl Context {
         required: &[&str],
         change: impl FnMut(&mut K) -> Result<(), E>,
     ) -> Result<Ensured, E> {
-        let intent = self.intent(Kind::of::<K>(), key.into(), Relation::Child, CHANGE)?;
+        let intent = self.intent(self.scope.kind_of::<K>(), key.into(), Relation::Child, CHANGE)?;
         let intent = Intent { required: Some(required), ..intent };
         Ok(Box::pin(self.change(intent, Some(K::default), change)).await?.effect)
     }
@@ -98,7 +98,7 @@ impl Context {
                 .and_then(|it| it.as_object_mut())
                 .map(|metadata| metadata.remove("resourceVersion"));
         }
-        self.writer.fetch(&Kind::of::<K>(), &key, Call::DryRun(call)).await.map(drop)
+        self.writer.fetch(&self.scope.kind_of::<K>(), &key, Call::DryRun(call)).await.map(drop)
     }
 
     /// Like [`ensure`](Self::ensure), for an object that must outlive the root or that the root cannot own. It
@@ -108,7 +108,7 @@ impl Context {
         key: impl Into<Key>,
         change: impl FnMut(&mut K),
     ) -> Result<Ensured, Error> {
-        let intent = Intent::new(Kind::of::<K>(), key.into(), Relation::Unowned, CHANGE);
+        let intent = Intent::new(self.scope.kind_of::<K>(), key.into(), Relation::Unowned, CHANGE);
         Ok(Box::pin(self.change(intent, Some(K::default), infallible(change))).await?.effect)
     }
 
@@ -117,7 +117,7 @@ impl Context {
     /// Two updates that set one field at once both succeed, and the later one stands. To decide by what is there, use
     /// [`update_guarded`](Self::update_guarded).
     pub async fn update<K: Object>(&self, key: impl Into<Key>, change: impl FnMut(&mut K)) -> Result<Ensured, Error> {
-        let intent = Intent::new(Kind::of::<K>(), key.into(), Relation::Foreign, CHANGE);
+        let intent = Intent::new(self.scope.kind_of::<K>(), key.into(), Relation::Foreign, CHANGE);
         Ok(Box::pin(self.change(intent, None, infallible(change))).await?.effect)
     }
 
@@ -132,7 +132,7 @@ impl Context {
         key: impl Into<Key>,
         change: impl FnMut(&mut K),
     ) -> Result<Option<K>, Error> {
-        self.write_guarded(Kind::of::<K>(), key.into(), change).await
+        self.write_guarded(self.scope.kind_of::<K>(), key.into(), change).await
     }
 
     /// Sets an object's replicas through its scale subresource, and subscribes to it. As with
@@ -141,7 +141,7 @@ impl Context {
     /// Leave the replicas out of what you [`apply`](Self::apply) to the same object. A custom resource's scale is read
     /// from the server on each call, since only its CRD knows the field.
     pub async fn scale<K: Object>(&self, key: impl Into<Key>, replicas: i32) -> Result<Ensured, Error> {
-        Box::pin(self.write_scale(&Kind::of::<K>(), &key.into(), replicas)).await
+        Box::pin(self.write_scale(&self.scope.kind_of::<K>(), &key.into(), replicas)).await
     }
 
     pub(super) async fn write_scale(&self, kind: &Kind, key: &Key, replicas: i32) -> Result<Ensured, Error> {
@@ -163,7 +163,8 @@ impl Context {
 
     /// The request that [`ensure`](Self::ensure) would send first.
     async fn due<K: Object + Default>(&self, key: Key, change: impl FnMut(&mut K)) -> Result<Option<Box<Call>>, Error> {
-        let intent = Intent { only_asks: true, ..self.intent(Kind::of::<K>(), key, Relation::Child, CHANGE)? };
+        let intent =
+            Intent { only_asks: true, ..self.intent(self.scope.kind_of::<K>(), key, Relation::Child, CHANGE)? };
         Ok(Box::pin(self.change(intent, Some(K::default), infallible(change))).await?.due)
     }
 
@@ -186,7 +187,7 @@ impl Context {
     fn follow_written<'a>(&'a self, intent: &'a Intent<'a>) -> BoxFuture<'a, Result<Arc<Cache>, Error>> {
         Box::pin(async {
             let cache = self.follow(&intent.kind, &intent.key, Content::Either).await?;
-            self.note_child_kind(intent, &cache).await.map(|()| cache)
+            self.note_child(intent, Some(&cache)).await.map(|()| cache)
         })
     }
 }

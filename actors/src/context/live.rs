@@ -25,12 +25,12 @@ impl Context {
     /// Reads one object from the API server and not from a cache. It opens no watch, so it subscribes the pass only
     /// if something else watches the object.
     pub async fn get_live<K: Object>(&self, key: impl Into<Key>) -> Result<Option<K>, Error> {
-        self.read_live(Kind::of::<K>(), key.into()).await
+        self.read_live(self.scope.kind_of::<K>(), key.into()).await
     }
 
     pub(super) async fn read_live<K: AnyObject>(&self, kind: Kind, key: Key) -> Result<Option<K>, Error> {
         check_scope(&kind, &key)?;
-        self.subscriber.subscribe(Topic::Object(self.scope.services.caches.id(&kind), key.clone()), None);
+        self.subscriber.subscribe(Topic::Object(self.scope.caches().id(&kind), key.clone()), None);
         self.writer.refresh(&kind, &key).await?.map(|record| record.decode(&kind)).transpose()
     }
 
@@ -46,7 +46,7 @@ impl Context {
     /// Reads all objects of a kind from the API server, for a last check before a write that a stale cache must never
     /// cause. It subscribes to nothing, and leaves out those that do not decode.
     pub async fn list_live<K: Object>(&self) -> Result<Vec<K>, Error> {
-        let (kind, mut objects) = (Kind::of::<K>(), Vec::new());
+        let (kind, mut objects) = (self.scope.kind_of::<K>(), Vec::new());
         let take = |text: &str| {
             let record = Arc::new(Record::parse(&kind, text)?);
             self.secrets.note(&kind, Some(&record));
@@ -73,7 +73,7 @@ impl Context {
             #[serde(borrow)]
             metadata: Metadata<'a>,
         }
-        let kind = Kind::of::<K>();
+        let kind = self.scope.kind_of::<K>();
         let cache = self.synced(self.covering(Query::list(&kind, None, selector, Content::Either))?).await?;
         let mut listed = BTreeMap::new();
         let take = |text: &str| {
@@ -93,11 +93,16 @@ impl Context {
         Ok(())
     }
 
-    async fn list_pages(&self, watch: Watch, mut take: impl FnMut(&str) -> Result<(), Error>) -> Result<(), Error> {
+    pub(super) async fn list_pages(
+        &self,
+        mut watch: Watch,
+        mut take: impl FnMut(&str) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        watch.kind = self.scope.here(&watch.kind);
         let (collection, mut next) = (watch.collection(), None);
         loop {
             let permit = self.writer.permit().await?;
-            let rest = Box::pin(permit.run(self.scope.services.api.list(&collection, next, &mut take))).await?;
+            let rest = Box::pin(permit.run(self.scope.caches().api().list(&collection, next, &mut take))).await?;
             let page: Page = serde_json::from_str(&rest).map_err(|error| malformed(&watch.kind, &error))?;
             next = page.metadata.continue_.filter(|it| !it.is_empty());
             if next.is_none() {

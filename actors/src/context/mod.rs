@@ -2,16 +2,19 @@
 
 mod apply;
 mod children;
+mod cluster;
 mod delete;
 mod dynamic;
 mod ensure;
+pub(crate) mod host;
+pub(crate) mod last_pass;
 mod live;
 pub(crate) mod orphans;
 pub(crate) mod outcome;
 mod reader;
 mod root;
 mod secrets;
-pub(crate) mod state;
+mod state;
 pub(crate) mod turn;
 mod watches;
 
@@ -21,7 +24,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 pub use self::{apply::ApplyOptions, reader::Reader};
-use self::{children::ChildRules, state::StateSink, turn::TurnContext};
+use self::{children::ChildRules, host::Host, turn::TurnContext};
 use crate::{
     Error, PlannedWrite,
     leadership::fence::Revision,
@@ -37,12 +40,16 @@ pub struct Context {
     reader: Reader,
     writer: Writer,
     child_rules: Mutex<ChildRules>,
+    pass: Arc<Pass>,
+}
+
+/// What a pass's contexts for all clusters share.
+struct Pass {
     phase: Mutex<(&'static str, Instant)>,
     wake_after: Mutex<Option<Duration>>,
     /// Set if the plan has a budget.
     turns: Option<Box<TurnContext>>,
-    /// Set except in a preview.
-    states: Option<Arc<dyn StateSink>>,
+    host: Arc<dyn Host>,
 }
 
 impl Deref for Context {
@@ -61,17 +68,17 @@ impl Context {
         trace: Arc<PassTrace>,
         phase: &'static str,
         turns: Option<Box<TurnContext>>,
-        states: Option<Arc<dyn StateSink>>,
+        host: Arc<dyn Host>,
     ) -> Self {
         let Reader { scope, subscriber, secrets, .. } = &reader;
         trace.enter(phase);
         let writer = Writer::new(scope.clone(), subscriber.clone(), secrets.clone(), limits, revision, trace);
-        let (child_rules, wake_after) = Default::default();
-        Self { reader, writer, child_rules, phase: Mutex::new((phase, Instant::now())), wake_after, turns, states }
+        let pass = Pass { phase: Mutex::new((phase, Instant::now())), wake_after: Mutex::default(), turns, host };
+        Self { reader, writer, child_rules: Mutex::default(), pass: Arc::new(pass) }
     }
 
-    pub(crate) fn for_preview(reader: Reader, phase: &'static str) -> Self {
-        let mut cx = Self::new(reader, Arc::default(), 0, Arc::new(PassTrace::new(Vec::new())), phase, None, None);
+    pub(crate) fn for_preview(reader: Reader, phase: &'static str, host: Arc<dyn Host>) -> Self {
+        let mut cx = Self::new(reader, Arc::default(), 0, Arc::new(PassTrace::new(Vec::new())), phase, None, host);
         cx.writer.start_preview();
         cx
     }
@@ -80,13 +87,13 @@ impl Context {
     /// `<name>Failed` unless it gives its own. A pass starts in the phase `Reconcile`.
     pub fn phase(&self, name: &'static str) {
         self.writer.trace.enter(name);
-        let (ended, since) = std::mem::replace(&mut *self.phase.lock(), (name, Instant::now()));
+        let (ended, since) = std::mem::replace(&mut *self.pass.phase.lock(), (name, Instant::now()));
         self.scope.services.metrics.phase(self.scope.kind(), ended, since.elapsed());
     }
 
     /// Runs the next pass within `delay` however this one ends, as for a finished tree that mirrors an outside system.
     pub fn wake_after(&self, delay: Duration) {
-        let mut earliest = self.wake_after.lock();
+        let mut earliest = self.pass.wake_after.lock();
         *earliest = Some(earliest.map_or(delay, |earlier| earlier.min(delay)));
     }
 
@@ -95,7 +102,7 @@ impl Context {
     }
 
     pub(crate) fn current_phase(&self) -> &'static str {
-        self.phase.lock().0
+        self.pass.phase.lock().0
     }
 
     pub(crate) fn into_planned_writes(self) -> Vec<PlannedWrite> {

@@ -11,7 +11,6 @@ use crate::{
     Error,
     cache::{Cache, Content, Query, Record},
     client::Call,
-    write::{Intent, Relation},
 };
 
 /// Before a kind, in an annotation of a root that has such children. The value is their `apiVersion`.
@@ -27,13 +26,9 @@ pub(crate) fn has_finalizer(root: &ObjectMeta, name: &str) -> bool {
 impl Context {
     /// Notes on the root that it has children in this cache, if a process that starts after its deletion would have to
     /// look for them and would not know where.
-    pub(super) async fn note_child_kind(&self, intent: &Intent<'_>, cache: &Cache) -> Result<(), Error> {
+    pub(super) async fn note_child_kind(&self, cache: &Cache) -> Result<(), Error> {
         let (scope, kind) = (&self.scope, &cache.watch.kind);
-        if intent.relation != Relation::Child
-            || intent.only_asks
-            || !scope.controller.has_finalizer
-            || self.declares(cache)
-        {
+        if !(scope.controller.has_finalizer || scope.leftovers.get().is_some()) || self.declares(cache) {
             return Ok(());
         }
         let annotation = format!("{CHILD_KIND}{}", kind.name);
@@ -91,6 +86,7 @@ impl Context {
     fn is_orphan(&self, record: &Record) -> Option<bool> {
         let uid = record.controller.as_ref().map(|owner| Some(&*owner.uid)).or(record.marked_root().map(|it| it.1));
         let is_child = record.kept_by.as_deref() == Some(&*self.scope.controller.name)
+            && record.marked_tree().is_none()
             && uid.is_none_or(|uid| uid == Some(&*self.scope.uid));
         is_child.then_some(record.controller.is_none())
     }

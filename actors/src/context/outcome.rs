@@ -40,12 +40,13 @@ impl Context {
         if outcome.is_err() && self.writer.was_refused() {
             self.wake_after(AFTER_REFUSAL);
         }
-        let is_awaited = self.wake_after.lock().is_some() || self.turns.as_ref().is_some_and(|turns| turns.has_asked());
+        let is_awaited =
+            self.pass.wake_after.lock().is_some() || self.pass.turns.as_ref().is_some_and(|turns| turns.has_asked());
         let outcome = outcome.map_err(|stop| if is_awaited { stop } else { self.with_way_out(stop) });
         let mut end = PassEnd {
             step: outcome.map_or_else(|stop| stop.into_step(phase), |()| Step::Done),
             unconfirmed: self.unconfirmed(),
-            wake_after: *self.wake_after.lock(),
+            wake_after: *self.pass.wake_after.lock(),
             not_before: self.writer.retry_after(now),
         };
         // A failure with another cause is the controller's to tell.

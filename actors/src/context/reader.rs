@@ -10,7 +10,7 @@ use crate::{
     cache::{Cache, Change, Content, FieldSelector, Interest, LabelId, Query, Record, Subscriber, Topic},
     mask::SeenSecrets,
     object::{AnyObject, Kind},
-    scope::Scope,
+    scope::{ClusterScope, Scope},
 };
 
 /// Reads from the watch caches.
@@ -18,7 +18,7 @@ use crate::{
 /// **Reading subscribes.** Whatever a plan or a pass reads, present or absent, runs it again when it changes.
 /// Each run's reads replace the last one's.
 pub struct Reader {
-    pub(super) scope: Arc<Scope>,
+    pub(super) scope: ClusterScope,
     pub(super) subscriber: Arc<Subscriber>,
     /// Names the first watch that was failing when it was read.
     unconfirmed: Mutex<Option<Stop>>,
@@ -59,7 +59,18 @@ pub(super) fn outside_status() -> Interest {
 
 impl Reader {
     pub(crate) fn new(scope: Arc<Scope>, subscriber: Arc<Subscriber>) -> Self {
+        let scope = ClusterScope::home(scope);
         Self { scope, subscriber, unconfirmed: Mutex::default(), secrets: Arc::default(), previewed: None }
+    }
+
+    /// The same pass's reader for another cluster.
+    pub(super) fn in_cluster(&self, scope: ClusterScope) -> Self {
+        let (subscriber, secrets, previewed) = (self.subscriber.clone(), self.secrets.clone(), self.previewed.clone());
+        Self { scope, subscriber, unconfirmed: Mutex::default(), secrets, previewed }
+    }
+
+    pub(crate) fn at_home(&self) -> Self {
+        self.in_cluster(self.scope.at_home())
     }
 
     pub(crate) fn previewing(self, root: Arc<Record>) -> Self {
@@ -79,12 +90,12 @@ impl Reader {
     ///
     /// A Secret is fetched by name and followed by a watch of metadata, so that no other Secret's data is sent or held.
     pub async fn get<K: Object>(&self, key: impl Into<Key>) -> Result<Option<K>, Error> {
-        self.read(Kind::of::<K>(), key.into()).await
+        self.read(self.scope.kind_of::<K>(), key.into()).await
     }
 
     /// Like [`get`](Self::get), but leaves the status out, and subscribes only to changes outside it.
     pub async fn get_without_status<K: Object>(&self, key: impl Into<Key>) -> Result<Option<K>, Error> {
-        let (kind, key) = (Kind::of::<K>(), key.into());
+        let (kind, key) = (self.scope.kind_of::<K>(), key.into());
         let query = Query { content: Content::read_as(&kind), ..Query::object(&kind, &key) };
         let cache = self.follow_for(query, &key, Some(outside_status())).await?;
         let record = self.with_data(&cache, &kind, self.look_up(&cache, &key)?).await?;
@@ -94,7 +105,9 @@ impl Reader {
     /// Reads an object that the work cannot go on without. If it does not exist, the stop waits for it to appear.
     pub async fn require<K: Object>(&self, key: impl Into<Key>) -> Result<K, Stop> {
         let key = key.into();
-        self.get(&key).await?.ok_or_else(|| Stop::wait(format!("{} does not exist", Kind::of::<K>().object(&key))))
+        self.get(&key)
+            .await?
+            .ok_or_else(|| Stop::wait(format!("{} does not exist", self.scope.kind_of::<K>().object(&key))))
     }
 
     /// Reads the objects that match `selector`, in `namespace` or anywhere, in order of their keys.
@@ -102,7 +115,7 @@ impl Reader {
     /// One match that does not decode fails the call. To go on without it, use [`keys`](Self::keys) and
     /// [`get`](Self::get).
     pub async fn list<K: Object>(&self, namespace: Option<&str>, selector: &Selector) -> Result<Vec<K>, Error> {
-        self.read_all(Kind::of::<K>(), namespace, selector, "").await
+        self.read_all(self.scope.kind_of::<K>(), namespace, selector, "").await
     }
 
     /// Like [`list`](Self::list), and narrowed by a field selector too, such as `spec.nodeName=n1`.
@@ -115,12 +128,12 @@ impl Reader {
         labels: &Selector,
         fields: &str,
     ) -> Result<Vec<K>, Error> {
-        self.read_all(Kind::of::<K>(), namespace, labels, fields).await
+        self.read_all(self.scope.kind_of::<K>(), namespace, labels, fields).await
     }
 
     /// Like [`list`](Self::list), but decodes nothing, and subscribes only to objects joining or leaving the list.
     pub async fn keys<K: Object>(&self, namespace: Option<&str>, selector: &Selector) -> Result<Vec<Key>, Error> {
-        let kind = Kind::of::<K>();
+        let kind = self.scope.kind_of::<K>();
         let content = if kind.metadata_only { Content::Metadata } else { Content::Either };
         let query = Query::list(&kind, namespace, selector, content);
         let cache = self.synced(self.covering(query)?).await?;
@@ -213,7 +226,7 @@ impl Reader {
 
     /// Waits until the cache can be read.
     pub(super) async fn synced(&self, cache: Arc<Cache>) -> Result<Arc<Cache>, Error> {
-        if cache.watch.optional || !cache.is_up() {
+        if cache.watch.optional || cache.watch.kind.cluster.is_some() || !cache.is_up() {
             Box::pin(self.check_watch(&cache)).await?;
         }
         Ok(cache)
@@ -221,7 +234,8 @@ impl Reader {
 
     async fn check_watch(&self, cache: &Cache) -> Result<(), Error> {
         let _ = self.scope.leadership.during(cache.synced()).await?;
-        if cache.is_up() && !cache.watch.optional {
+        // A tree is to say so when another cluster goes away, since readiness does not.
+        if cache.is_up() && !cache.watch.optional && cache.watch.kind.cluster.is_none() {
             return Ok(());
         }
         // Before the next look, so that no recovery can fall between the two.

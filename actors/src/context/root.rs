@@ -20,6 +20,8 @@ impl Reader {
 
     /// The reference that makes the root the controller of an object, for one that you write some other way. Write that
     /// as [`field_manager`](Self::field_manager), or it is taken for another program's and not pruned.
+    ///
+    /// Never set it in another cluster, whose garbage collector would find no owner and delete the object.
     pub fn owner_reference(&self) -> OwnerReference {
         Keeper::of(&self.scope).owner_reference()
     }
@@ -46,12 +48,12 @@ impl Reader {
         scope.root().ok_or(Error::Superseded)?.without_status().decode(&kind)
     }
 
-    /// The runtime's client, for what has no call here, such as an eviction or a pod's log.
+    /// The client of this cluster, for what has no call here, such as an eviction or a pod's log.
     ///
     /// Its requests bypass the runtime: they subscribe to nothing, have no deadline or limit, and are sent even by a
     /// superseded pass. Before a write, call [`confirm`](Context::confirm).
     pub fn client(&self) -> kube::Client {
-        self.scope.services.api.client.clone()
+        self.scope.caches().api().client.clone()
     }
 }
 
@@ -69,9 +71,10 @@ impl Context {
     }
 
     async fn record_event(&self, note: Note<'_>) {
+        let writer = self.writer.in_cluster(self.scope.at_home());
         if self.scope.services.config.events
-            && !self.writer.is_preview()
-            && let Ok(permit) = self.writer.permit().await
+            && !writer.is_preview()
+            && let Ok(permit) = writer.permit().await
         {
             let note = Note { text: &self.masked(note.text), ..note };
             let _ = permit.run(Box::pin(events::record(&self.scope, note).map(Ok))).await;

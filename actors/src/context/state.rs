@@ -2,31 +2,8 @@
 
 use std::any::Any;
 
-use tokio::sync::oneshot;
-
-use super::Context;
-use crate::{Error, leadership::fence::Revision};
-
-/// Why a status was not written.
-#[derive(Clone, Debug, thiserror::Error)]
-pub(crate) enum Unwritten {
-    #[error("its status would be too large with the trees' states")]
-    TooLarge,
-    /// The same write would fail again.
-    #[error("{0}")]
-    Refused(String),
-    #[error("{0}")]
-    Failed(String),
-}
-
-/// The way to the aggregator, without the controller's types.
-pub(crate) trait StateSink: Send + Sync {
-    /// Reports the pass's state, or says why this is none.
-    fn note(&self, revision: Revision, state: &dyn Any) -> Result<(), String>;
-
-    /// Asks for all reported states to be stored. There is no answer if the root is no longer ours to write.
-    fn store(&self) -> oneshot::Receiver<Result<(), Unwritten>>;
-}
+use super::{Context, host::Unwritten};
+use crate::Error;
 
 impl Context {
     /// Stores `state`, which is the pass's `State` or a [`Reconciler`](crate::Reconciler)'s status, and waits until the
@@ -36,7 +13,10 @@ impl Context {
     /// this to survive those too: before an outside call, with the key that makes it idempotent, and after it, with
     /// its result. A superseded pass still stores its state, and then gets [`Error::Superseded`].
     pub async fn store_state<S: Any + Sync>(&self, state: &S) -> Result<(), Error> {
-        let Some(sink) = &self.states else { return Ok(()) };
+        if self.writer.is_preview() {
+            return Ok(());
+        }
+        let sink = &self.pass.host;
         sink.note(self.writer.revision, state).map_err(|cause| self.unstored(cause))?;
         sink.store().await.map_err(|_| Error::Superseded)?.map_err(|cause| self.unstored(cause.to_string()))?;
         self.check_current()
@@ -49,8 +29,7 @@ impl Context {
 
     /// Waits until the status has the states that the root's trees have reported, if it has room for them.
     pub(crate) async fn store_reported(&self) -> Result<(), Error> {
-        let Some(sink) = &self.states else { return Ok(()) };
-        match sink.store().await.map_err(|_| Error::Superseded)? {
+        match self.pass.host.store().await.map_err(|_| Error::Superseded)? {
             Ok(()) | Err(Unwritten::TooLarge) => Ok(()),
             Err(cause) => Err(self.unstored(cause.to_string())),
         }

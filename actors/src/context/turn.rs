@@ -48,7 +48,7 @@ impl Context {
     /// Without a budget, and in a preview, it is granted at once.
     pub async fn turn(&self) -> Result<(), Stop> {
         // Pruning goes on under a removed tree's turn, or it would wait for itself.
-        let inherited = match self.turns.as_ref().is_some_and(|turns| &*turns.tree == PRUNER) {
+        let inherited = match self.pass.turns.as_ref().is_some_and(|turns| &*turns.tree == PRUNER) {
             true => self.held_turns(Budget::DEFAULT).await.into_iter().next(),
             false => None,
         };
@@ -62,7 +62,7 @@ impl Context {
     /// A turn that is granted has been stored, and [`confirm`](Self::confirm) has been called. Make the write next.
     pub async fn take_turn(&self, turn: &Turn) -> Result<(), Stop> {
         self.queue_for_turn(turn).await?;
-        if self.turns.is_some() {
+        if self.pass.turns.is_some() {
             // The approval may have been withdrawn, unknown to the cache.
             self.confirm().await?;
         }
@@ -79,10 +79,10 @@ impl Context {
         if self.writer.is_preview() {
             return Ok(());
         }
-        let tree = self.turns.as_ref().map_or_else(|| self.root().name().into(), |turns| turns.tree.clone());
+        let tree = self.pass.turns.as_ref().map_or_else(|| self.root().name().into(), |turns| turns.tree.clone());
         let request = turn.request(&tree);
         let (name, terms, mut answer) = (&request.name, &request.terms, None);
-        if let Some(TurnContext { turns, pass, waits, .. }) = self.turns.as_deref() {
+        if let Some(TurnContext { turns, pass, waits, .. }) = self.pass.turns.as_deref() {
             self.check_current()?;
             answer = self.scope.leadership.during(Box::pin(turns.ask(&tree, &request, asking))).await?;
             let (id, mut pass) = ((request.budget, name.clone()), pass.lock());
@@ -123,7 +123,7 @@ impl Context {
                 return Err(Stop::wait(format!("{name} waits for the rollout record")).reason("RolloutRecordPending"));
             }
         };
-        if let Some(TurnContext { turns, waits, .. }) = self.turns.as_deref() {
+        if let Some(TurnContext { turns, waits, .. }) = self.pass.turns.as_deref() {
             let summary = TurnSummary::of(&request, &tree, state, turns.hurry_token(&request));
             waits.lock().push(summary);
         }
@@ -132,14 +132,14 @@ impl Context {
 
     /// Says that the change which `turn` was approved for has been made, so that it is not tried again on that token.
     pub async fn use_approval(&self, turn: &Turn) -> Result<(), Error> {
-        self.turns.as_ref().inspect(|it| it.turns.use_approval(&turn.request(&it.tree)));
+        self.pass.turns.as_ref().inspect(|it| it.turns.use_approval(&turn.request(&it.tree)));
         Ok(())
     }
 
     /// Lets all other turns go before this one, as when the server refuses its write. Without this, a pass that fails
     /// keeps its turn or its place, and so stops the rollout.
     pub fn give_way(&self, turn: &Turn) {
-        let Some(TurnContext { turns, tree, pass, .. }) = self.turns.as_deref() else { return };
+        let Some(TurnContext { turns, tree, pass, .. }) = self.pass.turns.as_deref() else { return };
         let request = turn.request(tree);
         turns.give_way(&request);
         if !self.writer.has_unanswered() {
@@ -150,24 +150,24 @@ impl Context {
     /// Says that what `turn` covers is disrupted now, for whatever cause. It takes its slots, and a turn of that name is
     /// kept, until a pass is done or calls [`end_turns`](Self::end_turns) without saying so again.
     pub fn disrupted(&self, turn: &Turn) {
-        self.turns.as_ref().inspect(|turns| turns.pass.lock().disrupted.push(turn.request(&turns.tree)));
+        self.pass.turns.as_ref().inspect(|turns| turns.pass.lock().disrupted.push(turn.request(&turns.tree)));
     }
 
     /// Ends this tree's turns of a budget although the pass is not done, but for those that this pass calls
     /// [`disrupted`](Self::disrupted). Unless the pass fails, changes that it does not ask for again lose their tokens.
     pub fn end_turns(&self, budget: &'static str) {
-        self.turns.as_ref().inspect(|turns| turns.pass.lock().ended.push(budget));
+        self.pass.turns.as_ref().inspect(|turns| turns.pass.lock().ended.push(budget));
     }
 
     /// The turns that this tree holds. Pruning holds those of removed trees.
     pub async fn held_turns(&self, budget: &'static str) -> Vec<TurnSummary> {
-        let Some(TurnContext { turns, tree, .. }) = self.turns.as_deref() else { return Vec::new() };
+        let Some(TurnContext { turns, tree, .. }) = self.pass.turns.as_deref() else { return Vec::new() };
         self.scope.leadership.during(turns.held(tree, budget)).await.unwrap_or_default()
     }
 
     /// Tells how the pass ended, which without a step is as superseded. Returns the turns that it waits for.
     pub(crate) async fn report_turns(&self, step: Option<&Step>) -> (Vec<TurnSummary>, NextPass) {
-        let Some(context) = &self.turns else { return (Vec::new(), NextPass::WhenWoken) };
+        let Some(context) = &self.pass.turns else { return (Vec::new(), NextPass::WhenWoken) };
         let mut pass = PassTurns {
             revision: self.writer.revision,
             outcome: match step {
@@ -191,7 +191,13 @@ impl Context {
     /// Reads the root, and each object that the pass read by name, from the API server.
     pub(crate) async fn refresh_reads(&self) -> Result<(), Error> {
         for (kind, key) in self.subscriber.objects() {
-            match self.writer.refresh(&self.scope.services.caches.kind(kind), &key).await {
+            let scope = match self.scope.services.connections.get(kind.0) {
+                Some((cluster, connection)) => self.scope.through(cluster, connection, None),
+                None if kind.0 == self.scope.caches().cluster => self.scope.clone(),
+                None => return Err(Error::Superseded),
+            };
+            let kind = scope.caches().kind(kind);
+            match self.writer.in_cluster(scope).refresh(&kind, &key).await {
                 // The right to watch a kind need not come with the right to get it.
                 Err(error) if error.code() != Some(403) => return Err(error),
                 _ => {}

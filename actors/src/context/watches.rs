@@ -24,7 +24,10 @@ impl Reader {
         check_scope(query.kind, key)?;
         let roots = &self.scope.cache;
         // The root is in its own watch whatever that selects by, or else it is no longer ours.
-        let is_root = roots.watch.has_selector() && roots.watch.kind == *query.kind && *key == self.scope.key;
+        let is_root = self.scope.remote.is_none()
+            && roots.watch.has_selector()
+            && roots.watch.kind == *query.kind
+            && *key == self.scope.key;
         let cache = match if is_root { Ok(roots.clone()) } else { self.covering(query) } {
             Ok(cache) => self.synced(cache).await?,
             Err(_) => return Box::pin(self.follow_selected(query, key, interest)).await,
@@ -40,8 +43,8 @@ impl Reader {
         key: &Key,
         interest: Option<Interest>,
     ) -> Result<Arc<Cache>, Error> {
-        let (services, kind) = (&self.scope.services, query.kind);
-        let caches = services.caches.overlapping(query, &self.scope.controller.watches);
+        let kind = query.kind;
+        let caches = self.scope.caches().overlapping(query, self.scope.watches());
         let first = caches.first().ok_or_else(|| query.undeclared())?;
         self.subscriber.subscribe(Topic::Object(first.id, key.clone()), interest);
         for cache in &caches {
@@ -60,7 +63,7 @@ impl Reader {
     /// Subscribes to the object that is to become `wanted`. If the cache has a selector, it may lack one that exists.
     pub(super) async fn follow_wanted(&self, kind: &Kind, wanted: &Record) -> Result<Arc<Cache>, Error> {
         check_scope(kind, &wanted.key)?;
-        let (caches, own) = (&self.scope.services.caches, &self.scope.controller.watches);
+        let (caches, own) = (self.scope.caches(), self.scope.watches());
         let query = Query { content: Content::Either, ..Query::object(kind, &wanted.key) };
         let selecting = || caches.overlapping(query, own).into_iter().find(|cache| cache.watch.selects(wanted));
         let cache = match caches.declared_for(query, own).or_else(selecting) {
@@ -74,7 +77,7 @@ impl Reader {
 
     /// The cache that holds all that `query` asks for. Unless watches are strict, there always is one.
     pub(super) fn covering(&self, query: Query<'_>) -> Result<Arc<Cache>, Error> {
-        let (caches, own) = (&self.scope.services.caches, &self.scope.controller.watches);
+        let (caches, own) = (self.scope.caches(), self.scope.watches());
         match self.config().strict_watches {
             true => caches.declared_for(query, own).ok_or_else(|| query.undeclared()),
             false => Ok(caches.covering(query, own)),
@@ -84,7 +87,7 @@ impl Reader {
     /// The caches to look for strays in. With strict watches, a child can have been written through no other.
     pub(super) fn holding_children(&self, query: Query<'_>) -> Result<Vec<Arc<Cache>>, Error> {
         self.covering(query).map(|cache| vec![cache]).or_else(|undeclared| {
-            let caches = self.scope.services.caches.overlapping(query, &self.scope.controller.watches);
+            let caches = self.scope.caches().overlapping(query, self.scope.watches());
             if caches.is_empty() { Err(undeclared) } else { Ok(caches) }
         })
     }

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::registry::{RegisteredTree, TreeId, TreeRegistry};
 use crate::{
     Explanation, Key, Step,
-    cache::Caches,
+    cluster::Connections,
     trace::{PassTrace, TreeTrace},
 };
 
@@ -31,9 +31,9 @@ pub struct TreeState {
 }
 
 impl Handle {
-    pub(crate) fn new(caches: &Arc<Caches>) -> Self {
+    pub(crate) fn new(connections: &Arc<Connections>) -> Self {
         let handle = Self::default();
-        handle.0.lock().caches = Arc::downgrade(caches);
+        handle.0.lock().connections = Arc::downgrade(connections);
         handle
     }
 
@@ -65,16 +65,26 @@ impl Handle {
     /// Tells what a tree is doing, what would wake it, and why its last passes ran. `None` if there is no such tree.
     pub fn explain(&self, root: impl Into<Key>, tree: &str) -> Option<Explanation> {
         let (id, now, registry) = ((root.into(), tree.into()), Instant::now(), self.0.lock());
-        let (RegisteredTree { step, since, trace, .. }, caches) =
-            (registry.trees.get(&id)?, registry.caches.upgrade()?);
+        let (RegisteredTree { step, since, trace, .. }, connections) =
+            (registry.trees.get(&id)?, registry.connections.upgrade()?);
         let (step, step_age, passes, trace) =
             (step.clone(), now - *since, registry.history.of(trace, now), trace.clone());
         drop(registry);
         let (running, due, timer, follows) = Default::default();
         let mut explanation =
             Explanation { root: id.0, tree: tree.into(), step, step_age, running, due, timer, follows, passes };
-        trace.explain(&mut explanation, &caches, now);
+        trace.explain(&mut explanation, &connections, now);
         Some(explanation)
+    }
+
+    /// See [`Runtime::explainer`](crate::Runtime::explainer).
+    pub(crate) fn explain_problem(&self, problem: &str) -> String {
+        let words: Vec<_> = problem.split(|letter: char| !letter.is_alphanumeric() && letter != '-').collect();
+        let rank = |it: &TreeState| (!words.contains(&&*it.tree), it.step.as_ref().is_some_and(Step::is_done));
+        let trees = self.snapshot();
+        let first = trees.iter().map(rank).min();
+        let concerned = trees.iter().filter(|it| !rank(it).0 || Some(rank(it)) == first).take(4);
+        concerned.filter_map(|it| self.explain(&it.root, &it.tree)).map(|it| it.to_string()).collect()
     }
 
     /// `step` is `None` for a pass that was superseded.

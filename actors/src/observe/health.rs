@@ -9,16 +9,21 @@ use prometheus_client::{
 };
 
 use super::conditions;
-use crate::{WatchHealth, scope::Services};
+use crate::{ClusterHealth, WatchHealth, scope::Services};
 
 /// Answers a host's probes about its [`Runtime`](crate::Runtime).
 #[derive(Clone)]
 pub struct Health(pub(crate) Arc<Services>);
 
 impl Health {
-    /// Every watch that has been declared or opened.
+    /// Every watch that has been declared or opened in the runtime's own cluster.
     pub fn watches(&self) -> Vec<WatchHealth> {
         self.0.caches.health()
+    }
+
+    /// The [other clusters](crate::Context::cluster) that trees use now. They do not count for readiness.
+    pub fn clusters(&self) -> Vec<ClusterHealth> {
+        self.0.connections.health()
     }
 
     /// Whether every [required](WatchHealth::required) watch has been listed and works.
@@ -59,6 +64,15 @@ impl Collector for CacheMetrics {
         per_watch("watch_up", "1 while a watch has been listed and works.", |(up, _)| up.into())?;
         per_watch("cached_objects", "Objects in a watch's cache.", |(_, objects)| objects)?;
         conditions::encode(&mut encoder, self.0.0.root_caches(&self.0.0.root_watches.lock()).iter().map(Arc::as_ref))?;
+        let clusters = self.0.clusters();
+        if !clusters.is_empty() {
+            let help = "Other clusters that trees use, by whether their watches work.";
+            let mut family = encoder.encode_descriptor("clusters", help, None, MetricType::Gauge)?;
+            for (state, is_up) in [("up", true), ("down", false)] {
+                let count = clusters.iter().filter(|cluster| cluster.is_up() == is_up).count();
+                ConstGauge::new(count as i64).encode(family.encode_family(&[("state", state)])?)?;
+            }
+        }
         let help = "Entries in the index of who read what.";
         let subscriptions = encoder.encode_descriptor("subscriptions", help, None, MetricType::Gauge)?;
         ConstGauge::new(self.0.0.caches.index.len() as i64).encode(subscriptions)

@@ -10,7 +10,7 @@ use tokio::{sync::Notify, time::Instant};
 
 use crate::{
     Key, Step,
-    cache::Caches,
+    cluster::Connections,
     trace::{History, TreeTrace},
 };
 
@@ -24,7 +24,7 @@ pub(crate) type Waker = Arc<dyn Fn() + Send + Sync>;
 pub(crate) struct TreeRegistry {
     pub(super) trees: BTreeMap<TreeId, RegisteredTree>,
     pub(super) history: History,
-    pub(super) caches: Weak<Caches>,
+    pub(super) connections: Weak<Connections>,
     followers: Vec<Weak<Follower>>,
 }
 

@@ -19,6 +19,7 @@ pub struct Budget {
     pub(crate) namespace: Option<String>,
     pub(crate) soak: Duration,
     pub(crate) remembered: usize,
+    pub(crate) stops_at_failure: bool,
 }
 
 impl Budget {
@@ -29,7 +30,8 @@ impl Budget {
 
     /// At most `limit` at once, in the plan's order. With 0, no turn is granted.
     pub fn new(limit: usize) -> Self {
-        Self { name: Self::DEFAULT, limit, order: None, namespace: None, soak: Duration::ZERO, remembered: 0 }
+        let (order, namespace, soak, remembered, stops_at_failure) = Default::default();
+        Self { name: Self::DEFAULT, limit, order, namespace, soak, remembered, stops_at_failure }
     }
 
     /// Names the budget, for a plan that has several. A [`Turn`] chooses one with [`of`](Turn::of).
@@ -48,6 +50,13 @@ impl Budget {
     /// starts again after that. It goes by the wall clock, and so outlasts a restart.
     pub fn soak(mut self, time: Duration) -> Self {
         self.soak = time;
+        self
+    }
+
+    /// Starts no further turn while the last pass of a tree that holds one has failed. Without this, that tree keeps its
+    /// own slot, and the rollout goes on through the others.
+    pub fn stop_at_failure(mut self) -> Self {
+        self.stops_at_failure = true;
         self
     }
 

@@ -28,6 +28,7 @@ const SOAK_CHECK: Duration = Duration::from_secs(60);
 pub(super) struct Ledger {
     pub(super) limit: usize,
     pub(super) soak: Duration,
+    pub(super) stops_at_failure: bool,
     pub(super) history: History,
     pub(super) queue: Queue,
     pub(super) grants: ByTree<Grant>,
@@ -86,6 +87,8 @@ impl Ledger {
         if self.queue.counts[Standing::Queued as usize] == 0 {
             return Vec::new();
         }
+        let has_failed = || self.grants.iter().any(|(_, tree, _)| self.failures.contains_key(tree));
+        let is_open = is_open && !(self.stops_at_failure && has_failed());
         let grants = |soaks: bool| {
             let grants = self.grants.iter().filter(move |(.., grant)| grant.rested.is_some() == soaks);
             grants.map(|(name, _, grant)| (name, &grant.covers))
@@ -247,6 +250,7 @@ impl Ledger {
             PassOutcome::Failed(message) | PassOutcome::Retrying(message) => {
                 self.failures.insert(tree.clone(), message.chars().take(NOTE_LIMIT).collect());
             }
+            PassOutcome::Superseded => {}
             _ => drop(self.failures.remove(tree)),
         }
         next

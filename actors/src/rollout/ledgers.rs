@@ -71,9 +71,10 @@ impl Ledgers {
 
     pub(super) fn set_budgets(&mut self, budgets: &[Budget]) {
         let mut earlier = std::mem::take(&mut self.budgets);
-        for Budget { name, limit, order, soak, remembered, .. } in budgets {
+        for Budget { name, limit, order, soak, remembered, stops_at_failure, .. } in budgets {
             let ledger = self.budgets.entry(name).or_insert_with(|| earlier.remove(name).unwrap_or_default());
             (ledger.limit, ledger.soak, ledger.history.limit) = (*limit, *soak, *remembered);
+            ledger.stops_at_failure = *stops_at_failure;
             ledger.queue.set_order(order.as_deref());
         }
         (!earlier.is_empty()).then(|| self.serial.advance());

@@ -30,14 +30,12 @@ use super::{
 use crate::{
     Error, Key,
     cache::{Subscriber, Topic},
-    client::backoff::Backoff,
+    client::{SERVER_TIMEOUT, backoff::Backoff},
     leadership::fence::Revision,
     metrics::TurnCounts,
     scope::Scope,
 };
 
-/// How long an API server goes on with a request, by default, whether or not its sender waits.
-const SERVER_TIMEOUT: Duration = Duration::from_secs(60);
 /// While a turn waits for a time, how often the wall clock is checked for a step, which no timer notices.
 const CLOCK_CHECK: Duration = Duration::from_secs(20);
 

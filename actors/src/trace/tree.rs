@@ -7,8 +7,9 @@ use tokio::time::Instant;
 
 use super::{explanation::Explanation, pass::PassTrace};
 use crate::{
-    Cause,
-    cache::{Caches, Subscriber, Topic},
+    Cause, Key,
+    cache::{KindId, Subscriber, Topic},
+    cluster::Connections,
 };
 
 /// Any further causes of one pass are left out.
@@ -61,20 +62,27 @@ impl TreeTrace {
     }
 
     /// Fills in the present.
-    pub(crate) fn explain(&self, explanation: &mut Explanation, caches: &Caches, now: Instant) {
+    pub(crate) fn explain(&self, explanation: &mut Explanation, connections: &Connections, now: Instant) {
         let subscriber = {
             let outlook = self.0.lock();
             explanation.running = outlook.running.upgrade().map(|pass| pass.running(now));
             (explanation.due, explanation.timer) = (outlook.due.clone(), outlook.timer.map(|ends| ends - now));
             outlook.subscriber.clone()
         };
-        let describe = |topic| match topic {
-            Topic::Object(kind, key) => caches.kind(kind).object(&key).to_string(),
-            Topic::Label(kind, _) | Topic::Kind(kind) => format!("each {} that it has listed", caches.kind(kind).name),
-            Topic::Health(kind) => format!("the state of the watch of {}", caches.kind(kind).name),
-            Topic::Served(api_version) => format!("the kinds that are served under {api_version}"),
+        let named = |kind: KindId, key: &Key| Some(connections.caches(kind.0)?.kind(kind).object(key));
+        let describe = |topic| {
+            Some(match topic {
+                Topic::Object(kind, key) => named(kind, &key)?.to_string(),
+                Topic::Label(kind, _) | Topic::Kind(kind) => {
+                    format!("each {} that it has listed", named(kind, &"".into())?)
+                }
+                Topic::Health(kind) => format!("the state of the watch of {}", named(kind, &"".into())?),
+                Topic::Served(_, api_version) => format!("the kinds that are served under {api_version}"),
+                Topic::Cluster(id) => format!("the connection to cluster {}", connections.get(id)?.0),
+            })
         };
-        explanation.follows = subscriber.upgrade().into_iter().flat_map(|it| it.topics()).map(describe).collect();
+        explanation.follows =
+            subscriber.upgrade().into_iter().flat_map(|it| it.topics()).filter_map(describe).collect();
         explanation.follows.sort();
         explanation.follows.dedup();
     }

@@ -74,8 +74,10 @@ impl Applied {
         annotations
             .retain(|name, _| !(name.starts_with(APPLIED) || [KEPT_BY, KEPT_FOR, ADMITTED].contains(&name.as_str())));
         if owned {
-            keeper.check_reach(kind, &key)?;
+            keeper.check_reach(kind, &key, outlives)?;
             annotations.insert(KEPT_BY.into(), keeper.controller.to_owned());
+            // With no owner reference to tell, a mark that differs is a reason to apply.
+            annotations.extend(keeper.remote.map(|_| (KEPT_FOR.into(), keeper.root_mark(outlives))));
             keeper.set_owner(&mut metadata, outlives).map_err(invalid)?;
         } else if metadata
             .owner_references

@@ -17,7 +17,7 @@ const LARGE_ROOT: usize = 64 * 1024;
 
 impl Writer {
     pub(super) fn is_confirmed(&self) -> bool {
-        self.confirmed.load(Ordering::Relaxed)
+        self.pass.confirmed.load(Ordering::Relaxed)
     }
 
     /// See [`Context::confirm`](crate::Context::confirm).
@@ -26,8 +26,8 @@ impl Writer {
             return Ok(());
         }
         if !self.is_confirmed() {
-            Box::pin(self.refresh_root()).await?;
-            self.confirmed.store(true, Ordering::Relaxed);
+            Box::pin(async { self.in_cluster(self.scope.at_home()).refresh_root().await }).await?;
+            self.pass.confirmed.store(true, Ordering::Relaxed);
         }
         // Once the supervisor has planned on what the caches hold now, it has also closed the fence if need be.
         self.scope.cache.finish_announcing();

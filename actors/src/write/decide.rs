@@ -335,7 +335,6 @@ fn check_trial(intent: &Intent, request: &mut Request, live: &Record, at: &Situa
 /// Whether the root must have been read live first. The garbage collector may have orphaned or deleted a child for a
 /// root whose end we have yet to hear of, and a stale plan must delete nothing.
 fn must_confirm(intent: &Intent, at: &Situation) -> bool {
-    let has_root = |live: &Record| live.controller.as_ref().is_some_and(|owner| *owner.uid == *at.keeper.uid);
-    let is_in_doubt = at.live.map_or(at.deletions > 0, |live| !has_root(live));
+    let is_in_doubt = at.live.map_or(at.deletions > 0, |live| !at.keeper.is_bound(live));
     matches!(intent.goal, Goal::Delete { .. }) || (intent.relation == Relation::Child && is_in_doubt)
 }

@@ -14,6 +14,7 @@ mod confirm;
 mod decide;
 mod draft;
 mod intent;
+pub(crate) mod leftovers;
 mod memory;
 mod ownership;
 mod planned;

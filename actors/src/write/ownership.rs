@@ -2,6 +2,8 @@
 //!
 //! A child bears two annotations, its *mark*: the controller that keeps it, and the root that it is kept for. They
 //! outlast the owner reference, which an orphaning delete removes and a child that outlives its root never has.
+//!
+//! In another cluster there is no owner reference, and the mark also names the tree whose last pass deletes the child.
 
 use std::sync::Arc;
 
@@ -12,7 +14,7 @@ use crate::{
     cache::{LabelId, Owner, Record},
     client::managers::owner_setters,
     object::{Kind, group},
-    scope::Scope,
+    scope::{ClusterScope, Scope},
 };
 
 /// The annotation that says which of a root's controllers keeps a child. [`Record`] reads it.
@@ -39,6 +41,8 @@ pub(crate) struct Keeper<'a> {
     pub(super) kind: &'a Kind,
     pub(super) key: &'a Key,
     pub(super) uid: &'a str,
+    /// In another cluster, the root's name there and the pass's tree.
+    pub(super) remote: Option<(&'a str, Option<&'a str>)>,
 }
 
 /// Who controls an object.
@@ -64,7 +68,18 @@ impl<'a> Keeper<'a> {
             kind: scope.kind(),
             key: &scope.key,
             uid: &scope.uid,
+            remote: None,
         }
+    }
+
+    pub(crate) fn in_cluster(scope: &'a ClusterScope) -> Self {
+        Self { remote: scope.remote.as_ref().map(|it| (&*it.root_name, it.tree.as_deref())), ..Self::of(scope) }
+    }
+
+    /// Whether a child goes when this very root does.
+    pub(super) fn is_bound(&self, child: &Record) -> bool {
+        let marked = || child.marked_root().filter(|_| self.remote.is_some())?.1;
+        child.controller.as_ref().map(|owner| &*owner.uid).or_else(marked) == Some(self.uid)
     }
 
     pub(crate) fn is_or_was(&self, manager: &str) -> bool {
@@ -112,6 +127,9 @@ impl<'a> Keeper<'a> {
     }
 
     pub(super) fn control(&self, record: &Record) -> Control {
+        if let Some((_, tree)) = self.remote {
+            return self.remote_control(record, tree);
+        }
         let (kept_by, ours) = (record.kept_by.as_deref(), self.controller);
         let in_reach = self.key.namespace().is_none_or(|namespace| record.key.namespace() == Some(namespace));
         let Some(Owner { api_version, kind, name, .. }) = record.controller.as_deref() else {
@@ -139,6 +157,24 @@ impl<'a> Keeper<'a> {
         }
     }
 
+    /// Two trees share no child, since the last pass of one would delete it under the other.
+    fn remote_control(&self, record: &Record, tree: Option<&str>) -> Control {
+        match (record.controller.as_deref(), record.kept_by.as_deref(), record.marked_root()) {
+            (Some(_), Some(mark), _) if mark == self.unowned_mark() => Control::Nobody,
+            (Some(owner), ..) => Control::Other(self.controlled_by(&owner.api_version, &owner.kind, &owner.name)),
+            (None, Some(by), Some((root, _))) if by == self.controller && root == self.identity() => {
+                match record.marked_tree().filter(|its| tree.is_some_and(|own| own != *its)) {
+                    Some(other) => Control::Other(format!("it belongs to the tree {other:?}")),
+                    None => Control::Ours,
+                }
+            }
+            (None, Some(by), Some(([_, kind, name], _))) => {
+                Control::Other(format!("{by:?} keeps it for {kind} {name}"))
+            }
+            _ => Control::Nobody,
+        }
+    }
+
     /// What [`KEPT_BY`] says on an object that a pass has given to another owner than the root.
     pub(super) fn unowned_mark(&self) -> String {
         format!("{} for {}", self.controller, self.key)
@@ -146,7 +182,8 @@ impl<'a> Keeper<'a> {
 
     /// What [`KEPT_FOR`] says on a child.
     pub(super) fn root_mark(&self, outlives: bool) -> String {
-        self.identity().into_iter().chain((!outlives).then_some(self.uid)).collect::<Vec<_>>().join("/")
+        let owner = [self.uid].into_iter().chain(self.remote.and_then(|(_, tree)| tree)).filter(|_| !outlives);
+        self.identity().into_iter().chain(owner).collect::<Vec<_>>().join("/")
     }
 
     /// Whether it may be the root's child, by what the caches hold. Where controllers share a root kind, a child without
@@ -175,7 +212,7 @@ impl<'a> Keeper<'a> {
         }
         let at = references.iter().position(is_root).unwrap_or(references.len());
         references.retain(|other| !is_root(other));
-        if !outlives {
+        if !outlives && self.remote.is_none() {
             references.insert(at, self.owner_reference());
         }
         metadata.owner_references.take_if(|references| references.is_empty());
@@ -194,16 +231,19 @@ impl<'a> Keeper<'a> {
     }
 
     /// Fails for an object that the root cannot own.
-    pub(crate) fn check_reach(&self, kind: &Kind, key: &Key) -> Result<(), Error> {
-        if self.key.namespace().is_none_or(|namespace| key.namespace() == Some(namespace)) {
-            return Ok(());
-        }
-        let problem = format!("{} cannot own an object outside its namespace", self.key);
+    pub(crate) fn check_reach(&self, kind: &Kind, key: &Key, outlives: bool) -> Result<(), Error> {
+        let problem = match self.remote {
+            Some((_, None)) if !outlives => "only a tree's pass can write a child in another cluster".to_owned(),
+            None if self.key.namespace().is_some_and(|namespace| key.namespace() != Some(namespace)) => {
+                format!("{} cannot own an object outside its namespace", self.key)
+            }
+            _ => return Ok(()),
+        };
         Err(Error::Invalid { object: kind.object(key), problem })
     }
 
     fn identity(&self) -> [&str; 3] {
-        [group(&self.kind.api_version), &self.kind.name, self.key.name()]
+        [group(&self.kind.api_version), &self.kind.name, self.remote.map_or(self.key.name(), |(root, _)| root)]
     }
 
     fn is_root(&self, api_version: &str, kind: &str, name: &str) -> bool {

@@ -119,7 +119,7 @@ enum Then {
 impl<'a> Write<'a> {
     fn new(writer: &'a Writer, intent: &'a Intent<'a>) -> Self {
         let part = if matches!(intent.goal, Goal::Scale(_)) { Part::Scale } else { Part::Main };
-        let id = (writer.scope.services.caches.id(&intent.kind), intent.key.clone(), part);
+        let id = (writer.scope.caches().id(&intent.kind), intent.key.clone(), part);
         let outcome = Outcome { effect: Ensured::Unchanged, live: None, due: None };
         Self { writer, intent, id, progress: Progress::default(), permit: None, outcome }
     }
@@ -131,7 +131,7 @@ impl<'a> Write<'a> {
     fn is_first_create(&self, cache: &Cache) -> bool {
         let Writer { scope, subscriber, .. } = self.writer;
         let is_new = cache.get(&self.intent.key).is_none() && subscriber.deletions() == 0;
-        is_new && !self.is_dry() && scope.services.pass_limiter.is_busy()
+        is_new && !self.is_dry() && scope.limiter().is_busy()
     }
 
     async fn read(&mut self, cache: &Cache, waits: bool) -> Result<(), Error> {
@@ -214,7 +214,7 @@ impl<'a> Write<'a> {
     }
 
     fn hold_back(&mut self, call: Call) -> Result<(), Error> {
-        match self.writer.planned.as_ref().filter(|_| !self.intent.only_asks) {
+        match self.writer.pass.planned.as_ref().filter(|_| !self.intent.only_asks) {
             None => self.outcome.due = Some(Box::new(call)),
             Some(planned) => {
                 let (write, expected) = plan(self.intent, self.writer.keeper(), self.outcome.live.as_deref(), call)?;
@@ -283,7 +283,7 @@ impl<'a> Write<'a> {
     async fn send(&mut self, permit: Permit<'a>, request: Request) -> Result<Then, Error> {
         let (Intent { kind, key, goal, .. }, Request { call, differences, purpose }) = (self.intent, request);
         let (Writer { scope, subscriber, revision, .. }, verb) = (self.writer, call.verb());
-        let (caches, deletions) = (&scope.services.caches, subscriber.deletions());
+        let (caches, deletions) = (scope.caches(), subscriber.deletions());
         let unguarded = match &call {
             Call::Patch(it) | Call::PatchStatus(it) if it["metadata"]["resourceVersion"].is_null() => Some(it.clone()),
             _ => None,

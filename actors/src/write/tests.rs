@@ -105,6 +105,7 @@ impl Bench {
             kind: &self.root.0,
             key: &self.root.1,
             uid: "root",
+            remote: None,
         };
         let (kind, data) = (Kind::of::<ConfigMap>(), Some([("image".to_owned(), "app".to_owned())].into()));
         let mut wanted = ConfigMap { data, ..ConfigMap::default() };

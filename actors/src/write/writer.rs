@@ -11,7 +11,7 @@ use std::{
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{memory::Memories, ownership::Keeper, planned::PlannedWrite};
+use super::{leftovers, memory::Memories, ownership::Keeper, planned::PlannedWrite};
 use crate::{
     Error, Key, ObjectName, SentWrite,
     cache::{Record, Response, Subscriber},
@@ -24,7 +24,7 @@ use crate::{
     mask::SeenSecrets,
     metrics::result_of,
     object::Kind,
-    scope::Scope,
+    scope::{ClusterScope, Scope},
     trace::PassTrace,
 };
 
@@ -44,13 +44,20 @@ pub(crate) struct Objection {
     pub(crate) until: Instant,
 }
 
+#[derive(Clone)]
 pub(crate) struct Writer {
-    pub(super) scope: Arc<Scope>,
+    pub(super) scope: ClusterScope,
     pub(super) subscriber: Arc<Subscriber>,
     pub(super) secrets: Arc<SeenSecrets>,
     pub(super) limits: Arc<WriteLimits>,
     pub(crate) revision: Revision,
     pub(crate) trace: Arc<PassTrace>,
+    pub(super) pass: Arc<PassWrites>,
+}
+
+/// What has become of a pass's writes, in all clusters.
+#[derive(Default)]
+pub(super) struct PassWrites {
     /// The root has been read live.
     pub(super) confirmed: AtomicBool,
     was_refused: AtomicBool,
@@ -60,45 +67,46 @@ pub(crate) struct Writer {
     pub(super) planned: Option<Mutex<Vec<PlannedWrite>>>,
 }
 
+/// A write to another cluster. If it is dropped without an answer, its tree's last pass must wait for it to land.
+struct RemoteWrite<'a>(&'a Scope, Option<&'a str>);
+
+impl Drop for RemoteWrite<'_> {
+    fn drop(&mut self) {
+        self.1.inspect(|tree| leftovers::doubt(self.0, tree));
+    }
+}
+
 impl Writer {
     pub(crate) fn new(
-        scope: Arc<Scope>,
+        scope: ClusterScope,
         subscriber: Arc<Subscriber>,
         secrets: Arc<SeenSecrets>,
         limits: Arc<WriteLimits>,
         revision: Revision,
         trace: Arc<PassTrace>,
     ) -> Self {
-        let (confirmed, was_refused, unanswered, objection, planned) = Default::default();
-        Self {
-            scope,
-            subscriber,
-            secrets,
-            limits,
-            revision,
-            trace,
-            confirmed,
-            was_refused,
-            unanswered,
-            objection,
-            planned,
-        }
+        Self { scope, subscriber, secrets, limits, revision, trace, pass: Arc::default() }
+    }
+
+    /// The same pass's writer for another cluster.
+    pub(crate) fn in_cluster(&self, scope: ClusterScope) -> Self {
+        Self { scope, ..self.clone() }
     }
 
     pub(crate) fn start_preview(&mut self) {
-        self.planned = Some(Mutex::default());
+        self.pass = Arc::new(PassWrites { planned: Some(Mutex::default()), ..PassWrites::default() });
     }
 
     pub(crate) fn is_preview(&self) -> bool {
-        self.planned.is_some()
+        self.pass.planned.is_some()
     }
 
     pub(crate) fn into_planned_writes(self) -> Vec<PlannedWrite> {
-        self.planned.map(Mutex::into_inner).unwrap_or_default()
+        self.pass.planned.as_ref().map(|planned| std::mem::take(&mut *planned.lock())).unwrap_or_default()
     }
 
     pub(crate) fn keeper(&self) -> Keeper<'_> {
-        Keeper::of(&self.scope)
+        Keeper::in_cluster(&self.scope)
     }
 
     pub(crate) fn check_current(&self) -> Result<(), Error> {
@@ -110,12 +118,12 @@ impl Writer {
         let (WriteLimits { fence, last_request, .. }, scope) = (&*self.limits, &self.scope);
         let _queued = self.trace.queues();
         // Thousands may wait here, and each future that takes another by value holds it twice.
-        let acquire = Box::pin(scope.services.pass_limiter.acquire(last_request));
+        let acquire = Box::pin(scope.limiter().acquire(last_request));
         Box::pin(scope.leadership.during(fence.during(self.revision, acquire))).await?.ok_or(Error::Superseded)
     }
 
     pub(super) fn try_permit(&self) -> Option<Permit<'_>> {
-        self.scope.services.pass_limiter.try_acquire(&self.limits.last_request)
+        self.scope.limiter().try_acquire(&self.limits.last_request)
     }
 
     pub(crate) async fn request(
@@ -127,13 +135,17 @@ impl Writer {
     ) -> Result<Response, Error> {
         self.check_current()?;
         let writes = usize::from(call.verb() != "get" && !matches!(call, Call::DryRun(_)));
-        self.unanswered.fetch_add(writes, Ordering::Relaxed);
-        let (caches, manager) = (&self.scope.services.caches, self.scope.controller.manager());
+        self.pass.unanswered.fetch_add(writes, Ordering::Relaxed);
+        let (caches, manager) = (self.scope.caches(), self.scope.controller.manager());
         let _sent = self.trace.sends(call.verb(), kind.object(key));
+        let may_create = matches!(call, Call::Create(_) | Call::Apply { .. });
+        let tree = self.scope.remote.as_ref().and_then(|remote| remote.tree.as_deref());
+        let mut remote_write = RemoteWrite(&self.scope, tree.filter(|_| may_create));
         let response = Box::pin(caches.send_as(manager, Some(permit), kind, key, call)).await;
-        self.unanswered.fetch_sub(if response.is_inconclusive() { 0 } else { writes }, Ordering::Relaxed);
+        remote_write.1.take_if(|_| !response.is_inconclusive());
+        self.pass.unanswered.fetch_sub(if response.is_inconclusive() { 0 } else { writes }, Ordering::Relaxed);
         if response.text.as_ref().is_err_and(|error| error.no_retry().is_some()) {
-            self.was_refused.store(true, Ordering::Relaxed);
+            self.pass.was_refused.store(true, Ordering::Relaxed);
         }
         Ok(response)
     }
@@ -146,7 +158,7 @@ impl Writer {
     /// Reads an object live and brings the caches up to date with it.
     pub(crate) async fn refresh(&self, kind: &Kind, key: &Key) -> Result<Option<Arc<Record>>, Error> {
         let response = self.request(self.permit().await?, kind, key, Call::Get).await?;
-        self.scope.services.caches.refreshed(kind, response).inspect(|live| self.secrets.note(kind, live.as_ref()))
+        self.scope.caches().refreshed(kind, response).inspect(|live| self.secrets.note(kind, live.as_ref()))
     }
 
     /// Notes a write for [`Handle::explain`](crate::Handle::explain).
@@ -169,12 +181,12 @@ impl Writer {
 
     /// Whether a write of this pass may yet land.
     pub(crate) fn has_unanswered(&self) -> bool {
-        self.unanswered.load(Ordering::Relaxed) > 0
+        self.pass.unanswered.load(Ordering::Relaxed) > 0
     }
 
     /// Whether the server has refused a write in a way that a prompt retry cannot mend.
     pub(crate) fn was_refused(&self) -> bool {
-        self.was_refused.load(Ordering::Relaxed)
+        self.pass.was_refused.load(Ordering::Relaxed)
     }
 
     /// For how much longer the server has asked to be left alone.
@@ -183,12 +195,16 @@ impl Writer {
     }
 
     pub(super) fn object(&self, objection: Objection) {
-        self.objection.lock().get_or_insert(objection);
+        self.pass.objection.lock().get_or_insert(objection);
     }
 
     /// Returns the pass's first objection, or else a fight that is not over yet.
     pub(crate) fn end_pass(&self, now: Instant) -> Option<Objection> {
         let fight = self.limits.memories.lock().end_pass(now);
-        self.objection.lock().take().or(fight.map(|(message, until)| Objection { reason: "Contested", message, until }))
+        self.pass.objection.lock().take().or(fight.map(|(message, until)| Objection {
+            reason: "Contested",
+            message,
+            until,
+        }))
     }
 }

@@ -14,7 +14,7 @@ use crate::{
     Controller, Step, Stop,
     actor::messages::{AggregatorMessage, ExpectedReports, Extent, PlannedRoot, Written},
     client::backoff::{Backoff, FREE_RESTORATIONS, QUICK, fight_pause},
-    context::state::Unwritten,
+    context::host::Unwritten,
     rollout::Holders,
 };
 

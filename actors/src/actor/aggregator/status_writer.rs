@@ -23,7 +23,7 @@ use crate::{
     },
     cache::{Record, Response},
     client::{Call, difference::FieldPath, limiter::LastRequest, managers::manager},
-    context::state::Unwritten,
+    context::host::Unwritten,
     error::panic_text,
     observe::events,
     scope::Scope,

@@ -5,7 +5,7 @@
 
 use tokio::sync::oneshot;
 
-use crate::{actor::messages::Extent, context::state::Unwritten};
+use crate::{actor::messages::Extent, context::host::Unwritten};
 
 /// A write of the states that is due or in flight. Dropping it tells those who wait that the root is no longer ours.
 pub(super) struct PendingStore {

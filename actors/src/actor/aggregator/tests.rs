@@ -16,7 +16,7 @@ use crate::{
         },
         test_controller::{Numbers, planned, report},
     },
-    context::state::Unwritten,
+    context::host::Unwritten,
     leadership::fence::Revision,
 };
 

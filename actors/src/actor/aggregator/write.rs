@@ -22,7 +22,7 @@ use crate::{
         stored_status::{self, UNDECODABLE, VERDICT},
     },
     cache::Record,
-    context::state::Unwritten,
+    context::host::Unwritten,
     scope::Scope,
 };
 

@@ -1,6 +1,6 @@
 //! One root's children: who has which job, who may start, and who is leaving.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
@@ -77,9 +77,9 @@ impl<C: Controller> Children<C> {
         self.planned.iter().filter_map(|id| Some((*id, self.all[id.0].as_ref()?)))
     }
 
-    /// The present jobs, pruning aside.
+    /// The present jobs, but for those that delete what the plan no longer has.
     pub(super) fn jobs(&self) -> Vec<(Role, Job<C::Tree>)> {
-        let kept = self.in_order().filter(|(_, child)| child.role != Role::Prune);
+        let kept = self.in_order().filter(|(_, child)| !matches!(child.role, Role::Prune | Role::Removed(_)));
         kept.map(|(_, child)| (child.role.clone(), child.job.clone())).collect()
     }
 
@@ -196,10 +196,15 @@ impl<C: Controller> Children<C> {
     /// Gives out the jobs that nothing holds back. The finalizer comes before the shared tree, and both before the rest.
     pub(super) fn dispatch(&mut self, effects: &mut Vec<Effect<C>>) {
         let has_retiring = self.has_retiring();
+        let retiring = self.iter().take_while(|_| has_retiring).filter(|(_, it)| it.assignment == Assignment::Retiring);
+        let retiring: BTreeSet<_> =
+            retiring.filter_map(|(_, child)| child.role.tree_name().map(str::to_owned)).collect();
         for &id in &self.planned {
             let Some(child) = &mut self.all[id.0] else { continue };
-            // A returning tree waits for its old actor, and a clean-up for all of them.
-            let blocked = child.actor == ActorState::Stopping || (has_retiring && matches!(child.job, Job::CleanUp));
+            // A returning tree or a last pass waits for the earlier actor of its name, and a clean-up for all of them.
+            let follows =
+                child.actor == ActorState::Stopping || child.role.tree_name().is_some_and(|it| retiring.contains(it));
+            let blocked = follows || (has_retiring && matches!(child.job, Job::CleanUp));
             if child.assignment == Assignment::Waiting && !blocked {
                 child.give(id, None, effects);
             }

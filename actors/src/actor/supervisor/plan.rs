@@ -4,7 +4,7 @@ use std::{panic::AssertUnwindSafe, sync::Arc};
 
 use futures::FutureExt;
 use indexmap::IndexSet;
-use kube::{Resource, ResourceExt};
+use kube::{Resource, ResourceExt, api::ObjectMeta};
 use serde::Deserialize;
 
 use super::status_check;
@@ -17,12 +17,14 @@ use crate::{
         stored_status::{KEEP_DECODED, NO_SUBRESOURCE, UNDECODABLE},
     },
     cache::{Record, Subscriber},
+    context::last_pass::ABANDON,
     controller::PlannedObserver,
     error::panic_text,
     leadership::claims::Claimed,
     observe::events,
     rollout::{Name, observer::Observer, tokens},
     scope::Scope,
+    write::leftovers,
 };
 
 pub(super) async fn plan_root<C: Controller>(
@@ -75,19 +77,31 @@ pub(super) async fn plan_root<C: Controller>(
     let cx = Reader::new(scope.clone(), subscriber);
 
     let finalizer = controller.finalizer();
-    let (step, claim) = match claim {
+    let left = match claim {
         Ok(Claim::Elsewhere(why)) => return PlanOutcome { elsewhere: Some(why), is_ours: false, ..outcome },
+        _ => leftovers::recall(scope, &record).await,
+    };
+    let (step, claim) = match (claim, left) {
+        (_, Err(error)) => {
+            outcome.kept = (!record.deleting).then(|| tokens(root.meta()));
+            (Stop::from(error).into_step("Plan"), Claim::Ours)
+        }
         // Whatever the trees would create now, the garbage collector is about to remove.
-        _ if record.deleting => {
-            let Some(finalizer) = finalizer.filter(|finalizer| root.finalizers().contains(&finalizer.name)) else {
-                return outcome;
-            };
-            let is_skipped = finalizer.skip_annotation.is_some_and(|key| root.annotations().contains_key(&key));
-            outcome.jobs.extend((claim.is_ok() || is_skipped).then_some((Role::Finalizer, Job::CleanUp)));
+        (claim, Ok(left)) if record.deleting => {
+            let skip_annotation = finalizer.as_ref().and_then(|finalizer| finalizer.skip_annotation.as_ref());
+            let is_skipped = skip_annotation.is_some_and(|key| root.annotations().contains_key(key));
+            outcome.jobs = last_passes(left, root.meta(), is_skipped);
+            if outcome.jobs.is_empty() {
+                if !finalizer.is_some_and(|finalizer| root.finalizers().contains(&finalizer.name)) {
+                    return outcome;
+                }
+                outcome.jobs.push((Role::Finalizer, Job::CleanUp));
+            }
+            outcome.jobs.retain(|_| claim.is_ok() || is_skipped);
             (claim.map_or_else(|stop| failure(scope, stop), |_| Step::Done), Claim::Ours)
         }
-        Err(stop) => (failure(scope, stop), Claim::Ours),
-        Ok(claim) => match plan(controller, &root, &cx).await {
+        (Err(stop), _) => (failure(scope, stop), Claim::Ours),
+        (Ok(claim), Ok(mut left)) => match plan(controller, &root, &cx).await {
             Ok(Plan { paused: true, .. }) => return outcome,
             Ok(Plan { shared, trees, budgets, observers, .. }) => {
                 let observers = observers.into_iter().map(|it| observer(it, scope)).collect();
@@ -96,6 +110,11 @@ pub(super) async fn plan_root<C: Controller>(
                 let trees = shared.map(|tree| (Role::Shared, tree)).into_iter().chain(trees);
                 outcome.jobs.extend(finalizer.map(|_| (Role::Finalizer, Job::AddFinalizer)));
                 outcome.jobs.extend(trees.map(|(role, tree)| (role, Job::Reconcile(Contained::new(tree)))));
+                if !left.is_empty() {
+                    let planned: IndexSet<_> = outcome.jobs.iter().filter_map(|(role, _)| role.tree_name()).collect();
+                    left.retain(|tree| !planned.contains(tree.as_str()));
+                    outcome.jobs.splice(..0, last_passes(left, root.meta(), false));
+                }
                 outcome.prunes = true;
                 (Step::Done, claim)
             }
@@ -115,6 +134,17 @@ pub(super) async fn plan_root<C: Controller>(
     }
     let decoded = (record.json().len() >= KEEP_DECODED).then(|| Contained::new(root));
     PlanOutcome { root: Some(PlannedRoot { record, decoded, step, stored }), unconfirmed: cx.unconfirmed(), ..outcome }
+}
+
+fn last_passes<T>(trees: Vec<String>, root: &ObjectMeta, abandons_all: bool) -> Vec<(Role, Job<T>)> {
+    let listed = root.annotations.as_ref().and_then(|annotations| annotations.get(ABANDON));
+    let abandoned: IndexSet<_> =
+        listed.into_iter().flat_map(|list| list.split(',').chain([&**list])).map(str::trim).collect();
+    let last_pass = |tree: Arc<str>| {
+        let is_abandoned = abandons_all || abandoned.contains("*") || abandoned.contains(&*tree);
+        (Role::Removed(tree.clone()), Job::LastPass { tree, is_abandoned })
+    };
+    trees.into_iter().map(Arc::from).map(last_pass).collect()
 }
 
 /// The step for a stored status that cannot be read. A status may be unable to say so, so an Event does too.

@@ -40,8 +40,9 @@ impl Rollout {
     }
 
     pub(super) fn expect<C: Controller>(&self, expected: &ExpectedReports<C>) {
-        *self.children.lock() = expected.children.iter().map(|child| (child.role.turn_name(), child.id)).collect();
-        let participants = expected.children.iter().map(|child| Participant {
+        let children = || expected.children.iter().filter(|child| child.role.takes_turns());
+        *self.children.lock() = children().map(|child| (child.role.turn_name(), child.id)).collect();
+        let participants = children().map(|child| Participant {
             name: child.role.turn_name(),
             revision: child.revision,
             is_tree: matches!(child.role, Role::Tree(_)),

@@ -143,7 +143,8 @@ impl<C: Controller> Root<C> {
                 around.actors.insert(tree.spawn(peers, &scope, child, reported, is_unchanged).await?, (scope, child));
             }
             Effect::Assign { child, revision, job, delay } => {
-                let turns = self.rollout.as_ref().filter(|_| !matches!(job, Job::CleanUp)).map(|it| it.turns.clone());
+                let takes_turns = !matches!(job, Job::CleanUp | Job::LastPass { .. });
+                let turns = self.rollout.as_ref().filter(|_| takes_turns).map(|it| it.turns.clone());
                 self.with_tree(child, |tree| {
                     tree.limits.fence.open_for(revision);
                     tree.mailbox.send(TreeMessage::Assign { revision, job, delay, turns });
@@ -160,7 +161,9 @@ impl<C: Controller> Root<C> {
                 let (reason, detail) = (step.reason(), step.message());
                 tracing::error!(root = %scope.key, tree = role.name(), reason, detail, "restarting an actor");
                 scope.services.metrics.restart(scope.kind(), reason);
-                self.with_rollout(|rollout| rollout.turns.crashed(&role.turn_name(), revision, detail));
+                if role.takes_turns() {
+                    self.with_rollout(|rollout| rollout.turns.crashed(&role.turn_name(), revision, detail));
+                }
             }
             Effect::ToAggregator(message) => {
                 if let AggregatorMessage::Expect(expected) = &message {

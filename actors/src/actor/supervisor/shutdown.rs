@@ -9,7 +9,7 @@ use crate::{
     Controller,
     actor::messages::{AggregatorMailbox, AggregatorMessage, Extent},
     cache::{Cache, Record},
-    context::state::Unwritten,
+    context::host::Unwritten,
     leadership::Leadership,
     scope::RootId,
 };

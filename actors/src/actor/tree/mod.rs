@@ -1,6 +1,7 @@
 //! The tree actor. It runs one pass at a time, keeps its own requeue timer, and reports each new Step.
 
 mod finalizer;
+mod last_pass;
 mod places;
 mod reporter;
 pub(crate) mod stored_states;
@@ -212,8 +213,7 @@ impl<C: Controller> TreeActor<C> {
         let TreeSetup { reporter, limits, subscriber, .. } = &self.setup;
         let Reporter { peers, scope, .. } = &**reporter;
         let reader = Reader::new(scope.clone(), subscriber.clone());
-        let cx =
-            Context::new(reader, limits.clone(), revision, trace.clone(), phase(&job), turns, Some(reporter.clone()));
+        let cx = Context::new(reader, limits.clone(), revision, trace.clone(), phase(&job), turns, reporter.clone());
         let (started, deadline) = (Instant::now(), scope.services.config.pass_deadline);
         let state = self.state.get_or_insert_default();
         let pass = AssertUnwindSafe(run(&*peers.controller, &job, state, &cx)).catch_unwind();
@@ -277,6 +277,7 @@ async fn run<C: Controller>(
             let trees: Vec<_> = trees.iter().map(|tree| tree.shared().clone()).collect();
             Box::pin(controller.prune(&trees, cx)).await
         }
+        Job::LastPass { tree, is_abandoned } => Box::pin(last_pass::run(controller, tree, *is_abandoned, cx)).await,
         Job::AddFinalizer => Box::pin(finalizer::add(controller, cx)).await,
         Job::CleanUp => Box::pin(finalizer::clean_up(controller, cx)).await,
     }
@@ -296,6 +297,7 @@ fn phase<T>(job: &Job<T>) -> &'static str {
     match job {
         Job::Reconcile(_) => "Reconcile",
         Job::Prune(_) => "Prune",
+        Job::LastPass { .. } => "LastPass",
         Job::AddFinalizer | Job::CleanUp => "Finalizer",
     }
 }

@@ -2,17 +2,18 @@
 
 use std::{any::Any, sync::Arc};
 
+use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use super::Peers;
 use crate::{
-    Controller,
+    Access, Controller, Key, Reader, Stop,
     actor::{
         contained::Contained,
         messages::{AggregatorMessage, ChildId, Extent, Report, Role, SupervisorMessage},
     },
-    context::state::{StateSink, Unwritten},
+    context::host::{Host, Unwritten},
     leadership::fence::Revision,
     scope::Scope,
 };
@@ -56,7 +57,15 @@ impl<C: Controller> Reporter<C> {
     }
 }
 
-impl<C: Controller> StateSink for Reporter<C> {
+impl<C: Controller> Host for Reporter<C> {
+    fn tree(&self) -> Option<Arc<str>> {
+        self.role.tree_name().map(Arc::from)
+    }
+
+    fn access<'a>(&'a self, cluster: &'a Key, cx: &'a Reader) -> BoxFuture<'a, Result<Access, Stop>> {
+        Box::pin(self.peers.controller.access(cluster, cx))
+    }
+
     fn note(&self, revision: Revision, state: &dyn Any) -> Result<(), String> {
         if !self.role.is_long_lived() {
             return Err("only `reconcile` has a state".into());
