@@ -54,5 +54,10 @@ impl Model for Upgrades {
 
 #[test]
 fn no_history_restarts_two_shards_at_once() -> Result<(), Failure> {
-    Simulation::<Upgrades>::new(|process| crate::runtime(process.client).run(process.shutdown)).search(50)
+    let simulation = Simulation::<Upgrades>::new(|process| {
+        let runtime = crate::runtime(process.client.clone());
+        process.on_failure(runtime.explainer());
+        runtime.run(process.shutdown)
+    });
+    simulation.search(50)
 }

@@ -269,7 +269,7 @@ the last writes:
     async fn play(&self, history: History<()>) -> Played {
         // Every run gets the same random numbers, whatever its latencies.
         fastrand::seed(0);
-        let cluster = SimulatedCluster::new(Log::new(Keep::Timeline));
+        let cluster = SimulatedCluster::new(Log::new(Keep::Timeline), &[]);
         let installed = cluster.install_crds(self.crds.clone()).await;
         let mut others: JoinSet<()> = self.others.iter().map(|start| start(cluster.client())).collect();
         let (mut run, mut states) = (Run::<Scripted>::start(&self.start, &history, cluster), Vec::new());

@@ -59,6 +59,7 @@ pub struct Writer {
 #[derive(Clone)]
 pub struct Change {
     pub(super) at: Instant,
+    pub(crate) cluster: Option<&'static str>,
     pub(super) resource: String,
     pub(super) key: Key,
     pub(super) before: Option<Arc<Object>>,
@@ -71,6 +72,11 @@ impl Change {
     /// When it was stored.
     pub fn at(&self) -> Instant {
         self.at
+    }
+
+    /// Which of the model's [other clusters](crate::Model::CLUSTERS) stored it. `None` is the controller's own.
+    pub fn cluster(&self) -> Option<&str> {
+        self.cluster
     }
 
     /// The plural, such as `daemonsets`.
@@ -117,7 +123,8 @@ impl Journal {
     pub(super) fn record(&mut self, resource: &str, key: &Key, [before, after]: [Option<Arc<Object>>; 2]) {
         self.objects.set(resource, key, after.clone());
         let (at, writer, objects) = (Instant::now(), self.writer.clone(), self.objects.clone());
-        self.unread.push(Change { at, resource: resource.into(), key: key.clone(), before, after, writer, objects });
+        let (resource, key) = (resource.into(), key.clone());
+        self.unread.push(Change { at, cluster: None, resource, key, before, after, writer, objects });
         self.grown.notify_one();
     }
 }

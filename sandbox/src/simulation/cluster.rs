@@ -6,7 +6,10 @@ use http::Method;
 use serde_json::{Value, json};
 
 use super::{Outcome, log::Log};
-use crate::{Cluster, Objects, memory};
+use crate::{Change, Cluster, Objects, memory};
+
+/// What follows a cluster's name in its address. No such host can exist.
+pub(super) const DOMAIN: &str = ".invalid";
 
 /// A [`Cluster`] in memory that can also be read and written directly.
 ///
@@ -17,12 +20,64 @@ pub struct SimulatedCluster {
     cluster: Cluster,
     pub(super) api: memory::Handle,
     pub(super) log: Arc<Log>,
+    /// `None` for the controller's own.
+    pub(super) name: Option<&'static str>,
+    others: Vec<SimulatedCluster>,
 }
 
 impl SimulatedCluster {
-    pub(crate) fn new(log: Log) -> Self {
-        let server = memory::Server::new();
-        Self { api: server.handle(), cluster: Cluster::in_memory(server), log: Arc::new(log) }
+    pub(crate) fn new(log: Log, others: &[&'static str]) -> Self {
+        let log = Arc::new(log);
+        let empty = |name| {
+            let server = memory::Server::new();
+            Self {
+                api: server.handle(),
+                cluster: Cluster::in_memory(server),
+                log: log.clone(),
+                name,
+                others: Vec::new(),
+            }
+        };
+        Self { others: others.iter().map(|name| empty(Some(*name))).collect(), ..empty(None) }
+    }
+
+    /// This one, and then the others.
+    pub(super) fn all(&self) -> impl Iterator<Item = &Self> {
+        std::iter::once(self).chain(&self.others)
+    }
+
+    /// The changes of all clusters since the last call.
+    pub(super) fn take_changes(&self) -> Vec<Change> {
+        let mut changes = self.api.take_changes();
+        for other in &self.others {
+            let known = changes.len();
+            changes.append(&mut other.api.take_changes());
+            changes[known..].iter_mut().for_each(|change| change.cluster = other.name);
+        }
+        changes.sort_by_key(Change::at);
+        changes
+    }
+
+    /// Returns when there may be changes to take.
+    pub(super) async fn changed(&self) {
+        futures::future::select_all(self.all().map(|cluster| Box::pin(cluster.api.changed()))).await;
+    }
+
+    /// One of the model's [other clusters](super::Model::CLUSTERS).
+    pub fn other(&self, name: &str) -> Outcome<&Self> {
+        Ok(&self.others[self.position(name)? - 1])
+    }
+
+    /// Its place in [`all`](Self::all).
+    pub(super) fn position(&self, name: &str) -> Outcome<usize> {
+        Ok(self.all().position(|it| it.name == Some(name)).ok_or(format!("Model::CLUSTERS has no {name:?}"))?)
+    }
+
+    /// A kubeconfig for one of the other clusters, which works only through [`Process::connector`](super::Process::connector).
+    pub fn kubeconfig_of(&self, name: &str) -> String {
+        let cluster = json!({"name": name, "cluster": {"server": format!("https://{name}{DOMAIN}")}});
+        let context = json!({"name": name, "context": {"cluster": name}});
+        json!({"clusters": [cluster], "contexts": [context], "current-context": name}).to_string()
     }
 
     /// Every object as it is now.

@@ -1,6 +1,6 @@
 //! The replicas of the controller under test, and how each disturbance is done to them.
 
-use std::{collections::BTreeSet, fmt::Display, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, fmt::Display, iter::repeat, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 
@@ -24,7 +24,8 @@ pub(super) struct Deployment {
     replicas: Vec<Replica>,
     faults: Vec<Injected>,
     _latencies: Vec<Injected>,
-    backup: Option<Snapshot>,
+    /// One for each cluster.
+    backups: Vec<Snapshot>,
 }
 
 impl Deployment {
@@ -33,15 +34,16 @@ impl Deployment {
         let link = Arc::new(Link { seed, latency, log: cluster.log.clone(), traffic: Mutex::default() });
         let (mut replicas, mut latencies) = (Vec::new(), Vec::new());
         for number in 0..count {
-            let (proxy, lag) = (Proxy::new(cluster.client()), latency / u64::from(LAG_SHARES));
-            for share in (0..LAG_SHARES).filter(|_| lag > 0) {
+            let proxies: Arc<[_]> = cluster.all().map(|it| (it.name, Proxy::new(it.client()))).collect();
+            let (lag, shares) = (latency / u64::from(LAG_SHARES), |proxy| (0..LAG_SHARES).zip(repeat(proxy)));
+            for (share, (_, proxy)) in proxies.iter().flat_map(shares).filter(|_| lag > 0) {
                 let link = link.clone();
                 let lags = move |watch: &Request| link.draw((share, &watch.resource)).is_multiple_of(2);
                 latencies.push(proxy.inject(lags, Fault::LagEvents(Duration::from_millis(lag))));
             }
-            replicas.push(Replica::start(start.clone(), link.clone(), proxy, (number, count)));
+            replicas.push(Replica::start(start.clone(), link.clone(), proxies, (number, count)));
         }
-        Self { link, replicas, faults: Vec::new(), _latencies: latencies, backup: None }
+        Self { link, replicas, faults: Vec::new(), _latencies: latencies, backups: Vec::new() }
     }
 
     /// The kill point around the first replica's calls to an outside service.
@@ -54,14 +56,33 @@ impl Deployment {
         &self.replicas[number % self.replicas.len()]
     }
 
-    fn inject(&mut self, replica: usize, when: impl Fn(&Request) -> bool + Send + Sync + 'static, fault: Fault) {
-        let injected = self.replica(replica).proxy.inject(when, fault);
+    /// The way from a replica to a cluster.
+    fn proxy(&self, (replica, cluster): (usize, usize)) -> &Proxy {
+        &self.replica(replica).proxies[cluster].1
+    }
+
+    pub(super) fn explain(&self, problem: &str) -> String {
+        let explain = |replica: &Replica| {
+            let life = replica.present.lock().life.clone()?;
+            let text = life.explain.lock().as_ref()?(problem);
+            (!text.is_empty()).then(|| format!("\n{} explains:\n{text}", life.identity))
+        };
+        self.replicas.iter().filter_map(explain).collect()
+    }
+
+    fn inject(&mut self, way: (usize, usize), when: impl Fn(&Request) -> bool + Send + Sync + 'static, fault: Fault) {
+        let injected = self.proxy(way).inject(when, fault);
         self.faults.push(injected);
     }
 
     /// Tells whether there was anything to do.
     pub(super) async fn disturb(&mut self, disturbance: &Disturbance, cluster: &SimulatedCluster) -> Outcome<bool> {
+        let (at, disturbance) = match disturbance {
+            Disturbance::In { cluster: name, disturbance } => (cluster.position(name)?, &**disturbance),
+            disturbance => (0, disturbance),
+        };
         match disturbance.clone() {
+            Disturbance::In { .. } => return Err("a disturbance can be in only one cluster".into()),
             Disturbance::Inject { replica, resource, fault, times } => {
                 // Under a watch, discovery or the Lease, a panic would not be in the controller's own code.
                 let spared = move |request: &Request| {
@@ -71,39 +92,41 @@ impl Deployment {
                             || request.resource.starts_with('/'))
                 };
                 let strikes = move |request: &Request| concerns(&resource, request) && !spared(request);
-                let injected = self.replica(replica).proxy.inject(strikes, fault);
+                let injected = self.proxy((replica, at)).inject(strikes, fault);
                 self.faults.push(injected.times(times.unwrap_or(usize::MAX)));
             }
             Disturbance::SlowWrites { resource, by } => {
                 for replica in 0..self.replicas.len() {
                     let resource = resource.clone();
                     let slow = move |request: &Request| request.is_write() && concerns(&resource, request);
-                    self.inject(replica, slow, Fault::Delay(Duration::from_millis(by)));
+                    self.inject((replica, at), slow, Fault::Delay(Duration::from_millis(by)));
                 }
             }
             Disturbance::CutWatches { replica, resource, expired } => {
-                self.replica(replica).proxy.cut_watches(|watch| concerns(&resource, watch));
+                self.proxy((replica, at)).cut_watches(|watch| concerns(&resource, watch));
                 if expired {
                     let is_first = first_of_each(Verb::Watch);
-                    self.inject(replica, move |it| concerns(&resource, it) && is_first(it), Fault::Expire);
+                    self.inject((replica, at), move |it| concerns(&resource, it) && is_first(it), Fault::Expire);
                 }
             }
             Disturbance::Kill { replica, down, stale } => {
                 self.replica(replica).kill(Duration::from_millis(down));
-                if stale {
-                    self.inject(replica, first_of_each(Verb::List), Fault::Stale);
-                    self.inject(replica, |_| true, Fault::LagEvents(STALE_LAG));
+                for at in (0..cluster.all().count()).filter(|_| stale) {
+                    self.inject((replica, at), first_of_each(Verb::List), Fault::Stale);
+                    self.inject((replica, at), |_| true, Fault::LagEvents(STALE_LAG));
                 }
             }
             Disturbance::Terminate { replica } => self.replica(replica).terminate(),
             Disturbance::KillAfterWrite { resource, skip } => self.link.traffic.lock().kill = Some((resource, skip)),
             Disturbance::FailRequest { skip, fault } => {
-                self.inject(0, nth_request(skip, fault, self.link.clone()), fault);
+                self.inject((0, at), nth_request(skip, fault, self.link.clone()), fault);
             }
             Disturbance::Remember => self.remember().await?,
-            Disturbance::BackUp => self.backup = Some(cluster.snapshot().await?),
+            Disturbance::BackUp => {
+                self.backups = futures::future::try_join_all(cluster.all().map(|it| it.snapshot())).await?
+            }
             Disturbance::Restore => {
-                let Some(backup) = &self.backup else { return Ok(false) };
+                let Some((cluster, backup)) = cluster.all().zip(&self.backups).nth(at) else { return Ok(false) };
                 // No connection outlasts the API server, and so no request on its way and no fault on one.
                 std::mem::take(&mut self.link.traffic.lock().server).cancel();
                 self.faults.clear();
@@ -120,8 +143,8 @@ impl Deployment {
     }
 
     async fn remember(&self) -> Outcome {
-        for replica in &self.replicas {
-            replica.proxy.remember().await?;
+        for (_, proxy) in self.replicas.iter().flat_map(|replica| replica.proxies.iter()) {
+            proxy.remember().await?;
         }
         Ok(())
     }

@@ -55,12 +55,14 @@ pub enum Disturbance {
     FailRequest { skip: usize, fault: Fault },
     /// The present becomes what stale lists show.
     Remember,
-    /// A snapshot of etcd is taken.
+    /// A snapshot of etcd is taken, in every cluster.
     BackUp,
     /// The last snapshot is restored, if there is one. That also lifts the faults.
     Restore,
     /// All faults are lifted.
     Lift,
+    /// An injection, slow writes, cut watches or a restore, in one of the model's other clusters.
+    In { cluster: String, disturbance: Box<Disturbance> },
 }
 
 impl<S> History<S> {
@@ -82,12 +84,22 @@ impl<S> Action<S> {
         match rng.u8(..10) {
             0..5 => Self::Step(M::step(rng)),
             5..8 => Self::Wait(span(rng)),
-            _ => Self::Disturb(Disturbance::random(rng, M::RESOURCES)),
+            _ => Self::Disturb(Disturbance::random(rng, M::RESOURCES).somewhere(rng, M::CLUSTERS)),
         }
     }
 }
 
 impl Disturbance {
+    /// Moves two in three of those that strike a cluster to one of `others`.
+    fn somewhere(self, rng: &mut Rng, others: &[&str]) -> Self {
+        let strikes_cluster =
+            matches!(self, Self::Inject { .. } | Self::SlowWrites { .. } | Self::CutWatches { .. } | Self::Restore);
+        if others.is_empty() || !strikes_cluster || rng.u8(..3) == 0 {
+            return self;
+        }
+        Self::In { cluster: others[rng.usize(..others.len())].into(), disturbance: Box::new(self) }
+    }
+
     /// Any disturbance. A fault may single out one of `resources`.
     pub fn random(rng: &mut Rng, resources: &[&str]) -> Self {
         let resource = resources.get(rng.usize(..resources.len() + 2)).map(|name| (*name).to_owned());

@@ -54,20 +54,24 @@ pub(super) struct Traffic {
     repeats: BTreeMap<String, u64>,
 }
 
+pub(super) type Explain = dyn Fn(&str) -> String + Send + Sync;
+
 /// One process from its start to its end.
 pub(super) struct Life {
     pub(super) identity: Arc<str>,
     pub(super) dead: CancellationToken,
-    pub(super) proxy: Proxy,
+    /// For each cluster, its name and the way to it.
+    pub(super) proxies: Arc<[(Option<&'static str>, Proxy)]>,
+    pub(super) explain: Mutex<Option<Box<Explain>>>,
     /// When it last got a reply, and when the requests began that led up to that.
     pub(super) chain: Mutex<Option<(Instant, Instant)>>,
 }
 
 impl Link {
     /// A client that hangs once its process is dead, for the sake of tasks that outlive the controller's future.
-    pub(super) fn client(self: &Arc<Self>, life: Arc<Life>) -> Client {
+    pub(super) fn client(self: &Arc<Self>, life: Arc<Life>, cluster: usize) -> Client {
         let link = self.clone();
-        Client::new(tower::service_fn(move |request| link.clone().carry(life.clone(), request)), "default")
+        Client::new(tower::service_fn(move |request| link.clone().carry(life.clone(), cluster, request)), "default")
     }
 
     /// A number that depends on the seed and on `key` alone. So dropping a step leaves most latencies as they were.
@@ -95,11 +99,17 @@ impl Link {
         life.dead.is_cancelled()
     }
 
-    async fn carry(self: Arc<Self>, life: Arc<Life>, raw: http::Request<Body>) -> Result<Reply, BoxError> {
+    async fn carry(
+        self: Arc<Self>,
+        life: Arc<Life>,
+        cluster: usize,
+        raw: http::Request<Body>,
+    ) -> Result<Reply, BoxError> {
         let (mut head, body) = raw.into_parts();
         let body = body.collect_bytes().await?;
         let request = Request::describe(&head, &body);
-        let (action, sent) = (request.action(), request.at);
+        let ((name, proxy), mut action, sent) = (life.proxies[cluster].clone(), request.action(), request.at);
+        action.extend(name.into_iter().flat_map(|name| [" in ", name]));
         let Some(draw) = self.count(&request, &action).filter(|_| !life.dead.is_cancelled()) else {
             return pending().await;
         };
@@ -112,7 +122,7 @@ impl Link {
             head.extensions.insert(Arc::new(Writer { identity, request, sent, decided }));
         }
 
-        let (link, proxy) = (self.clone(), life.proxy.clone());
+        let link = self.clone();
         let deliver = async move {
             link.travel(draw).await;
             proxy.answer_unlogged(request, http::Request::from_parts(head, body.into())).await

@@ -51,7 +51,7 @@ const SHOWN_LINES: usize = 200;
 pub struct Simulation<M> {
     start: Start,
     replicas: usize,
-    prepared: OnceCell<Backup>,
+    prepared: OnceCell<Vec<Backup>>,
     model: PhantomData<fn() -> M>,
 }
 
@@ -130,9 +130,12 @@ impl<M: Model> Simulation<M> {
             let mut history = history.clone();
             history.actions.splice(..0, disturbance.map(Action::Disturb));
             let compare = |run: &Run<M>| {
-                let state = State::of(&run.cluster, M::mask);
-                expected.get().map_or(Ok(()), |expected| state.same_as(expected))?;
-                expected.get_or_init(|| state);
+                let states: Vec<_> = run.cluster.all().map(|cluster| State::of(cluster, M::mask)).collect();
+                states
+                    .iter()
+                    .zip(expected.get().into_iter().flatten())
+                    .try_for_each(|(it, first)| it.same_as(first))?;
+                expected.get_or_init(|| states);
                 Ok(run.struck().is_some())
             };
             let ending = self.play(&history, Keep::Nothing, compare);
@@ -165,24 +168,26 @@ impl<M: Model> Simulation<M> {
     ) -> Ending<T> {
         let ending = self.prepared().and_then(|prepared| {
             on_own_runtime(history.seed, async || {
-                let cluster = SimulatedCluster::new(Log::new(keep));
-                cluster.api.load(prepared);
+                let cluster = SimulatedCluster::new(Log::new(keep), M::CLUSTERS);
+                cluster.all().zip(prepared).for_each(|(cluster, prepared)| cluster.api.load(prepared));
                 let mut run = Run::<M>::start(&self.start, history, cluster);
                 let outcome = caught(run.play_all(&history.actions)).await.and_then(|()| last(&run));
                 outcome.as_ref().err().inspect(|problem| run.cluster.note(format_args!("BROKEN: {problem}")));
-                Ok(Ending { outcome, log: run.log(if keep == Keep::Trace { usize::MAX } else { SHOWN_LINES }) })
+                let mut log = run.log(if keep == Keep::Trace { usize::MAX } else { SHOWN_LINES });
+                log.extend(outcome.as_ref().err().filter(|_| keep == Keep::Timeline).map(|it| run.explain(it)));
+                Ok(Ending { outcome, log })
             })
         });
         ending.unwrap_or_else(|problem| Ending { log: problem.clone(), outcome: Err(problem) })
     }
 
-    fn prepared(&self) -> Result<&Backup, String> {
+    fn prepared(&self) -> Result<&[Backup], String> {
         if let Some(prepared) = self.prepared.get() {
             return Ok(prepared);
         }
         let prepared = on_own_runtime(0, async || {
-            let cluster = SimulatedCluster::new(Log::new(Keep::Nothing));
-            caught(M::prepare(&cluster)).await.map(|()| cluster.api.backup())
+            let cluster = SimulatedCluster::new(Log::new(Keep::Nothing), M::CLUSTERS);
+            caught(M::prepare(&cluster)).await.map(|()| cluster.all().map(|it| it.api.backup()).collect())
         })?;
         Ok(self.prepared.get_or_init(|| prepared))
     }

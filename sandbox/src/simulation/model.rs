@@ -27,6 +27,10 @@ pub trait Model: Default {
     /// The resources, such as `daemonsets`, that a fault may single out. By default each fault strikes all of them.
     const RESOURCES: &[&str] = &[];
 
+    /// The names of other clusters that the controller works in. Each is an API of its own, which faults also strike.
+    /// See [`SimulatedCluster::other`].
+    const CLUSTERS: &[&str] = &[];
+
     /// Installs the CRDs and whatever else every history starts with. It runs once for all of them.
     async fn prepare(cluster: &SimulatedCluster) -> Outcome;
 
@@ -41,7 +45,7 @@ pub trait Model: Default {
     /// Carries out a step.
     async fn play(&mut self, step: &Self::Step, cluster: &SimulatedCluster) -> Outcome;
 
-    /// Checks the invariants. It is called with every change that the API stores, in order.
+    /// Checks the invariants. It is called with every change that an API stores, in order.
     fn check(&mut self, change: &Change) -> Outcome {
         let _ = change;
         Ok(())

@@ -8,7 +8,10 @@ use parking_lot::Mutex;
 use tokio::time::sleep;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-use super::link::{Life, Link};
+use super::{
+    cluster::DOMAIN,
+    link::{Life, Link},
+};
 use crate::Proxy;
 
 const RESTART_DELAY: Duration = Duration::from_secs(1);
@@ -28,10 +31,31 @@ pub struct Process {
     pub replicas: usize,
     /// Completes when the process is asked to end, as by `SIGTERM`.
     pub shutdown: BoxFuture<'static, ()>,
+    link: Arc<Link>,
+    life: Arc<Life>,
+}
+
+impl Process {
+    /// Makes the client for a [simulated cluster's kubeconfig](super::SimulatedCluster::kubeconfig_of). Give it to
+    /// `Runtime::connect_with`.
+    pub fn connector(&self) -> impl Fn(kube::Config) -> Result<Client, kube::Error> + Send + Sync + use<> {
+        let (link, life) = (self.link.clone(), self.life.clone());
+        move |config| {
+            let name = config.cluster_url.host().and_then(|host| host.strip_suffix(DOMAIN));
+            let cluster = life.proxies.iter().position(|(known, _)| name.is_some() && *known == name);
+            let unknown = || kube::Error::Service(format!("{} is no simulated cluster", config.cluster_url).into());
+            Ok(link.client(life.clone(), cluster.ok_or_else(unknown)?))
+        }
+    }
+
+    /// Has a failure end with what `explain` says about it while this process runs. Give it `Runtime::explainer`.
+    pub fn on_failure(&self, explain: impl Fn(&str) -> String + Send + Sync + 'static) {
+        *self.life.explain.lock() = Some(Box::new(explain));
+    }
 }
 
 pub(super) struct Replica {
-    pub(super) proxy: Proxy,
+    pub(super) proxies: Arc<[(Option<&'static str>, Proxy)]>,
     pub(super) present: Arc<Mutex<Present>>,
     _task: AbortOnDropHandle<()>,
 }
@@ -45,19 +69,28 @@ pub(super) struct Present {
 }
 
 impl Replica {
-    pub(super) fn start(start: Start, link: Arc<Link>, proxy: Proxy, (number, replicas): (usize, usize)) -> Self {
+    pub(super) fn start(
+        start: Start,
+        link: Arc<Link>,
+        proxies: Arc<[(Option<&'static str>, Proxy)]>,
+        (number, replicas): (usize, usize),
+    ) -> Self {
         let present = Arc::<Mutex<Present>>::default();
-        let (shared, upstream) = (present.clone(), proxy.clone());
+        let (shared, upstream) = (present.clone(), proxies.clone());
         let task = tokio::spawn(async move {
             for count in 1u64.. {
-                let (identity, (dead, terminate, chain)): (Arc<str>, (CancellationToken, CancellationToken, _)) =
-                    (format!("replica{number}-{count}").into(), Default::default());
-                let life = Life { identity: identity.clone(), dead: dead.clone(), proxy: upstream.clone(), chain };
+                let (identity, (dead, terminate, chain, explain)): (
+                    Arc<str>,
+                    (CancellationToken, CancellationToken, _, _),
+                ) = (format!("replica{number}-{count}").into(), Default::default());
+                let life =
+                    Life { identity: identity.clone(), dead: dead.clone(), proxies: upstream.clone(), chain, explain };
                 let life = Arc::new(life);
                 *shared.lock() = Present { life: Some(life.clone()), terminate: terminate.clone(), down: None };
                 link.log.note(format_args!("  {identity} starts"));
                 let shutdown = terminate.clone().cancelled_owned().boxed();
-                let process = Process { client: link.client(life), identity, replicas, shutdown };
+                let client = link.client(life.clone(), 0);
+                let process = Process { client, identity, replicas, shutdown, link: link.clone(), life: life.clone() };
                 let cut_off = dead.clone().drop_guard();
                 tokio::select! {
                     biased;
@@ -65,12 +98,12 @@ impl Replica {
                     _ = AssertUnwindSafe(async { start(process).await }).catch_unwind() => {}
                     () = terminate.cancelled().then(|()| sleep(GRACE)) => {}
                 }
-                drop(cut_off);
+                drop((cut_off, life.explain.lock().take()));
                 let down = shared.lock().down;
                 sleep(down.unwrap_or(RESTART_DELAY)).await;
             }
         });
-        Self { proxy, present, _task: AbortOnDropHandle::new(task) }
+        Self { proxies, present, _task: AbortOnDropHandle::new(task) }
     }
 
     pub(super) fn kill(&self, down: Duration) {

@@ -65,7 +65,7 @@ impl<M: Model> Run<M> {
             }
             tokio::select! {
                 biased;
-                () = self.cluster.api.changed() => {}
+                () = self.cluster.changed() => {}
                 () = sleep_until(self.due.map_or(end, |due| due.min(end))) => {}
             }
         }
@@ -113,7 +113,7 @@ impl<M: Model> Run<M> {
     }
 
     fn check(&mut self) -> Outcome {
-        for change in self.cluster.api.take_changes() {
+        for change in self.cluster.take_changes() {
             self.cluster.log.change(&change);
             if change.resource() != "leases" {
                 self.last_change = change.at();
@@ -138,6 +138,11 @@ impl<M: Model> Run<M> {
 
     pub(crate) fn kill_point(&self) -> KillPoint {
         self.deployment.kill_point()
+    }
+
+    /// What the running processes say about a problem.
+    pub(super) fn explain(&self, problem: &str) -> String {
+        self.deployment.explain(problem)
     }
 
     /// The last `lines` of the timeline, or of the trace if that is what is kept.

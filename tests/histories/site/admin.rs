@@ -9,9 +9,8 @@ use tokio::time::Instant;
 use super::{
     Others, ROOTS, Site,
     asked::{Asked, Group},
-    machines,
+    machines, operator,
     pools::*,
-    run_operator,
     steps::Step,
     webhooks,
 };
@@ -178,7 +177,7 @@ impl Site {
                 if self.others.second.is_none() && objects.get(ROOTS, ROOT)["status"]["relatedObjects"].is_array() =>
             {
                 let proxy = Proxy::new(cluster.client());
-                let task = tokio::spawn(run_operator(proxy.client(), "default", None, std::future::pending()));
+                let task = tokio::spawn(operator(proxy.client(), "default", None).run(std::future::pending()));
                 self.others.second = Some((proxy, task));
             }
             Step::Panic(actor) => {

@@ -37,23 +37,20 @@ pub(super) const RECOVERY: Duration = Duration::from_secs(100);
 pub(super) fn simulation() -> Simulation<Site> {
     Simulation::new(|process| {
         let election = (process.replicas > 1).then(|| Election::new(NAMESPACE, "operator", &*process.identity));
-        run_operator(process.client, NAMESPACE, election, process.shutdown)
+        let runtime = operator(process.client.clone(), NAMESPACE, election);
+        process.on_failure(runtime.explainer());
+        runtime.run(process.shutdown)
     })
     .replicas(2)
 }
 
-async fn run_operator(
-    client: kube::Client,
-    namespace: &str,
-    election: Option<Election>,
-    end: impl Future<Output = ()>,
-) {
+fn operator(client: kube::Client, namespace: &str, election: Option<Election>) -> Runtime {
     let (mut config, mut settings) = (Config::default(), Settings::new(Platform::OpenShift, namespace));
     (config.election, settings.exporter_image, settings.scheduler) =
         (election, "example.test/exporter:1".into(), false);
     let mut runtime = Runtime::with_config(client, config);
     coppice_operator::add_to(&mut runtime, settings);
-    runtime.run(end).await;
+    runtime
 }
 
 #[derive(Default)]
