@@ -46,3 +46,11 @@ pub(crate) fn control_plane() -> Value {
         "ingressVIPs": ["192.0.2.3"],
     }})
 }
+
+/// The Secret for the spoke of the ClusterDeployment `core`.
+pub(crate) fn kubeconfig() -> Value {
+    let cluster = json!({"name": "core", "cluster": {"server": "https://core.invalid"}});
+    let context = json!({"name": "core", "context": {"cluster": "core"}});
+    let kubeconfig = json!({"clusters": [cluster], "contexts": [context], "current-context": "core"});
+    json!({"data": {"kubeconfig": k8s_openapi::ByteString(kubeconfig.to_string().into())}})
+}

@@ -6,7 +6,10 @@ use coppice_actors::{Config, Election, Handle, Runtime, TreeState};
 use coppice_operator::{Platform, Settings};
 use coppice_sandbox::{Cluster, Fault, Proxy};
 use futures::{StreamExt, stream::select_all};
-use k8s_openapi::api::{apps::v1::DaemonSet, core::v1::Node};
+use k8s_openapi::api::{
+    apps::v1::DaemonSet,
+    core::v1::{Node, Secret},
+};
 use kube::CustomResource;
 use prometheus_client::registry::Registry;
 use serde::{Deserialize, Serialize};
@@ -15,7 +18,7 @@ use tokio::sync::oneshot;
 
 use crate::{
     Failure,
-    agent::{Agents, KnownFleet},
+    agent::{Agents, KnownHosts},
     deployment::{ControlPlane, ControlPlanes, Deployments},
     install::{ConfigWriter, Installs},
     kinds::{Agent, AgentClusterInstall, BareMetalHost, ImageClusterInstall, InfraEnv},
@@ -28,13 +31,16 @@ const NAMESPACE: &str = "hub";
 pub(crate) async fn run(hub: &Cluster, spoke: &Cluster, cool_down: Duration) -> Result<(), Failure> {
     let (site, spoke) = (Site::new(hub, NAMESPACE).await?, Site::new(spoke, NAMESPACE).await?);
     let (images, link) = (tempfile::tempdir()?, Proxy::new(spoke.client.clone()));
-    let fleet = KnownFleet { spokes: [((NAMESPACE, "core").into(), link.client())].into(), ..KnownFleet::default() };
+    site.create::<Secret>("core-admin-kubeconfig", samples::kubeconfig()).await?;
     let (builder, base_url) = (ConfigWriter(images.path().into()), "https://images.example.com".into());
 
     // One client, one set of caches, one lease, one registry and one shutdown signal serve all the controllers.
     let mut config = Config::default();
     config.election = Some(Election::new(NAMESPACE, "hub", format!("hub-{}", std::process::id())));
     let mut runtime = Runtime::with_config(hub.client(), config);
+    // The tour takes the spoke down by a proxy, so its kubeconfig leads there.
+    let to_spoke = link.client();
+    runtime.connect_with(move |_| Ok(to_spoke.clone()));
     let namespace = || NAMESPACE.to_owned();
     let handles = [
         (
@@ -42,7 +48,7 @@ pub(crate) async fn run(hub: &Cluster, spoke: &Cluster, cool_down: Duration) -> 
             coppice_operator::add_to(&mut runtime, Settings::new(Platform::Kubernetes, NAMESPACE)),
         ),
         ("ImageClusterInstall", runtime.add(Installs { namespace: namespace(), builder, base_url, cool_down })),
-        ("Agent", runtime.add(Agents { namespace: namespace(), fleet })),
+        ("Agent", runtime.add(Agents { namespace: namespace(), installer: KnownHosts::default() })),
         ("ControlPlane", runtime.add(ControlPlanes { namespace: namespace() })),
         ("ClusterDeployment", runtime.add(Deployments { namespace: namespace() })),
     ];

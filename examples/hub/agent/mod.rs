@@ -1,16 +1,14 @@
 //! Agent: a status that is stored however a pass ends, and a clean-up that needs evidence.
 
-mod fleet;
+mod installer;
 mod spoke;
 
-use std::time::Duration;
-
 use coppice_actors::{
-    Context, Controller, Evidence, Finalizer, Key, Object, Plan, Reader, Stop, Summary, Watch, merge_conditions,
+    Access, Context, Controller, Evidence, Finalizer, Key, Object, Plan, Reader, Stop, Summary, Watch, merge_conditions,
 };
 use kube::ResourceExt;
 
-pub(crate) use self::fleet::{Fleet, KnownFleet};
+pub(crate) use self::installer::{Installer, KnownHosts};
 use crate::kinds::{Agent, AgentClusterInstall, AgentStatus, BareMetalHost, ClusterDeployment, DebugInfo, InfraEnv};
 
 pub(crate) const HOST_LABEL: &str = "agent-install.openshift.io/bmh";
@@ -19,12 +17,10 @@ pub(crate) const SPOKE_CREATED: &str = "bmac.agent-install.openshift.io/spoke-bm
 pub(crate) const SKIP_CLEAN_UP: &str = "agent.agent-install.openshift.io/skip-spoke-cleanup";
 const DONE: &str = "Done";
 const JOINED: &str = "Joined";
-/// No watch reaches into a spoke, so its Node is looked at this often.
-const RECHECK: Duration = Duration::from_secs(30);
 
-pub(crate) struct Agents<F> {
+pub(crate) struct Agents<I> {
     pub(crate) namespace: String,
-    pub(crate) fleet: F,
+    pub(crate) installer: I,
 }
 
 #[derive(PartialEq)]
@@ -55,7 +51,7 @@ impl Host {
     }
 }
 
-impl<F: Fleet> Controller for Agents<F> {
+impl<I: Installer> Controller for Agents<I> {
     type Root = Agent;
     type Tree = Host;
     type State = Findings;
@@ -68,7 +64,7 @@ impl<F: Fleet> Controller for Agents<F> {
     async fn reconcile(&self, host: &Host, findings: &mut Findings, cx: &Context) -> Result<(), Stop> {
         *findings = Findings::default();
         cx.phase("Registration");
-        self.fleet.register(cx.root()).await?;
+        self.installer.register(cx.root()).await?;
         findings.registered = true;
 
         cx.phase("Installation");
@@ -80,11 +76,11 @@ impl<F: Fleet> Controller for Agents<F> {
         }
 
         cx.phase("SpokeNode");
-        let ready = spoke::node_is_ready(self.fleet.connect(cluster).await?, &host.hostname).await?;
+        let ready = spoke::node_is_ready(&cx.cluster(cluster).await?, &host.hostname).await?;
         findings.stage = ready.map(|ready| if ready { DONE } else { JOINED });
         match ready {
             Some(true) => Ok(()),
-            _ => Err(Stop::wait_for(RECHECK, format!("Node {} of {cluster} is not ready", host.hostname))),
+            _ => Err(Stop::wait(format!("Node {} of {cluster} is not ready", host.hostname))),
         }
     }
 
@@ -114,6 +110,12 @@ impl<F: Fleet> Controller for Agents<F> {
         status
     }
 
+    /// Hive keeps a ClusterDeployment's kubeconfig beside it.
+    async fn access(&self, cluster: &Key, _: &Reader) -> Result<Access, Stop> {
+        let secret = Key::new(cluster.namespace(), &format!("{}-admin-kubeconfig", cluster.name()));
+        Ok(Access::secret(secret, "kubeconfig"))
+    }
+
     fn watches(&self) -> Vec<Watch> {
         vec![Watch::all::<Agent>().within(&self.namespace)]
     }
@@ -134,13 +136,13 @@ impl<F: Fleet> Controller for Agents<F> {
     async fn clean_up(&self, agent: &Agent, cx: &Context) -> Result<(), Stop> {
         let Host { cluster: Some(cluster), hostname, .. } = Host::of(agent) else { return Ok(()) };
         if cluster_is_alive(agent, &cluster, cx).await? {
-            spoke::remove_node(self.fleet.connect(&cluster).await?, &hostname).await?;
+            spoke::remove_node(&cx.cluster(&cluster).await?, &hostname).await?;
         }
         Ok(())
     }
 
     async fn release(&self, _: &Agent, cx: &Context) -> Result<(), Stop> {
-        self.fleet.deregister(cx.root()).await
+        self.installer.deregister(cx.root()).await
     }
 }
 

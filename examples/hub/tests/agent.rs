@@ -1,13 +1,13 @@
 //! An Agent's status, and its clean-up on the spoke.
 
 use coppice_sandbox::{Fault, Request, scenario};
-use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::api::core::v1::{Node, Secret};
 use serde_json::{Value, json};
 
 use super::{Bench, Outcome};
 use crate::{
     Failure,
-    agent::{Agents, HOST_LABEL, INFRA_ENV_LABEL, KnownFleet, SKIP_CLEAN_UP, SPOKE_CREATED},
+    agent::{Agents, HOST_LABEL, INFRA_ENV_LABEL, KnownHosts, SKIP_CLEAN_UP, SPOKE_CREATED},
     kinds::{Agent, AgentClusterInstall, BareMetalHost, ClusterDeployment, InfraEnv, Machine},
     samples,
     site::condition,
@@ -17,7 +17,7 @@ const HALFWAY: &str = "Writing image to disk";
 
 struct Case {
     bench: Bench,
-    fleet: KnownFleet,
+    hosts: KnownHosts,
 }
 
 impl Case {
@@ -26,10 +26,10 @@ impl Case {
         bench.hub.create::<ClusterDeployment>("core", json!({"spec": {"clusterInstallRef": {"name": "core"}}})).await?;
         bench.hub.create::<AgentClusterInstall>("core", json!({"spec": {}})).await?;
         bench.hub.create::<InfraEnv>("core", json!({"spec": {}})).await?;
-        let spokes = [((bench.namespace(), "core").into(), bench.to_spoke.client())].into();
-        let fleet = KnownFleet { spokes, ..KnownFleet::default() };
-        bench.start(Agents { namespace: bench.namespace(), fleet: fleet.clone() });
-        Ok(Self { bench, fleet })
+        bench.hub.create::<Secret>("core-admin-kubeconfig", samples::kubeconfig()).await?;
+        let hosts = KnownHosts::default();
+        bench.start(Agents { namespace: bench.namespace(), installer: hosts.clone() });
+        Ok(Self { bench, hosts })
     }
 
     /// Nodes have no namespace, so each case's names start with its own.
@@ -54,7 +54,7 @@ impl Case {
 
     async fn goes(&self, name: &str) -> Result<bool, Failure> {
         self.bench.hub.until::<Agent>(name, Value::is_null).await?;
-        assert!(!self.fleet.hosts.lock().contains(&(self.bench.namespace(), name).into()), "it is still registered");
+        assert!(!self.hosts.0.lock().contains(&(self.bench.namespace(), name).into()), "it is still registered");
         Ok(self.bench.spoke.get::<Node>(&self.node(name)).await?.is_null())
     }
 }
@@ -115,7 +115,7 @@ async fn a_failing_host_lookup_keeps_the_finalizer_until_it_works(bench: Bench) 
     case.bench.hub.delete::<Agent>("a").await?;
     let agent = case.bench.hub.reaches::<Agent>("a", "Cleanup", "EvidenceFailed").await?;
     assert_eq!(agent["metadata"]["finalizers"], json!(["agent.agent-install.openshift.io/ai-deprovision"]));
-    assert_eq!(case.fleet.hosts.lock().len(), 1);
+    assert_eq!(case.hosts.0.lock().len(), 1);
     drop(broken);
     assert!(!case.goes("a").await?);
     Ok(())

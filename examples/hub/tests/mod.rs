@@ -70,7 +70,8 @@ impl Bench {
     /// Runs a controller for the rest of the case.
     fn start(&mut self, controller: impl Controller) -> Handle {
         let mut runtime = Runtime::new(self.to_hub.client());
-        let handle = runtime.add(controller);
+        let (handle, to_spoke) = (runtime.add(controller), self.to_spoke.client());
+        runtime.connect_with(move |_| Ok(to_spoke.clone()));
         runtime.register_metrics(&mut self.registry);
         tokio::spawn(runtime.run(std::future::pending()));
         handle
