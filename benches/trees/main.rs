@@ -7,6 +7,7 @@
 mod baseline;
 mod contender;
 mod cost;
+mod fleet;
 mod gateway;
 mod isolation;
 mod plot;
@@ -55,7 +56,10 @@ struct Arguments {
     /// The number of small roots
     #[arg(long, value_name = "N", default_value = "5000")]
     roots: NonZeroUsize,
-    /// The API that holds them in the cases `roots` and `shards`
+    /// The number of clusters in the case `fleet`. A fifth of them hang
+    #[arg(long, value_name = "N", default_value_t = 500, value_parser = clap::value_parser!(u16).range(5..=2000))]
+    clusters: u16,
+    /// The API that holds the roots in the cases `roots` and `shards`
     #[arg(long, value_name = "API", default_value = "real")]
     roots_api: Backend,
     /// Divide the sizes of the cases from `rendered` on by this, for a quick trial
@@ -106,6 +110,8 @@ enum Case {
     Shards,
     /// An edit to all trees of one root under a budget of 10, at each size of --memory
     Rollout,
+    /// One root with a tree in each of --clusters in-memory clusters
+    Fleet,
     /// 3 groups beside 300 rendered MachineConfigs of 300 kB
     Rendered,
     /// 3 groups with 2,000 nodes of 18 kB
@@ -233,7 +239,7 @@ async fn run(case: Case, arguments: &Arguments, contenders: &[Contender], result
                 }
             }
         }
-        Case::Shards | Case::Rollout if !arguments.has_contender(Library::Coppice.name()) => {}
+        Case::Shards | Case::Rollout | Case::Fleet if !arguments.has_contender(Library::Coppice.name()) => {}
         Case::Shards => {
             eprintln!("{} roots, {}: three shards", arguments.roots, arguments.roots_api);
             roots::sharded(arguments.roots_api, arguments.roots.get(), results).await?;
@@ -243,6 +249,10 @@ async fn run(case: Case, arguments: &Arguments, contenders: &[Contender], result
                 eprintln!("a rollout over {trees} trees");
                 roots::rollout::run(*trees, results).await?;
             }
+        }
+        Case::Fleet => {
+            eprintln!("a fleet of {} clusters", arguments.clusters);
+            fleet::run(arguments.clusters.into(), arguments.edits, results).await?;
         }
         Case::Rendered => each_build(case, arguments, contenders, results, cost::cluster::rendered_configs).await?,
         Case::Nodes => each_build(case, arguments, contenders, results, cost::cluster::nodes).await?,
