@@ -16,6 +16,9 @@ use crate::{
     object::{Kind, check_name},
 };
 
+/// The root's annotation that lists, with commas between them, the removed trees that get no last pass. `*` means all.
+pub(crate) const ABANDON: &str = "coppice.dev/abandon";
+
 /// By the trees' names.
 pub(crate) type Leftovers = BTreeMap<String, Leftover>;
 

@@ -115,6 +115,7 @@ async fn passes<C: Controller>(
             watches,
             shares_root_kind: false,
             has_finalizer: false,
+            child_kinds: Default::default(),
             has_status: AtomicBool::new(true),
             claims: None,
             confirm: Box::new(|_, _| ()),

@@ -82,6 +82,8 @@ pub(crate) struct ControllerScope {
     /// Another controller of the runtime has roots of the same kind.
     pub(crate) shares_root_kind: bool,
     pub(crate) has_finalizer: bool,
+    /// The annotations for the kinds of children that it has written and not declared, for a root's first leftovers.
+    pub(crate) child_kinds: Mutex<BTreeMap<String, String>>,
     /// The roots' kind has been found to have a status subresource.
     pub(crate) has_status: AtomicBool,
     /// Set if the runtime is a shard.

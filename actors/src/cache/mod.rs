@@ -201,6 +201,10 @@ impl Caches {
 
     /// Whether any event can follow from what the present pass has read. A live read subscribes to an object that no watch may see.
     pub(crate) fn can_wake(&self, subscriber: &Subscriber) -> bool {
+        // Reaching another cluster reads its Secret, which tells nothing of what happens there.
+        if subscriber.has_read(|topic| matches!(topic, Topic::Cluster(_))) {
+            return subscriber.has_read(|topic| matches!(topic, Topic::Health(kind) if kind.0 != self.cluster));
+        }
         subscriber.has_read(|topic| match topic {
             Topic::Object(kind, key) => {
                 self.all.read().iter().any(|cache| cache.id == *kind && cache.watch.may_hold(&cache.watch.kind, key))

@@ -32,7 +32,7 @@ pub(crate) struct Record {
     /// Which controller of that owner keeps the object, if it says.
     pub(crate) kept_by: Option<Box<str>>,
     /// The root that it is kept for, if it says: its group, kind and name, and its uid unless the object is to outlive it.
-    /// In another cluster, the name is `namespace:name`, and the tree's name follows the uid.
+    /// In another cluster, the name is `namespace:name`, and the tree's name follows the uid, which may be empty.
     pub(crate) kept_for: Option<Box<str>>,
     notes: Option<Box<Notes>>,
     pub(crate) deleting: bool,
@@ -173,12 +173,17 @@ impl Record {
     /// The group, kind and name in [`kept_for`](Self::kept_for), and the uid.
     pub(crate) fn marked_root(&self) -> Option<([&str; 3], Option<&str>)> {
         let mut parts = self.kept_for.as_deref()?.split('/');
-        Some(([parts.next()?, parts.next()?, parts.next()?], parts.next()))
+        Some(([parts.next()?, parts.next()?, parts.next()?], parts.next().filter(|uid| !uid.is_empty())))
     }
 
     /// The tree in [`kept_for`](Self::kept_for).
     pub(crate) fn marked_tree(&self) -> Option<&str> {
         self.kept_for.as_deref()?.splitn(5, '/').nth(4)
+    }
+
+    /// Whether it is a child in another cluster that goes with its tree.
+    pub(crate) fn goes_with_tree(&self) -> bool {
+        self.marked_tree().is_some() && self.marked_root().is_some_and(|(_, uid)| uid.is_some())
     }
 
     /// Whether the metadata has this text anywhere.

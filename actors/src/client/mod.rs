@@ -182,6 +182,12 @@ impl Api {
         self.exchange("get", object, request, |body| text("get", object, body)).await
     }
 
+    /// Fetches the versions under which a group is served.
+    pub(crate) async fn group(&self, group: &str, object: &ObjectName) -> Result<String, Error> {
+        let request = http::Request::get(format!("/apis/{group}")).body(Vec::new()).map_err(BuildError::BuildRequest);
+        self.exchange("get", object, request, |body| text("get", object, body)).await
+    }
+
     /// Opens a watch. It names no time-out, so the server picks one of half an hour or more.
     pub(crate) async fn watch(
         &self,

@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use super::Kubeconfig;
 use crate::{
     Config, Error, Key, Watch, WatchHealth,
-    cache::{Caches, ClusterId, Subscriber, Topic},
+    cache::{Caches, ClusterId, Record, Subscriber, Topic},
     client::limiter::RequestLimiter,
 };
 
@@ -44,11 +44,20 @@ impl ClusterHealth {
 /// What a client was made from. Trees share a connection only if this is equal.
 #[derive(PartialEq)]
 pub(crate) enum Credentials {
-    Kubeconfig(Arc<Kubeconfig>),
+    Kubeconfig(Kubeconfig),
     Client { controller: Arc<str>, version: String },
 }
 
+/// What a connection is opened with.
+pub(crate) struct Login {
+    pub(crate) credentials: Credentials,
+    pub(crate) client: Client,
+    pub(crate) secret: Option<Arc<Record>>,
+}
+
 pub(crate) struct Connection {
+    /// What passes that use it must mask.
+    pub(crate) secret: Option<Arc<Record>>,
     pub(crate) caches: Arc<Caches>,
     pub(crate) limiter: RequestLimiter,
     /// Those that were declared for it.
@@ -87,7 +96,8 @@ impl Connections {
     /// Opens one and subscribes to it, unless another tree has done that since [`join`](Self::join).
     pub(crate) fn open(
         self: &Arc<Self>,
-        (cluster, credentials, client): (&Key, Credentials, Client),
+        cluster: &Key,
+        Login { credentials, client, secret }: Login,
         mut watches: Vec<Watch>,
         config: &Config,
         subscriber: &Subscriber,
@@ -104,7 +114,7 @@ impl Connections {
         }
         let limiter = RequestLimiter::new(config.prompt_requests, config.slow_requests);
         let (watches, is_outdated, running) = (watches.into(), false.into(), caches.start());
-        let connection = Arc::new(Connection { caches, limiter, watches, credentials, is_outdated });
+        let connection = Arc::new(Connection { secret, caches, limiter, watches, credentials, is_outdated });
         self.home.spawn(self.clone().keep(cluster.clone(), connection.clone(), running))?;
         tracing::debug!(%cluster, "connecting to a cluster");
         subscriber.subscribe(Topic::Cluster(id), None);
@@ -141,6 +151,13 @@ impl Connections {
 
     pub(crate) fn caches(&self, id: ClusterId) -> Option<Arc<Caches>> {
         if id == self.home.cluster { Some(self.home.clone()) } else { Some(self.get(id)?.1.caches.clone()) }
+    }
+
+    /// Whether a watch is failing in a cluster that the subscriber uses.
+    pub(crate) fn any_down(&self, subscriber: &Subscriber) -> bool {
+        let cluster = |topic| if let Topic::Cluster(id) = topic { self.get(id) } else { None };
+        let is_down = |it: &Connection| it.caches.health().iter().any(|it| it.required && it.failure.is_some());
+        subscriber.topics().into_iter().filter_map(cluster).any(|(_, connection)| is_down(&connection))
     }
 
     /// Of the newest connection to each cluster, since one with former credentials lingers for a moment.

@@ -1,9 +1,16 @@
 //! A kubeconfig from a Secret, which is a tenant's input.
 
+use std::sync::Arc;
+
+use http::HeaderValue;
+use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::config::{self, KubeConfigOptions, KubeconfigError};
+use serde_json::{Value, json};
 use thiserror_ext::AsReport;
 
-#[derive(PartialEq)]
+use crate::{cache::Record, object::Kind};
+
+#[derive(Clone, PartialEq)]
 pub(crate) struct Kubeconfig {
     pub(crate) text: Vec<u8>,
     /// See [`Access::trusted`](super::Access::trusted).
@@ -21,6 +28,24 @@ pub(crate) enum Unusable {
     Refused(String),
     #[error("{}", .0.as_report())]
     Incomplete(KubeconfigError),
+    #[error("its server must begin with https://")]
+    Server,
+    #[error("its token has a line break or another character that no header can hold")]
+    Token,
+    /// kube's own message has the URL, with any password.
+    #[error("its proxy needs a protocol that this program lacks, such as kube's feature http-proxy or socks5")]
+    Proxy,
+    #[error("{}", .0.as_report())]
+    Client(Box<kube::Error>),
+}
+
+impl From<kube::Error> for Unusable {
+    fn from(error: kube::Error) -> Self {
+        match error {
+            kube::Error::ProxyProtocolDisabled { .. } | kube::Error::ProxyProtocolUnsupported { .. } => Self::Proxy,
+            error => Self::Client(Box::new(error)),
+        }
+    }
 }
 
 impl Kubeconfig {
@@ -35,10 +60,27 @@ impl Kubeconfig {
         }
         let loaded = kube::Config::from_custom_kubeconfig(parsed, &KubeConfigOptions::default()).await;
         let mut config = loaded.map_err(Unusable::Incomplete)?;
+        // kube's client would panic on either.
+        if config.cluster_url.scheme().is_none() {
+            return Err(Unusable::Server);
+        }
+        if json!(config.auth_info)["token"].as_str().is_some_and(|token| HeaderValue::from_str(token).is_err()) {
+            return Err(Unusable::Token);
+        }
         // The runtime retries by itself, and a tree is to say what its cluster has answered.
         config.default_retry = false;
         Ok(config)
     }
+}
+
+/// A Secret of the credentials alone, to be masked. The rest of a kubeconfig is words and names that any message may have.
+pub(crate) fn credentials(config: &kube::Config) -> Option<Arc<Record>> {
+    let user = json!(config.auth_info);
+    let value = |field| Some((field, json!(ByteString(user[field].as_str()?.into()))));
+    let data: Value = ["token", "password", "client-key-data"].into_iter().filter_map(value).collect();
+    Record::parse(&Kind::of::<Secret>(), &json!({"metadata": {"name": ""}, "data": data}).to_string())
+        .ok()
+        .map(Arc::new)
 }
 
 /// The first field that reaches outside the kubeconfig.
@@ -111,6 +153,12 @@ mod tests {
         let problem = load(text("", "token: [hunter2hunter2]"), false).await.unwrap_err();
         assert_eq!(problem, "it is not a valid kubeconfig, at line 13");
         assert_eq!(load(*b"\xff\xfea\0", false).await.unwrap_err(), "it is not UTF-8");
+        let token = load(text("", "token: |\n      hunter2"), false).await.unwrap_err();
+        assert_eq!(token, Unusable::Token.to_string());
+        let server = load(text("", "token: t").replace("https://127.0.0.1", "edge.invalid"), false).await.unwrap_err();
+        assert_eq!(server, Unusable::Server.to_string());
+        let config = load(text("proxy-url: ftp://me:hunter2@proxy.invalid", "token: t"), false).await.unwrap();
+        assert!(matches!(kube::Client::try_from(config).map_err(Unusable::from), Err(Unusable::Proxy)));
         assert_eq!(load("", false).await.unwrap_err(), "failed to determine current context");
     }
 }

@@ -7,6 +7,6 @@ mod kubeconfig;
 pub use self::{access::Access, connections::ClusterHealth};
 pub(crate) use self::{
     access::Source,
-    connections::{Connection, Connections, Credentials},
-    kubeconfig::Kubeconfig,
+    connections::{Connection, Connections, Credentials, Login},
+    kubeconfig::{Kubeconfig, Unusable, credentials},
 };

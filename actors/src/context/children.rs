@@ -48,7 +48,7 @@ impl Context {
     pub async fn update_owner_references<K: Object>(&self) -> Result<(), Error> {
         let (kind, mut result) = (self.scope.kind_of::<K>(), Ok(()));
         let outlives = self.outlives(&kind);
-        let is_wrong = move |child: &Record| (child.controller.is_some() || child.marked_tree().is_some()) == outlives;
+        let is_wrong = move |child: &Record| (child.controller.is_some() || child.goes_with_tree()) == outlives;
         for child in self.children(&kind, None, is_wrong).await? {
             let intent = self.intent(kind.clone(), child.key.clone(), Relation::Child, Goal::OwnerReference)?;
             self.note_child(&intent, None).await?;

@@ -1,15 +1,15 @@
 //! A context for another cluster.
 
-use std::sync::Arc;
+use std::{fmt::Display, sync::Arc};
 
 use k8s_openapi::api::core::v1::Secret;
 use parking_lot::Mutex;
-use thiserror_ext::AsReport;
 
-use super::{Context, Reader};
+use super::Context;
 use crate::{
     Access, Key, Stop,
-    cluster::{Connection, Credentials, Kubeconfig, Source},
+    cluster::{self, Connection, Credentials, Kubeconfig, Login, Source, Unusable},
+    object::Kind,
 };
 
 impl Context {
@@ -27,6 +27,7 @@ impl Context {
         let name = Key::new(name.namespace().or(self.root().namespace()), name.name());
         let connection = Box::pin(self.connect(&name)).await;
         let connection = connection.map_err(|stop| stop.map_message(|problem| format!("cluster {name}: {problem}")))?;
+        self.secrets.note(&Kind::of::<Secret>(), connection.secret.as_ref());
         let scope = self.scope.through(name, connection, self.pass.host.tree());
         Ok(Self {
             reader: self.reader.in_cluster(scope.clone()),
@@ -40,33 +41,28 @@ impl Context {
         let (connections, home) = (&self.scope.services.connections, self.at_home());
         let home = if self.scope.remote.is_some() { &home } else { &self.reader };
         let Access { source, watches, is_trusted } = self.pass.host.access(name, home).await?;
-        let join = |credentials: &_| connections.join(name, credentials, &watches, &self.subscriber);
-        let (credentials, client) = match source {
+        let login = match source {
             Source::Client { client, version } => {
-                (Credentials::Client { controller: self.scope.controller.name.clone(), version }, client)
+                let credentials = Credentials::Client { controller: self.scope.controller.name.clone(), version };
+                Login { credentials, client, secret: None }
             }
             Source::Secret { secret, field } => {
-                let unusable = |problem: String| {
+                let unusable = |problem: &dyn Display| {
                     Stop::fail(format!("Secret {secret}: data.{field}: {problem}")).reason("InvalidKubeconfig")
                 };
-                let text = home.secret_value(&secret, &field).await?.ok_or_else(|| unusable("it is not set".into()))?;
-                let kubeconfig = Arc::new(Kubeconfig { text, is_trusted });
+                let Secret { data, .. } = home.unmasked().require(&secret).await?;
+                let text = data.unwrap_or_default().remove(&field).ok_or_else(|| unusable(&"it is not set"))?.0;
+                let kubeconfig = Kubeconfig { text, is_trusted };
                 let credentials = Credentials::Kubeconfig(kubeconfig.clone());
-                if let Some(connection) = join(&credentials) {
+                if let Some(connection) = connections.join(name, &credentials, &watches, &self.subscriber) {
                     return Ok(connection);
                 }
-                let config = kubeconfig.config().await.map_err(|problem| unusable(problem.to_string()))?;
-                let connector = connections.connector.lock().clone();
-                (credentials, connector(config).map_err(|error| unusable(error.to_report_string()))?)
+                let config = kubeconfig.config().await.map_err(|problem| unusable(&problem))?;
+                let (secret, connector) = (cluster::credentials(&config), connections.connector.lock().clone());
+                let client = connector(config).map_err(|error| unusable(&Unusable::from(error)))?;
+                Login { credentials, client, secret }
             }
         };
-        Ok(connections.open((name, credentials, client), watches, self.config(), &self.subscriber)?)
-    }
-}
-
-impl Reader {
-    async fn secret_value(&self, secret: &Key, field: &str) -> Result<Option<Vec<u8>>, Stop> {
-        let Secret { data, .. } = self.require(secret).await?;
-        Ok(data.unwrap_or_default().remove(field).map(|value| value.0))
+        Ok(connections.open(name, login, watches, self.config(), &self.subscriber)?)
     }
 }

@@ -2,20 +2,18 @@
 
 use std::sync::Arc;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroup, ObjectMeta};
 use tokio::time::Instant;
 
 use super::Context;
 use crate::{
     Error, Key, Stop, Watch,
     cache::{Cache, Record},
-    leftovers::{Collection, Leftover},
-    object::Kind,
+    leftovers::{ABANDON, Collection, Leftover},
+    object::{Kind, group},
     write::{Intent, leftovers},
 };
 
-/// The root's annotation that lists, with commas between them, the removed trees that get no last pass. `*` means all.
-pub(crate) const ABANDON: &str = "coppice.dev/abandon";
 /// All notes of a root share one annotation.
 const LONGEST_NOTE: usize = 1024;
 
@@ -109,28 +107,52 @@ impl Context {
         Ok(result?)
     }
 
-    /// It lists them live, since no cache can show that there are none.
     async fn delete_children(&self, collection: &Collection) -> Result<(), Error> {
-        let (kind, keeper, mut children) = (self.scope.here(&collection.kind()?), self.writer.keeper(), Vec::new());
-        let watch = collection.namespace.iter().fold(Watch::of(kind.clone()).metadata_only(), Watch::within);
-        let take = |text: &str| {
-            let record = Record::parse(&kind, text)?;
-            let is_bound = record.marked_tree().is_some() && keeper.may_be_child(&record);
-            children.extend((is_bound && !record.deleting).then(|| Arc::new(record)));
-            Ok(())
-        };
-        match self.list_pages(watch, take).await {
-            // The kind has gone, and its objects with it.
-            Err(error) if error.code() == Some(404) && self.has_no_kind(&kind).await? => return Ok(()),
-            listed => listed?,
+        let (kind, namespace) = (self.scope.here(&collection.kind()?), collection.namespace.as_deref());
+        match self.delete_listed(&kind, namespace).await {
+            // A proxy in front of a cluster that is away may answer 404 to everything, so that alone proves nothing.
+            Err(error) if error.code() == Some(404) && self.served("v1", "Namespace").await?.is_some() => {
+                match self.in_any_version(&kind).await? {
+                    Some(served) => self.delete_listed(&served, namespace).await,
+                    None => Ok(()),
+                }
+            }
+            deleted => deleted,
         }
-        self.remove_strays(kind, children).await.map(drop)
     }
 
-    /// A proxy in front of a cluster that is away may answer 404 to everything, so that alone proves nothing.
-    async fn has_no_kind(&self, kind: &Kind) -> Result<bool, Error> {
-        Ok(self.served("v1", "Namespace").await?.is_some()
-            && self.served(&kind.api_version, &kind.name).await?.is_none())
+    /// It lists them live, since no cache can show that there are none.
+    async fn delete_listed(&self, kind: &Kind, namespace: Option<&str>) -> Result<(), Error> {
+        let (keeper, mut children) = (self.writer.keeper(), Vec::new());
+        let take = |text: &str| {
+            let record = Record::parse(kind, text)?;
+            let is_due = record.goes_with_tree() && keeper.may_be_child(&record) && !record.deleting;
+            children.extend(is_due.then(|| Arc::new(record)));
+            Ok(())
+        };
+        self.list_pages(namespace.into_iter().fold(Watch::of(kind.clone()).metadata_only(), Watch::within), take)
+            .await?;
+        self.remove_strays(kind.clone(), children).await.map(drop)
+    }
+
+    /// The kind as the cluster serves it now, which after an upgrade may be under another version.
+    async fn in_any_version(&self, kind: &Kind) -> Result<Option<Kind>, Error> {
+        let (group, object) = (group(&kind.api_version), kind.object(&"".into()));
+        if group.is_empty() {
+            return Ok(self.served(&kind.api_version, &kind.name).await?.map(|_| kind.clone()));
+        }
+        let text = match self.writer.permit().await?.run(self.scope.caches().api().group(group, &object)).await {
+            Err(error) if error.code() == Some(404) => return Ok(None),
+            text => text?,
+        };
+        let APIGroup { versions, .. } =
+            serde_json::from_str(&text).map_err(|error| Error::Invalid { object, problem: error.to_string() })?;
+        for version in versions {
+            if let Some(served) = self.served(&version.group_version, &kind.name).await? {
+                return Ok(Some(self.scope.here(&served.0)));
+            }
+        }
+        Ok(None)
     }
 
     pub(crate) async fn end_last_pass(&self, tree: &str) -> Result<(), Error> {

@@ -7,7 +7,7 @@ mod delete;
 mod dynamic;
 mod ensure;
 pub(crate) mod host;
-pub(crate) mod last_pass;
+mod last_pass;
 mod live;
 pub(crate) mod orphans;
 pub(crate) mod outcome;

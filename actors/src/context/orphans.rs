@@ -28,10 +28,14 @@ impl Context {
     /// look for them and would not know where.
     pub(super) async fn note_child_kind(&self, cache: &Cache) -> Result<(), Error> {
         let (scope, kind) = (&self.scope, &cache.watch.kind);
-        if !(scope.controller.has_finalizer || scope.leftovers.get().is_some()) || self.declares(cache) {
+        if self.declares(cache) {
             return Ok(());
         }
         let annotation = format!("{CHILD_KIND}{}", kind.name);
+        if !scope.controller.has_finalizer && scope.leftovers.get().is_none() {
+            scope.controller.child_kinds.lock().entry(annotation).or_insert_with(|| kind.api_version.to_string());
+            return Ok(());
+        }
         if scope.root().is_some_and(|root| !root.trimmed && !root.json().contains(&format!("\"{annotation}\":"))) {
             let patch = json!({"metadata": {"uid": scope.uid, "annotations": {annotation: kind.api_version}}});
             let response =

@@ -69,6 +69,11 @@ impl Reader {
         Self { scope, subscriber, unconfirmed: Mutex::default(), secrets, previewed }
     }
 
+    /// For a Secret that the controller's code does not get to see.
+    pub(super) fn unmasked(&self) -> Self {
+        Self { secrets: Arc::default(), ..self.in_cluster(self.scope.clone()) }
+    }
+
     pub(crate) fn at_home(&self) -> Self {
         self.in_cluster(self.scope.at_home())
     }

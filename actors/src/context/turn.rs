@@ -178,6 +178,7 @@ impl Context {
                 Some(Step::Failed { message, .. }) => PassOutcome::Retrying(message.clone()),
             },
             has_unanswered: self.writer.has_unanswered(),
+            is_cut_off: step.is_some_and(Step::is_failed) && self.scope.services.connections.any_down(&self.subscriber),
             saw_deletion: self.subscriber.deletions() != context.deletions,
             ..std::mem::take(&mut *context.pass.lock())
         };

@@ -174,7 +174,7 @@ impl Ledger {
         let is_whole = !will_retry && pass.outcome != PassOutcome::Superseded;
         let is_failed = matches!(pass.outcome, PassOutcome::Failed(_));
 
-        for name in self.queue.entries.names_of(tree).iter().filter(|_| is_whole) {
+        for name in self.queue.entries.names_of(tree).iter().filter(|_| is_whole || pass.is_cut_off) {
             match answer(name) {
                 None => drop(self.queue.remove(name)),
                 // If it was told that it is next and did not go on, it must not hold up the others.

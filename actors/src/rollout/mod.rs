@@ -122,6 +122,8 @@ pub(crate) struct PassTurns {
     pub(crate) ended: Vec<&'static str>,
     /// One of its writes got no definite answer, and so may yet land.
     pub(crate) has_unanswered: bool,
+    /// Another cluster that it needs is away, for who knows how long, so it holds up no other by its place in the queue.
+    pub(crate) is_cut_off: bool,
     /// Something that it had read was deleted while it ran.
     pub(crate) saw_deletion: bool,
     /// What the pass before it read has been read again from the API server.

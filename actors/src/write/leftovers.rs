@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use parking_lot::Mutex;
-use serde_json::{Value, json};
+use serde_json::{Map, json};
 use tokio::time::Instant;
 
 use crate::{
     Error,
     cache::{LEFTOVERS, Record},
     client::{Call, SERVER_TIMEOUT, difference::digest, limiter::LastRequest},
-    leftovers::{self, Known, Leftover, Leftovers, RootLeftovers},
+    leftovers::{self, ABANDON, Known, Leftover, Leftovers, RootLeftovers},
     scope::Scope,
 };
 
@@ -106,7 +106,8 @@ async fn store(scope: &Scope, change: impl Fn(&mut Leftovers)) -> Result<(), Err
         };
         let root = root.ok_or(Error::Superseded)?;
         let ObjectMeta { annotations, finalizers, .. } = root.metadata().unwrap_or_default();
-        let (text, mut finalizers) = (annotations.unwrap_or_default().remove(&name), finalizers.unwrap_or_default());
+        let (mut annotations, mut finalizers) = (annotations.unwrap_or_default(), finalizers.unwrap_or_default());
+        let text = annotations.remove(&name);
         let is_held = finalizers.contains(&name);
         if root.deleting && !is_held {
             known.lock().stored.clear();
@@ -120,8 +121,18 @@ async fn store(scope: &Scope, change: impl Fn(&mut Leftovers)) -> Result<(), Err
         if encoded != text || is_held == wanted.is_empty() {
             finalizers.retain(|other| *other != name);
             finalizers.extend(encoded.as_ref().map(|_| name.clone()));
-            let (version, annotations) = (root.version.to_string(), Value::from_iter([(name.clone(), encoded)]));
-            let metadata = json!({"resourceVersion": version, "annotations": annotations, "finalizers": finalizers});
+            let mut edits = Map::from_iter([(name.clone(), json!(encoded))]);
+            if !is_held {
+                edits.extend(scope.controller.child_kinds.lock().iter().map(|(key, it)| (key.clone(), json!(it))));
+            }
+            // Or a later tree of the same name would be abandoned too.
+            if let Some(list) = annotations.get(ABANDON) {
+                let has_ended = |tree: &str| known.lock().stored.contains_key(tree) && !wanted.contains_key(tree);
+                let rest = list.split(',').filter(|tree| !has_ended(tree.trim())).collect::<Vec<_>>().join(",");
+                edits.insert(ABANDON.into(), json!((!rest.is_empty()).then_some(rest)));
+            }
+            let version = root.version.to_string();
+            let metadata = json!({"resourceVersion": version, "annotations": edits, "finalizers": finalizers});
             let last = LastRequest::default();
             let permit = scope.leadership.during(services.pass_limiter.acquire(&last)).await?;
             if !scope.leadership.is_live() {

@@ -162,10 +162,12 @@ impl<'a> Keeper<'a> {
         match (record.controller.as_deref(), record.kept_by.as_deref(), record.marked_root()) {
             (Some(_), Some(mark), _) if mark == self.unowned_mark() => Control::Nobody,
             (Some(owner), ..) => Control::Other(self.controlled_by(&owner.api_version, &owner.kind, &owner.name)),
-            (None, Some(by), Some((root, _))) if by == self.controller && root == self.identity() => {
-                match record.marked_tree().filter(|its| tree.is_some_and(|own| own != *its)) {
-                    Some(other) => Control::Other(format!("it belongs to the tree {other:?}")),
-                    None => Control::Ours,
+            (None, Some(by), Some((root, uid))) if by == self.controller && root == self.identity() => {
+                match (record.marked_tree(), uid) {
+                    (its, _) if tree.is_none() || its == tree => Control::Ours,
+                    (Some(other), Some(_)) => Control::Other(format!("it belongs to the tree {other:?}")),
+                    // It outlives its tree, so another may adopt it.
+                    _ => Control::Nobody,
                 }
             }
             (None, Some(by), Some(([_, kind, name], _))) => {
@@ -182,8 +184,9 @@ impl<'a> Keeper<'a> {
 
     /// What [`KEPT_FOR`] says on a child.
     pub(super) fn root_mark(&self, outlives: bool) -> String {
-        let owner = [self.uid].into_iter().chain(self.remote.and_then(|(_, tree)| tree)).filter(|_| !outlives);
-        self.identity().into_iter().chain(owner).collect::<Vec<_>>().join("/")
+        let tree = self.remote.and_then(|(_, tree)| tree);
+        let uid = if outlives { tree.map(|_| "") } else { Some(self.uid) };
+        self.identity().into_iter().chain(uid).chain(tree).collect::<Vec<_>>().join("/")
     }
 
     /// Whether it may be the root's child, by what the caches hold. Where controllers share a root kind, a child without

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use coppice_actors::{Access, Action, Key, Runtime, Watch};
+use coppice_actors::{Access, Action, Key, Runtime, Stop, Watch};
 use coppice_sandbox::{Fault, Verb, scenario};
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::api::Patch;
@@ -253,4 +253,72 @@ async fn a_preview_names_the_cluster_and_writes_nowhere(world: World) {
         preview.writes.iter().map(|it| (it.object.to_string(), matches!(it.action, Action::Create(_)))).collect();
     assert_eq!(writes, ["a", "b"].map(|it| (format!("ConfigMap scenario/g-{it} in cluster scenario/{it}"), true)));
     assert_eq!((world.proxy.writes().len(), &*fleet.contents().await), (0, ""));
+}
+
+#[scenario(memory)]
+async fn a_tree_prunes_nothing_that_outlives_another(world: World) {
+    let mut fleet = Fleet::new(&world).await;
+    fleet.forester.pass = |tree, there| {
+        there.outlive_root::<ConfigMap>();
+        Box::pin(async {
+            grow(tree, there).await?;
+            Ok(there.prune::<ConfigMap>(None, [tree.child.1.clone()]).await.map(drop)?)
+        })
+    };
+    let _running = fleet.settled(json!({"a": {}, "a-2": {}})).await;
+    world.edit(json!({"a": null})).await;
+    sleep(seconds(600)).await;
+    assert_eq!((&*fleet.contents().await, fleet.proxy("a").writes().len()), ("a/g-a=0 a/g-a-2=0", 2));
+}
+
+#[scenario(memory)]
+async fn a_wait_after_a_live_read_there_looks_again(world: World) {
+    let mut fleet = Fleet::new(&world).await;
+    fleet.forester.pass = |tree, there| {
+        Box::pin(async { there.get_live::<ConfigMap>(tree.child.clone()).await?.map(drop).ok_or(Stop::wait("absent")) })
+    };
+    world.plant(json!({"a": {}})).await;
+    let _running = fleet.start();
+    world.tells("absent").await;
+    let map = serde_json::from_value(json!({"metadata": {"name": "g-a"}})).unwrap();
+    fleet.maps("a").create(&Default::default(), &map).await.unwrap();
+    world.ready().await;
+}
+
+#[scenario(memory)]
+async fn a_cluster_that_goes_away_in_the_queue_holds_up_no_turn(world: World) {
+    let mut fleet = Fleet::new(&world).await;
+    fleet.forester.pass = |tree, there| {
+        Box::pin(async {
+            if there.get::<ConfigMap>(tree.child.clone()).await?.is_none() {
+                there.turn().await?;
+            }
+            grow(tree, there).await
+        })
+    };
+    world.create::<Grove>(GROVE, json!({"spec": {"trees": both(), "budget": 0}})).await;
+    let _running = fleet.start();
+    world.tree_reaches("a", "WaitingForTurn").await;
+    let away = fleet.proxy("a").inject(|_| true, Fault::Disconnect);
+    fleet.proxy("a").cut_watches(|_| true);
+    tree_says(&world, "a", "in cluster ns/a").await;
+    world.patch::<Grove>(GROVE, json!({"spec": {"budget": 1}})).await;
+    fleet.holds("b/g-b=2").await;
+    drop(away);
+    fleet.holds("a/g-a=1 b/g-b=2").await;
+}
+
+#[scenario(memory)]
+async fn a_kubeconfigs_token_is_masked_and_its_other_words_are_not(world: World) {
+    let mut fleet = Fleet::new(&world).await;
+    fleet.forester.pass = |_, there| {
+        Box::pin(async {
+            there.ask_for_last_pass(r#"{"cluster": "a.invalid"}"#).await?;
+            Err(Stop::fail(r#"the "cluster" refuses Bearer hunter2"#))
+        })
+    };
+    world.patch::<Secret>("a-kubeconfig", kubeconfig("a", json!({"token": "hunter2"}))).await;
+    world.plant(json!({"a": {}})).await;
+    let _running = fleet.start();
+    world.tells(r#"the "cluster" refuses Bearer <secret>"#).await;
 }

@@ -3,7 +3,8 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use coppice_actors::{
-    Access, Config, Context, Controller, Finalizer, Key, Plan, Previewable, Reader, Runtime, Stop, Summary, Watch,
+    Access, Budget, Config, Context, Controller, Finalizer, Key, Plan, Previewable, Reader, Runtime, Stop, Summary,
+    Watch,
 };
 use coppice_sandbox::{Cluster, Proxy};
 use k8s_openapi::{
@@ -16,14 +17,14 @@ use serde_json::{Value, json};
 
 use crate::{
     gardener::{Pass, Tree, grow},
-    kinds::{Grove, GroveStatus, TreeStatus},
+    kinds::{Grove, GroveStatus, TreeSpec, TreeStatus},
     world::{GROVE, Running, World},
 };
 
 #[derive(Clone)]
 pub(crate) struct Forester {
     pub(crate) namespace: String,
-    /// It gets the context of the tree's cluster.
+    /// It gets the context of the tree's cluster. A tree with ballast first grows a child at home.
     pub(crate) pass: Pass,
     pub(crate) access: Option<Arc<dyn Fn() -> Access + Send + Sync>>,
     pub(crate) finalizes: bool,
@@ -43,11 +44,17 @@ impl Controller for Forester {
         if let Some(name) = &grove.spec.needs {
             return Err(Stop::wait(format!("it needs {name}")).keep_trees());
         }
-        let child = |name| (self.namespace.clone(), format!("{GROVE}-{name}"));
-        Ok(Plan::trees(grove.spec.trees.iter().map(|(name, it)| (name, Tree { child: child(name), spec: it.clone() }))))
+        let child = |name: &str| (self.namespace.clone(), format!("{GROVE}-{name}"));
+        let tree = |name, spec: &TreeSpec| Tree { child: child(name), spec: spec.clone() };
+        let plan = Plan::trees(grove.spec.trees.iter().map(|(name, spec)| (name, tree(&**name, spec))));
+        let plan = grove.spec.budget.map(Budget::new).into_iter().fold(plan, Plan::budget);
+        Ok(grove.spec.shared.iter().map(|spec| tree("a-shared", spec)).fold(plan, Plan::shared))
     }
 
     async fn reconcile(&self, tree: &Tree, (): &mut (), cx: &Context) -> Result<(), Stop> {
+        if tree.spec.ballast > 0 {
+            grow(tree, cx).await?;
+        }
         (self.pass)(tree, &cx.cluster(tree.child.1.split('-').nth(1).unwrap()).await?).await
     }
 

@@ -1,7 +1,10 @@
 //! What becomes of a removed tree's children in other clusters, and of what it has made outside.
 
 use coppice_sandbox::{Fault, Request, Verb, scenario};
-use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use k8s_openapi::{
+    api::core::v1::{ConfigMap, Secret},
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+};
 use kube::{Api, api::DeleteParams};
 use serde_json::{Map, Value, json};
 use tokio::time::sleep;
@@ -9,7 +12,7 @@ use tokio::time::sleep;
 use crate::{
     fleet::Fleet,
     gardener::grow,
-    kinds::Grove,
+    kinds::{self, Grove, Plot},
     world::{GROVE, World, seconds, writes_to},
 };
 
@@ -241,4 +244,57 @@ async fn a_note_that_is_too_long_or_holds_a_secret_is_refused(world: World) {
     world.tells("Grove ns/g: a note for a last pass must not hold a Secret's value").await;
     world.edit(json!({"a": {"value": 200}})).await;
     world.tells("Grove ns/g: a note for a last pass may have 1024 bytes, and this has 1400").await;
+}
+
+#[scenario(memory)]
+async fn an_orphaning_delete_while_nothing_runs_is_told_by_a_child_at_home(world: World) {
+    let fleet = Fleet::new(&world).await;
+    drop(fleet.settled(json!({"a": {"value": 1, "ballast": 1}})).await);
+    let groves = Api::<Grove>::namespaced(world.client.clone(), &world.namespace);
+    groves.delete(GROVE, &DeleteParams::orphan()).await.unwrap();
+    let _running = fleet.start();
+    world.gone::<Grove>(GROVE).await;
+    assert_eq!(fleet.contents().await, "a/g-a=1");
+}
+
+#[scenario(memory)]
+async fn a_tree_is_abandoned_once_and_the_shared_one_goes_last(world: World) {
+    let fleet = Fleet::new(&world).await;
+    let (metadata, spec) =
+        (json!({"annotations": {"coppice.dev/abandon": "b"}}), json!({"trees": both(), "shared": {}}));
+    world.create::<Grove>(GROVE, json!({"metadata": metadata, "spec": spec})).await;
+    let _running = fleet.start();
+    for trees in [json!({}), json!({"b": null}), both()] {
+        world.edit(trees).await;
+        world.ready().await;
+        assert_eq!(fleet.contents().await, "a/g-a=1 a/g-a-shared=0 b/g-b=2");
+    }
+    let away = fleet.proxy("b").inject(|_| true, Fault::Disconnect);
+    world.delete::<Grove>(GROVE).await;
+    sleep(seconds(600)).await;
+    assert_eq!(fleet.contents().await, "a/g-a-shared=0 b/g-b=2");
+    drop(away);
+    fleet.holds("").await;
+}
+
+#[scenario(memory)]
+async fn a_child_is_found_under_a_later_version_and_a_kind_that_is_gone_has_none(world: World) {
+    let mut fleet = Fleet::new(&world).await;
+    fleet.forester.pass =
+        |tree, there| Box::pin(async { Ok(there.ensure(tree.child.clone(), |_: &mut Plot| ()).await.map(drop)?) });
+    let ([_, mut crd, _], [a, b]) = (kinds::crds(), ["a", "b"].map(|name| &fleet.clusters[name].0));
+    for cluster in [a, b] {
+        cluster.install_crds([crd.clone()]).await.unwrap();
+    }
+    drop(fleet.settled(both()).await);
+    crd.spec.versions.push(crd.spec.versions[0].clone());
+    (crd.spec.versions[0].served, crd.spec.versions[0].storage, crd.spec.versions[1].name) =
+        (false, false, "v2".into());
+    a.install_crds([crd]).await.unwrap();
+    let crds = Api::<CustomResourceDefinition>::all(b.client());
+    crds.delete("plots.test.coppice.dev", &Default::default()).await.unwrap();
+    world.delete::<Grove>(GROVE).await;
+    let _running = fleet.start();
+    world.gone::<Grove>(GROVE).await;
+    assert_eq!(fleet.proxy("a").writes().pop().unwrap().to_string(), "delete plots scenario/g-a -> 200");
 }

@@ -81,6 +81,7 @@ pub(crate) async fn supervise<C: Controller>(
             watches: registered.watches.clone(),
             shares_root_kind,
             has_finalizer: registered.has_finalizer,
+            child_kinds: Default::default(),
             has_status: false.into(),
             claims: Claims::new(&services.config, &services.caches, &leadership, &registered.name),
             confirm: Box::new(move |root, reply| supervisor.send((root, SupervisorMessage::Confirm(reply)))),

@@ -17,10 +17,10 @@ use crate::{
         stored_status::{KEEP_DECODED, NO_SUBRESOURCE, UNDECODABLE},
     },
     cache::{Record, Subscriber},
-    context::last_pass::ABANDON,
     controller::PlannedObserver,
     error::panic_text,
     leadership::claims::Claimed,
+    leftovers::ABANDON,
     observe::events,
     rollout::{Name, observer::Observer, tokens},
     scope::Scope,
@@ -136,10 +136,13 @@ pub(super) async fn plan_root<C: Controller>(
     PlanOutcome { root: Some(PlannedRoot { record, decoded, step, stored }), unconfirmed: cx.unconfirmed(), ..outcome }
 }
 
-fn last_passes<T>(trees: Vec<String>, root: &ObjectMeta, abandons_all: bool) -> Vec<(Role, Job<T>)> {
+fn last_passes<T>(mut trees: Vec<String>, root: &ObjectMeta, abandons_all: bool) -> Vec<(Role, Job<T>)> {
+    if trees.len() > 1 {
+        // The others may need its objects until their end.
+        trees.retain(|tree| tree != Role::Shared.name());
+    }
     let listed = root.annotations.as_ref().and_then(|annotations| annotations.get(ABANDON));
-    let abandoned: IndexSet<_> =
-        listed.into_iter().flat_map(|list| list.split(',').chain([&**list])).map(str::trim).collect();
+    let abandoned: IndexSet<_> = listed.into_iter().flat_map(|list| list.split(',')).map(str::trim).collect();
     let last_pass = |tree: Arc<str>| {
         let is_abandoned = abandons_all || abandoned.contains("*") || abandoned.contains(&*tree);
         (Role::Removed(tree.clone()), Job::LastPass { tree, is_abandoned })
