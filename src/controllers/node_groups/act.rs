@@ -1,6 +1,6 @@
 //! One pass over one node group: it observes, decides, and makes the writes whose wait is over.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use coppice_actors::{Ensured, Error, Stop, Turn};
 use k8s_openapi::api::apps::v1::DaemonSet;
@@ -30,6 +30,8 @@ pub(super) struct Rounds {
     paused: Vec<String>,
     /// The pool whose write has had its dry run and its fresh view.
     prepared: Option<usize>,
+    /// The pools that were prepared and then had to wait, and for what. Two such would take turns to prepare for ever.
+    waiting: BTreeMap<usize, Option<Box<Stop>>>,
     /// The pools that have had their write. A second one is left to the next pass, so that a fight cannot loop here.
     written: BTreeSet<usize>,
     /// Set once the pools have been read.
@@ -118,9 +120,15 @@ impl Pass<'_> {
                 Write::ConfigMap(write) => Box::pin(write.send(view, cx)).await?,
                 Write::Adopt(content, live) => Box::pin(self.adopt(&content, &live)).await?,
                 Write::Reboot(step) => {
+                    if let Some(wait) = rounds.waiting.get(&at) {
+                        rounds.deferred = rounds.deferred.take().or(wait.clone());
+                        continue;
+                    }
+                    let was_prepared = rounds.prepared == Some(at);
                     if Box::pin(self.reboot(at, view, &step, state, rounds)).await? == Round::Again {
                         return Ok(Round::Again);
                     }
+                    rounds.waiting.extend(was_prepared.then(|| (at, rounds.deferred.clone())));
                 }
                 Write::Postponed(turn, stop) => {
                     if let Some(turn) = turn {

@@ -165,9 +165,12 @@ fn writes(snapshot: &mut Snapshot<'_>, state: &mut State, writes: &mut Vec<(usiz
     for (at, ((view, found), template)) in pools.iter().zip(&*found).zip(templates).enumerate() {
         let machines = found.machines.as_deref();
         // Exporters without the custom policy would be taken for a choice not to have it.
-        if machines.is_some_and(|it| {
-            it.wanted == Wanted::Custom && template.policy == Policy::BuiltIn && !group.asks_for_policy
-        }) {
+        // Where the group asks for it, they can stand in meanwhile, but no new ones on nodes that deny them the socket.
+        let stands_in =
+            |it: &Machines| group.asks_for_policy && (it.release.labels_kubelet_socket || view.running.is_some());
+        if machines
+            .is_some_and(|it| it.wanted == Wanted::Custom && template.policy == Policy::BuiltIn && !stands_in(it))
+        {
             state.applied = false;
             continue;
         }

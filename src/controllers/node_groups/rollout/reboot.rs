@@ -132,7 +132,9 @@ impl Reboot {
     pub(crate) fn turn(&self, rules: &Rules, now: Timestamp) -> Turn {
         let mut turn = Turn::named(&self.pool).of(REBOOTS).covering(&self.covers).note(self.edit.verb());
         // A pool may be degraded through our MachineConfig, and would then keep its slot for ever.
-        if !self.is_undo && (self.edit.before.is_none() || self.degraded.is_empty()) {
+        // Any other that it covers may count only because its status lags, and would start to reboot again.
+        let is_fix = !self.degraded.is_empty() && self.covers.iter().all(|pool| self.degraded.contains(pool));
+        if !self.is_undo && (self.edit.before.is_none() || !is_fix) {
             turn = turn.strict();
         }
         turn = self.behind.iter().fold(turn, |turn, other| turn.behind(other));

@@ -25,7 +25,7 @@ use crate::{
     controllers::node_groups::selinux::{self, Wanted},
     manifests::{exporter_name, machine_config, running::Running},
     platform::{
-        pool_state::is_degraded,
+        pool_state::{all_nodes, is_degraded, nodes_of},
         pools::{self, WORKER},
         reboots::{Edit, PoolReboot, config_selector},
         release::Release,
@@ -101,8 +101,15 @@ impl Sender<'_> {
 
     /// Whether another group's pool is to have a MachineConfig of ours. `has` says whether it has one now.
     async fn wants_policy(&self, pool: &MachineConfigPool, asks: bool, has: bool, cx: &Reader) -> Result<bool, Error> {
-        let running = cx.get::<MachineConfig>(&pool.status.configuration.name).await?;
-        let release = running.as_ref().and_then(rendered::release).unwrap_or(self.release);
+        // As in that group's own pass, its nodes count before its status, which is seconds behind them.
+        let matching = nodes_of(pool, cx).await;
+        let mut running = BTreeSet::from_iter(all_nodes(pool, &matching).into_iter().map(|node| &node.current_config));
+        running.extend(running.is_empty().then_some(&pool.status.configuration.name));
+        let mut release = Release::LATEST;
+        for name in running {
+            let its = cx.get::<MachineConfig>(name).await?.as_ref().and_then(rendered::release).unwrap_or(self.release);
+            release = std::cmp::min_by_key(release, its, |release| release.number);
+        }
         let set = cx.get::<DaemonSetView>((self.namespace, exporter_name(&pool.name_any()))).await?;
         let policy = set.map(|set| Running::of(&set).policy);
         Ok(selinux::wanted(asks, pool, release, has, policy, false, cx).await? == Wanted::Custom)
