@@ -53,3 +53,28 @@ fn a_pool_whose_status_lags_its_upgraded_nodes_gets_no_policy() -> Result<(), Fa
 fn exporters_wait_for_an_inheriting_pool_that_they_could_not_leave_out() -> Result<(), Failure> {
     simulation().replay(include_str!("kept/unread-nodes.json"))
 }
+
+#[test]
+fn workers_policy_goes_first_when_its_status_lags_an_upgrade() -> Result<(), Failure> {
+    simulation().replay(include_str!("kept/upgraded-together.json"))
+}
+
+#[test]
+fn a_degraded_pool_lets_no_healthy_one_pass_the_budget() -> Result<(), Failure> {
+    simulation().replay(include_str!("kept/degraded-inheritor.json"))
+}
+
+#[test]
+fn no_exporter_stands_in_on_nodes_that_need_the_policy() -> Result<(), Failure> {
+    simulation().replay(include_str!("kept/stand-in-on-old-nodes.json"))
+}
+
+#[test]
+fn two_pools_of_a_group_wait_for_their_restart_without_a_request() -> Result<(), Failure> {
+    simulation().replay(include_str!("kept/two-pools-wait-to-restart.json"))
+}
+
+#[test]
+fn a_machine_config_that_is_deleted_just_before_a_write_counts() -> Result<(), Failure> {
+    simulation().replay(include_str!("kept/deleted-before-a-write.json"))
+}

@@ -38,11 +38,14 @@ fn count_the_seeds_that_break_each_promise() {
     assert!(broken.is_empty());
 }
 
+/// Each line ends with the promise that the history breaks, if any, so a long comparison is also a search.
 fn digests(seeds: impl Iterator<Item = u64>) -> BTreeSet<String> {
     let simulation = simulation();
-    seeds
-        .map(|seed| format!("trace {seed} {:x}", Sha256::digest(simulation.trace(&simulation.history(seed)))))
-        .collect()
+    let digest = |seed| {
+        let trace = simulation.trace(&simulation.history(seed));
+        format!("trace {seed} {:x} {}", Sha256::digest(&trace), trace.rsplit('\n').next().unwrap_or_default())
+    };
+    seeds.map(|seed| digest(seed).trim_end().to_owned()).collect()
 }
 
 /// The other process plays the seeds in the opposite order, so that no history can depend on those before it.
@@ -55,6 +58,7 @@ fn a_seed_gives_the_same_requests_in_another_process() {
     let theirs: BTreeSet<_> = theirs.lines().map(str::to_owned).collect();
     assert_eq!(Vec::from_iter(ours.difference(&theirs)), [""; 0]);
     println!("{} seeds replay", ours.len());
+    assert_eq!(Vec::from_iter(ours.iter().filter(|line| line.split(' ').count() > 3)), [""; 0]);
 }
 
 #[test]

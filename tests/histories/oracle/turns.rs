@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use crate::site::{
     asked::Asked,
     is_record, pods,
-    pools::{CONFIGS, CRASHES, CURRENT, DESIRED, Pool, policy_part, text},
+    pools::{CONFIGS, CRASHES, CURRENT, DESIRED, Node, Pool, policy_part, text},
 };
 
 /// As the manual has it, a pool that is deleted in its turn keeps the slot for this long.
@@ -50,7 +50,11 @@ impl Turns {
                 pool.nodes(objects).any(|node| policy_part(node.annotation(CURRENT)) != policy_part(&wanted));
             let is_broken =
                 || pool.nodes(objects).all(|it| it.has(CRASHES) && !pods::is_ready(pods::pod_on(it, objects)));
+            // What the operator has paused before any node was sent is staged, and takes a turn of its own to resume.
+            let is_untouched =
+                |node: Node<'_>| !node.is_on_its_way() && policy_part(node.annotation(CURRENT)) != policy_part(&wanted);
             match is_behind {
+                true if pool.is_held(objects) && pool.nodes(objects).all(is_untouched) => false,
                 true => exists || group.is_some(),
                 false => *is_own && exists && group.is_some_and(|group| group.is_active()) && is_broken(),
             }

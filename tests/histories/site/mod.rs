@@ -181,6 +181,10 @@ impl Model for Site {
         for step in run.model.mending(&run.cluster.objects()) {
             run.play(&Action::Step(step)).await?;
         }
+        if run.model.logger.all_have_panicked().is_err() {
+            // An actor panics with its next message, and an edit has one for each.
+            run.cluster.put(ROOTS, pools::ROOT, json!({"metadata": {"annotations": {"site.test/edited": "yes"}}}))?;
+        }
         ending::converges(run).await?;
         run.model.logger.all_have_panicked()
     }

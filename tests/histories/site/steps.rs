@@ -7,10 +7,10 @@ use super::{
     Site,
     asked::{Group, PERIODS, Rollout},
     panics::Actor,
-    pools::Pool,
+    pools::{CONFIGS, Pool},
 };
 
-const LENGTH: usize = 30;
+const LENGTHS: [usize; 5] = [6, 8, 10, 15, 30];
 
 /// Where a step has a `bool`, `false` undoes it.
 #[derive(Clone, Copy, Debug, Deserialize, Serialize)]
@@ -148,25 +148,34 @@ fn rollout(rng: &mut Rng) -> Rollout {
     }
 }
 
-/// Each history draws from a few kinds of steps and of disturbances, so that those few meet often.
+/// Each history draws from a few kinds of steps, of disturbances and of pauses, so that those few meet often. Most are
+/// short, since a long one soon leaves no pool at rest, and then no rule has anything to decide.
 pub(super) fn actions(rng: &mut Rng) -> Vec<Action<Step>> {
     let mut actions = Vec::new();
-    for (step, one_in) in [(Step::Quick, 2), (Step::OldRelease, 5), (Step::Webhooks, 4)] {
+    for (step, one_in) in [(Step::Quick, 2), (Step::OldRelease, 8), (Step::Webhooks, 8)] {
         actions.extend((rng.u8(..one_in) == 0).then_some(Action::Step(step)));
     }
     // Half start from a cluster that has something to lose.
-    if rng.bool() {
-        actions.extend([Action::Step(Step::AllGroups { custom: rng.u8(..4) > 0 }), Action::Wait(60_000)]);
-    }
-    actions.extend((rng.u8(..4) > 0).then(|| Action::Step(Step::Rollout(Some(rollout(rng))))));
+    let start = rng.bool().then(|| rng.bool());
+    actions
+        .extend(start.into_iter().flat_map(|custom| [Action::Step(Step::AllGroups { custom }), Action::Wait(60_000)]));
+    actions.extend((rng.u8(..6) > 0).then(|| Action::Step(Step::Rollout(Some(rollout(rng))))));
+    let resource = rng.choice(["daemonsets", CONFIGS]).map(str::to_owned);
+    let slow_webhook = Disturbance::SlowWrites { resource, by: rng.choice([1_200, 6_000]).unwrap() };
+    actions.extend((rng.u8(..4) == 0).then_some(Action::Disturb(slow_webhook)));
+    // And half have a rollout under way when the rest begins.
+    let change = start.map_or_else(|| of_kind(0, rng), |custom| Step::AllGroups { custom: !custom });
+    actions.extend(rng.bool().then_some(Action::Step(change)));
 
-    let kinds: Vec<_> = (0..COMMON).chain((0..4).map(|_| rng.u8(COMMON..KINDS)).flat_map(|kind| [kind; 2])).collect();
-    let mut disturbances: Vec<_> = (0..4).map(|_| Disturbance::random(rng, Site::RESOURCES)).collect();
+    let others = (0..rng.u8(1..4)).map(|_| rng.u8(COMMON..KINDS));
+    let kinds: Vec<_> = (0..COMMON).chain(others.flat_map(|kind| [kind; 3])).collect();
+    let pauses = [(); 3].map(|()| rng.choice([1, 60, 300, 1_200, 6_000, 20_000, 60_000]).unwrap());
+    let mut disturbances: Vec<_> = (0..3).map(|_| Disturbance::random(rng, Site::RESOURCES)).collect();
     disturbances.push(Disturbance::Lift);
-    let troubled = rng.u8(..3);
-    actions.extend((0..LENGTH).map(|_| match rng.u8(..10) {
-        0..5 => Action::Step(of_kind(*rng.choice(&kinds).unwrap(), rng)),
-        roll if roll - 5 >= troubled => Action::Wait(rng.choice([1, 60, 300, 1_200, 6_000, 20_000, 60_000]).unwrap()),
+    let (troubled, length) = (rng.u8(..3), rng.choice(LENGTHS).unwrap());
+    actions.extend((0..length).map(|_| match rng.u8(..10) {
+        0..4 => Action::Step(of_kind(*rng.choice(&kinds).unwrap(), rng)),
+        roll if roll - 4 >= troubled => Action::Wait(rng.choice(pauses).unwrap()),
         _ if rng.bool() => Action::Disturb(rng.choice(&disturbances).unwrap().clone()),
         _ => Action::Disturb(Disturbance::random(rng, Site::RESOURCES)),
     }));
