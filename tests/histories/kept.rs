@@ -78,3 +78,8 @@ fn two_pools_of_a_group_wait_for_their_restart_without_a_request() -> Result<(),
 fn a_machine_config_that_is_deleted_just_before_a_write_counts() -> Result<(), Failure> {
     simulation().replay(include_str!("kept/deleted-before-a-write.json"))
 }
+
+#[test]
+fn no_exporter_moves_on_a_target_that_has_yet_to_be_seen() -> Result<(), Failure> {
+    simulation().replay(include_str!("kept/target-not-yet-seen.json"))
+}

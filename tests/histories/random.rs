@@ -12,7 +12,7 @@ use crate::site::simulation;
 
 #[test]
 fn every_history_keeps_the_promises() -> Result<(), Failure> {
-    simulation().search(30)
+    simulation().search(60)
 }
 
 fn seeds() -> std::ops::Range<u64> {

@@ -87,7 +87,8 @@ async fn nodes_agree(target: &str, nodes: &[&NodeFacts], awaited: Awaited<'_>, c
     if others.is_empty() {
         return Ok(true);
     }
-    let Some(target) = cx.get::<MachineConfig>(target).await? else { return Ok(true) };
+    // The pool's watch can be ahead of that of the MachineConfigs.
+    let Some(target) = cx.get::<MachineConfig>(target).await? else { return Ok(false) };
     for name in others {
         let Some(other) = cx.get::<MachineConfig>(name).await? else { continue };
         let lags = match awaited {

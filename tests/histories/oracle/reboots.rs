@@ -155,12 +155,12 @@ impl Reboots {
     fn within_budget(&self, case: &Case<'_>, limit: usize) -> Result<(), BTreeSet<Pool>> {
         let Moment { objects, asked, turns, .. } = case.moment;
         let [before, after] = case.configs.each_ref().map(|configs| turns.counted(objects, configs, asked));
-        // One write that reboots more pools than the budget goes alone, unless another order of the writes avoids it.
+        // One write that reboots more pools than the budget goes while no other reboots, unless another order of the writes avoids it.
         let has_better_order = match Pool::Worker.render(&case.configs[1]).installs_policy() {
             true => case.could(Pool::Cnf, true),
             false => self.out_of_order.as_ref().is_some_and(|then| Rc::ptr_eq(then, asked)),
         };
-        let goes_alone = before.is_empty() && !has_better_order;
+        let goes_alone = before.iter().all(|pool| case.affected().contains(pool)) && !has_better_order;
         if after.len() <= limit || after.is_subset(&before) || goes_alone { Ok(()) } else { Err(after) }
     }
 }
