@@ -8,7 +8,7 @@
 //! - [`FaultTest`] runs a scenario with a kill after every write and around every [`Outside`] call, and each request
 //!   failed once.
 //! - [`Simulation`] runs random histories of your steps and of faults. It replays any of them exactly from its seed,
-//!   and shrinks one that fails.
+//!   and shrinks one that fails. A history can span several clusters.
 //!
 //! ```
 //! use coppice_sandbox::{Cluster, Fault, Proxy, Verb};
