@@ -83,3 +83,33 @@ fn a_machine_config_that_is_deleted_just_before_a_write_counts() -> Result<(), F
 fn no_exporter_moves_on_a_target_that_has_yet_to_be_seen() -> Result<(), Failure> {
     simulation().replay(include_str!("kept/target-not-yet-seen.json"))
 }
+
+#[test]
+fn no_exporter_returns_to_a_policy_that_an_interrupted_rollout_has_removed() -> Result<(), Failure> {
+    simulation().replay(include_str!("kept/taken-back-in-mid-rollout.json"))
+}
+
+#[test]
+fn no_exporter_returns_to_a_policy_that_the_last_node_has_just_lost() -> Result<(), Failure> {
+    simulation().replay(include_str!("kept/taken-back-after-one-node.json"))
+}
+
+#[test]
+fn an_inheriting_pool_waits_for_the_finalizer_on_the_workers_machine_config() -> Result<(), Failure> {
+    simulation().replay(include_str!("kept/finalizer-on-workers-config.json"))
+}
+
+#[test]
+fn a_machine_config_that_a_finalizer_holds_counts_as_gone() -> Result<(), Failure> {
+    simulation().replay(include_str!("kept/finalizer-and-a-budget-of-two.json"))
+}
+
+#[test]
+fn exporters_keep_a_deleted_policy_that_their_release_needs() -> Result<(), Failure> {
+    simulation().replay(include_str!("kept/deleted-on-an-old-release.json"))
+}
+
+#[test]
+fn no_pool_is_paused_for_rules_that_are_gone() -> Result<(), Failure> {
+    simulation().replay(include_str!("kept/governed-for-a-moment.json"))
+}

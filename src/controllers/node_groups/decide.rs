@@ -165,9 +165,9 @@ fn writes(snapshot: &mut Snapshot<'_>, state: &mut State, writes: &mut Vec<(usiz
     for (at, ((view, found), template)) in pools.iter().zip(&*found).zip(templates).enumerate() {
         let machines = found.machines.as_deref();
         // Exporters without the custom policy would be taken for a choice not to have it.
-        // Where the group asks for it, they can stand in meanwhile, but no new ones on nodes that deny them the socket.
-        let stands_in =
-            |it: &Machines| group.asks_for_policy && (it.release.labels_kubelet_socket || view.running.is_some());
+        // Where the group asks for it, they can stand in meanwhile, but none begins to on nodes that deny it the socket.
+        let does_already = view.running_policy() == Some(Policy::BuiltIn);
+        let stands_in = |it: &Machines| group.asks_for_policy && (it.release.labels_kubelet_socket || does_already);
         if machines
             .is_some_and(|it| it.wanted == Wanted::Custom && template.policy == Policy::BuiltIn && !stands_in(it))
         {
@@ -297,6 +297,8 @@ impl Machines {
         let (pool, config) = (&self.pool, machine_config::name(self.pool.metadata.name.as_deref().unwrap_or_default()));
         let runs = pool.status.configuration.lists(&config);
         match policy {
+            // The status names the last configuration that all nodes had, which some leave in a rollout that is cut short.
+            Policy::Custom if self.waits.iter().any(|wait| wait.lacks_policy) => false,
             Policy::Custom => {
                 runs && (pool.spec.configuration.lists(&config) || pool.status.updated_machine_count == 0)
             }

@@ -1,5 +1,7 @@
 //! Waits for pools, and names what holds each up.
 
+use std::collections::BTreeSet;
+
 use coppice_actors::{Context, Reader, Stop};
 use kube::ResourceExt;
 
@@ -11,15 +13,15 @@ use super::{
 };
 use crate::{
     api::{
-        machine_config::MachineConfigPool,
+        machine_config::{MachineConfig, MachineConfigPool},
         status::Progress,
         text::{excerpt, some},
     },
     platform::{
         hold,
         nodes::NodeFacts,
-        pool_state::{PoolState, is_observed},
-        rendered::POLICY_PATH,
+        pool_state::{PoolState, all_nodes, is_observed},
+        rendered::{Installed, POLICY_PATH},
     },
 };
 
@@ -28,6 +30,8 @@ use crate::{
 pub(super) struct PoolWait {
     pub(super) name: String,
     pub(super) has_arrived: bool,
+    /// A node runs, or is heading for, a configuration without the custom policy. Only read until the change has arrived.
+    pub(super) lacks_policy: bool,
     pub(super) nodes: Progress,
     pub(super) standing: Standing,
 }
@@ -87,13 +91,25 @@ impl PoolWait {
             }
             _ => 0,
         };
-        Self { name, has_arrived, nodes: Progress { done, total: status.machine_count }, standing }
+        let lacks_policy = !has_arrived && lacks_policy(&all_nodes(pool, matching), cx).await;
+        Self { name, has_arrived, lacks_policy, nodes: Progress { done, total: status.machine_count }, standing }
     }
 
     /// Whether it has not settled for another cause than a pause.
     pub(super) fn is_rolling(&self) -> bool {
         matches!(self.standing, Standing::Stuck(_) | Standing::Updating(_))
     }
+}
+
+async fn lacks_policy(nodes: &[&NodeFacts], cx: &Reader) -> bool {
+    let names = nodes.iter().flat_map(|node| [&node.current_config, &node.desired_config]);
+    for name in BTreeSet::from_iter(names.filter(|name| !name.is_empty())) {
+        if cx.get::<MachineConfig>(name).await.is_ok_and(|it| it.is_some_and(|it| Installed::by(&it).policy.is_none()))
+        {
+            return true;
+        }
+    }
+    false
 }
 
 /// `Ok` once all have settled. `held` are further pools whose pause holds a change back.

@@ -89,7 +89,13 @@ fn machines(has: impl Fn(&str) -> bool, rules: &Rules) -> Machines {
     Machines {
         wanted: if has("asks") { Wanted::Custom } else { Wanted::BuiltIn },
         config: Config::Ours { live, labels, pending: (has("config") != has("asks")).then(|| Ok(Box::new(pending))) },
-        waits: vec![PoolWait { name: "a".into(), has_arrived, nodes: Progress { done: 0, total: 1 }, standing }],
+        waits: vec![PoolWait {
+            name: "a".into(),
+            has_arrived,
+            lacks_policy: false,
+            nodes: Progress { done: 0, total: 1 },
+            standing,
+        }],
         pool,
         release,
     }

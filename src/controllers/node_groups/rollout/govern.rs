@@ -102,6 +102,9 @@ impl Sender<'_> {
             let mut wanted = pool.clone();
             next.write(&mut wanted);
             if (wanted.spec.paused, wanted.annotations()) != (pool.spec.paused, pool.annotations()) {
+                if hold == Hold::Free {
+                    cx.confirm().await?;
+                }
                 set_hold(&pool, &next, situation.has_work, cx).await.map_err(|error| refused(name, error))?;
                 continue;
             }

@@ -73,12 +73,13 @@ impl Sender<'_> {
             match cx.get::<MachineConfig>(name).await {
                 // Leaving it out can only make a write seem to reboot more.
                 Err(Error::Undecodable { .. }) => {}
-                config => configs.extend(config?),
+                // One that is being deleted goes as soon as its finalizer does, and no turn could hold that reboot back.
+                config => configs.extend(config?.filter(|config| config.metadata.deletion_timestamp.is_none())),
             }
         }
         let mut alike = BTreeSet::new();
         if self.rules.reboot_limit().is_some() && edit.after.is_none() {
-            let ours = configs.iter().filter(|config| is_ours(config) && config.metadata.deletion_timestamp.is_none());
+            let ours = configs.iter().filter(|config| is_ours(config));
             let owners =
                 ours.filter_map(|config| config.metadata.name.as_ref()?.strip_prefix(rendered::POLICY_CONFIG_PREFIX));
             for name in owners.filter(|name| *name != own) {
