@@ -53,11 +53,16 @@ impl<S: Clone, F: FnMut(&History<S>) -> bool> Shrinker<S, F> {
         if self.best.latency > 0 {
             self.attempt(|history| history.latency = 0);
         }
+        // Joins each wait to the one before it, since a failure often needs only their sum.
         for at in (1..self.best.actions.len()).rev() {
-            if let [Action::Wait(first), Action::Wait(second)] = self.best.actions[at - 1..=at] {
-                let sum = Action::Wait(first.saturating_add(second));
-                self.attempt(|history| drop(history.actions.splice(at - 1..=at, [sum])));
-            }
+            let Action::Wait(second) = self.best.actions[at] else { continue };
+            let mut earlier = self.best.actions[..at].iter().enumerate().rev();
+            let wait = earlier.find_map(|(at, it)| if let Action::Wait(time) = it { Some((at, *time)) } else { None });
+            let Some((before, first)) = wait else { break };
+            self.attempt(|history| {
+                history.actions[before] = Action::Wait(first.saturating_add(second));
+                history.actions.remove(at);
+            });
         }
     }
 }
