@@ -80,14 +80,15 @@ async fn a_watch_resumes_from_a_version(api: Session) {
 #[scenario(memory, real)]
 async fn a_watch_follows_objects_through_a_selector(api: Session) {
     let labelled = |value| json!({"metadata": {"labels": {"x": value}}});
-    api.post(MAPS, &with(map("a"), labelled("in"))).await.ok();
+    let before = api.post(MAPS, &with(map("a"), labelled("in"))).await.ok();
     api.post(MAPS, &map("b")).await.ok();
     let mut events = Events::open(&api.client, MAPS, "labelSelector=x%3Din").await;
     assert_eq!(events.summary().await, "ADDED a");
     api.patch(&format!("{MAPS}/b"), &labelled("in")).await.ok();
     let left = api.patch(&format!("{MAPS}/a"), &labelled("out")).await.ok();
     assert_eq!(events.summary().await, "ADDED b");
-    assert_eq!(events.next().await.unwrap(), json!({"type": "DELETED", "object": with(left, labelled("in"))}));
+    let last_seen = with(before, json!({"metadata": {"resourceVersion": version(&left).to_string()}}));
+    assert_eq!(events.next().await.unwrap(), json!({"type": "DELETED", "object": last_seen}));
 }
 
 #[scenario(memory, real)]
