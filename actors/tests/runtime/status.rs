@@ -17,8 +17,11 @@ async fn a_stale_report_never_makes_a_newer_generation_ready(world: World) {
     drop(held);
     world.reaches("InputPending").await;
     assert_eq!(world.value("a").await, Some(1), "the older pass did succeed");
+    // A patch leaves out the conditions if only the older pass's state is new.
+    let mut conditions = json!([{"status": "True"}]);
     for write in world.sent(is_status_write) {
-        assert_eq!(write.body.unwrap()["status"]["conditions"][0]["status"], "False");
+        conditions = write.body.unwrap()["status"].get("conditions").cloned().unwrap_or(conditions);
+        assert_eq!(conditions[0]["status"], "False");
     }
 }
 
