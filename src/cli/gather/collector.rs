@@ -9,6 +9,7 @@ use thiserror_ext::AsReport;
 
 use super::{
     archive::{Archive, WriteError},
+    list::List,
     placement,
     read::{self, LOG_BYTES, Log, ReadError},
     redact::redact,
@@ -39,32 +40,34 @@ impl Collector {
 
     /// Writes the whole archive, and returns the notes.
     pub(super) async fn run(mut self, server: String, namespace: Option<String>) -> Result<Vec<String>, WriteError> {
-        self.add_json("versions.json", &json!({"coppice": env!("CARGO_PKG_VERSION"), "kubernetes": server}))?;
-        let mut resources = Vec::new();
+        let versions = json!({"coppice": env!("CARGO_PKG_VERSION"), "kubernetes": server});
+        self.archive.add("versions.json", escape::json(&format!("{versions:#}\n")).as_bytes())?;
+        let mut recorded = BTreeSet::new();
         for source in sources::RESOURCES {
-            resources.extend(self.gather(None, source).await?);
+            self.gather(None, source, |resource| recorded.extend(namespaces_in(&resource["status"]))).await?;
         }
         for source in sources::CLUSTER {
-            self.gather(None, *source).await?;
+            self.gather(None, *source, |_| ()).await?;
         }
         let namespaces = match namespace {
             Some(given) => BTreeSet::from([given]),
-            None => self.find_namespaces(&resources).await,
+            None => self.find_namespaces(recorded).await,
         };
         for namespace in &namespaces {
             for source in sources::NAMESPACED {
-                self.gather(Some(namespace), *source).await?;
+                self.gather(Some(namespace), *source, |_| ()).await?;
             }
-            let pods = self.gather(Some(namespace), sources::PODS).await?;
+            let mut pods = Vec::new();
+            self.gather(Some(namespace), sources::PODS, |pod| pods.push(logs(pod))).await?;
             if pods.is_empty() {
                 self.notes.push(format!("Found no pod of the operator in namespace {namespace}."));
             }
-            self.gather_logs(namespace, &pods).await?;
+            self.gather_logs(namespace, pods).await?;
             self.gather_explanations(namespace).await?;
         }
         for (namespace, source) in [sources::RESOURCE_EVENTS, sources::MIRRORS] {
             if !namespaces.contains(namespace) {
-                self.gather(Some(namespace), source).await?;
+                self.gather(Some(namespace), source, |_| ()).await?;
             }
         }
         self.gather_placement().await?;
@@ -75,29 +78,20 @@ impl Collector {
     }
 
     /// Those that a status names, and those of the operator's Deployments, which may never have written a status.
-    async fn find_namespaces(&mut self, resources: &[Value]) -> BTreeSet<String> {
-        let operators = self.list(None, sources::OPERATORS).await;
-        let installed = operators.iter().map(|deployment| &deployment["metadata"]["namespace"]);
-        let recorded = resources.iter().map(|resource| &resource["status"]).flat_map(|status| {
-            let related = status["relatedObjects"].as_array().into_iter().flatten();
-            let named = related.filter(|object| object["resource"] == "namespaces").map(|object| &object["name"]);
-            named.chain([&status["daemonsets"][0]["namespace"], &status["deployment"]["namespace"]])
-        });
-        let names = installed.chain(recorded).filter_map(Value::as_str).filter(|name| is_object_name(name));
-        let found: BTreeSet<_> = names.map(String::from).collect();
+    async fn find_namespaces(&mut self, mut found: BTreeSet<String>) -> BTreeSet<String> {
+        self.read(None, sources::OPERATORS, |it| found.extend(name(&it["metadata"]["namespace"]))).await;
         if found.is_empty() {
             self.notes.push("Could not tell the operator's namespace. Name it with --namespace.".into());
         }
         found
     }
 
-    async fn list(&mut self, namespace: Option<&str>, source: Source) -> Vec<Value> {
-        let mut objects = Vec::new();
+    async fn read(&mut self, namespace: Option<&str>, source: Source, mut take: impl FnMut(Value)) {
         for filter in source.filters {
             let take = |mut object| {
                 if (source.keep)(&object) {
                     redact(&mut object);
-                    objects.push(object);
+                    take(object);
                 }
             };
             match read::list(&self.client, &source.collection(namespace), *filter, take).await {
@@ -110,17 +104,37 @@ impl Collector {
             }
         }
         self.notes.dedup();
-        objects
     }
 
-    async fn gather(&mut self, namespace: Option<&str>, source: Source) -> Result<Vec<Value>, WriteError> {
-        let objects = self.list(namespace, source).await;
-        if !objects.is_empty() {
-            let folder = namespace.map_or_else(|| "cluster".into(), |name| format!("namespaces/{name}"));
-            let list = json!({"apiVersion": "v1", "kind": "List", "items": objects});
-            self.add_json(&format!("{folder}/{}.json", source.resource), &list)?;
+    /// Holds one object at a time, and lists what `edit` leaves of it.
+    async fn list(
+        &mut self,
+        namespace: Option<&str>,
+        source: Source,
+        mut edit: impl FnMut(&mut Value),
+    ) -> Result<List, WriteError> {
+        let (mut list, mut failure) = (self.archive.new_list()?, None);
+        let take = |mut object| {
+            edit(&mut object);
+            failure = failure.take().or_else(|| list.push(&object).err());
+        };
+        self.read(namespace, source, take).await;
+        failure.map_or(Ok(list), |error| Err(self.archive.failed(error)))
+    }
+
+    async fn gather(
+        &mut self,
+        namespace: Option<&str>,
+        source: Source,
+        see: impl FnMut(&mut Value),
+    ) -> Result<(), WriteError> {
+        let list = self.list(namespace, source, see).await?;
+        let folder = namespace.map_or_else(|| "cluster".into(), |name| format!("namespaces/{name}"));
+        if list.is_empty() {
+            Ok(())
+        } else {
+            self.archive.add_list(&format!("{folder}/{}.json", source.resource), list)
         }
-        Ok(objects)
     }
 
     async fn gather_placement(&mut self) -> Result<(), WriteError> {
@@ -130,13 +144,13 @@ impl Collector {
             }
             Err(error) => self.notes.push(format!("Could not check the placement: {}", error.as_report())),
         }
-        let pods: Vec<_> = self.list(None, sources::UNPLACED).await.iter().map(placement::constraints).collect();
-        self.add_json("placement/unplaced-pods.json", &json!({"apiVersion": "v1", "kind": "List", "items": pods}))
+        let pods = self.list(None, sources::UNPLACED, |pod| *pod = placement::constraints(pod)).await?;
+        self.archive.add_list("placement/unplaced-pods.json", pods)
     }
 
-    async fn gather_logs(&mut self, namespace: &str, pods: &[Value]) -> Result<(), WriteError> {
+    async fn gather_logs(&mut self, namespace: &str, pods: Vec<Vec<Log>>) -> Result<(), WriteError> {
         let (client, lines) = (&self.client, self.log_lines);
-        let wanted = pods.iter().filter(|_| lines > 0).flat_map(logs);
+        let wanted = pods.into_iter().filter(|_| lines > 0).flatten();
         let read = stream::iter(wanted).map(async |log| (log.read(client, namespace, lines).await, log));
         let mut answers = std::pin::pin!(read.buffer_unordered(LOGS_AT_ONCE));
         while let Some((answer, Log { pod, container, previous })) = answers.next().await {
@@ -165,18 +179,24 @@ impl Collector {
         }
         Ok(())
     }
+}
 
-    fn add_json(&mut self, name: &str, value: &Value) -> Result<(), WriteError> {
-        self.archive.add(name, escape::json(&format!("{value:#}\n")).as_bytes())
-    }
+/// Only a valid name may go into a URL or a path.
+fn name(value: &Value) -> Option<String> {
+    value.as_str().filter(|name| is_object_name(name)).map(String::from)
+}
+
+fn namespaces_in(status: &Value) -> impl Iterator<Item = String> {
+    let related = status["relatedObjects"].as_array().into_iter().flatten();
+    let named = related.filter(|object| object["resource"] == "namespaces").map(|object| &object["name"]);
+    named.chain([&status["daemonsets"][0]["namespace"], &status["deployment"]["namespace"]]).filter_map(name)
 }
 
 /// The logs that a pod has: of each container that has started, and of its run before if it has restarted.
 fn logs(pod: &Value) -> Vec<Log> {
-    let name = |value: &Value| value["name"].as_str().filter(|name| is_object_name(name)).map(String::from);
     let mut logs = Vec::new();
     for status in pod["status"]["containerStatuses"].as_array().into_iter().flatten() {
-        let Some((pod, container)) = name(&pod["metadata"]).zip(name(status)) else { continue };
+        let Some((pod, container)) = name(&pod["metadata"]["name"]).zip(name(&status["name"])) else { continue };
         let runs =
             [(false, status["state"]["waiting"].is_null()), (true, !status["lastState"]["terminated"].is_null())];
         let existing = runs.into_iter().filter(|(_, exists)| *exists);

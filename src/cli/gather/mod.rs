@@ -2,6 +2,7 @@
 
 mod archive;
 mod collector;
+mod list;
 mod placement;
 mod read;
 mod redact;
