@@ -2,12 +2,13 @@
 
 use std::{
     collections::BTreeMap,
-    hash::{DefaultHasher, Hash, Hasher},
+    hash::{BuildHasher, Hash},
     ops::Range,
 };
 
+use foldhash::quality::FixedState;
 use serde::{Deserialize, de::DeserializeOwned};
-use serde_json::{Value, value::RawValue};
+use serde_json::Value;
 
 use super::fields::{ObjectFields, parse_version};
 use crate::{
@@ -120,33 +121,33 @@ impl Record {
     }
 
     fn lay_out(kind: &Kind, text: &str) -> serde_json::Result<Self> {
-        let ObjectFields { mut metadata, mut rest } = serde_json::from_str(text)?;
+        let ObjectFields { mut metadata, mut rest } = ObjectFields::of(text)?;
         let (managed_fields, version) = (metadata.take("managedFields"), metadata.take("resourceVersion"));
         // Items of a built-in list come without their type, so it is always written afresh.
         let [status, ..] = ["status", "apiVersion", "kind"].map(|name| rest.take(name));
 
-        let length = text.len() - managed_fields.map_or(0, |fields| fields.get().len());
+        let length = text.len() - managed_fields.map_or(0, str::len);
         let mut json = String::with_capacity(length + kind.api_version.len() + kind.name.len() + 32);
         json.extend([r#"{"apiVersion":""#, &kind.api_version, r#"","kind":""#, &kind.name, r#"","metadata":{"#]);
         let metadata_brace = json.len() - 1;
-        json.extend(version.into_iter().flat_map(|version| [r#""resourceVersion":"#, version.get(), ","]));
+        json.extend(version.into_iter().flat_map(|version| [r#""resourceVersion":"#, version, ","]));
         let metadata_start = json.len();
         json.extend(metadata.into_text().skip(1).chain(["}"]));
         let metadata = metadata_start..json.len();
         let identity: Identity = serde_json::from_str(&json[metadata_brace..])?;
         json.extend(rest.into_text());
         let body_end = json.len();
-        json.extend(status.into_iter().flat_map(|status| [STATUS_KEY, status.get()]).chain(["}"]));
+        json.extend(status.into_iter().flat_map(|status| [STATUS_KEY, status]).chain(["}"]));
 
         let Annotations { kept_by, kept_for, admitted } = identity.annotations.unwrap_or_default();
         let admitted = admitted.and_then(|text| u64::from_str_radix(&text, 16).ok());
         let applied_fields = managed_fields.filter(|_| json[metadata.clone()].contains(APPLIED));
-        let applied_fields = applied_fields.map(|all| managers::applied_fields(all.get())).unwrap_or_default();
+        let applied_fields = applied_fields.map(managers::applied_fields).unwrap_or_default();
         let has_notes = admitted.is_some() || !applied_fields.is_empty();
         Ok(Self {
             key: Key::new(identity.namespace.as_deref().filter(|name| !name.is_empty()), &identity.name),
             uid: identity.uid.unwrap_or_default(),
-            version: parse_version(version.map_or("", RawValue::get).trim_matches('"')),
+            version: parse_version(version.unwrap_or_default().trim_matches('"')),
             labels: identity.labels.unwrap_or_default(),
             controller: identity.owner_references.into_iter().flatten().find_map(Owner::of).map(Box::new),
             kept_by,
@@ -292,8 +293,6 @@ impl LabelId {
     }
 
     fn hashed(parts: impl Hash) -> Self {
-        let mut hasher = DefaultHasher::new();
-        parts.hash(&mut hasher);
-        Self(hasher.finish())
+        Self(FixedState::default().hash_one(parts))
     }
 }

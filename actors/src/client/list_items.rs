@@ -25,9 +25,10 @@ const ARRAY_DEPTH: usize = 2;
 impl ListItems {
     /// Reads the next chunk, and passes each item that it completes to `take`.
     pub(super) fn push<E>(&mut self, chunk: &[u8], mut take: impl FnMut(&[u8]) -> Result<(), E>) -> Result<(), E> {
-        let mut start = 0;
-        for (at, &byte) in chunk.iter().enumerate() {
-            let before = self.depth;
+        let (mut start, mut next) = (0, 0);
+        while let Some(at) = self.plain_bytes(&chunk[next..]).map(|skipped| next + skipped) {
+            let (byte, before) = (chunk[at], self.depth);
+            next = at + 1;
             match (self.text, byte) {
                 (Text::Inside, b'\\') => self.text = Text::Escaped,
                 (Text::Inside, b'"') => self.text = Text::Outside,
@@ -51,6 +52,14 @@ impl ListItems {
             self.item.extend_from_slice(&chunk[start..]);
         }
         Ok(())
+    }
+
+    /// How many bytes of an item can be passed over before the next one that matters, if there is such a one.
+    fn plain_bytes(&self, bytes: &[u8]) -> Option<usize> {
+        match self.text {
+            Text::Inside if self.in_array => memchr::memchr2(b'"', b'\\', bytes),
+            _ => (!bytes.is_empty()).then_some(0),
+        }
     }
 
     /// The list without its items. If it was cut short, so is this.
