@@ -1,6 +1,12 @@
 //! The trait that an embedder implements.
 
-use std::{fmt, sync::Arc};
+use std::{
+    any::type_name,
+    fmt,
+    pin::Pin,
+    sync::Arc,
+    task::{self, Poll},
+};
 
 use futures::{FutureExt, Stream, future::BoxFuture};
 use serde::{Serialize, de::DeserializeOwned};
@@ -50,7 +56,7 @@ pub trait Controller: Send + Sync + 'static {
     /// `trees` holds those of the current plan, the shared one included, and any whose actor is still finishing.
     fn prune(&self, trees: &[Arc<Self::Tree>], cx: &Context) -> impl Future<Output = Result<(), Stop>> + Send {
         let _ = (trees, cx);
-        async { Ok(()) }
+        NoPruning
     }
 
     /// Cleans up after a tree that has left the plan, or whose root is being deleted. An `Err` is tried again, across
@@ -151,8 +157,28 @@ pub trait Controller: Send + Sync + 'static {
     }
 }
 
+/// What the default [`Controller::prune`] returns.
+struct NoPruning;
+
+impl Future for NoPruning {
+    type Output = Result<(), Stop>;
+
+    fn poll(self: Pin<&mut Self>, _: &mut task::Context<'_>) -> Poll<Self::Output> {
+        Poll::Ready(Ok(()))
+    }
+}
+
+/// Whether a controller has a `prune` of its own. One that calls another's default has a future of its own, too.
+pub(crate) fn has_prune<C: Controller>() -> bool {
+    // The future borrows, and so has no `TypeId`.
+    fn future_of<A, B, D, F>(_: fn(A, B, D) -> F) -> &'static str {
+        type_name::<F>()
+    }
+    future_of(C::prune) != type_name::<NoPruning>()
+}
+
 pub(crate) fn default_name<C: ?Sized>() -> String {
-    let path = std::any::type_name::<C>().split('<').next().unwrap_or_default();
+    let path = type_name::<C>().split('<').next().unwrap_or_default();
     let (package, name) = (path.split("::").next(), path.rsplit("::").next());
     format!("{}::{}", package.unwrap_or_default(), name.unwrap_or_default())
 }
@@ -279,5 +305,51 @@ pub enum Evidence {
 impl From<bool> for Evidence {
     fn from(present: bool) -> Self {
         if present { Self::Present } else { Self::Absent }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::core::v1::Node;
+
+    use super::*;
+
+    macro_rules! controller {
+        ($name:ident, $($prune:item)?) => {
+            struct $name;
+
+            impl Controller for $name {
+                type Root = Node;
+                type Tree = ();
+                type State = ();
+                type Status = ();
+
+                async fn plan(&self, _: &Node, _: &Reader) -> Result<Plan<()>, Stop> {
+                    Ok(Plan::single(()))
+                }
+
+                async fn reconcile(&self, (): &(), (): &mut (), _: &Context) -> Result<(), Stop> {
+                    Ok(())
+                }
+
+                fn status(&self, _: &Summary<'_, Self>) {}
+
+                $($prune)?
+            }
+        };
+    }
+
+    controller!(Plain,);
+    controller!(
+        Wrapping,
+        async fn prune(&self, trees: &[Arc<()>], cx: &Context) -> Result<(), Stop> {
+            Plain.prune(trees, cx).await?;
+            cx.prune::<Node>(None, []).await.map(drop).map_err(Stop::from)
+        }
+    );
+
+    #[test]
+    fn only_the_default_prune_is_left_out() {
+        assert_eq!((has_prune::<Plain>(), has_prune::<Wrapping>()), (false, true));
     }
 }

@@ -29,6 +29,10 @@ impl Controller for Numbers {
         Ok(())
     }
 
+    async fn prune(&self, _: &[Arc<u8>], _: &Context) -> Result<(), Stop> {
+        Ok(())
+    }
+
     fn status(&self, summary: &Summary<'_, Self>) -> Self::Status {
         (
             summary.step.reason().into(),

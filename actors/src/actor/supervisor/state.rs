@@ -9,6 +9,7 @@ use crate::{
     Controller,
     actor::messages::{AggregatorMessage, ExpectedReports, Job, PlanOutcome, PlannedRoot, Role, SupervisorMessage},
     client::backoff::Backoff,
+    controller::has_prune,
     leadership::fence::Revision,
 };
 
@@ -160,7 +161,6 @@ impl<C: Controller> RootState<C> {
             jobs = self.children.jobs();
             effects.extend((!self.budgets.is_empty()).then_some(Effect::Approved(approved)));
         }
-        jobs.extend(prunes.then(|| (Role::Prune, Job::Prune(Arc::new([])))));
         // A new generation is not done on the word of trees that may have missed a change.
         let mut renew = watch_failing && earlier.is_none();
         if let Some(rollout) = rollout.filter(|it| !(it.budgets.is_empty() && self.budgets.is_empty())) {
@@ -168,6 +168,10 @@ impl<C: Controller> RootState<C> {
             let budgets = rollout.budgets.iter().map(|budget| budget.name).collect();
             renew |= std::mem::replace(&mut self.budgets, budgets) != self.budgets;
             effects.push(Effect::Rollout(rollout));
+        }
+        // The pruner also ends the turns of removed trees.
+        if prunes && (has_prune::<C>() || !self.budgets.is_empty()) {
+            jobs.push((Role::Prune, Job::Prune(Arc::new([]))));
         }
         // Only a plan that has succeeded prunes, and only that can say that a tree is gone for good.
         let parks = is_ours && !prunes;
