@@ -80,7 +80,7 @@ struct Arguments {
     /// Another operator's binary to measure on the real API server. It must take the Go operator's flags
     #[arg(long, value_name = "PATH")]
     against: Vec<PathBuf>,
-    /// Measure only these: coppice, horizontal, sequential, floor, kube, or the file name of another build or operator
+    /// Measure only these: coppice, horizontal, sequential, floor, reconciler, kube, or the file name of another build or operator
     #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
     only: Vec<String>,
     /// Measure nothing, and draw the table and the plot from saved results
@@ -116,6 +116,10 @@ enum Case {
     Rendered,
     /// 3 groups with 2,000 nodes of 18 kB
     Nodes,
+    /// A rollout over 200 pools of 10 such nodes, and `coppice gather` after it
+    Pools,
+    /// A rollout over 50 and 500 pools, without a budget and with one
+    Budget,
     /// 128 clients on each port that never finish 380 kB of headers
     Headers,
     /// 500 and 1,000 groups with one selector, over as many pools
@@ -139,7 +143,11 @@ impl Arguments {
 
     fn contenders(&self) -> Result<Vec<Contender>> {
         let mut all = Contender::all(&self.build, &self.against)?;
-        let names: Vec<_> = all.iter().map(Contender::name).chain([Library::Kube.name().into()]).collect();
+        let names: Vec<_> = all
+            .iter()
+            .map(Contender::name)
+            .chain([Library::Reconciler, Library::Kube].map(|it| it.name().into()))
+            .collect();
         if let Some(twice) = names.iter().find(|name| names.iter().filter(|other| other == name).count() > 1) {
             return Err(format!("two contenders are named {twice}; copy the binary to another file name").into());
         }
@@ -230,10 +238,14 @@ async fn run(case: Case, arguments: &Arguments, contenders: &[Contender], result
                 eprintln!("{} roots, {}: {}", arguments.roots, arguments.roots_api, library.name());
                 roots::run(library, arguments.roots_api, arguments.roots.get(), arguments.edits, results).await?;
             }
+            if arguments.has_contender("floor") {
+                roots::idle_actors(arguments.roots_api, arguments.roots.get(), results).await?;
+            }
         }
         Case::Growth => {
             for roots in [1, 10].map(|times| times * arguments.roots.get()) {
-                for library in Library::ALL.into_iter().filter(|it| arguments.has_contender(it.name())) {
+                let libraries = (0..arguments.starts).flat_map(|_| Library::ALL);
+                for library in libraries.filter(|it| arguments.has_contender(it.name())) {
                     eprintln!("{roots} roots, in memory: {}", library.name());
                     roots::start_only(library, roots, results).await?;
                 }
@@ -256,6 +268,8 @@ async fn run(case: Case, arguments: &Arguments, contenders: &[Contender], result
         }
         Case::Rendered => each_build(case, arguments, contenders, results, cost::cluster::rendered_configs).await?,
         Case::Nodes => each_build(case, arguments, contenders, results, cost::cluster::nodes).await?,
+        Case::Pools => each_build(case, arguments, contenders, results, cost::pools::large_rollout).await?,
+        Case::Budget => each_build(case, arguments, contenders, results, cost::pools::budget).await?,
         Case::Headers => each_build(case, arguments, contenders, results, cost::clients::unfinished_headers).await?,
         Case::Overlap => each_build(case, arguments, contenders, results, cost::cluster::overlapping_groups).await?,
         Case::Excludes => each_build(case, arguments, contenders, results, cost::plan::one_more_exclude).await?,
@@ -272,7 +286,8 @@ async fn each_build(
     results: &mut Results,
     run: impl AsyncFn(Subject<'_>) -> Result<()>,
 ) -> Result<()> {
-    for (contender, binary) in contenders.iter().filter_map(|it| Some((it, it.coppice()?))) {
+    let builds = (0..arguments.starts).flat_map(|_| contenders).filter_map(|it| Some((it, it.coppice()?)));
+    for (contender, binary) in builds {
         eprintln!("{case:?}: {}", contender.name());
         run(Subject { contender, binary, shrink: arguments.shrink.get(), results }).await?;
     }

@@ -53,6 +53,16 @@ impl Process {
         Ok(kibibytes.ok_or("/proc gives no peak memory")?.trim().parse::<f64>()? / 1024.0)
     }
 
+    /// A process that has ended has no memory to tell of, so this keeps looking until then.
+    pub(crate) async fn peak_and_cpu_until_end(mut self) -> (f64, Duration) {
+        let (mut peak, mut spent) = (0.0, Duration::ZERO);
+        while let (Ok(memory), Ok(cpu)) = (self.peak_mebibytes(), self.cpu()) {
+            (peak, spent) = (memory, spent.max(cpu));
+            sleep(Duration::from_millis(2)).await;
+        }
+        (peak, spent)
+    }
+
     /// Sends it an empty line, and returns the line that it answers with. Its input and output must be pipes.
     pub(crate) fn ask(&mut self) -> Result<String> {
         let (input, output) = self.child.stdin.as_mut().zip(self.child.stdout.as_mut()).ok_or("it has no pipes")?;

@@ -45,14 +45,9 @@ pub(crate) async fn rendered_configs(mut subject: Subject<'_>) -> Result<()> {
 /// 2,000 nodes of 18 kB in the groups' pools, with the scheduler's controller on and no resource for it.
 pub(crate) async fn nodes(mut subject: Subject<'_>) -> Result<()> {
     let site = Site::new(Backend::Real, GROUPS).await?;
-    let image = |number: usize| {
-        let repository = format!("registry.example.test/a-team-of-the-company/an-application-{number}");
-        let names = [1, 2].map(|digest| format!("{repository}@sha256:{digest:064x}"));
-        json!({"names": [names[0], names[1], format!("{repository}:1.0")], "sizeBytes": 500_000_000})
-    };
     let status = json!({
         "conditions": [{"type": "Ready", "status": "True", "reason": "KubeletReady"}],
-        "images": Value::from_iter((0..48).map(image)),
+        "images": images(),
     });
     let node = |number: usize| {
         let name = format!("node-{number}");
@@ -88,7 +83,17 @@ pub(crate) async fn overlapping_groups(mut subject: Subject<'_>) -> Result<()> {
     Ok(())
 }
 
-async fn create(site: &Site, objects: impl Iterator<Item = Value>) -> Result<()> {
+/// Most of a node's 18 kB.
+pub(super) fn images() -> Value {
+    let image = |number: usize| {
+        let repository = format!("registry.example.test/a-team-of-the-company/an-application-{number}");
+        let names = [1, 2].map(|digest| format!("{repository}@sha256:{digest:064x}"));
+        json!({"names": [names[0], names[1], format!("{repository}:1.0")], "sizeBytes": 500_000_000})
+    };
+    (0..48).map(image).collect()
+}
+
+pub(super) async fn create(site: &Site, objects: impl Iterator<Item = Value>) -> Result<()> {
     let create = async |object| site.cluster.apply(&object).await.map(drop);
     Ok(stream::iter(objects).map(create).buffer_unordered(4).try_collect().await?)
 }

@@ -4,6 +4,7 @@ pub(crate) mod clients;
 pub(crate) mod cluster;
 pub(crate) mod placement;
 pub(crate) mod plan;
+pub(crate) mod pools;
 
 use std::{path::Path, time::Duration};
 

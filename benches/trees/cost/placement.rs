@@ -15,7 +15,6 @@ use http::{Request, Response};
 use hyper::body::Bytes;
 use kube::{Client, client::Body};
 use serde_json::{Value, json};
-use tokio::time::sleep;
 
 use super::Subject;
 use crate::{
@@ -51,13 +50,8 @@ pub(crate) async fn large_cluster(mut subject: Subject<'_>) -> Result<()> {
     ] {
         let mut command = Command::new(subject.binary);
         command.args(arguments).env("KUBECONFIG", gateway.kubeconfig()).stdout(File::create(&output)?);
-        let (began, before, mut peak, mut spent) = (Instant::now(), gateway.requests().all, 0.0, Duration::ZERO);
-        let mut process = Process::start(arguments[0], command)?;
-        // A process that has ended has no memory to tell of.
-        while let (Ok(memory), Ok(cpu)) = (process.peak_mebibytes(), process.cpu()) {
-            (peak, spent) = (memory, spent.max(cpu));
-            sleep(Duration::from_millis(2)).await;
-        }
+        let (began, before) = (Instant::now(), gateway.requests().all);
+        let (peak, spent) = Process::start(arguments[0], command)?.peak_and_cpu_until_end().await;
         subject.record(Backend::Memory, nodes, time, began.elapsed().as_secs_f64());
         subject.record(Backend::Memory, nodes, cpu, spent.as_secs_f64());
         subject.record(Backend::Memory, nodes, memory, peak);

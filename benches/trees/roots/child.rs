@@ -15,7 +15,7 @@ use mockalloc::Mockalloc;
 use serde::{Deserialize, Serialize};
 use tokio::{runtime::Runtime, time::sleep};
 
-use super::{on_actors, on_kube, rollout};
+use super::{on_actors, on_kube, on_reconciler, rollout};
 use crate::{Result, gateway::Gateway, process::Process, runtime, trial::PATIENCE};
 
 static PASSES: AtomicUsize = AtomicUsize::new(0);
@@ -28,6 +28,7 @@ static ALLOCATOR: Mockalloc<System> = Mockalloc(System);
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub(crate) enum Library {
     Coppice,
+    Reconciler,
     Kube,
 }
 
@@ -56,11 +57,12 @@ pub(super) struct Usage {
 }
 
 impl Library {
-    pub(crate) const ALL: [Self; 2] = [Self::Coppice, Self::Kube];
+    pub(crate) const ALL: [Self; 3] = [Self::Coppice, Self::Reconciler, Self::Kube];
 
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Coppice => "coppice",
+            Self::Reconciler => "reconciler",
             Self::Kube => "kube",
         }
     }
@@ -87,6 +89,7 @@ impl Child {
             match (library, self.copies) {
                 (Library::Coppice, Some(copies)) => tokio::spawn(rollout::serve(client, copies)),
                 (Library::Coppice, None) => tokio::spawn(on_actors::run(client, shard)),
+                (Library::Reconciler, _) => tokio::spawn(on_reconciler::run(client)),
                 (Library::Kube, _) => tokio::spawn(on_kube::run(client)),
             };
             let answer = || io::stdin().lines().for_each(|_| println!("{}", PASSES.load(Ordering::Relaxed)));

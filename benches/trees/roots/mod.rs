@@ -1,9 +1,11 @@
 //! Many small roots, each with one tree and one ConfigMap, on the runtime alone.
 
 mod child;
+mod floor;
 mod notes;
 mod on_actors;
 mod on_kube;
+mod on_reconciler;
 mod resource;
 pub(crate) mod rollout;
 
@@ -75,6 +77,12 @@ pub(crate) async fn run(
     let Usage { tasks, heap_bytes } = serde_json::from_slice(&process.finish().await?)?;
     record(Measure::RootTasks, tasks as f64 / roots as f64);
     record(Measure::RootHeap, heap_bytes as f64 / 1024.0 / roots as f64);
+    Ok(())
+}
+
+pub(crate) async fn idle_actors(backend: Backend, roots: usize, results: &mut Results) -> Result<()> {
+    let bytes = tokio::task::spawn_blocking(move || floor::heap_of_an_actor(roots)).await??;
+    results.add(backend, roots, Measure::RootHeap, "floor", bytes / 1024.0);
     Ok(())
 }
 

@@ -15,7 +15,7 @@ pub(super) struct NoteSpec {
     pub(super) text: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 pub(super) struct NoteStatus {
     pub(super) conditions: Vec<Condition>,
 }
