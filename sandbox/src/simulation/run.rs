@@ -102,12 +102,18 @@ impl<M: Model> Run<M> {
             self.settle(silence).await?;
             let began = Instant::now();
             self.wait(silence).await?;
-            match &self.deployment.link.traffic.lock().last_request {
+            let last = self.deployment.link.traffic.lock().last_request.clone();
+            let request = last.filter(|(at, _)| *at > began);
+            if request.is_some() {
+                // One that was sent at the last moment has yet to show what it changes.
+                self.wait(Duration::from_secs(1)).await?;
+            }
+            match request {
                 _ if self.last_change >= began => {}
-                Some((at, request)) if *at > began => {
+                Some((_, request)) => {
                     return Err(format!("the controller sends requests while nothing changes: {request}").into());
                 }
-                _ => return Ok(()),
+                None => return Ok(()),
             }
         }
     }
