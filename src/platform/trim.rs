@@ -16,6 +16,10 @@ pub(crate) fn index(object: &mut Value, key: &str, value: &str) {
     object["metadata"]["labels"][key] = value.into();
 }
 
+pub(crate) fn is_index(key: &str) -> bool {
+    key.starts_with('~')
+}
+
 /// Replaces the text at `pointer`, if there is any, with what `cut` leaves of it.
 pub(crate) fn shorten(object: &mut Value, pointer: &str, cut: fn(&str) -> String) {
     if let Some(Value::String(text)) = object.pointer_mut(pointer) {

@@ -113,3 +113,18 @@ fn exporters_keep_a_deleted_policy_that_their_release_needs() -> Result<(), Fail
 fn no_pool_is_paused_for_rules_that_are_gone() -> Result<(), Failure> {
     simulation().replay(include_str!("kept/governed-for-a-moment.json"))
 }
+
+#[test]
+fn stale_nodes_do_not_prove_a_policy_that_has_come_back() -> Result<(), Failure> {
+    simulation().replay(include_str!("kept/stale-nodes-and-a-policy-that-returns.json"))
+}
+
+#[test]
+fn a_pool_that_is_about_to_be_released_with_a_change_is_not_available() -> Result<(), Failure> {
+    simulation().replay(include_str!("kept/held-without-rules.json"))
+}
+
+#[test]
+fn no_pool_is_paused_that_has_just_left_its_group() -> Result<(), Failure> {
+    simulation().replay(include_str!("kept/left-its-group.json"))
+}

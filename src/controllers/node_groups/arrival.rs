@@ -12,7 +12,7 @@ use crate::{
     api::machine_config::{Configuration, MachineConfig, MachineConfigPool},
     platform::{
         nodes::NodeFacts,
-        pool_state::{all_nodes, is_observed},
+        pool_state::{all_nodes, is_degraded, is_observed},
         reboots::has_policy_of,
         rendered::{self, Installed},
     },
@@ -58,7 +58,7 @@ impl Arrival {
         }
         let is_proven = match (is_changing, awaited) {
             _ if all_are_at_target(pool) => true,
-            (true, Awaited::Present(_)) => !nodes.is_empty() && is_observed(pool),
+            (true, Awaited::Present(_)) => !nodes.is_empty() && is_observed(pool) && !are_contradicted(&nodes, pool),
             (true, Awaited::Absent(_)) => false,
             (false, _) => !nodes.is_empty() || has(&pool.status.configuration, awaited, cx).await?,
         };
@@ -78,6 +78,15 @@ fn all_are_at_target(pool: &MachineConfigPool) -> bool {
         && is_counted
         && !pool.spec.configuration.name.is_empty()
         && status.updated_machine_count == status.machine_count
+}
+
+/// Whether the pool denies that its nodes all run its target. A name comes back when a change is made again, so nodes
+/// whose watch is behind may still have it from the last time.
+fn are_contradicted(nodes: &[&NodeFacts], pool: &MachineConfigPool) -> bool {
+    let is_at_target = |node: &&NodeFacts| node.current_config == pool.spec.configuration.name && !node.is_updating();
+    nodes.iter().all(is_at_target)
+        && pool.status.updated_machine_count < pool.status.machine_count
+        && !is_degraded(pool)
 }
 
 /// Whether no node runs, or is heading for, a configuration that lacks what the target has of our change.

@@ -17,7 +17,7 @@ use super::{
     kubelet::NODE_POOL_LABEL,
     members::Members,
     pool_view::PoolView,
-    pool_wait::PoolWait,
+    pool_wait::{PoolWait, Standing},
     rollout::{REBOOTS, recent::Recent, send::Sender},
     selinux::{self, Wanted},
     snapshot::{Config, Found, Machines, Pending, Snapshot},
@@ -193,7 +193,12 @@ impl<'a> Pass<'a> {
             let pool = live.insert(cx.get_live(&name).await?.ok_or_else(|| gone(&name))?);
             arrival = Arrival::read(pool, nodes, awaited, true, cx).await?;
         }
-        Ok(PoolWait::read(live.as_ref().unwrap_or(pool), nodes, arrival, "", self.recent, cx).await)
+        let mut wait = PoolWait::read(live.as_ref().unwrap_or(pool), nodes, arrival, "", self.recent, cx).await;
+        // Without rules there is no turn whose wait would tell of the change, and pruning is about to resume the pool.
+        if wait.standing == Standing::Held && self.group.common.rules.reboots.is_open() {
+            wait.standing = Standing::Updating(format!("{} is about to be resumed", wait.name));
+        }
+        Ok(wait)
     }
 
     /// The other pools that select a MachineConfig with these labels, and have nodes under the DaemonSet.

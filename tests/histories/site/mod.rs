@@ -136,6 +136,9 @@ impl Model for Site {
     fn check(&mut self, change: &Change) -> Outcome {
         self.machines.is_woken |= matches!(change.resource(), POOLS | CONFIGS | "nodes");
         self.pods.is_woken |= matches!(change.resource(), "daemonsets" | "pods" | "nodes");
+        if self.logger.has_struck() {
+            self.oracle.interrupted();
+        }
         self.oracle.check(change, &self.admin.asked, self.calm.has_lasted() && !self.admin.had_old_crd)
     }
 

@@ -22,6 +22,7 @@ pub(crate) enum Actor {
 #[derive(Default)]
 pub(super) struct PanickingLogger {
     armed: Armed,
+    unreported: usize,
     installed: Option<(Dispatch, DefaultGuard)>,
 }
 
@@ -32,6 +33,13 @@ impl PanickingLogger {
         let install = || (Dispatch::new(Armed::default()), tracing::subscriber::set_default(self.armed.clone()));
         self.installed.get_or_insert_with(install);
         self.armed.0.lock().push(actor);
+        self.unreported += 1;
+    }
+
+    /// Whether an actor has panicked since the last call.
+    pub(super) fn has_struck(&mut self) -> bool {
+        let armed = self.armed.0.lock().len();
+        std::mem::replace(&mut self.unreported, armed) > armed
     }
 
     pub(super) fn all_have_panicked(&self) -> Outcome {

@@ -25,6 +25,7 @@ use crate::{
         pool_state::{PoolState, is_degraded, is_observed, is_rendered, nodes_of},
         pools,
         schedule::Window,
+        trim,
     },
 };
 
@@ -164,11 +165,14 @@ impl Sender<'_> {
     }
 }
 
-/// Writes only to a pool whose pause, marks and target are still as in `seen`, and tells whether it has.
+/// Writes only to a pool whose labels, pause, marks and target are still as in `seen`, and tells whether it has.
 async fn set_hold(seen: &MachineConfigPool, next: &Hold, has_work: bool, cx: &Context) -> Result<bool, Error> {
     let (name, is_at_rest) = (seen.name_any(), matches!(next, Hold::Ours { .. }) && !has_work);
     let configs = if is_at_rest { Some(pending_change::read(seen, cx).await?) } else { None };
-    let basis = |pool: &MachineConfigPool| (pool.uid(), Hold::of(pool), pool.spec.configuration.clone());
+    let basis = |pool: &MachineConfigPool| {
+        let labels: Vec<_> = pool.labels().clone().into_iter().filter(|(key, _)| !trim::is_index(key)).collect();
+        (pool.uid(), labels, Hold::of(pool), pool.spec.configuration.clone())
+    };
     let change = |pool: &mut MachineConfigPool| {
         if basis(pool) == basis(seen) {
             next.write(pool);
