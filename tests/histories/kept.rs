@@ -128,3 +128,43 @@ fn a_pool_that_is_about_to_be_released_with_a_change_is_not_available() -> Resul
 fn no_pool_is_paused_that_has_just_left_its_group() -> Result<(), Failure> {
     simulation().replay(include_str!("kept/left-its-group.json"))
 }
+
+#[test]
+fn an_undo_starts_no_reboot_while_others_have_passed_the_budget() -> Result<(), Failure> {
+    simulation().replay(include_str!("kept/undo-beside-others-reboots.json"))
+}
+
+#[test]
+fn two_undos_wait_for_a_pool_that_someone_else_reboots() -> Result<(), Failure> {
+    simulation().replay(include_str!("kept/two-undos-beside-a-reboot.json"))
+}
+
+#[test]
+fn a_restoration_counts_although_its_group_has_changed() -> Result<(), Failure> {
+    simulation().replay(include_str!("kept/replanned-in-a-fight.json"))
+}
+
+#[test]
+fn an_emergency_approval_outlasts_the_window_that_it_was_for() -> Result<(), Failure> {
+    simulation().replay(include_str!("kept/hurried-without-a-window.json"))
+}
+
+#[test]
+fn the_resource_is_read_again_after_a_slow_dry_run() -> Result<(), Failure> {
+    simulation().replay(include_str!("kept/slow-dry-run-after-a-pause.json"))
+}
+
+#[test]
+fn a_pool_that_is_held_on_its_last_node_gets_no_stand_in() -> Result<(), Failure> {
+    simulation().replay(include_str!("kept/held-on-its-last-node.json"))
+}
+
+#[test]
+fn no_exporter_starts_under_a_policy_that_its_node_does_not_load() -> Result<(), Failure> {
+    simulation().replay(include_str!("kept/disabled-unit-and-new-exporters.json"))
+}
+
+#[test]
+fn each_owner_reference_is_confirmed_by_itself() -> Result<(), Failure> {
+    simulation().replay(include_str!("kept/rules-back-at-once.json"))
+}

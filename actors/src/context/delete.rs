@@ -85,7 +85,7 @@ impl Context {
             Ok(deleted.then(|| stray.key.clone()))
         };
         if !strays.is_empty() {
-            self.confirm().await?;
+            self.writer.confirm().await?;
         }
         let deletes: Vec<_> = strays.into_iter().map(|stray| Box::pin(remove(stray))).collect();
         let results: Vec<Result<_, Error>> = futures::stream::iter(deletes).buffered(PRUNE_WIDTH).collect().await;

@@ -1,11 +1,8 @@
 //! Reads that go to the API server and not to a cache.
 
-use std::{
-    borrow::Cow,
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::{borrow::Cow, collections::BTreeSet, sync::Arc};
 
+use fnv::FnvHashMap;
 use kube::core::{Selector, SelectorExt};
 use serde::Deserialize;
 
@@ -34,12 +31,13 @@ impl Context {
         self.writer.refresh(&kind, &key).await?.map(|record| record.decode(&kind)).transpose()
     }
 
-    /// Makes sure, with one live read per pass, that the root as it is now still asks for this pass.
+    /// Makes sure, with a live read, that the root as it is now still asks for this pass.
     ///
-    /// Deletes do this by themselves. Call it before any other write that a stale cache must never cause. If the
-    /// plan also rests on another object, read that with [`get_live`](Self::get_live) first: this waits for the plan
-    /// to take in all that has been read.
+    /// Deletes and turns do this by themselves, unless it has been done in the last second.
+    /// Call it before any other write that a stale cache must never cause. If the plan also rests on another object,
+    /// read that with [`get_live`](Self::get_live) first: this waits for the plan to take in all that has been read.
     pub async fn confirm(&self) -> Result<(), Error> {
+        self.writer.doubt_root();
         self.writer.confirm().await
     }
 
@@ -75,7 +73,7 @@ impl Context {
         }
         let kind = self.scope.kind_of::<K>();
         let cache = self.synced(self.covering(Query::list(&kind, None, selector, Content::Either))?).await?;
-        let mut listed = BTreeMap::new();
+        let mut listed = FnvHashMap::default();
         let take = |text: &str| {
             let Item { metadata } = serde_json::from_str(text).map_err(|error| malformed(&kind, &error))?;
             listed.insert(Key::new(metadata.namespace, &metadata.name), metadata.resource_version.parse().ok());

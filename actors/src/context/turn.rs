@@ -64,7 +64,7 @@ impl Context {
         self.queue_for_turn(turn).await?;
         if self.pass.turns.is_some() {
             // The approval may have been withdrawn, unknown to the cache.
-            self.confirm().await?;
+            self.writer.confirm().await?;
         }
         self.ask(turn, Asking::ToWrite).await
     }

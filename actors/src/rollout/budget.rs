@@ -1,10 +1,10 @@
 //! What a plan and a pass say about turns.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 
-use super::{Name, Names, Terms, TurnRequest, decide::Slots};
+use super::{Name, Names, Terms, TurnRequest, decide::Slots, disruptions::Disruptions};
 
 /// How many trees may be disrupted at once, and in which order. See [`Plan::budget`](crate::Plan::budget).
 ///
@@ -76,7 +76,7 @@ impl Budget {
     /// rollout by the rule that the runtime applies.
     pub fn admits(&self, turns: &[Turn]) -> bool {
         let requests: Vec<_> = turns.iter().map(|turn| turn.request(&Name::default())).collect();
-        let disrupted = BTreeMap::new();
+        let disrupted = Disruptions::default();
         let mut slots = Slots::new(self.limit, &disrupted, []);
         requests.iter().all(|request| slots.take(request).is_some())
     }
@@ -132,7 +132,8 @@ impl Turn {
         self
     }
 
-    /// Puts it first in the queue, and lets it take the slots of turns that only [soak](Budget::soak).
+    /// Puts it first in the queue, and lets it take the slots of turns that only [soak](Budget::soak). If it is held
+    /// already, it also takes those of held turns that wait like itself, unless they are [observed](crate::Plan::observing).
     pub fn urgent(mut self) -> Self {
         self.terms.is_urgent = true;
         self

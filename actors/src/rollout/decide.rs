@@ -8,13 +8,14 @@
 //!    The one exception is a turn that covers more than the whole limit, which goes when nothing else is counted.
 //! 3. Turns are decided one after another, and each that may go is counted by those after it.
 //!
-//! A turn that soaks disrupts nothing any more. It is counted all the same, by all but the urgent ones.
+//! A turn that soaks disrupts nothing any more. It is counted all the same, by all but the urgent ones. So is a turn
+//! that has failed and waits to be undone, if the plan's observer finds nothing that it covers to be disrupted.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::jiff::Timestamp;
 
-use super::{Name, Names, Terms, TurnRequest, TurnWait, hurried};
+use super::{Name, Names, Terms, TurnRequest, TurnWait, disruptions::Disruptions, hurried};
 
 /// What a turn waits for before it may join the queue. `token` approves its change, and the root has `approved`.
 pub(crate) fn conditions(
@@ -27,7 +28,7 @@ pub(crate) fn conditions(
         return Err(TurnWait::Postponed);
     }
     if !is_hurried(terms, token, approved) {
-        if let Some(token) = token.filter(|token| terms.needs_approval && !approved.contains(*token)) {
+        if let Some(token) = token.filter(|token| terms.needs_approval && !is_approved(token, approved)) {
             return Err(TurnWait::Approval(token.into()));
         }
         if let Some(time) = terms.not_before.filter(|time| now < *time) {
@@ -40,6 +41,11 @@ pub(crate) fn conditions(
     terms.behind.clone().map_or(Ok(()), |other| Err(TurnWait::Other(other)))
 }
 
+/// A token that was given to hurry a turn still approves it when there is nothing left to hurry.
+pub(super) fn is_approved(token: &str, approved: &BTreeSet<String>) -> bool {
+    approved.contains(token) || approved.contains(&hurried(token))
+}
+
 pub(super) fn is_hurried(terms: &Terms, token: Option<&str>, approved: &BTreeSet<String>) -> bool {
     terms.may_be_hurried && token.is_some_and(|token| approved.contains(&hurried(token)))
 }
@@ -47,8 +53,7 @@ pub(super) fn is_hurried(terms: &Terms, token: Option<&str>, approved: &BTreeSet
 /// The use of one budget's slots.
 pub(super) struct Slots<'a> {
     limit: usize,
-    /// Its keys are all that is observed to be disrupted.
-    disrupted: &'a BTreeMap<Name, usize>,
+    disrupted: &'a Disruptions,
     /// What each grant covers, by the name of its turn.
     grants: BTreeMap<&'a Name, Vec<&'a Name>>,
     /// The grants whose holders are themselves in the queue, for a further change.
@@ -62,10 +67,10 @@ pub(super) struct Slots<'a> {
 impl<'a> Slots<'a> {
     pub(super) fn new(
         limit: usize,
-        disrupted: &'a BTreeMap<Name, usize>,
+        disrupted: &'a Disruptions,
         grants: impl IntoIterator<Item = (&'a Name, &'a Names)>,
     ) -> Self {
-        let (waiting, granted, count) = (BTreeSet::new(), BTreeSet::new(), disrupted.len());
+        let (waiting, granted, count) = (BTreeSet::new(), BTreeSet::new(), disrupted.covered.len());
         let mut slots = Self { limit, disrupted, grants: BTreeMap::new(), waiting, granted, count };
         grants.into_iter().for_each(|(name, covers)| slots.grant(name, covers));
         slots
@@ -123,11 +128,17 @@ impl<'a> Slots<'a> {
             being_fixed.extend(covers);
             being_fixed.len() <= room
         };
-        self.count + added <= room || (added == 0 && !terms.is_strict && is_one_of_few_fixes())
+        let mut idle = BTreeSet::new();
+        if terms.is_urgent && self.waiting.contains(name) {
+            idle.extend(self.waiting.iter().flat_map(|other| self.grants.get(other)).flatten().copied());
+            let is_used = |it: &Name| covers.contains(it) || rivals().any(|(_, covers)| covers.contains(&it));
+            idle.retain(|it| !is_used(it) && !self.disrupted.is_observed(it));
+        }
+        self.count - idle.len() + added <= room || (added == 0 && !terms.is_strict && is_one_of_few_fixes())
     }
 
     fn added_by(&self, covers: &Names) -> usize {
-        covers.iter().filter(|name| !self.disrupted.contains_key(*name) && !self.granted.contains(name)).count()
+        covers.iter().filter(|name| !self.disrupted.covered.contains_key(*name) && !self.granted.contains(name)).count()
     }
 
     fn grant(&mut self, name: &'a Name, covers: &'a Names) {
@@ -143,16 +154,17 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::rollout::disruptions::{Disruption, Witness};
 
     fn names(letters: &str) -> Names {
         letters.chars().map(|letter| letter.to_string().into()).collect()
     }
 
     /// A turn is named after the first thing that it covers. `!` makes it strict, `^` urgent, and `-` makes it cover nothing.
-    /// A grant with `~` soaks.
+    /// A grant with `~` soaks. A disruption in capitals is one that only a tree reports.
     fn request(text: &str) -> TurnRequest {
         let covers = if text.contains('-') { Names::new() } else { names(text.trim_end_matches(['!', '^', '~'])) };
-        let terms = Terms { is_strict: text.ends_with('!'), is_urgent: text.ends_with('^'), ..Terms::default() };
+        let terms = Terms { is_strict: text.contains('!'), is_urgent: text.ends_with('^'), ..Terms::default() };
         TurnRequest { budget: "", name: text[..1].into(), covers, terms }
     }
 
@@ -160,10 +172,15 @@ mod tests {
         let (soaking, grants): (Vec<_>, Vec<_>) = grants.split_whitespace().partition(|it| it.ends_with('~'));
         let [soaking, grants, queue] = [soaking, grants, queue.split_whitespace().collect()]
             .map(|all| Vec::from_iter(all.into_iter().map(request)));
-        let disrupted = names(disrupted).into_iter().map(|name| (name, 1)).collect();
+        let mut disruptions = Disruptions::default();
+        for letter in names(disrupted) {
+            let name = Name::from(letter.to_lowercase());
+            let witness = if name == letter { Witness::Observer(letter) } else { Witness::Tree(letter) };
+            disruptions.set(witness, vec![Disruption::of(&name, String::new())]);
+        }
         let (holders, others): (Vec<_>, Vec<_>) =
             queue.iter().partition(|it| grants.iter().any(|held| held.name == it.name));
-        let slots = Slots::new(limit, &disrupted, grants.iter().map(|it| (&it.name, &it.covers)));
+        let slots = Slots::new(limit, &disruptions, grants.iter().map(|it| (&it.name, &it.covers)));
         slots
             .next(holders, others, soaking.iter().map(|it| (&it.name, &it.covers)))
             .into_iter()
@@ -196,6 +213,9 @@ mod tests {
             ("and has no lead for its next change", 1, "", "b~", "a b", ""),
             ("an urgent turn takes that slot", 1, "", "a~", "c^ b", "c"),
             ("but none that is in use", 1, "", "a", "c^", ""),
+            ("a strict undo waits for another's disruption", 1, "Ax", "a", "a!^", ""),
+            ("failed turns beyond the limit are undone one by one", 1, "AB", "a b", "a!^ b!^", "a"),
+            ("the one that is still observed goes first", 1, "AbB", "a b", "a!^ b!^", "b"),
         ] {
             assert_eq!(going(limit, disrupted, grants, queue), expected, "{case}");
         }
@@ -211,7 +231,7 @@ mod tests {
         assert_eq!(wait(Some("given"), 9), TurnWait::Time(time(10)));
         assert_eq!(wait(None, 10), TurnWait::Other("b".into()));
         assert_eq!(wait(None, 20), TurnWait::Expired);
-        for (may_be_hurried, wait) in [(true, TurnWait::Other("b".into())), (false, TurnWait::Approval("t".into()))] {
+        for (may_be_hurried, wait) in [(true, TurnWait::Other("b".into())), (false, TurnWait::Time(time(10)))] {
             let terms = Terms { may_be_hurried, ..terms.clone() };
             assert_eq!(conditions(&terms, Some("t"), &[hurried("t")].into(), time(0)), Err(wait));
         }

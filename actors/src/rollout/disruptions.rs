@@ -53,6 +53,10 @@ impl Disruptions {
         gone.into_iter().for_each(|witness| _ = self.set(witness, Vec::new()));
     }
 
+    pub(super) fn is_observed(&self, name: &Name) -> bool {
+        self.by_witness.contains_key(&Witness::Observer(name.clone()))
+    }
+
     /// What a tree has reported under a turn's name.
     pub(super) fn reported(&self, tree: &Name, name: &Name) -> Option<&Disruption> {
         self.by_witness.get(&Witness::Tree(tree.clone()))?.iter().find(|it| it.name == *name)

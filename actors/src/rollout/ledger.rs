@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use super::{
     Asking, Name, Names, NextPass, Now, PRUNER, PassOutcome, PassTurns, TurnRequest, TurnState, TurnSummary, TurnWait,
     by_tree::ByTree,
-    decide::{Slots, conditions, is_hurried},
+    decide::{Slots, conditions, is_approved, is_hurried},
     disruptions::{Disruption, Disruptions, Witness},
     grant::{Approval, Doubt, Grant, Serial, StoredApproval, StoredBudget, StoredGrant, stored_time},
     history::History,
@@ -61,7 +61,7 @@ impl Ledger {
         let approval = self.approvals.get_mut(name);
         let token = approval.as_ref().map(|it| &*it.token);
         let (outcome, is_hurried) = (conditions(terms, token, approved, now), is_hurried(terms, token, approved));
-        let is_given = self.history.limit > 0 && (is_hurried || token.is_some_and(|token| approved.contains(token)));
+        let is_given = self.history.limit > 0 && token.is_some_and(|token| is_approved(token, approved));
         let since = approval.map(|approval| {
             if approval.given.is_some() != is_given {
                 approval.given = is_given.then(|| stored_time(now));
@@ -96,7 +96,7 @@ impl Ledger {
         let holder = |(name, covers)| self.queue.get(name).filter(|(_, it)| is_open || it.covers.is_subset(covers));
         let holders: BTreeMap<_, _> = grants(false).filter_map(holder).collect();
         let others = self.queue.in_order().take_while(|_| is_open).filter(|it| !self.is_holder(&it.name));
-        let slots = Slots::new(self.limit, &self.disruptions.covered, grants(false));
+        let slots = Slots::new(self.limit, &self.disruptions, grants(false));
         slots.next(holders.into_values().collect(), others, grants(true))
     }
 

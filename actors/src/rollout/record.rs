@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{ResourceExt, api::ObjectMeta, core::Selector};
 use serde_json::json;
 
-use super::{Budget, Name, RecordedTurn, Turn, decide::is_hurried, ledgers::StoredBudgets, tokens};
+use super::{Budget, Name, RecordedTurn, Turn, decide::is_approved, ledgers::StoredBudgets, tokens};
 use crate::{
     Error, Key, Watch,
     cache::{Cache, Content, Query},
@@ -92,7 +92,7 @@ impl Turn {
         let approvals = budgets.iter().flat_map(|budgets| budgets.get(request.budget)).flat_map(|it| &it.approvals);
         let mut own = approvals.filter(|it| it.name == request.name && request.terms.change.contains(&it.change));
         let given = tokens(root);
-        own.any(|it| given.contains(&it.token) || is_hurried(&request.terms, Some(&it.token), &given))
+        own.any(|it| is_approved(&it.token, &given))
     }
 }
 

@@ -1,9 +1,9 @@
 //! Makes sure that a pass does not act on a plan that the cluster no longer asks for.
 
-use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use tokio::sync::oneshot;
+use tokio::{sync::oneshot, time::Instant};
 
 use super::writer::Writer;
 use crate::{
@@ -14,10 +14,13 @@ use crate::{
 
 /// A root of this size may have a thousand trees that each ask, so they read its metadata alone where that will do.
 const LARGE_ROOT: usize = 64 * 1024;
+/// How long deletes and turns rely on one live read. A pass may delete a thousand objects, or wait a minute for one.
+const FRESH: Duration = Duration::from_secs(1);
 
 impl Writer {
-    pub(super) fn is_confirmed(&self) -> bool {
-        self.pass.confirmed.load(Ordering::Relaxed)
+    /// Makes the next [`confirm`](Self::confirm) read the root.
+    pub(crate) fn doubt_root(&self) {
+        *self.pass.confirmed.lock() = None;
     }
 
     /// See [`Context::confirm`](crate::Context::confirm).
@@ -25,9 +28,9 @@ impl Writer {
         if self.is_preview() {
             return Ok(());
         }
-        if !self.is_confirmed() {
+        if self.pass.confirmed.lock().is_none_or(|at| at.elapsed() >= FRESH) {
             Box::pin(async { self.in_cluster(self.scope.at_home()).refresh_root().await }).await?;
-            self.pass.confirmed.store(true, Ordering::Relaxed);
+            *self.pass.confirmed.lock() = Some(Instant::now());
         }
         // Once the supervisor has planned on what the caches hold now, it has also closed the fence if need be.
         self.scope.cache.finish_announcing();

@@ -107,10 +107,9 @@ impl Memory {
 
     pub(super) fn wrote(&mut self, revision: Revision, left: impl IntoIterator<Item = FieldValue>, now: Instant) {
         let earlier = self.last.take().filter(|last| last.undone || now <= last.at + QUICK);
-        // Only a fight needs the earlier fields: the other party may take them in turns.
-        let fight = earlier.filter(|last| last.restorations > 0);
+        // The other party may take the fields in turns, or undo one after we have written another.
         let (mut fields, restorations, contest) =
-            fight.map(|last| (last.fields, last.restorations, last.contest)).unwrap_or_default();
+            earlier.map(|last| (last.fields, last.restorations, last.contest)).unwrap_or_default();
         fields.extend(left);
         let contest = contest.filter(|_| restorations > FREE_RESTORATIONS);
         self.last = Some(LastWrite { at: now, revision, fields, restorations, undone: false, contest });
@@ -138,8 +137,8 @@ impl Memory {
         }
     }
 
-    /// Counts a write as a restoration if someone else has changed one of its fields since we wrote it, and the tree has
-    /// not changed. Those who share a `guarded` field expect it to change, so there only putting a value back counts.
+    /// Counts a write as a restoration if someone else has changed one of its fields since we wrote it. It does not wait
+    /// if the tree has changed. Those who share a `guarded` field expect it to change, so there only putting a value back counts.
     pub(super) fn fight<'a>(
         &'a mut self,
         differences: &'a [Difference],
@@ -147,7 +146,7 @@ impl Memory {
         revision: Revision,
         now: Instant,
     ) -> Option<Fight<'a>> {
-        let last = self.last.as_mut().filter(|last| last.revision == revision)?;
+        let last = self.last.as_mut()?;
         let difference = differences.iter().find(|it| {
             last.fields.get(&it.path).is_some_and(|left| *left != it.live && (!guarded || *left == it.wanted))
         })?;
@@ -155,7 +154,8 @@ impl Memory {
             last.restorations = if now <= last.at + QUICK { last.restorations.saturating_add(1) } else { 1 };
             last.contest = None;
         }
-        let until = last.at + fight_pause(last.restorations.checked_sub(FREE_RESTORATIONS + 1)?);
+        let repeats = last.restorations.checked_sub(FREE_RESTORATIONS + 1).filter(|_| last.revision == revision)?;
+        let until = last.at + fight_pause(repeats);
         Some(Fight { difference, until, contest: &mut last.contest })
     }
 

@@ -105,6 +105,8 @@ struct Write<'a> {
     progress: Progress,
     /// One that was waited for before the decision.
     permit: Option<Permit<'a>>,
+    /// The root has been read live for this call.
+    is_confirmed: bool,
     outcome: Outcome,
 }
 
@@ -121,7 +123,7 @@ impl<'a> Write<'a> {
         let part = if matches!(intent.goal, Goal::Scale(_)) { Part::Scale } else { Part::Main };
         let id = (writer.scope.caches().id(&intent.kind), intent.key.clone(), part);
         let outcome = Outcome { effect: Ensured::Unchanged, live: None, due: None };
-        Self { writer, intent, id, progress: Progress::default(), permit: None, outcome }
+        Self { writer, intent, id, progress: Progress::default(), permit: None, is_confirmed: false, outcome }
     }
 
     fn is_dry(&self) -> bool {
@@ -200,7 +202,8 @@ impl<'a> Write<'a> {
             Decision::Send { request, .. } if self.is_dry() => self.hold_back(request.call).map(|()| Then::Done),
             Decision::Send { request, must_confirm } => {
                 let is_delete = matches!(self.intent.goal, Goal::Delete { .. });
-                if must_confirm && (is_delete || !self.writer.is_confirmed()) {
+                if must_confirm && (is_delete || !std::mem::replace(&mut self.is_confirmed, true)) {
+                    (!is_delete).then(|| self.writer.doubt_root());
                     // Confirming takes a permit of its own.
                     return Box::pin(async {
                         self.writer.confirm().await?;

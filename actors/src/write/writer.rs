@@ -58,8 +58,8 @@ pub(crate) struct Writer {
 /// What has become of a pass's writes, in all clusters.
 #[derive(Default)]
 pub(super) struct PassWrites {
-    /// The root has been read live.
-    pub(super) confirmed: AtomicBool,
+    /// When the root was last read live.
+    pub(super) confirmed: Mutex<Option<Instant>>,
     was_refused: AtomicBool,
     unanswered: AtomicUsize,
     objection: Mutex<Option<Objection>>,

@@ -104,9 +104,9 @@ impl<M: Model> Run<M> {
             self.wait(silence).await?;
             let last = self.deployment.link.traffic.lock().last_request.clone();
             let request = last.filter(|(at, _)| *at > began);
-            if request.is_some() {
+            if let Some((at, _)) = request {
                 // One that was sent at the last moment has yet to show what it changes.
-                self.wait(Duration::from_secs(1)).await?;
+                self.wait((at + Duration::from_secs(1)).saturating_duration_since(Instant::now())).await?;
             }
             match request {
                 _ if self.last_change >= began => {}

@@ -14,7 +14,7 @@ use crate::{
         nodes::NodeFacts,
         pool_state::{all_nodes, is_degraded, is_observed},
         reboots::has_policy_of,
-        rendered::{self, Installed},
+        rendered::{self, Installed, loads_policy},
     },
 };
 
@@ -91,24 +91,32 @@ fn are_contradicted(nodes: &[&NodeFacts], pool: &MachineConfigPool) -> bool {
 
 /// Whether no node runs, or is heading for, a configuration that lacks what the target has of our change.
 async fn nodes_agree(target: &str, nodes: &[&NodeFacts], awaited: Awaited<'_>, cx: &Reader) -> Result<bool, Error> {
-    let names = nodes.iter().flat_map(|node| [&node.current_config, &node.desired_config]);
-    let others: BTreeSet<_> = names.filter(|name| *name != target && !name.is_empty()).collect();
+    let others = configs_of(nodes, target, cx).await?;
     if others.is_empty() {
         return Ok(true);
     }
     // The pool's watch can be ahead of that of the MachineConfigs.
     let Some(target) = cx.get::<MachineConfig>(target).await? else { return Ok(false) };
-    for name in others {
-        let Some(other) = cx.get::<MachineConfig>(name).await? else { continue };
-        let lags = match awaited {
-            Awaited::Present(_) => !has_policy_of(&other, std::slice::from_ref(&target)),
-            Awaited::Absent(_) => Installed::by(&other).policy.is_some() && Installed::by(&target).policy.is_none(),
-        };
-        if lags {
-            return Ok(false);
-        }
+    Ok(others.iter().all(|other| match awaited {
+        Awaited::Present(_) => has_policy_of(other, std::slice::from_ref(&target)),
+        Awaited::Absent(_) => Installed::by(other).policy.is_none() || Installed::by(&target).policy.is_some(),
+    }))
+}
+
+/// Whether a node runs, or is heading for, a configuration without the custom policy. Unknown counts as without.
+pub(super) async fn lacks_policy(nodes: &[&NodeFacts], cx: &Reader) -> bool {
+    let configs = configs_of(nodes, "", cx).await;
+    !configs.is_ok_and(|configs| configs.iter().all(loads_policy))
+}
+
+/// The rendered MachineConfigs that nodes run or are heading for.
+async fn configs_of(nodes: &[&NodeFacts], except: &str, cx: &Reader) -> Result<Vec<MachineConfig>, Error> {
+    let names = nodes.iter().flat_map(|node| [&node.current_config, &node.desired_config]);
+    let mut configs = Vec::new();
+    for name in BTreeSet::from_iter(names.filter(|name| *name != except && !name.is_empty())) {
+        configs.extend(cx.get(name).await?);
     }
-    Ok(true)
+    Ok(configs)
 }
 
 /// Whether a configuration has our MachineConfig as it is now, and not as it was before an edit, or else lacks it.

@@ -1,19 +1,17 @@
 //! Waits for pools, and names what holds each up.
 
-use std::collections::BTreeSet;
-
 use coppice_actors::{Context, Reader, Stop};
 use kube::ResourceExt;
 
 use super::{
-    arrival::Arrival,
+    arrival::{Arrival, lacks_policy},
     rejected,
     rollout::recent::{Grace, Recent},
     state::{BUILD_DEGRADED, NODE_DEGRADED, PAUSED, RENDER_BLOCKED, RENDER_DEGRADED, SUSPENDED, UPDATING},
 };
 use crate::{
     api::{
-        machine_config::{MachineConfig, MachineConfigPool},
+        machine_config::MachineConfigPool,
         status::Progress,
         text::{excerpt, some},
     },
@@ -21,7 +19,7 @@ use crate::{
         hold,
         nodes::NodeFacts,
         pool_state::{PoolState, all_nodes, is_observed},
-        rendered::{Installed, POLICY_PATH},
+        rendered::POLICY_PATH,
     },
 };
 
@@ -71,7 +69,7 @@ impl PoolWait {
             }
             Arrival::Arrived if state != PoolState::Moving => Standing::Settled,
             _ if is_still && !hold::is_ours(pool) => Standing::Paused,
-            _ if is_still && is_rendered && is_observed(pool) => Standing::Held,
+            _ if is_still && is_rendered && is_observed(pool) && PoolState::has_work(pool, matching) => Standing::Held,
             _ => match obstacle(pool, is_rendered, cx).await {
                 Some(_) if recent.lasts(Grace::Fixed, &name, cx) => Standing::Updating(format!(
                     "{name} is updating{context}, and is degraded until its nodes have the fix"
@@ -99,17 +97,6 @@ impl PoolWait {
     pub(super) fn is_rolling(&self) -> bool {
         matches!(self.standing, Standing::Stuck(_) | Standing::Updating(_))
     }
-}
-
-async fn lacks_policy(nodes: &[&NodeFacts], cx: &Reader) -> bool {
-    let names = nodes.iter().flat_map(|node| [&node.current_config, &node.desired_config]);
-    for name in BTreeSet::from_iter(names.filter(|name| !name.is_empty())) {
-        if cx.get::<MachineConfig>(name).await.is_ok_and(|it| it.is_some_and(|it| Installed::by(&it).policy.is_none()))
-        {
-            return true;
-        }
-    }
-    false
 }
 
 /// `Ok` once all have settled. `held` are further pools whose pause holds a change back.

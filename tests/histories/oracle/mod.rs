@@ -39,6 +39,7 @@ pub(super) struct Oracle {
     holders: Vec<(Instant, String)>,
     /// The latest restorations of each DaemonSet that had no pause between them.
     restorations: BTreeMap<String, Vec<Instant>>,
+    interrupted: Option<Instant>,
 }
 
 /// The world from one change to the next.
@@ -86,6 +87,7 @@ impl Oracle {
     /// A step or a disturbance gives the operator a new reason to write.
     pub(super) fn interrupted(&mut self) {
         self.restorations.clear();
+        self.interrupted = Some(Instant::now());
     }
 
     /// etcd is back at the snapshot that was taken when the oracle was `backup`.
@@ -131,7 +133,9 @@ impl Oracle {
         }
 
         let [old, new] = [before, after].map(|set| &set["spec"]);
-        if old["template"] == new["template"] && old["updateStrategy"] != new["updateStrategy"] {
+        let is_restoration = old["template"] == new["template"] && old["updateStrategy"] != new["updateStrategy"];
+        // One that was on its way belongs to the count before.
+        if is_restoration && Some(writer.decided) > self.interrupted {
             let times = self.restorations.entry(format!("{} by {}", change.name(), writer.identity)).or_default();
             if times.last().is_some_and(|last| change.at() - *last >= FIGHT_PAUSE) {
                 times.clear();

@@ -23,8 +23,9 @@ pub(super) struct Reboots {
     /// For each token, the entry of `status.turns` that the admin saw it in.
     approvals: BTreeMap<String, Value>,
     spent: BTreeSet<String>,
-    /// The policy that each pool was to have before the last write that changed it.
-    replaced: BTreeMap<Pool, String>,
+    /// The policy that each pool was to have before the last write that changed it, and after. Going back to the first
+    /// undoes that write, and going back to the second undoes someone else's.
+    replaced: BTreeMap<Pool, [String; 2]>,
     /// What was asked when `Cnf`'s MachineConfig was deleted, although `Worker`'s could have gone first.
     out_of_order: Option<Rc<Asked>>,
 }
@@ -103,7 +104,8 @@ impl Reboots {
 
         if let Some(case) = cases.last() {
             for affected in case.affected() {
-                self.replaced.insert(affected, policy_part(&affected.render(&case.configs[0]).name).to_owned());
+                let policy = |configs: &Vec<_>| policy_part(&affected.render(configs).name).to_owned();
+                self.replaced.insert(affected, case.configs.each_ref().map(policy));
                 if limit < usize::MAX && cases.iter().all(|case| case.affected().contains(&affected)) {
                     turns.begin(affected, affected == pool);
                 }
@@ -145,7 +147,9 @@ impl Reboots {
         let is_undone = |pool: &Pool| {
             let (objects, wanted) = (&case.moment.objects, pool.render(&case.configs[1]).name);
             let earlier = pool.nodes(objects).map(|node| policy_part(node.annotation(CURRENT)));
-            earlier.chain(self.replaced.get(pool).map(String::as_str)).any(|policy| policy == policy_part(&wanted))
+            earlier
+                .chain(self.replaced.get(pool).into_iter().flatten().map(String::as_str))
+                .any(|policy| policy == policy_part(&wanted))
                 && pool.nodes(objects).any(|node| node.is_degraded() || pods::is_crashing(pods::pod_on(node, objects)))
         };
         moments.iter().any(is_open) || case.affected().is_empty() || case.affected().iter().any(is_undone)

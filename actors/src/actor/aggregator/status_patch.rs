@@ -56,6 +56,9 @@ impl StatusPatch {
             let (is_list, live) = (after.starts_with('['), || live.get(&field).map_or("null", |value| value.get()));
             let (change, stays_plain) = if is_list && (plain.contains(&field) || live() == "null") {
                 (Some(Cow::Borrowed(after)), true)
+            } else if before.is_some_and(is_scalar) && is_scalar(after) {
+                // Such as the observed generation, for which a large status would be split at each edit.
+                (Some(Cow::Borrowed(after)), false)
             } else {
                 let (change, was_plain) = difference(live(), before, after)?;
                 (change.map(|change| change.to_string().into()), was_plain && is_list)
@@ -76,6 +79,10 @@ impl StatusPatch {
         let head = format!(r#"{{"metadata":{{"resourceVersion":"{}"}},"status":"#, root.version);
         Self { body: [&[head.as_str()], status, &["}"]].concat().concat().into(), plain }
     }
+}
+
+fn is_scalar(text: &str) -> bool {
+    !text.starts_with(['{', '[', 'n'])
 }
 
 fn text<'a>(fields: &BTreeMap<&str, &'a str>, name: &str) -> &'a str {

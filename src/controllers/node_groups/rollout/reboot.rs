@@ -134,7 +134,7 @@ impl Reboot {
         // A pool may be degraded through our MachineConfig, and would then keep its slot for ever.
         // Any other that it covers may count only because its status lags, and would start to reboot again.
         let is_fix = !self.degraded.is_empty() && self.covers.iter().all(|pool| self.degraded.contains(pool));
-        if !self.is_undo && (self.edit.before.is_none() || !is_fix) {
+        if !is_fix || (self.edit.before.is_none() && !self.is_undo) {
             turn = turn.strict();
         }
         turn = self.behind.iter().fold(turn, |turn, other| turn.behind(other));
@@ -168,12 +168,9 @@ pub(crate) fn resume_turn(
     let (running, target) = (&pool.status.configuration.name, &pool.spec.configuration.name);
     let turn = Turn::named(&pool.name_any()).of(REBOOTS).note(format!("{RESUME} {target}: {change}"));
     let is_approved = Hold::of(pool) == Hold::Ours { interrupted: Some(target.clone()) };
-    let turn = match is_undo {
-        true => turn.urgent(),
-        // A new target may be the fix for a degraded pool, which is counted already.
-        false if is_degraded(pool) => turn,
-        false => turn.strict(),
-    };
+    // A new target may be the fix for a degraded pool, which is counted already.
+    let turn = if is_degraded(pool) { turn } else { turn.strict() };
+    let turn = if is_undo { turn.urgent() } else { turn };
     let digest = format!("{:.16x}", Sha256::digest(json!([RESUME, pool.metadata.uid, running, target]).to_string()));
     rules.bind(turn, &[digest], is_approved, rules.window(now).filter(|_| !is_undo))
 }
