@@ -168,3 +168,13 @@ fn no_exporter_starts_under_a_policy_that_its_node_does_not_load() -> Result<(),
 fn each_owner_reference_is_confirmed_by_itself() -> Result<(), Failure> {
     simulation().replay(include_str!("kept/rules-back-at-once.json"))
 }
+
+#[test]
+fn a_superseded_pass_stops_asking_for_its_turn() -> Result<(), Failure> {
+    simulation().replay(include_str!("kept/pool-returns-while-pruning-asks.json"))
+}
+
+#[test]
+fn a_deletion_may_share_the_reboot_of_an_upgrade_that_does_not_show_yet() -> Result<(), Failure> {
+    simulation().replay(include_str!("kept/removed-as-an-upgrade-begins.json"))
+}

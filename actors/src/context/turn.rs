@@ -84,7 +84,8 @@ impl Context {
         let (name, terms, mut answer) = (&request.name, &request.terms, None);
         if let Some(TurnContext { turns, pass, waits, .. }) = self.pass.turns.as_deref() {
             self.check_current()?;
-            answer = self.scope.leadership.during(Box::pin(turns.ask(&tree, &request, asking))).await?;
+            // The turn may be another tree's by now, and the two would keep replacing each other's token.
+            answer = self.writer.while_current(Box::pin(turns.ask(&tree, &request, asking))).await?;
             let (id, mut pass) = ((request.budget, name.clone()), pass.lock());
             pass.granted.extend((asking == Asking::ToWrite && answer == Some(Ok(()))).then(|| id.clone()));
             pass.asked.extend(answer.clone().map(|answer| (id, answer)));

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    intent::{Intent, Purpose, Relation, Request},
+    intent::{Goal, Intent, Purpose, Relation, Request},
     ownership::{Control, KEPT_BY, KEPT_FOR, Keeper},
 };
 use crate::{
@@ -150,7 +150,9 @@ impl Drafter<'_> {
             let annotations = &mut wanted["metadata"]["annotations"];
             annotations[KEPT_BY] = self.keeper.controller.into();
             annotations[KEPT_FOR] = self.keeper.root_mark(self.intent.outlives).into();
-            annotations.as_object_mut().map(|annotations| annotations.remove(ADMITTED));
+            // What admission does to our values still holds when only the owner changes.
+            let drops_note = !matches!(self.intent.goal, Goal::OwnerReference);
+            annotations.as_object_mut().filter(|_| drops_note).map(|annotations| annotations.remove(ADMITTED));
         }
         Ok(Draft {
             main: MergePatch::between(&live, wanted).map(|patch| write(Call::Patch, in_main, patch)),

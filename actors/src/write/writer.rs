@@ -115,11 +115,15 @@ impl Writer {
     }
 
     pub(crate) async fn permit(&self) -> Result<Permit<'_>, Error> {
-        let (WriteLimits { fence, last_request, .. }, scope) = (&*self.limits, &self.scope);
         let _queued = self.trace.queues();
         // Thousands may wait here, and each future that takes another by value holds it twice.
-        let acquire = Box::pin(scope.limiter().acquire(last_request));
-        Box::pin(scope.leadership.during(fence.during(self.revision, acquire))).await?.ok_or(Error::Superseded)
+        self.while_current(Box::pin(self.scope.limiter().acquire(&self.limits.last_request))).await
+    }
+
+    /// Gives `work` up when the pass is superseded.
+    pub(crate) async fn while_current<T>(&self, work: impl Future<Output = T>) -> Result<T, Error> {
+        let work = Box::pin(self.scope.leadership.during(self.limits.fence.during(self.revision, work)));
+        work.await?.ok_or(Error::Superseded)
     }
 
     pub(super) fn try_permit(&self) -> Option<Permit<'_>> {
