@@ -246,8 +246,8 @@ impl<T> Plan<T> {
     /// Counts what is disrupted under a budget by looking at the cluster, and not only by what passes report.
     ///
     /// `look` tells why the thing with one of `names` is disrupted, if it is. It runs again when something that it has read
-    /// changes, and no turn is decided before it has. An `Err` counts as disrupted. A name that leaves the plan goes on
-    /// counting for as long as `look` says so.
+    /// changes, and no turn is decided before it has. An `Err` counts as disrupted, and after [`Stop::wait_for`] it also
+    /// runs again then. A name that leaves the plan goes on counting for as long as `look` says so.
     pub fn observing<F: Future<Output = Result<Option<String>, Stop>> + Send + 'static>(
         mut self,
         budget: &'static str,

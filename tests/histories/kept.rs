@@ -175,6 +175,11 @@ fn a_superseded_pass_stops_asking_for_its_turn() -> Result<(), Failure> {
 }
 
 #[test]
-fn a_deletion_may_share_the_reboot_of_an_upgrade_that_does_not_show_yet() -> Result<(), Failure> {
+fn no_reboot_starts_in_an_upgrade_that_has_yet_to_be_rendered() -> Result<(), Failure> {
     simulation().replay(include_str!("kept/removed-as-an-upgrade-begins.json"))
+}
+
+#[test]
+fn someone_elses_edit_in_place_counts_before_it_is_rendered() -> Result<(), Failure> {
+    simulation().replay(include_str!("kept/others-edit-in-place.json"))
 }

@@ -5,17 +5,19 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
+    time::Duration,
 };
 
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::{sync::Notify, time::Instant};
 
 use super::{Name, Names};
 use crate::cache::{Index, Subscriber};
 
-/// Tells why the thing with this name is disrupted, if it is.
-pub(crate) type Look = Arc<dyn Fn(Name, Arc<Subscriber>) -> BoxFuture<'static, Option<String>> + Send + Sync>;
+/// Why something is disrupted, if it is, and when to look again although nothing changes.
+pub(crate) type Finding = (Option<String>, Option<Duration>);
+pub(crate) type Look = Arc<dyn Fn(Name, Arc<Subscriber>) -> BoxFuture<'static, Finding> + Send + Sync>;
 
 /// See [`Plan::observing`](crate::Plan::observing).
 pub(crate) struct Observer {
@@ -23,6 +25,9 @@ pub(crate) struct Observer {
     pub(crate) names: Names,
     pub(crate) look: Look,
 }
+
+/// A look that always asks for the next at once must not spin.
+const LEAST_DELAY: Duration = Duration::from_millis(100);
 
 /// A budget, and the name of something that it counts.
 type Subject = (&'static str, Name);
@@ -57,6 +62,7 @@ pub(super) struct Observers {
     pub(super) changed: Arc<Notify>,
     pub(super) planned: Vec<Observer>,
     pub(super) subscribers: BTreeMap<Subject, Arc<Subscriber>>,
+    pub(super) timers: BTreeMap<Subject, Instant>,
 }
 
 impl Observers {
@@ -72,15 +78,19 @@ impl Observers {
             subjects.extend(self.subscribers.keys().cloned());
             self.planned = planned;
         }
+        subjects.extend(self.timers.iter().filter(|(_, at)| **at <= Instant::now()).map(|(it, _)| it.clone()));
         let mut found = Vec::with_capacity(subjects.len());
         for subject in subjects {
             let subscriber = self.subscribers.remove(&subject).unwrap_or_else(|| self.subscriber(&subject));
             let observer = self.planned.iter().find(|observer| observer.budget == subject.0);
-            let cause = match observer {
+            let (cause, delay) = match observer {
                 Some(observer) => (observer.look)(subject.1.clone(), subscriber.clone()).await,
-                None => None,
+                None => (None, None),
             };
             subscriber.end_pass();
+            self.timers.remove(&subject);
+            let due = delay.and_then(|delay| Instant::now().checked_add(delay.max(LEAST_DELAY)));
+            self.timers.extend(due.map(|due| (subject.clone(), due)));
             // Leaving the plan does not end a disruption.
             if cause.is_some() || observer.is_some_and(|observer| observer.names.contains(&subject.1)) {
                 self.subscribers.insert(subject.clone(), subscriber);

@@ -190,6 +190,7 @@ impl Turns {
             changed: self.changed.clone(),
             planned: Vec::new(),
             subscribers: BTreeMap::new(),
+            timers: BTreeMap::new(),
         };
         let (mut shown, mut gauges) = (None, Gauges(&self.scope, Vec::new()));
         let mut clocks = now();
@@ -220,7 +221,7 @@ impl Turns {
                 if let Some(holders) = is_known.then(|| ledgers.holders()).filter(|it| shown.as_deref() != Some(it)) {
                     show(shown.insert(Arc::new(holders)).clone());
                 }
-                (woken, timer.into_iter().chain(check).min())
+                (woken, timer.into_iter().chain(check).chain(observers.timers.values().copied()).min())
             };
             if self.outdated.lock().end_round() {
                 self.progressed.notify_waiters();

@@ -165,7 +165,7 @@ pub(super) async fn plan(
     });
     let mut plan = budgets.into_iter().fold(Plan::trees(trees).shared(Tree::Shared(shared)), Plan::budget);
     if let Gate::Turn(_) = rules.reboots {
-        plan = counted::count_reboots(plan, all_pools, planner.managed);
+        plan = counted::count_reboots(plan, all_pools, planner.managed, recent);
     }
     Ok(restarted.into_iter().fold(plan, |plan, trees| counted::count_restarts(plan, trees, settings.namespace.clone())))
 }

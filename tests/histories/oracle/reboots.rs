@@ -165,16 +165,7 @@ impl Reboots {
             false => self.out_of_order.as_ref().is_some_and(|then| Rc::ptr_eq(then, asked)),
         };
         let goes_alone = before.iter().all(|pool| case.affected().contains(pool)) && !has_better_order;
-        // Someone else's change, such as an upgrade, also reboots a pool that has no group and so no slot.
-        let reboots_anyway = |pool: &Pool| {
-            let wanted = pool.render(&case.configs[0]).name;
-            pool.nodes(objects).all(|node| node.annotation(CURRENT) != wanted)
-        };
-        if after.len() <= limit || after.difference(&before).all(reboots_anyway) || goes_alone {
-            Ok(())
-        } else {
-            Err(after)
-        }
+        if after.len() <= limit || after.is_subset(&before) || goes_alone { Ok(()) } else { Err(after) }
     }
 }
 

@@ -235,7 +235,10 @@ fn observer(PlannedObserver { budget, names, look }: PlannedObserver, scope: &Ar
         let reader = move || Reader::new(scope.clone(), Arc::clone(&subscriber));
         async move {
             let found = contained("observer", &reader(), async { look(name.to_string(), reader()).await }).await;
-            found.unwrap_or_else(|stop| Some(format!("the state of {name} is unknown: {}", stop.message)))
+            found.map(|cause| (cause, None)).unwrap_or_else(|stop| {
+                let delay = if let Step::Ongoing { after, .. } = stop.to_step() { after } else { None };
+                (Some(format!("the state of {name} is unknown: {}", stop.message)), delay)
+            })
         }
         .boxed()
     };

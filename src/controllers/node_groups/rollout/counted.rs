@@ -5,7 +5,8 @@ use std::{
     sync::Arc,
 };
 
-use coppice_actors::{Context, Error, Plan, Reader, Turn};
+use coppice_actors::{Context, Error, Plan, Reader, Stop, Turn};
+use tokio::time::Instant;
 
 use super::{
     REBOOTS, RESTARTS,
@@ -21,15 +22,21 @@ use crate::{
         pool_state::{PoolState, all_nodes, is_degraded, nodes_of},
         pools,
         reboots::config_selector,
-        rendered::POLICY_CONFIG_PREFIX,
+        rendered::{self, POLICY_CONFIG_PREFIX},
     },
 };
 
 /// Has the runtime count, among `all` pools, the `managed` ones and those that have a MachineConfig of ours.
-pub(crate) fn count_reboots<T>(plan: Plan<T>, all: BTreeSet<String>, managed: BTreeSet<String>) -> Plan<T> {
+pub(crate) fn count_reboots<T>(
+    plan: Plan<T>,
+    all: BTreeSet<String>,
+    managed: BTreeSet<String>,
+    recent: &Recent,
+) -> Plan<T> {
     let (names, managed): (Vec<_>, _) = (all.union(&managed).cloned().collect(), Arc::new(managed));
+    let edits = recent.edits.clone();
     plan.observing(REBOOTS, names, move |name, cx| {
-        let is_managed = managed.contains(&name);
+        let (is_managed, edits) = (managed.contains(&name), edits.clone());
         async move {
             let Some(pool) = cx.get::<MachineConfigPool>(&name).await? else {
                 return Ok(nodes::any_updating_for(&name, &cx).await.then(|| absent(&name)));
@@ -38,7 +45,15 @@ pub(crate) fn count_reboots<T>(plan: Plan<T>, all: BTreeSet<String>, managed: BT
                 return Ok(None);
             }
             let state = PoolState::read(&pool, &cx).await?;
-            Ok(if state.takes_slot() { Some(pool_wait::delay(&pool, &state, &cx).await) } else { None })
+            let target = &pool.spec.configuration;
+            let (rendered, sources) = (cx.get(&target.name).await?, rendered::sources(target, &cx).await?);
+            match edits.doubt(&pool, rendered.as_ref(), &sources, Instant::now()) {
+                _ if state.takes_slot() => Ok(Some(pool_wait::delay(&pool, &state, &cx).await)),
+                Some(left) if !pool.spec.paused && pool.status.machine_count > 0 => {
+                    Err(Stop::wait_for(left, "an edit to one of its MachineConfigs may have yet to be rendered"))
+                }
+                _ => Ok(None),
+            }
         }
     })
 }

@@ -1,6 +1,7 @@
 //! `spec.rollout`: when pools reboot and exporters restart. The runtime hands out the turns.
 
 pub(super) mod counted;
+mod edits;
 pub(super) mod govern;
 mod hold;
 pub(crate) mod reboot;

@@ -2,12 +2,14 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
 
 use coppice_actors::Context;
 use tokio::time::Instant;
+
+use super::edits::Edits;
 
 /// How long a pool gets for each [`Grace`].
 const PERIOD: Duration = Duration::from_secs(5 * 60);
@@ -25,6 +27,7 @@ pub(crate) struct Recent {
     ends: Mutex<BTreeMap<(Grace, String), Instant>>,
     /// The uid of the resource whose last plan had budgets, and whether one was for restarts.
     governed: Mutex<Option<(String, bool)>>,
+    pub(super) edits: Arc<Edits>,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
