@@ -1,6 +1,6 @@
 //! The controller under test. A grove's spec says how it behaves.
 
-use std::{future::pending, panic::resume_unwind, sync::Arc};
+use std::{future::pending, panic::resume_unwind, sync::Arc, time::Duration};
 
 use coppice_actors::{
     Budget, Context, Controller, Evidence, Finalizer, Plan, Previewable, Reader, Stop, Summary, TreeSummary, Watch,
@@ -110,6 +110,16 @@ impl Controller for Gardener {
         };
         let plan = Plan::trees(grove.spec.trees.iter().map(|(name, spec)| (name, tree(name, spec))));
         let plan = grove.spec.budget.map(Budget::new).into_iter().fold(plan, Plan::budget);
+        let plan = grove.spec.doubt.into_iter().fold(plan, |plan, seconds| {
+            let end = Instant::now() + Duration::from_secs(seconds);
+            plan.observing(Budget::DEFAULT, ["soil".to_owned()], move |_, _| async move {
+                if Instant::now() < end {
+                    Err(Stop::wait_for(end - Instant::now(), "it is too early"))
+                } else {
+                    Ok(None)
+                }
+            })
+        });
         Ok(match &grove.spec.shared {
             Some(spec) => plan.shared(tree("shared", spec)),
             None => plan,

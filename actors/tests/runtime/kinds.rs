@@ -20,6 +20,8 @@ pub(crate) struct GroveSpec {
     pub(crate) shared: Option<TreeSpec>,
     pub(crate) paused: bool,
     pub(crate) budget: Option<usize>,
+    /// For how many seconds after the plan an observer cannot tell whether something under that budget is disrupted.
+    pub(crate) doubt: Option<u64>,
     /// A ConfigMap for the plan to wait for, with its last trees running.
     pub(crate) needs: Option<String>,
     pub(crate) plan: Act,

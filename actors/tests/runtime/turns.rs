@@ -126,6 +126,16 @@ async fn turns_go_out_in_the_order_of_the_plan_across_kills(world: World) {
 }
 
 #[scenario(memory)]
+async fn an_observer_in_doubt_holds_a_slot_until_the_time_that_it_names(world: World) {
+    let _running = world.rolling(all("a", 1), 1, PLAIN).await;
+    world.patch::<Grove>(GROVE, json!({"spec": {"trees": all("a", 2), "doubt": 7}})).await;
+    sleep(seconds(6)).await;
+    assert_eq!(world.values("a").await, [1]);
+    sleep(seconds(2)).await;
+    assert_eq!(world.values("a").await, [2]);
+}
+
+#[scenario(memory)]
 async fn a_write_that_fails_in_its_turn_backs_off(world: World) {
     let _running = world.rolling(all("ab", 1), 1, PLAIN).await;
     let denied = world.proxy.inject(writes_to("g-a"), Fault::Status(403));
