@@ -183,3 +183,13 @@ fn no_reboot_starts_in_an_upgrade_that_has_yet_to_be_rendered() -> Result<(), Fa
 fn someone_elses_edit_in_place_counts_before_it_is_rendered() -> Result<(), Failure> {
     simulation().replay(include_str!("kept/others-edit-in-place.json"))
 }
+
+#[test]
+fn a_delete_that_lands_after_its_replica_was_killed_is_made_good() -> Result<(), Failure> {
+    simulation().replay(include_str!("kept/late-delete-of-a-killed-replica.json"))
+}
+
+#[test]
+fn exporters_take_in_what_changed_just_before_a_pause() -> Result<(), Failure> {
+    simulation().replay(include_str!("kept/paused-before-the-status.json"))
+}

@@ -73,6 +73,8 @@ pub(crate) fn has_gone_as_far_as_it_may(admin: &Admin, objects: &Objects) -> Out
 
 /// With nothing left to hold it back, the operator brings the cluster to what was asked, whatever came before.
 pub(crate) async fn converges(run: &mut Run<Site>) -> Outcome {
+    // Lifting a pause makes no new generation, so until the operator has seen it, the old status would pass for its answer.
+    run.wait(Duration::from_secs(10)).await?;
     until(run, has_converged).await?;
     // What it would make afresh must be what it has made over time.
     let made = children(&run.cluster.objects());

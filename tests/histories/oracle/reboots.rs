@@ -93,12 +93,7 @@ impl Reboots {
         if let Some(Err(pools)) = verdicts.last().filter(|_| verdicts.iter().all(Result::is_err)) {
             return broken("the budget is passed", &format!(" makes {pools:?} reboot under a budget of {limit}"));
         }
-        let set = change.objects().get("daemonsets", &pool.exporter_key());
-        if action == "delete"
-            && is_live(set)
-            && pods::asks_for_custom_type(set)
-            && cases.iter().all(|it| it.strands(pool))
-        {
+        if action == "delete" && cases.iter().all(|it| it.strands(pool)) {
             return broken("a policy leaves before its exporters have moved", "");
         }
 
@@ -196,10 +191,13 @@ impl<'a> Case<'a> {
         Pool::ALL.into_iter().filter(moves).filter(changes).collect()
     }
 
-    /// Whether nodes that have the policy lose it, in a pool whose exporters are to stay.
+    /// Whether nodes that have the policy lose it, in a pool whose exporters ask for it and are to stay.
     fn strands(&self, pool: Pool) -> bool {
         let Moment { objects, asked, .. } = self.moment;
-        asked.group_of(pool, objects).is_some()
+        let set = objects.get("daemonsets", &pool.exporter_key());
+        is_live(set)
+            && pods::asks_for_custom_type(set)
+            && asked.group_of(pool, objects).is_some()
             && self.affected().contains(&pool)
             && pool.nodes(objects).any(|node| node.has_policy(objects))
     }
