@@ -193,3 +193,13 @@ fn a_delete_that_lands_after_its_replica_was_killed_is_made_good() -> Result<(),
 fn exporters_take_in_what_changed_just_before_a_pause() -> Result<(), Failure> {
     simulation().replay(include_str!("kept/paused-before-the-status.json"))
 }
+
+#[test]
+fn an_undo_lends_its_slot_to_the_pool_that_must_go_before_it() -> Result<(), Failure> {
+    simulation().replay(include_str!("kept/undo-behind-another.json"))
+}
+
+#[test]
+fn an_older_record_ends_no_turn_whose_write_is_on_its_way() -> Result<(), Failure> {
+    simulation().replay(include_str!("kept/record-restored-during-a-write.json"))
+}

@@ -159,7 +159,8 @@ impl Turn {
 
     /// Makes it wait, and says that `other` goes first. It holds up no other turn, and can be approved meanwhile.
     ///
-    /// The pass must itself read what tells it that the wait is over.
+    /// The pass must itself read what tells it that the wait is over. If this turn is held and [urgent](Self::urgent),
+    /// `other` may take its slot meanwhile.
     pub fn behind(mut self, other: &str) -> Self {
         self.terms.behind = Some(other.into());
         self

@@ -9,7 +9,8 @@
 //! 3. Turns are decided one after another, and each that may go is counted by those after it.
 //!
 //! A turn that soaks disrupts nothing any more. It is counted all the same, by all but the urgent ones. So is a turn
-//! that has failed and waits to be undone, if the plan's observer finds nothing that it covers to be disrupted.
+//! that has failed and waits to be undone, if the plan's observer finds nothing that it covers to be disrupted. That
+//! slot is only for other such turns, and for one that must go before the undo.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -58,6 +59,8 @@ pub(super) struct Slots<'a> {
     grants: BTreeMap<&'a Name, Vec<&'a Name>>,
     /// The grants whose holders are themselves in the queue, for a further change.
     waiting: BTreeSet<&'a Name>,
+    /// The turns that undo a failed one, or must go before an undo.
+    undoing: Vec<&'a TurnRequest>,
     /// All that the grants cover.
     granted: BTreeSet<&'a Name>,
     /// The size of the union of `disrupted` and `granted`.
@@ -71,12 +74,20 @@ impl<'a> Slots<'a> {
         grants: impl IntoIterator<Item = (&'a Name, &'a Names)>,
     ) -> Self {
         let (waiting, granted, count) = (BTreeSet::new(), BTreeSet::new(), disrupted.covered.len());
-        let mut slots = Self { limit, disrupted, grants: BTreeMap::new(), waiting, granted, count };
+        let mut slots =
+            Self { limit, disrupted, grants: BTreeMap::new(), waiting, undoing: Vec::new(), granted, count };
         grants.into_iter().for_each(|(name, covers)| slots.grant(name, covers));
         slots
     }
 
-    /// The turns that may go now. `holders` and `others` are in their order, and the former have a grant already.
+    /// Notes that the undo of `holder` waits behind `first`, which would otherwise wait for its slot for ever.
+    pub(super) fn lend(&mut self, holder: &'a Name, first: &'a TurnRequest) {
+        self.waiting.insert(holder);
+        self.undoing.push(first);
+    }
+
+    /// The turns that may go now, some perhaps twice. `holders` and `others` are in their order, and the former have a
+    /// grant already.
     ///
     /// Once one of `others` does not fit, only those that add nothing to the count may overtake it.
     pub(super) fn next(
@@ -85,9 +96,10 @@ impl<'a> Slots<'a> {
         others: impl IntoIterator<Item = &'a TurnRequest>,
         soaking: impl IntoIterator<Item = (&'a Name, &'a Names)>,
     ) -> Vec<&'a Name> {
-        self.waiting = holders.iter().map(|request| &request.name).collect();
-        let (mut urgent, holders): (Vec<_>, Vec<_>) = holders.into_iter().partition(|it| it.terms.is_urgent);
-        let mut others = others.into_iter().peekable();
+        self.waiting.extend(holders.iter().map(|request| &request.name));
+        let (undoing, holders): (Vec<_>, Vec<_>) = holders.into_iter().partition(|it| it.terms.is_urgent);
+        self.undoing.extend(undoing);
+        let (mut urgent, mut others) = (self.undoing.clone(), others.into_iter().peekable());
         urgent.extend(std::iter::from_fn(|| others.next_if(|it| it.terms.is_urgent)));
         let mut going: Vec<_> = urgent.into_iter().filter_map(|request| self.take(request)).collect();
         soaking.into_iter().for_each(|(name, covers)| self.grant(name, covers));
@@ -129,7 +141,7 @@ impl<'a> Slots<'a> {
             being_fixed.len() <= room
         };
         let mut idle = BTreeSet::new();
-        if terms.is_urgent && self.waiting.contains(name) {
+        if self.undoing.iter().any(|it| it.name == *name) {
             idle.extend(self.waiting.iter().flat_map(|other| self.grants.get(other)).flatten().copied());
             let is_used = |it: &Name| covers.contains(it) || rivals().any(|(_, covers)| covers.contains(&it));
             idle.retain(|it| !is_used(it) && !self.disrupted.is_observed(it));
@@ -218,6 +230,19 @@ mod tests {
             ("the one that is still observed goes first", 1, "AbB", "a b", "a!^ b!^", "b"),
         ] {
             assert_eq!(going(limit, disrupted, grants, queue), expected, "{case}");
+        }
+    }
+
+    #[test]
+    fn an_undo_lends_its_slot_to_the_turn_that_it_waits_behind_unless_the_slot_is_in_use() {
+        let [failed, earlier, first] = ["w", "a!", "c!"].map(request);
+        let name = || failed.name.clone();
+        for (witness, expected) in [(Witness::Tree(name()), vec![&first.name]), (Witness::Observer(name()), vec![])] {
+            let mut disruptions = Disruptions::default();
+            disruptions.set(witness, vec![Disruption::of(&failed.name, String::new())]);
+            let mut slots = Slots::new(1, &disruptions, [(&failed.name, &failed.covers)]);
+            slots.lend(&failed.name, &first);
+            assert_eq!(slots.next(Vec::new(), [&earlier, &first], []), expected);
         }
     }
 

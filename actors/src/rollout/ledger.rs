@@ -96,7 +96,10 @@ impl Ledger {
         let holder = |(name, covers)| self.queue.get(name).filter(|(_, it)| is_open || it.covers.is_subset(covers));
         let holders: BTreeMap<_, _> = grants(false).filter_map(holder).collect();
         let others = self.queue.in_order().take_while(|_| is_open).filter(|it| !self.is_holder(&it.name));
-        let slots = Slots::new(self.limit, &self.disruptions, grants(false));
+        let mut slots = Slots::new(self.limit, &self.disruptions, grants(false));
+        for (name, _) in grants(false).filter(|_| is_open) {
+            self.queue.before_undo(name).into_iter().for_each(|first| slots.lend(name, first));
+        }
         slots.next(holders.into_values().collect(), others, grants(true))
     }
 
@@ -303,7 +306,9 @@ impl Ledger {
     }
 
     /// Replaces the grants and tokens with those that another process has stored. Returns the trees concerned.
-    pub(super) fn adopt(&mut self, stored: StoredBudget, now: Instant, late: Duration) -> Vec<Name> {
+    ///
+    /// The grants that this process has stored, up to `written`, stay: the record may be an older one from a backup.
+    pub(super) fn adopt(&mut self, stored: StoredBudget, written: Serial, now: Instant, late: Duration) -> Vec<Name> {
         let (mut own, approvals) = (std::mem::take(&mut self.grants), std::mem::take(&mut self.approvals));
         let mut woken: Vec<_> = approvals.into_values().map(|(tree, _)| tree).collect();
         for stored in stored.turns {
@@ -315,6 +320,11 @@ impl Ledger {
             let known = own.remove(&name).map(|(_, grant)| grant).filter(is_same);
             woken.extend(known.is_none().then(|| tree.clone()));
             self.grants.insert(&name, &tree, known.unwrap_or_else(|| Grant::inherited(stored, now, late)));
+        }
+        for name in own.iter().map(|(name, ..)| name.clone()).collect::<Vec<_>>() {
+            if let Some((tree, grant)) = own.remove(&name).filter(|(_, grant)| grant.writing <= Some(written)) {
+                self.grants.insert(&name, &tree, grant);
+            }
         }
         self.history.turns = stored.history;
         for StoredApproval { name, tree, change, token, given } in stored.approvals {

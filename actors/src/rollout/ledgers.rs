@@ -182,9 +182,9 @@ impl Ledgers {
     }
 
     /// Takes over what another process has stored.
-    pub(super) fn adopt(&mut self, mut stored: StoredBudgets, now: Instant) {
+    pub(super) fn adopt(&mut self, mut stored: StoredBudgets, written: Serial, now: Instant) {
         for (budget, ledger) in &mut self.budgets {
-            self.woken.extend(ledger.adopt(stored.remove(*budget).unwrap_or_default(), now, self.late));
+            self.woken.extend(ledger.adopt(stored.remove(*budget).unwrap_or_default(), written, now, self.late));
         }
         self.knows_past = true;
         self.share_trees();

@@ -115,6 +115,13 @@ impl Queue {
         }
     }
 
+    /// The turn that an urgent one waits behind, if it waits for nothing else and the other only for a slot.
+    pub(super) fn before_undo(&self, name: &Name) -> Option<&TurnRequest> {
+        let terms = &self.entries.get(name).filter(|entry| entry.standing == Standing::Aside)?.request.terms;
+        let first = terms.behind.as_ref().filter(|_| terms.is_urgent && !terms.is_postponed)?;
+        self.get(first).map(|(_, request)| request)
+    }
+
     /// A turn that waits for a slot, with its rank.
     pub(super) fn get(&self, name: &Name) -> Option<(Rank, &TurnRequest)> {
         let entry = self.entries.get(name).filter(|entry| entry.standing == Standing::Queued)?;

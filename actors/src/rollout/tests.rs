@@ -6,7 +6,9 @@ use k8s_openapi::jiff::Timestamp;
 use proptest::prelude::*;
 use tokio::time::Instant;
 
-use super::{Asking, Budget, Name, Names, NextPass, Participant, PassOutcome, PassTurns, Turn, ledgers::Ledgers};
+use super::{
+    Asking, Budget, Name, Names, NextPass, Participant, PassOutcome, PassTurns, Turn, grant::Serial, ledgers::Ledgers,
+};
 
 const LATE: Duration = Duration::from_secs(90);
 
@@ -47,7 +49,7 @@ impl Model {
         self.set_limit(self.budget.limit);
         let participants = self.trees.keys().map(|name| Participant { name: name.clone(), revision: 1, is_tree: true });
         self.ledgers.set_participants(participants.collect(), false);
-        self.ledgers.adopt(stored, self.now);
+        self.ledgers.adopt(stored, Serial::default(), self.now);
         self.ledgers.woken = self.trees.keys().cloned().collect();
     }
 

@@ -314,7 +314,8 @@ impl Turns {
         };
         if let Some(budgets) = record.as_ref().filter(is_news).and_then(RolloutRecord::trusted) {
             *own = vec![budgets.clone()];
-            state.ledgers.adopt(budgets, Instant::now());
+            let written = state.stored.unwrap_or_default();
+            state.ledgers.adopt(budgets, written, Instant::now());
         }
         let is_right = |it: &RolloutRecord| {
             it.is_owned
