@@ -203,3 +203,13 @@ fn an_undo_lends_its_slot_to_the_pool_that_must_go_before_it() -> Result<(), Fai
 fn an_older_record_ends_no_turn_whose_write_is_on_its_way() -> Result<(), Failure> {
     simulation().replay(include_str!("kept/record-restored-during-a-write.json"))
 }
+
+#[test]
+fn a_configuration_that_the_cache_lacks_proves_no_policy() -> Result<(), Failure> {
+    simulation().replay(include_str!("kept/nodes-config-not-yet-seen.json"))
+}
+
+#[test]
+fn no_exporter_starts_under_a_damaged_policy_that_waits_to_be_removed() -> Result<(), Failure> {
+    simulation().replay(include_str!("kept/damaged-policy-that-is-to-go.json"))
+}

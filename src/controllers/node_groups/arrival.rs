@@ -96,25 +96,29 @@ async fn nodes_agree(target: &str, nodes: &[&NodeFacts], awaited: Awaited<'_>, c
         return Ok(true);
     }
     // The pool's watch can be ahead of that of the MachineConfigs.
-    let Some(target) = cx.get::<MachineConfig>(target).await? else { return Ok(false) };
+    let Some(target) = cx.get::<MachineConfig>(target).await? else {
+        return Ok(matches!(awaited, Awaited::Absent(_)) && others.iter().all(Option::is_none));
+    };
     Ok(others.iter().all(|other| match awaited {
-        Awaited::Present(_) => has_policy_of(other, std::slice::from_ref(&target)),
-        Awaited::Absent(_) => Installed::by(other).policy.is_none() || Installed::by(&target).policy.is_some(),
+        Awaited::Present(_) => other.as_ref().is_some_and(|it| has_policy_of(it, std::slice::from_ref(&target))),
+        Awaited::Absent(_) => {
+            other.iter().all(|it| Installed::by(it).policy.is_none()) || Installed::by(&target).policy.is_some()
+        }
     }))
 }
 
-/// Whether a node runs, or is heading for, a configuration without the custom policy. Unknown counts as without.
+/// Whether a node runs, or is heading for, a configuration without the custom policy. So it is if a read fails.
 pub(super) async fn lacks_policy(nodes: &[&NodeFacts], cx: &Reader) -> bool {
     let configs = configs_of(nodes, "", cx).await;
-    !configs.is_ok_and(|configs| configs.iter().all(loads_policy))
+    !configs.is_ok_and(|configs| configs.iter().flatten().all(loads_policy))
 }
 
-/// The rendered MachineConfigs that nodes run or are heading for.
-async fn configs_of(nodes: &[&NodeFacts], except: &str, cx: &Reader) -> Result<Vec<MachineConfig>, Error> {
+/// The rendered MachineConfigs that nodes run or are heading for, with `None` for each that the cache lacks.
+async fn configs_of(nodes: &[&NodeFacts], except: &str, cx: &Reader) -> Result<Vec<Option<MachineConfig>>, Error> {
     let names = nodes.iter().flat_map(|node| [&node.current_config, &node.desired_config]);
     let mut configs = Vec::new();
     for name in BTreeSet::from_iter(names.filter(|name| *name != except && !name.is_empty())) {
-        configs.extend(cx.get(name).await?);
+        configs.push(cx.get(name).await?);
     }
     Ok(configs)
 }

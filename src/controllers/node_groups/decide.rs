@@ -264,14 +264,15 @@ impl Machines {
 
     /// The policy that the exporters are to run under once the pool has settled on its MachineConfig as that is now.
     fn policy(&self, view: &PoolView<'_>) -> Policy {
+        // No exporter moves to a policy that someone has damaged, nor away from it while it waits for its turn.
+        let is_usable = |config| loads_policy(config) || view.running_policy() == Some(Policy::Custom);
         let is_custom = match (&self.config, self.wanted == Wanted::Custom) {
-            // No exporter moves to a policy that someone has damaged, nor away from it while it waits to be restored.
-            (Config::Ours { live, pending, .. }, true) => live.as_ref().is_some_and(|it| {
-                pending.is_none() || loads_policy(it) || view.running_policy() == Some(Policy::Custom)
-            }),
+            (Config::Ours { live, pending, .. }, true) => {
+                live.as_deref().is_some_and(|it| pending.is_none() || is_usable(it))
+            }
             // Exporters that have left it already stay away.
             (Config::Ours { live, .. }, false) => {
-                live.as_ref().is_some_and(|it| it.metadata.deletion_timestamp.is_none())
+                live.as_deref().is_some_and(|it| it.metadata.deletion_timestamp.is_none() && is_usable(it))
                     && view.running_policy() != Some(Policy::BuiltIn)
             }
             (_, is_wanted) => is_wanted,
