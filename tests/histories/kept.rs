@@ -213,3 +213,13 @@ fn a_configuration_that_the_cache_lacks_proves_no_policy() -> Result<(), Failure
 fn no_exporter_starts_under_a_damaged_policy_that_waits_to_be_removed() -> Result<(), Failure> {
     simulation().replay(include_str!("kept/damaged-policy-that-is-to-go.json"))
 }
+
+#[test]
+fn a_pool_that_is_made_again_counts_while_it_loses_the_policy() -> Result<(), Failure> {
+    simulation().replay(include_str!("kept/pool-returns-without-its-group.json"))
+}
+
+#[test]
+fn an_invalid_group_keeps_no_other_pool_paused_once_the_rules_are_gone() -> Result<(), Failure> {
+    simulation().replay(include_str!("kept/released-beside-an-invalid-group.json"))
+}

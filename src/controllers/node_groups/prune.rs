@@ -41,29 +41,30 @@ pub(super) struct Pruning<'a> {
     has_pools: bool,
     /// For the pools of all groups, whether the group asks for the policy.
     kept: BTreeMap<String, bool>,
+    /// Anything beyond `kept` may then be that group's: a typing error in a pool's name must not reboot that pool.
+    has_unresolved_group: bool,
     cx: &'a Context,
 }
 
 impl<'a> Pruning<'a> {
-    /// `None` while any object might be an unresolved group's: a typing error in a pool's name must not reboot that pool.
     pub(super) fn of(
         trees: &'a [Arc<Tree>],
         settings: &'a Settings,
         recent: &'a Recent,
         cx: &'a Context,
     ) -> Option<Self> {
-        let (mut shared, mut kept) = (None, BTreeMap::new());
+        let (mut shared, mut kept, mut has_unresolved_group) = (None, BTreeMap::new(), false);
         for tree in trees {
             match &**tree {
                 Tree::Shared(found) => shared = shared.or(Some(found)),
-                Tree::Invalid { pools: None, .. } => return None,
+                Tree::Invalid { pools: None, .. } => has_unresolved_group = true,
                 _ => {}
             }
             let asks_for_policy = matches!(&**tree, Tree::Group(group) if group.asks_for_policy);
             kept.extend(tree.pools().into_iter().map(|pool| (pool.to_owned(), asks_for_policy)));
         }
         let sender = Sender { rules: &shared?.rules, release: shared?.release, namespace: &settings.namespace, recent };
-        Some(Self { sender, has_pools: settings.platform == Platform::OpenShift, kept, cx })
+        Some(Self { sender, has_pools: settings.platform == Platform::OpenShift, kept, has_unresolved_group, cx })
     }
 
     fn names(&self, name: fn(&str) -> String) -> Vec<String> {
@@ -72,6 +73,9 @@ impl<'a> Pruning<'a> {
 
     /// What fails or waits for one pool holds up no other. A failure is told before a wait.
     pub(super) async fn delete_strays(&self) -> Result<(), Stop> {
+        if self.has_unresolved_group {
+            return Ok(());
+        }
         let (cx, namespace) = (self.cx, Some(self.sender.namespace));
         let sets = cx.strays::<DaemonSet>(namespace, self.names(exporter_name)).await?;
         let (mut configs, mut stops) = (Vec::new(), Vec::<Stop>::new());
@@ -168,7 +172,8 @@ impl<'a> Pruning<'a> {
         let (cx, mut outcomes) = (self.cx, Vec::new());
         let governed = if self.has_pools { pools::governed(cx).await } else { Ok(Vec::new()) };
         for pool in governed.iter().flatten().map(Key::name) {
-            if self.sender.rules.reboots.is_open() || !self.kept.contains_key(pool) {
+            let is_kept = self.kept.contains_key(pool);
+            if (is_kept && self.sender.rules.reboots.is_open()) || !(is_kept || self.has_unresolved_group) {
                 outcomes.push(Box::pin(self.sender.govern(pool, Leave::Release, cx)).await);
             }
         }
@@ -178,6 +183,9 @@ impl<'a> Pruning<'a> {
 
     /// The pools and their nodes tell which still have a deleted MachineConfig of ours, so a restart forgets none.
     pub(super) async fn wait_for_reboots(&self) -> Result<(), Stop> {
+        if self.has_unresolved_group {
+            return Ok(());
+        }
         let (cx, mut waits) = (self.cx, Vec::new());
         let kept = self.kept.keys().cloned().collect();
         for pool in if self.has_pools { pools::with_policy_beyond(&kept, cx).await? } else { Vec::new() } {

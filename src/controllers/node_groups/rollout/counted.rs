@@ -6,6 +6,7 @@ use std::{
 };
 
 use coppice_actors::{Context, Error, Plan, Reader, Stop, Turn};
+use kube::ResourceExt;
 use tokio::time::Instant;
 
 use super::{
@@ -76,13 +77,17 @@ async fn restarting(namespace: &str, pools: impl Iterator<Item = &str>, cx: &Rea
     Ok(None)
 }
 
-/// Whether a pool has, is getting or is losing a MachineConfig of ours.
+/// Whether a pool has, is getting or may be losing a MachineConfig of ours.
 async fn has_policy(pool: &MachineConfigPool, cx: &Reader) -> Result<bool, Error> {
     let selected = match config_selector(pool) {
         Some(selector) => cx.keys::<MachineConfig>(None, &selector).await?,
         None => Vec::new(),
     };
-    Ok(!pools::listed_policies(pool).is_empty()
+    // One that was deleted and made again has forgotten what its nodes run.
+    let is_back = pool.status.configuration.name.is_empty()
+        && nodes_of(pool, cx).await.iter().any(|node| node.is_configured_by(&pool.name_any()));
+    Ok(is_back
+        || !pools::listed_policies(pool).is_empty()
         || selected.iter().any(|it| it.name().starts_with(POLICY_CONFIG_PREFIX)))
 }
 
