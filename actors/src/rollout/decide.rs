@@ -2,15 +2,20 @@
 //!
 //! The budget holds for three reasons. The first rests on what the ledger passes in, and the others are in this file.
 //!
-//! 1. What is counted is the union of all that is observed to be disrupted and all that a grant covers. A grant is
-//!    stored before its write and ends only after the write has shown, so a disruption is always in one of the two.
-//! 2. A turn goes only if that union, with its own covers, is within the limit, or if it adds nothing to the union.
-//!    The one exception is a turn that covers more than the whole limit, which goes when nothing else is counted.
+//! 1. What is counted is the union of all that is known to be disrupted and all that a grant covers. A grant is stored
+//!    before its write and ends only after the write has shown, so a disruption is always in one of the two.
+//! 2. A turn goes only if that union, with its own covers, is within the limit. One that is not `strict` also goes if it
+//!    adds nothing to the union. The one exception is a turn that covers more than the whole limit, which goes when
+//!    nothing else is counted.
 //! 3. Turns are decided one after another, and each that may go is counted by those after it.
 //!
-//! A turn that soaks disrupts nothing any more. It is counted all the same, by all but the urgent ones. So is a turn
-//! that has failed and waits to be undone, if the plan's observer finds nothing that it covers to be disrupted. That
-//! slot is only for other such turns, and for one that must go before the undo.
+//! Two kinds of grant disrupt nothing, and are counted only so that a bad change does not spread. An urgent turn, such
+//! as an undo, leaves them out of its count, and may so put more grants than the limit into the record:
+//!
+//! - One that soaks.
+//! - One that is idle: its holder is waiting for a further turn, no write under it can still land, and the plan's
+//!   observer finds nothing that it covers to be disrupted. That slot is only for an urgent turn that is held already,
+//!   and for the turn that such a one waits behind.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -59,8 +64,10 @@ pub(super) struct Slots<'a> {
     grants: BTreeMap<&'a Name, Vec<&'a Name>>,
     /// The grants whose holders are themselves in the queue, for a further change.
     waiting: BTreeSet<&'a Name>,
-    /// The turns that undo a failed one, or must go before an undo.
-    undoing: Vec<&'a TurnRequest>,
+    /// What is covered by a grant under which a write may still land.
+    in_doubt: BTreeSet<&'a Name>,
+    /// The turns that may take the slots of idle grants.
+    borrowers: Vec<&'a TurnRequest>,
     /// All that the grants cover.
     granted: BTreeSet<&'a Name>,
     /// The size of the union of `disrupted` and `granted`.
@@ -73,17 +80,23 @@ impl<'a> Slots<'a> {
         disrupted: &'a Disruptions,
         grants: impl IntoIterator<Item = (&'a Name, &'a Names)>,
     ) -> Self {
-        let (waiting, granted, count) = (BTreeSet::new(), BTreeSet::new(), disrupted.covered.len());
+        let (waiting, in_doubt, granted, borrowers) = Default::default();
+        let count = disrupted.covered.len();
         let mut slots =
-            Self { limit, disrupted, grants: BTreeMap::new(), waiting, undoing: Vec::new(), granted, count };
+            Self { limit, disrupted, grants: BTreeMap::new(), waiting, in_doubt, borrowers, granted, count };
         grants.into_iter().for_each(|(name, covers)| slots.grant(name, covers));
         slots
+    }
+
+    /// Notes that a write to `covers` got no answer, so that they may be disrupted at any moment.
+    pub(super) fn doubt(&mut self, covers: &'a Names) {
+        self.in_doubt.extend(covers);
     }
 
     /// Notes that the undo of `holder` waits behind `first`, which would otherwise wait for its slot for ever.
     pub(super) fn lend(&mut self, holder: &'a Name, first: &'a TurnRequest) {
         self.waiting.insert(holder);
-        self.undoing.push(first);
+        self.borrowers.push(first);
     }
 
     /// The turns that may go now, some perhaps twice. `holders` and `others` are in their order, and the former have a
@@ -97,9 +110,9 @@ impl<'a> Slots<'a> {
         soaking: impl IntoIterator<Item = (&'a Name, &'a Names)>,
     ) -> Vec<&'a Name> {
         self.waiting.extend(holders.iter().map(|request| &request.name));
-        let (undoing, holders): (Vec<_>, Vec<_>) = holders.into_iter().partition(|it| it.terms.is_urgent);
-        self.undoing.extend(undoing);
-        let (mut urgent, mut others) = (self.undoing.clone(), others.into_iter().peekable());
+        let (borrowers, holders): (Vec<_>, Vec<_>) = holders.into_iter().partition(|it| it.terms.is_urgent);
+        self.borrowers.extend(borrowers);
+        let (mut urgent, mut others) = (self.borrowers.clone(), others.into_iter().peekable());
         urgent.extend(std::iter::from_fn(|| others.next_if(|it| it.terms.is_urgent)));
         let mut going: Vec<_> = urgent.into_iter().filter_map(|request| self.take(request)).collect();
         soaking.into_iter().for_each(|(name, covers)| self.grant(name, covers));
@@ -141,10 +154,10 @@ impl<'a> Slots<'a> {
             being_fixed.len() <= room
         };
         let mut idle = BTreeSet::new();
-        if self.undoing.iter().any(|it| it.name == *name) {
+        if self.borrowers.iter().any(|it| it.name == *name) {
             idle.extend(self.waiting.iter().flat_map(|other| self.grants.get(other)).flatten().copied());
             let is_used = |it: &Name| covers.contains(it) || rivals().any(|(_, covers)| covers.contains(&it));
-            idle.retain(|it| !is_used(it) && !self.disrupted.is_observed(it));
+            idle.retain(|it| !is_used(it) && !self.in_doubt.contains(it) && !self.disrupted.is_observed(it));
         }
         self.count - idle.len() + added <= room || (added == 0 && !terms.is_strict && is_one_of_few_fixes())
     }
@@ -173,16 +186,17 @@ mod tests {
     }
 
     /// A turn is named after the first thing that it covers. `!` makes it strict, `^` urgent, and `-` makes it cover nothing.
-    /// A grant with `~` soaks. A disruption in capitals is one that only a tree reports.
+    /// A grant with `~` soaks, and one with `?` is in doubt. A disruption in capitals is one that only a tree reports.
     fn request(text: &str) -> TurnRequest {
-        let covers = if text.contains('-') { Names::new() } else { names(text.trim_end_matches(['!', '^', '~'])) };
+        let covers = if text.contains('-') { Names::new() } else { names(text.trim_end_matches(['!', '^', '~', '?'])) };
         let terms = Terms { is_strict: text.contains('!'), is_urgent: text.ends_with('^'), ..Terms::default() };
         TurnRequest { budget: "", name: text[..1].into(), covers, terms }
     }
 
     fn going(limit: usize, disrupted: &str, grants: &str, queue: &str) -> String {
+        let in_doubt = grants.split_whitespace().filter(|it| it.ends_with('?')).collect();
         let (soaking, grants): (Vec<_>, Vec<_>) = grants.split_whitespace().partition(|it| it.ends_with('~'));
-        let [soaking, grants, queue] = [soaking, grants, queue.split_whitespace().collect()]
+        let [in_doubt, soaking, grants, queue] = [in_doubt, soaking, grants, queue.split_whitespace().collect()]
             .map(|all| Vec::from_iter(all.into_iter().map(request)));
         let mut disruptions = Disruptions::default();
         for letter in names(disrupted) {
@@ -192,7 +206,8 @@ mod tests {
         }
         let (holders, others): (Vec<_>, Vec<_>) =
             queue.iter().partition(|it| grants.iter().any(|held| held.name == it.name));
-        let slots = Slots::new(limit, &disruptions, grants.iter().map(|it| (&it.name, &it.covers)));
+        let mut slots = Slots::new(limit, &disruptions, grants.iter().map(|it| (&it.name, &it.covers)));
+        in_doubt.iter().for_each(|it| slots.doubt(&it.covers));
         slots
             .next(holders, others, soaking.iter().map(|it| (&it.name, &it.covers)))
             .into_iter()
@@ -227,6 +242,8 @@ mod tests {
             ("but none that is in use", 1, "", "a", "c^", ""),
             ("a strict undo waits for another's disruption", 1, "Ax", "a", "a!^", ""),
             ("failed turns beyond the limit are undone one by one", 1, "AB", "a b", "a!^ b!^", "a"),
+            ("an undo that has grown takes an idle slot", 2, "W", "w b", "wi!^ b!", "w"),
+            ("but not one whose write may still land", 2, "W", "w b?", "wi!^ b!", "b"),
             ("the one that is still observed goes first", 1, "AbB", "a b", "a!^ b!^", "b"),
         ] {
             assert_eq!(going(limit, disrupted, grants, queue), expected, "{case}");
@@ -277,6 +294,23 @@ mod tests {
             let after: Names = before.iter().chain(covers.iter().flatten()).cloned().collect();
             prop_assert!(after.len() <= limit || after == before || covers.contains(&after), "{before:?} to {after:?}");
             prop_assert!(limit == 0 || queue.is_empty() || !before.is_empty() || !going.is_empty());
+        }
+
+        #[test]
+        fn urgent_turns_pass_the_limit_only_by_idle_grants(
+            limit in 1..4usize,
+            disrupted in "[a-fA-F]{0,3}",
+            grants in prop::collection::btree_map("[a-f]", "[a-f]{0,2}[?]?", 0..4),
+            queue in prop::collection::btree_map("[a-f]", "[a-f]{0,2}![\\^]?", 0..6),
+        ) {
+            let text = |turns: &BTreeMap<String, String>| turns.iter().map(|(name, rest)| format!("{name}{rest} ")).collect::<String>();
+            let going = going(limit, &disrupted, &text(&grants), &text(&queue));
+            let covers: Vec<_> = going.chars().map(|name| request(&format!("{name}{}", queue[&name.to_string()])).covers).collect();
+            let mut in_use = grants.clone();
+            in_use.retain(|name, rest| rest.ends_with('?') || !queue.contains_key(name));
+            let before = names(&format!("{disrupted}{}", text(&in_use)).replace(|it: char| !it.is_lowercase(), ""));
+            let after: Names = before.iter().chain(covers.iter().flatten()).cloned().collect();
+            prop_assert!(going.is_empty() || after.len() <= limit || covers.contains(&after), "{before:?} to {after:?}");
         }
     }
 }

@@ -41,6 +41,16 @@ pub(super) struct StoredGrant {
     pub(super) rested: Option<Time>,
 }
 
+impl StoredGrant {
+    /// One that holds as much, and for as long, as either.
+    pub(super) fn widened(mut self, other: Grant) -> Self {
+        self.covers.extend(other.covers);
+        self.writing |= other.writing.is_some();
+        self.rested = self.rested.zip(other.rested).map(|(one, other)| one.max(other));
+        self
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub(super) struct StoredApproval {
     pub(super) name: Name,
@@ -88,6 +98,10 @@ impl Grant {
         let doubt = if stored.writing { Doubt::MayLand(now + late) } else { Doubt::Unread };
         let (StoredGrant { covers, rested, .. }, writing) = (stored.clone(), stored.writing.then(Serial::default));
         Self { covers, writing, doubt, is_used: true, rested, ..Self::default() }
+    }
+
+    pub(super) fn is_stored_as(&self, stored: &StoredGrant) -> bool {
+        (&self.covers, &self.rested) == (&stored.covers, &stored.rested) && (self.writing.is_some() || !stored.writing)
     }
 
     pub(super) fn soaks_until(&self, soak: Duration) -> Option<Timestamp> {

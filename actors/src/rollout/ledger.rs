@@ -97,6 +97,9 @@ impl Ledger {
         let holders: BTreeMap<_, _> = grants(false).filter_map(holder).collect();
         let others = self.queue.in_order().take_while(|_| is_open).filter(|it| !self.is_holder(&it.name));
         let mut slots = Slots::new(self.limit, &self.disruptions, grants(false));
+        for (.., grant) in self.grants.iter().filter(|(.., grant)| matches!(grant.doubt, Doubt::MayLand(_))) {
+            slots.doubt(&grant.covers);
+        }
         for (name, _) in grants(false).filter(|_| is_open) {
             self.queue.before_undo(name).into_iter().for_each(|first| slots.lend(name, first));
         }
@@ -311,20 +314,22 @@ impl Ledger {
     pub(super) fn adopt(&mut self, stored: StoredBudget, written: Serial, now: Instant, late: Duration) -> Vec<Name> {
         let (mut own, approvals) = (std::mem::take(&mut self.grants), std::mem::take(&mut self.approvals));
         let mut woken: Vec<_> = approvals.into_values().map(|(tree, _)| tree).collect();
-        for stored in stored.turns {
-            let (name, tree) = (stored.name.clone(), stored.tree.clone());
-            let is_same = |grant: &Grant| {
-                (&grant.covers, &grant.rested) == (&stored.covers, &stored.rested)
-                    && (grant.writing.is_some() || !stored.writing)
-            };
-            let known = own.remove(&name).map(|(_, grant)| grant).filter(is_same);
-            woken.extend(known.is_none().then(|| tree.clone()));
-            self.grants.insert(&name, &tree, known.unwrap_or_else(|| Grant::inherited(stored, now, late)));
-        }
         for name in own.iter().map(|(name, ..)| name.clone()).collect::<Vec<_>>() {
-            if let Some((tree, grant)) = own.remove(&name).filter(|(_, grant)| grant.writing <= Some(written)) {
+            if let Some((tree, grant)) = own.remove(&name).filter(|(_, it)| it.is_used || it.writing <= Some(written)) {
                 self.grants.insert(&name, &tree, grant);
             }
+        }
+        for stored in stored.turns {
+            let (name, tree) = (stored.name.clone(), stored.tree.clone());
+            let own = self.grants.remove(&name).map(|(_, grant)| grant);
+            let grant = match own {
+                Some(own) if own.is_stored_as(&stored) => own,
+                _ => {
+                    woken.push(tree.clone());
+                    Grant::inherited(own.into_iter().fold(stored, StoredGrant::widened), now, late)
+                }
+            };
+            self.grants.insert(&name, &tree, grant);
         }
         self.history.turns = stored.history;
         for StoredApproval { name, tree, change, token, given } in stored.approvals {

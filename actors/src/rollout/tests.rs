@@ -195,6 +195,20 @@ fn a_soak_outlasts_a_restart_and_starts_again_after_a_fault() {
 }
 
 #[test]
+fn an_older_record_neither_narrows_nor_ends_a_grant_of_the_same_name() {
+    let mut model = Model::new(Budget::new(2).soak(Duration::from_secs(50 * 60)), &PLAIN);
+    model.change("a", WANT).settle();
+    model.change("a", RECOVER).settle();
+    let backup = model.ledgers.stored();
+    assert!(backup[Budget::DEFAULT].turns[0].rested.is_some());
+    assert_eq!(model.change("a", |tree| tree.wants = tree.covers.insert("x".into())).settle(), "a");
+    let held = model.ledgers.stored();
+    model.ledgers.adopt(backup, model.ledgers.serial, model.now);
+    assert_eq!(model.ledgers.stored()[Budget::DEFAULT].turns, held[Budget::DEFAULT].turns);
+    assert_eq!(model.change("b", WANT).settle(), "");
+}
+
+#[test]
 fn the_history_keeps_the_last_turns_across_a_restart() {
     let mut model = Model::new(Budget::new(1).remembering(2), &PLAIN);
     model.change("abc", WANT).settle();
