@@ -174,7 +174,7 @@ pub(crate) fn trim(object: &mut Value) {
         });
     }
     if let Some(units) = object.pointer_mut("/spec/config/systemd/units").and_then(Value::as_array_mut) {
-        // Before OpenShift 4.19 a change to the order of the units reboots a pool, so the others keep their names.
+        // On OpenShift 4.16 a change to the order of the units reboots a pool, so the others keep their names.
         units.retain(|unit| !is_rendered || unit["name"] == UNIT_NAME);
         units.iter_mut().filter(|unit| unit["name"] != UNIT_NAME).for_each(|unit| keep(unit, "", &["name"]));
     }

@@ -59,7 +59,8 @@ impl Context {
     /// Like [`turn`](Self::turn), for one with a name, a budget or conditions of its own. Its waits have the reasons
     /// `WaitingForApproval`, `WaitingForTime` and `WaitingForTurn`, in that order.
     ///
-    /// A turn that is granted has been stored, and [`confirm`](Self::confirm) has been called. Make the write next.
+    /// A turn that is granted has been stored, and the root has been [confirmed](Self::confirm) in the last second.
+    /// Make the write next.
     pub async fn take_turn(&self, turn: &Turn) -> Result<(), Stop> {
         self.queue_for_turn(turn).await?;
         if self.pass.turns.is_some() {
