@@ -221,7 +221,7 @@ impl Ledger {
             let is_disrupted = self.disruptions.reported(tree, &name).is_some();
             let is_over = has_ended && !is_disrupted && !(is_granted && will_retry);
             let Some(grant) = self.grants.get_mut(&name) else { continue };
-            (grant.is_used, grant.is_due) = (grant.is_used || is_granted, grant.is_due && !is_over);
+            grant.is_used |= is_granted;
             if is_disrupted && grant.rested.is_some() {
                 self.history.move_end(&name, &grant.rested.take(), None);
                 serial.advance();
@@ -233,6 +233,8 @@ impl Ledger {
                 doubt => doubt,
             };
             let is_over_for_sure = is_over && grant.doubt == Doubt::None;
+            // While it is in doubt no pass can end it, and the end of the doubt wakes its holder.
+            grant.is_due &= !is_over_for_sure;
             if is_over_for_sure && !grant.is_used {
                 self.history.cancel(&name);
             } else if is_over_for_sure && grant.rested.is_none() {

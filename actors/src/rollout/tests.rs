@@ -195,6 +195,24 @@ fn a_soak_outlasts_a_restart_and_starts_again_after_a_fault() {
 }
 
 #[test]
+fn a_soak_that_ends_while_its_grant_is_in_doubt_wakes_its_tree_once() {
+    let mut model = Model::new(Budget::new(1).soak(Duration::from_secs(50 * 60)), &PLAIN);
+    assert_eq!(model.change("ab", WANT).settle(), "a");
+    assert_eq!(model.change("a", RECOVER).settle(), "");
+    // As after a pass that is to be retried.
+    let (name, ledger) = (Name::from("a"), model.ledgers.budgets.get_mut(Budget::DEFAULT).unwrap());
+    ledger.grants.get_mut(&name).unwrap().writing = Some(Serial::default());
+    model.now += Duration::from_secs(30 * 60);
+    model.restart();
+    model.advance();
+    assert!(model.ledgers.woken.remove(&name));
+    model.pass(&name, false);
+    model.advance();
+    assert!(!model.ledgers.woken.contains(&name));
+    assert_eq!(model.settle(), "b");
+}
+
+#[test]
 fn an_older_record_neither_narrows_nor_ends_a_grant_of_the_same_name() {
     let mut model = Model::new(Budget::new(2).soak(Duration::from_secs(50 * 60)), &PLAIN);
     model.change("a", WANT).settle();
